@@ -1,0 +1,52 @@
+"""Simulation studies of intervals, model selection and divergence.
+
+The functions are imported on first use, so that the command line starts quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from coverlab.errors import InputError
+
+if TYPE_CHECKING:
+    from coverlab.analysis.bootstrap import bootstrap as bootstrap
+    from coverlab.analysis.fit import fit as fit
+    from coverlab.analysis.select import select as select
+    from coverlab.engine.commands import run as run
+    from coverlab.results.store import load as load
+
+__version__ = "0.1.0"
+_HOMES = {
+    "engine.commands": ("run", "check", "replay"),
+    "results.store": ("load", "Results"),
+    "results.summarize": ("summarize",),
+    "analysis.fit": ("fit",),
+    "analysis.bootstrap": ("bootstrap",),
+    "analysis.select": ("select",),
+    "information.exact": (
+        "kl",
+        "entropy",
+        "cross_entropy",
+        "surprise",
+        "jensen_shannon",
+        "hellinger",
+        "total_variation",
+        "kolmogorov",
+        "distances",
+    ),
+    "information.estimate": ("kl_monte_carlo",),
+    "information.projection": ("closest", "fisher_information", "kl_curve"),
+    "information.figures": ("plot_densities", "plot_kl_curve"),
+}
+__all__ = ["InputError", *(name for names in _HOMES.values() for name in names)]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"coverlab.{home}"), name)
+    raise AttributeError(f"module 'coverlab' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Chunks of replicates, and where they run."""

@@ -1,0 +1,56 @@
+"""Progress and time left, on standard error."""
+
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any, Self
+
+from coverlab.engine.job import Job
+
+_QUIET_SECONDS = 10
+
+
+class Bar:
+    """Work is counted in each plan's own rough time. Without a terminal, a line is written now and then."""
+
+    def __init__(self, name: str, jobs: Sequence[Job], visible: bool) -> None:
+        self.name, self.visible, self.live, self.done = name, visible, None, 0.0
+        self.left = {job.name: (job.stop - job.start) * job.plan.nanoseconds for job in jobs} if visible else {}
+        self.total, self.started, self.due = sum(self.left.values()), time.monotonic(), 0.0
+
+    def __enter__(self) -> Self:
+        if self.visible and sys.stderr.isatty():
+            from rich import progress as ui
+            from rich.console import Console
+
+            columns = ui.TextColumn("{task.description}", markup=False), ui.BarColumn(), ui.TaskProgressColumn()
+            clocks = ui.TimeElapsedColumn(), "time left", ui.TimeRemainingColumn()
+            self.live: Any = ui.Progress(
+                *columns, *clocks, console=Console(stderr=True), transient=True, refresh_per_second=4
+            )
+            self.task = self.live.add_task(self.name, total=self.total)
+            self.live.start()
+        return self
+
+    def advance(self, job: Job, replicates: int) -> None:
+        if job.name not in self.left:
+            return
+        work = replicates * job.plan.nanoseconds
+        self.done, self.left[job.name] = self.done + work, self.left[job.name] - work
+        if job.finished:
+            self.total -= self.left.pop(job.name)
+        if self.live:
+            self.live.update(self.task, completed=self.done, total=self.total)
+        elif (elapsed := time.monotonic() - self.started) > self.due or not self.left:
+            left = max(0, elapsed * (self.total / self.done - 1))
+            print(f"{self.name}: {self.done / self.total:.0%}, {duration(left)} left", file=sys.stderr, flush=True)
+            self.due = elapsed + _QUIET_SECONDS
+
+    def __exit__(self, *error: object) -> None:
+        if self.live:
+            self.live.stop()
+
+
+def duration(seconds: float) -> str:
+    unit, size = next(((u, s) for u, s in (("days", 86400), ("h", 3600), ("min", 60)) if seconds >= 2 * s), ("s", 1))
+    return f"{seconds / size:,.{int(seconds < 10 * size)}f} {unit}"

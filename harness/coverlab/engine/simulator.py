@@ -1,0 +1,63 @@
+"""A plan on a tape, ready to give the records of any range of replicates."""
+
+import threading
+
+import numpy as np
+
+from coverlab.models.sample import Batch, Sample
+from coverlab.studies.plan import Plan
+from coverlab_kernels import intervals
+from coverlab_kernels.tape import WIDTH, Tape
+
+_TILE_BYTES = 2**26  # a larger tile streams from memory, and one lane at a time is then as quick
+_BATCH_BYTES = 2**24
+_BATCH_NANOSECONDS = 4e7
+
+
+def power_of_two(at_most: float) -> int:
+    return 1 << max(0, int(at_most).bit_length() - 1)
+
+
+def width(plan: Plan) -> int:
+    return WIDTH if 8 * WIDTH * plan.doubles <= _TILE_BYTES else 1
+
+
+def batch_size(plan: Plan) -> int:
+    """Replicates in one play of the tape. The results do not depend on it."""
+    held = plan.fields * len(plan.cells) + (plan.doubles if plan.user_functions else 0)
+    return max(width(plan), power_of_two(min(_BATCH_NANOSECONDS / plan.nanoseconds, _BATCH_BYTES / (8 * held), 2**16)))
+
+
+class Simulator:
+    def __init__(self, plan: Plan, most: int) -> None:
+        """`most` is the longest range that it will be asked for."""
+        tape = Tape(width(plan))
+        self.sample = Sample(plan.process, tape, -(-min(batch_size(plan), most) // tape.width))
+        records = tape.values(plan.fields, len(plan.cells), self.sample.tiles)
+        records[intervals.STATUS + 1 :] = np.nan
+        self.finishes = plan.attach(self.sample, records)
+        self.tape = self.sample.finish()
+        self.records = np.asarray(records).reshape(*records.shape[:2], -1)
+
+    def run(self, start: int, stop: int, cancelled: threading.Event | None = None) -> tuple[np.ndarray, list[str]]:
+        """Records [field, cell, replicate], which the next call may overwrite, and the text of any extra statuses."""
+        size, messages = self.records.shape[2], list[str]()
+        if stop - start <= size:
+            return self._play(Batch(start, stop - start, messages)), messages
+        found = np.empty((*self.records.shape[:2], stop - start))
+        for first in range(start, stop, size):
+            if cancelled and cancelled.is_set():
+                raise InterruptedError
+            batch = Batch(first, min(size, stop - first), messages)
+            found[..., first - start :][..., : batch.count] = self._play(batch)
+        return found, messages
+
+    def _play(self, batch: Batch) -> np.ndarray:
+        self.sample.play(self.tape, batch)
+        records = self.records[..., : batch.count]
+        for finish in self.finishes:
+            finish(batch, records)
+        for replicate, code in batch.broken.items():
+            records[..., replicate] = np.nan
+            records[intervals.STATUS, :, replicate] = code
+        return records

@@ -1,0 +1,1 @@
+"""From an experiment file to a validated description and its scenarios."""

@@ -1,0 +1,124 @@
+"""The keys that every kind of study shares."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from coverlab import limits
+from coverlab.errors import InputError
+from coverlab.experiment import document
+from coverlab.experiment.document import Field
+from coverlab.experiment.grid import Scenario, scenarios
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+_SHARED = ("name", "description", "study", "seed", "replicates", "keep", "n", "grid", "scenarios", "exclude")
+
+
+@dataclass(frozen=True)
+class Replicates:
+    most: int
+    mcse: float | None = None
+    """If set, a scenario stops once `measure` is this precise."""
+    measure: str = ""
+
+
+@dataclass(frozen=True)
+class Experiment:
+    root: Field
+    content: bytes
+    """The file, as results keep it."""
+    folder: Path
+    """What its paths are relative to."""
+    name: str
+    study: str
+    seed: int
+    replicates: Replicates
+    keep: int
+    scenarios: list[Scenario]
+    shared: dict[Any, Any] = field(default_factory=dict)
+    """What has been worked out for one scenario and may serve others."""
+
+    @property
+    def keys(self) -> dict[str, Field]:
+        return self.root.value
+
+    def need(self, key: str) -> Field:
+        return self.root.mapping(required=[key])[key]
+
+    def flag(self, key: str) -> bool:
+        return key in self.keys and self.keys[key].flag()
+
+    def levels(self) -> tuple[float, ...]:
+        if "level" not in self.keys:
+            return (0.95,)
+        levels = tuple(item.number(0, 1) for item in self.keys["level"].items())
+        if len(set(levels)) < len(levels):
+            raise self.keys["level"].error("a level is given twice")
+        return levels
+
+    def rows(self, scenario: Scenario) -> int:
+        if "n" in self.keys and "n" in scenario.entries and self.keys["n"].value != "n":
+            raise self.keys["n"].error("'n' is given both here and in the grid")
+        given = scenario.entries.get("n") or self.keys.get("n")
+        if given is None:
+            raise self.root.error("the experiment needs 'n', the rows in a replicate, at the top or in the grid")
+        return scenario.number(given).integer(1, limits.REPLICATES)
+
+
+def read(source: Source, studies: Mapping[str, Iterable[str]], replicates: float | None = None) -> Experiment:
+    """`studies` gives each kind's own keys."""
+    if isinstance(source, Mapping):
+        root, folder, name = document.from_python(source), Path.cwd(), "study"
+        content = document.to_yaml(root)
+    elif isinstance(source, str | os.PathLike):
+        path = Path(source)
+        (root, content), folder, name = document.read_file(path), path.absolute().parent, path.stem
+    else:
+        raise InputError(f"an experiment is a file's path or a dict, not {type(source).__name__}")
+    keys = root.mapping()
+    study = keys["study"].word(studies) if "study" in keys else "coverage"
+    for key, value in keys.items():
+        owners = [kind for kind, own in studies.items() if key in own]
+        if owners and study not in owners:
+            raise value.error(f"'{key}' belongs to 'study: {owners[0]}', and this is a {study} study")
+    root.mapping([*_SHARED, *studies[study]])
+    if "description" in keys and keys["description"].value != "":
+        keys["description"].text()
+    count = keys.get("replicates") if replicates is None else document.option(replicates, "replicates")
+    return Experiment(
+        root,
+        content,
+        folder,
+        name=keys["name"].text() if "name" in keys else name,
+        study=study,
+        seed=keys["seed"].integer(0, 2**64 - 1) if "seed" in keys else 1,
+        replicates=_replicates(count, study) if count else Replicates(10_000),
+        keep=_keep(keys["keep"]) if "keep" in keys else limits.REPLICATES,
+        scenarios=scenarios(keys),
+    )
+
+
+def folder_name(name: str) -> str:
+    """A study's name as one safe part of a path."""
+    return re.sub(r"[^\w.+ -]+", "-", name).strip(". -")[:80] or "study"
+
+
+def _replicates(given: Field, study: str) -> Replicates:
+    if not isinstance(given.value, dict):
+        return Replicates(given.integer(1, limits.REPLICATES))
+    parts = given.mapping(("mcse", "measure", "max"), ["mcse"])
+    measure = (
+        parts["measure"].text().lower() if "measure" in parts else "selected" if study == "selection" else "coverage"
+    )
+    return Replicates(
+        parts["max"].integer(1, limits.REPLICATES) if "max" in parts else 10**7, parts["mcse"].number(0), measure
+    )
+
+
+def _keep(given: Field) -> int:
+    if given.decimal() is not None:
+        return given.integer(0, limits.REPLICATES)
+    return limits.REPLICATES if given.word(("all", "none"), "value of keep") == "all" else 0

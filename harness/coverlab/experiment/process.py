@@ -1,0 +1,145 @@
+"""The true process of one scenario: its rows, clusters and variables."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from coverlab import limits
+from coverlab.errors import at
+from coverlab.experiment.description import Experiment
+from coverlab.experiment.document import Field
+from coverlab.experiment.grid import GridScope, Scenario
+from coverlab.experiment.user_code import UserFunction, user_function
+from coverlab.expressions.draws import Clusters, DataScope
+from coverlab.expressions.graph import Node, constant, evaluate, variable
+from coverlab.expressions.resolve import Scope
+from coverlab.tables import Table
+
+KEYS = ("data", "covariates", "cluster_size")
+_RANGE = re.compile(r"(\w*?)([0-9]{1,9})\s*\.\.\s*(\w*?)([0-9]{1,9})")
+
+
+@dataclass(frozen=True)
+class Process:
+    n: int
+    variables: Mapping[str, Node]
+    clusters: Clusters | None = None
+    key: tuple[object, ...] = ()
+    """What its random streams are keyed by."""
+    generator: UserFunction | None = None
+
+
+def check_size(n: int, columns: int, place: Field) -> None:
+    if (size := 8 * n * (columns + 4)) > limits.REPLICATE_BYTES:
+        limit = limits.REPLICATE_BYTES / 2**30
+        raise place.error(f"one replicate would need {size / 2**30:,.1f} GiB of memory; the limit is {limit:.0f} GiB")
+
+
+def stream_identity(experiment: Experiment, scenario: Scenario, n: int) -> tuple[object, ...]:
+    entries = {**scenario.entries, "n": Field(str(n), "")}
+    return experiment.seed, Scenario(entries, scenario.name).identity
+
+
+def build(experiment: Experiment, scenario: Scenario) -> tuple[Process, Scope]:
+    """The process, and a scope with its variables and the grid."""
+    keys, data = experiment.keys, experiment.need("data")
+    covariates = _covariates(experiment) if "covariates" in keys else None
+    sized = "n" in keys or "n" in scenario.entries
+    n = len(covariates[0].frame) if covariates and not sized else experiment.rows(scenario)
+    groups = _groups(data)
+    check_size(n, sum(map(len, groups.values())), scenario.entries.get("n") or keys.get("n") or data)
+    clusters = _clusters(keys["cluster_size"], scenario, n) if "cluster_size" in keys else None
+    scope = DataScope(Scope({"n": constant(n)}, GridScope(scenario)), n, experiment.seed, clusters)
+    if covariates:
+        scope.variables.update(_covariate_columns(experiment, *covariates, n))
+    generator = None
+    for group, names in groups.items():
+        field = data.value[group]
+        for name in names:
+            if name in scope.variables or name in scenario.entries or name == "n":
+                raise field.error(f"'{name}' is defined twice: it is also a variable, a covariate or a grid entry")
+        if group == "python":
+            generator = user_function(field, experiment, scenario)
+            scope.variables.update({name: variable(name, per_row=True) for name in names})
+            continue
+        with at(field.place):
+            scope.define(group, names, field.syntax())
+        for name in names:
+            node = scope.variables[name]
+            if not node.random and not np.isfinite(evaluate([node])[0]).all():
+                raise field.error(f"'{name}' is not a finite number in every row")
+    process = Process(n, scope.variables, clusters, stream_identity(experiment, scenario, n), generator)
+    return process, Scope(outer=scope)
+
+
+def _groups(data: Field) -> dict[str, list[str]]:
+    """The variables that each key defines."""
+    fields = data.mapping()
+    if "python" in fields:
+        columns = data.mapping(("python", "columns"), ["columns"])["columns"]
+        groups = {"python": [name for item in columns.items() for name in _names(item.text(), item)]}
+    else:
+        groups = {group: _names(group, field) for group, field in fields.items()}
+    if not 0 < sum(map(len, groups.values())) <= limits.VARIABLES:
+        raise data.error(f"'data' must define from 1 to {limits.VARIABLES:,} variables")
+    return groups
+
+
+def _names(group: str, field: Field) -> list[str]:
+    match = _RANGE.fullmatch(group)
+    if (
+        match
+        and match[1] == match[3]
+        and match[1].isidentifier()
+        and 0 <= int(match[4]) - int(match[2]) < limits.VARIABLES
+    ):
+        return [f"{match[1]}{k:0{len(match[2])}}" for k in range(int(match[2]), int(match[4]) + 1)]
+    if not group.isidentifier():
+        raise field.error(
+            f"'{group}' cannot name a variable: write x, or x1..x4 for up to {limits.VARIABLES:,} of them"
+        )
+    return [group]
+
+
+def _clusters(field: Field, scenario: Scenario, n: int) -> Clusters:
+    clusters = Clusters(tuple(scenario.number(item).integer(1, n) for item in scenario.choose(field).items()), n)
+    if clusters.starts[-1] != n:
+        raise field.error(f"n = {n} rows do not fill whole clusters: the last one ends at row {clusters.starts[-1]}")
+    return clusters
+
+
+def words_in(field: Field) -> Iterable[str]:
+    if isinstance(field.value, str):
+        return [quoted or word for quoted, word in re.findall(r"`([^`]+)`|(\w+(?:\.\w+)*)", field.value)]
+    children = (
+        field.value.values() if isinstance(field.value, dict) else field.value if isinstance(field.value, list) else []
+    )
+    return [word for child in children for word in words_in(child)]
+
+
+def _covariates(experiment: Experiment) -> tuple[Table, bool]:
+    given = experiment.keys["covariates"].mapping(("file", "sample"), ["file"])
+    path = experiment.folder / given["file"].text()
+    if "covariates" not in experiment.shared:
+        experiment.shared["covariates"] = Table.of(path)
+        experiment.shared.setdefault("files", {})[given["file"].text()] = path.read_bytes()
+    return experiment.shared["covariates"], "sample" in given and given["sample"].word(
+        ("fixed", "resample")
+    ) == "resample"
+
+
+def _covariate_columns(experiment: Experiment, table: Table, resample: bool, n: int) -> dict[str, Node]:
+    """The table's columns that the experiment mentions."""
+    rows, mentioned = len(table.frame), set(words_in(experiment.root)) - experiment.keys["data"].value.keys()
+    if not resample and n != rows:
+        raise experiment.keys["covariates"].error(
+            f"the table has {rows} rows and n is {n}; leave n out, or draw rows with 'sample: resample'"
+        )
+    columns = {name: table.column(name, shared=True) for name in table.names if name in mentioned}
+    row = Node("table_row", (), rows)
+    return {
+        name: Node("lookup", (row,), column) if resample else Node("table", (), column)
+        for name, column in columns.items()
+    }

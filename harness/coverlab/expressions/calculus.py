@@ -1,0 +1,78 @@
+"""Exact derivatives, and the rewrites that keep a log-likelihood exact far in its tails."""
+
+from functools import lru_cache
+
+from coverlab.expressions.graph import ONE, ZERO, Node, apply, constant, rewrite, total, walk
+from coverlab.expressions.operations import OPERATIONS
+from coverlab.expressions.resolve import fill
+
+_MINUS_ONE = constant(-1)
+_LOG_OF = {"exp": "a", "expit": "-softplus(-a)", "pnorm": "log_pnorm(a)"}
+
+
+@lru_cache(maxsize=4096)
+def derivative(root: Node, by: Node) -> Node:
+    slopes = {by: ONE}
+    for node in walk([root], lambda node: node is by or node.op not in OPERATIONS):
+        if node is by or node.op not in OPERATIONS:
+            continue
+        inner = [slopes.get(arg, ZERO) for arg in node.args]
+        if node.op == "where":  # a product with 0 would let NaN through from the branch not taken
+            slope = ZERO if inner[1] is inner[2] is ZERO else apply("where", node.args[0], *inner[1:])
+        else:
+            slots = dict(zip("abc", node.args, strict=False), r=node)
+            pairs = zip(OPERATIONS[node.op].partials, inner, strict=True)
+            slope = total(_product(fill(text, **slots), d) for text, d in pairs if d is not ZERO and text != "0")
+        slopes[node] = slope
+    return slopes.get(root, ZERO)
+
+
+def _product(a: Node, b: Node) -> Node:
+    return ZERO if a is ZERO else -b if a is _MINUS_ONE else -a if b is _MINUS_ONE else a * b
+
+
+def stabilise(root: Node) -> Node:
+    return rewrite([root], _stable)[0]
+
+
+def _stable(node: Node) -> Node:
+    if node.op == "subtract" and node.args[0] is ONE and node.args[1].op in ("expit", "pnorm"):
+        return apply(node.args[1].op, -node.args[1].args[0])
+    if node.op == "divide" and node.args[0] is ONE and (power := _beside_one(node.args[1])):
+        return apply("expit", -power)
+    if node.op == "log1p" and node.args[0].op == "exp":
+        return apply("softplus", node.args[0].args[0])
+    if node.op == "log1p" and node.args[0].op == "negative" and node.args[0].args[0].op in ("expit", "pnorm"):
+        return _log(_stable(1 - node.args[0].args[0]))
+    return _log(node.args[0]) if node.op == "log" else node
+
+
+def _beside_one(node: Node) -> Node | None:
+    """a, if the node is 1 + exp(a)."""
+    if node.op == "add" and ONE in node.args:
+        other = node.args[node.args[0] is ONE]
+        if other.op == "exp":
+            return other.args[0]
+    return None
+
+
+def _log(node: Node) -> Node:
+    if node.op in _LOG_OF:
+        return fill(_LOG_OF[node.op], a=node.args[0])
+    if power := _beside_one(node):
+        return apply("softplus", power)
+    if node.op in ("multiply", "divide") and any(arg.op in _LOG_OF for arg in node.args):
+        return apply("add" if node.op == "multiply" else "subtract", *map(_log, node.args))
+    return apply("log", node)
+
+
+def split_terms(root: Node, by: set[Node]) -> tuple[Node, Node]:
+    """The terms of a sum that depend on any of `by`, and the rest."""
+    parts = {node: (node, ZERO) for node in by}
+    for node in walk([root]):
+        if node.op in ("add", "subtract"):
+            (a, b), (c, d) = (parts[arg] for arg in node.args)
+            parts[node] = apply(node.op, a, c), apply(node.op, b, d)
+        elif node not in by:
+            parts[node] = (node, ZERO) if any(parts[arg][0] is not ZERO for arg in node.args) else (ZERO, node)
+    return parts[root]

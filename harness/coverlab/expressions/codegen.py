@@ -1,0 +1,107 @@
+"""Writes one fused kernel for a set of elementwise expressions.
+
+The source holds only names made here and in `OPERATIONS`. Constants arrive in an array, so scenarios that differ in
+their numbers share one compiled kernel, and nothing that a user wrote reaches the text.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from coverlab.expressions.graph import Node, variable, walk
+from coverlab.expressions.operations import OPERATIONS
+from coverlab_kernels.tape import Tape, Tile
+
+_HEAD = """\
+from coverlab_kernels.blocks import blocks, fold, in_sample
+from coverlab_kernels.jit import kernel
+from coverlab_kernels.lanes import like, where
+"""
+
+
+def fuse(tape: Tape, outputs: Sequence[tuple[Node, Tile]], stored: Mapping[Node, Tile], rows: int) -> None:
+    """Add a step that writes each node to its tile: a column [rows], or [1] for a `sum` or one number a replicate.
+
+    `stored` holds the leaves. Where `rows` is 1, columns are written as numbers.
+    """
+    source = _Source(stored)
+    roots = [node.args[0] if node.op == "sum" else node for node, _ in outputs]
+    for node in walk(roots, stored.__contains__):
+        source.define(node)
+    for (node, tile), root in zip(outputs, roots, strict=True):
+        source.write(root, tile, node.op == "sum", len(tile) == rows and (rows > 1 or node.per_row))
+    columns = [tile for tile in source.tiles if len(tile) == rows]
+    tape.call(source.text(), (columns or source.tiles)[0], np.array(source.constants, float), *source.tiles)
+
+
+class _Source:
+    def __init__(self, stored: Mapping[Node, Tile]) -> None:
+        self.stored = stored
+        self.names: dict[Node, str] = {}
+        self.tiles: list[Tile] = []
+        self.constants: list[float] = []
+        self.imports: set[str] = set()
+        self.before = ["block = like(blocks(rows), 0.0)"]
+        self.loop = ["live = in_sample(rows, i)"]
+        self.after: list[str] = []
+
+    def argument(self, tile: Tile) -> str:
+        self.tiles.append(tile)
+        return f"a{len(self.tiles) - 1}"
+
+    def column(self, tile: Tile) -> str:
+        name = self.argument(tile)
+        self.before.append(f"b{name} = blocks({name})")
+        return f"b{name}[i]"
+
+    def wide(self, node: Node) -> str:
+        return self.names[node] if node.per_row else f"like(block, {self.names[node]})"
+
+    def define(self, node: Node) -> None:
+        if node in self.stored:
+            value = self.column(self.stored[node]) if node.per_row else f"{self.argument(self.stored[node])}[0]"
+        elif node.op == "constant":
+            value = f"like(rows, constants[{len(self.constants)}])"
+            self.constants.append(node.value)
+        else:
+            kernel = OPERATIONS[node.op].kernel if node.op in OPERATIONS else node.value
+            args = [self.wide(arg) if node.per_row else self.names[arg] for arg in node.args]
+            if "{" in kernel:
+                value = kernel.format(*(self.names[arg] for arg in node.args))
+            else:
+                module, function = kernel.split(".")
+                self.imports.add(f"from coverlab_kernels.{module} import {function}\n")
+                value = f"{function}({', '.join(args)})"
+        name = self.names[node] = f"v{len(self.names)}"
+        (self.loop if node.per_row else self.before).append(f"{name} = {value}")
+
+    def write(self, node: Node, tile: Tile, summed: bool, is_column: bool) -> None:
+        masked = f"where(live, {self.names[node]}, 0.0)"
+        if summed:
+            name = self.argument(tile)
+            self.before.append(f"t{name} = block")
+            self.loop.append(f"t{name} = t{name} + {masked}")
+            self.after.append(f"{name}[0] = fold(t{name})")
+        elif is_column:
+            self.loop.append(f"{self.column(tile)} = {masked}")
+        else:
+            self.after.append(f"{self.argument(tile)}[0] = {self.names[node]}")
+
+    def text(self) -> str:
+        loop = ["for i in range(len(blocks(rows))):", *(f"    {line}" for line in self.loop)]
+        body = "".join(f"    {line}\n" for line in [*self.before, *loop, *self.after])
+        arguments = "".join(f", a{k}" for k in range(len(self.tiles)))
+        return f"{_HEAD}{''.join(sorted(self.imports))}@kernel\ndef step(rows, constants{arguments}):\n{body}"
+
+
+def call_on_arrays(kernel: str, *args: Any) -> Any:
+    """A kernel function such as 'special.stirling', on NumPy arrays."""
+    arrays = np.broadcast_arrays(*args)
+    tape, size = Tape(1, eager=True), arrays[0].size
+    *inputs, result = tape.columns(len(arrays) + 1, max(size, 2))
+    stored = {variable(k, per_row=True): tile for k, tile in enumerate(inputs)}
+    for tile, array in zip(inputs, arrays, strict=True):
+        tile[:size, 0] = array.ravel()
+    fuse(tape, [(Node("kernel", tuple(stored), kernel), result)], stored, len(result))
+    return np.asarray(result[:size, 0]).reshape(arrays[0].shape)[()]

@@ -1,0 +1,239 @@
+"""Expressions as a graph in which equal subexpressions are one object.
+
+Beside the elementwise `OPERATIONS`, a node's `op` is one of:
+
+    constant      `value` is the number
+    table         a column that is the same in every replicate; `value` is a `Column`
+    input         something a kernel supplies; `value` is its name
+    draw          a draw for each row; `value` is a `Draw` and `args` are its parameters
+    noise         one of the standard draws that a `draw` is made from
+    table_row     a row number drawn from 0 to `value` - 1, and `lookup`, a `Column` at that row
+    cdf           the distribution function of `value`, at its first argument
+    mean, sum     over the rows of a replicate
+    per_cluster   its argument at the first row of each cluster; `value` is the `Clusters`
+"""
+
+import hashlib
+import math
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from coverlab.expressions.operations import OPERATIONS
+
+_PER_ROW = {"table", "draw", "noise", "table_row", "per_cluster"}
+_RANDOM = {"input", "draw", "noise", "table_row"}
+_nodes: "weakref.WeakValueDictionary[Hashable, Node]" = weakref.WeakValueDictionary()
+_lock = threading.Lock()
+
+
+class Node:
+    """`random` says that it differs between replicates, and `per_row` that it differs between rows."""
+
+    __slots__ = ("__weakref__", "args", "op", "per_row", "random", "value")
+    op: str
+    args: tuple["Node", ...]
+    value: Any
+    per_row: bool
+    random: bool
+
+    def __new__(cls, op: str, args: tuple["Node", ...] = (), value: Any = None) -> "Node":
+        key = op, args, value.hex() if op == "constant" else value
+        with _lock:
+            node = _nodes.get(key)
+            if node is None:
+                node = _nodes[key] = object.__new__(cls)
+                node.op, node.args, node.value = op, args, value
+                node.random = op in _RANDOM or any(arg.random for arg in args)
+                inherited = op not in ("mean", "sum") and any(arg.per_row for arg in args)
+                node.per_row = inherited or op in _PER_ROW or (op == "input" and value[1])
+        return node
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Flat, because a long sum is deeper than pickle can recurse.
+        index = {node: k for k, node in enumerate(walk([self]))}
+        return _rebuild, ([(node.op, [index[arg] for arg in node.args], node.value) for node in index],)
+
+    def __add__(self, other: "Node | float") -> "Node":
+        return apply("add", self, other)
+
+    def __radd__(self, other: float) -> "Node":
+        return apply("add", other, self)
+
+    def __sub__(self, other: "Node | float") -> "Node":
+        return apply("subtract", self, other)
+
+    def __rsub__(self, other: float) -> "Node":
+        return apply("subtract", other, self)
+
+    def __mul__(self, other: "Node | float") -> "Node":
+        return apply("multiply", self, other)
+
+    def __rmul__(self, other: float) -> "Node":
+        return apply("multiply", other, self)
+
+    def __truediv__(self, other: "Node | float") -> "Node":
+        return apply("divide", self, other)
+
+    def __rtruediv__(self, other: float) -> "Node":
+        return apply("divide", other, self)
+
+    def __neg__(self) -> "Node":
+        return apply("negative", self)
+
+
+def _rebuild(entries: list[tuple[str, list[int], Any]]) -> Node:
+    nodes: list[Node] = []
+    for op, args, value in entries:
+        nodes.append(Node(op, tuple(nodes[k] for k in args), value))
+    return nodes[-1]
+
+
+class Column:
+    """Fixed values, equal when their contents are. For a factor, they are positions in `levels`."""
+
+    def __init__(self, values: Any, levels: tuple[str, ...] = (), shared: bool = True) -> None:
+        """Without `shared` it equals only itself, which saves hashing a large table."""
+        self.values, self.levels = np.ascontiguousarray(values, float), levels
+        self._key = (hashlib.blake2b(self.values).hexdigest() if shared else id(self)), levels
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Column) and self._key == other._key
+
+    def __repr__(self) -> str:
+        return f"Column{self._key}"
+
+
+def constant(value: "Node | float") -> Node:
+    return value if isinstance(value, Node) else Node("constant", (), float(value))
+
+
+def table(values: Any) -> Node:
+    return Node("table", (), Column(values))
+
+
+def variable(name: Hashable, per_row: bool = False) -> Node:
+    return Node("input", (), (name, per_row))
+
+
+ZERO, ONE, NAN = constant(0), constant(1), constant(math.nan)
+
+
+def apply(op: str, *operands: Node | float) -> Node:
+    """An elementwise operation, with constants folded. No rule here changes a value, NaN and infinity included."""
+    args = tuple([constant(operand) for operand in operands])
+    first, last = args[0], args[-1]
+    if all(arg.op == "constant" for arg in args):
+        with np.errstate(all="ignore"):
+            return constant(OPERATIONS[op].numpy(*[arg.value for arg in args]))
+    if (op in ("add", "subtract") and last is ZERO) or (op in ("multiply", "divide", "power") and last is ONE):
+        return first
+    if (op == "add" and first is ZERO) or (op == "multiply" and first is ONE):
+        return last
+    if op == "negative" and first.op == "negative":
+        return first.args[0]
+    if op == "where" and first.op == "constant":
+        return NAN if math.isnan(first.value) else args[1] if first.value else last
+    if op == "power" and last.op == "constant":
+        if last.value in (0, 2, 3, 4):
+            return math.prod([first] * int(last.value), start=ONE)
+        if last.value in (-1, -2):
+            return 1 / apply("power", first, -last.value)
+        if last.value == 0.5:
+            return apply("sqrt", first)
+    return Node(op, args)
+
+
+def total(terms: Iterable[Node]) -> Node:
+    return sum(terms, start=ZERO)
+
+
+def mean(node: Node) -> Node:
+    if node.random:
+        return Node("mean", (node,)) if node.per_row else node
+    return constant(np.mean(evaluate([node])[0]))
+
+
+def walk(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
+    """Each node once, after its arguments. Nodes that meet `stop` are listed without their arguments."""
+    done: dict[Node, None] = {}
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        node, expanded = stack.pop()
+        if node in done:
+            continue
+        if expanded or not node.args or (stop and stop(node)):
+            done[node] = None
+        else:
+            stack.append((node, True))
+            stack += [(arg, False) for arg in reversed(node.args)]
+    return list(done)
+
+
+def rewrite(roots: Iterable[Node], rule: Callable[[Node], Node]) -> list[Node]:
+    """Rebuild the graph from its leaves, passing every node through `rule`."""
+    roots, new = list(roots), dict[Node, Node]()
+    for node in walk(roots):
+        new[node] = rule(_with_args(node, tuple([new[arg] for arg in node.args])))
+    return [new[root] for root in roots]
+
+
+def substitute(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    roots, new = list(roots), dict(replacements)
+    for node in walk(roots, replacements.__contains__):
+        if node not in new:
+            new[node] = _with_args(node, tuple([new[arg] for arg in node.args]))
+    return [new[root] for root in roots]
+
+
+def _with_args(node: Node, args: tuple[Node, ...]) -> Node:
+    if args == node.args:
+        return node
+    if node.op in OPERATIONS:
+        return apply(node.op, *args)
+    return mean(args[0]) if node.op == "mean" else Node(node.op, args, node.value)
+
+
+def evaluate(
+    roots: Iterable[Node],
+    given: Mapping[Node, Any] | None = None,
+    other: Callable[..., Any] | None = None,
+) -> list[Any]:
+    """Values by NumPy. `other(node, *argument values)` answers for nodes that are neither given nor elementwise."""
+    roots, values = list(roots), dict(given or {})
+    order = [node for node in walk(roots, values.__contains__) if node not in values]
+    last_use = {arg: node for node in order for arg in node.args} | dict.fromkeys(roots, ZERO)
+    with np.errstate(all="ignore"):
+        for node in order:
+            args = [values[arg] for arg in node.args]
+            if node.op == "constant":
+                values[node] = node.value
+            elif node.op == "table":
+                values[node] = node.value.values
+            elif node.op in OPERATIONS:
+                values[node] = OPERATIONS[node.op].numpy(*args)
+            elif node.op == "cdf":
+                values[node] = node.value.cdf(*args)
+            elif other and node.random:
+                values[node] = other(node, *args)
+            else:
+                assert node.op == "per_cluster", node.op
+                values[node] = args[0][node.value.first_rows] if np.ndim(args[0]) else args[0]
+            for arg in node.args:
+                if last_use[arg] is node:
+                    values.pop(arg, None)
+    return [values[root] for root in roots]
+
+
+def digest(roots: Iterable[Node]) -> str:
+    """A hash of the graph that is the same in every process."""
+    roots = list(roots)
+    index = {node: k for k, node in enumerate(walk(roots))}
+    entries = [(node.op, [index[arg] for arg in node.args], node.value) for node in index]
+    return hashlib.blake2b(repr((entries, [index[root] for root in roots])).encode(), digest_size=16).hexdigest()

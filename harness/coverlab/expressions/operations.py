@@ -1,0 +1,79 @@
+"""Every elementwise operation: its NumPy form, its kernel form, its derivative and how it maps intervals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+
+@dataclass(frozen=True)
+class Operation:
+    numpy: Callable[..., Any]
+    kernel: str
+    """An operator pattern, or module.function in coverlab_kernels."""
+    partials: tuple[str, ...]
+    """One for each of the arguments a, b, c; r is the result."""
+    increasing: bool = False
+    public: bool = True
+
+
+def _condition(test: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, test(a, b))
+
+
+def _choose(condition: Any, then: Any, otherwise: Any) -> Any:
+    return np.where(condition == 0, otherwise, np.where(np.isnan(condition), np.nan, then))
+
+
+def _by_kernel(kernel: str, *partials: str, public: bool = False) -> Operation:
+    """An operation that NumPy and SciPy lack, so that its kernel serves for arrays too."""
+
+    def on_arrays(*args: Any) -> Any:
+        from coverlab.expressions.codegen import call_on_arrays
+
+        return call_on_arrays(kernel, *args)
+
+    return Operation(on_arrays, kernel, partials, public=public)
+
+
+OPERATIONS = {
+    "add": Operation(np.add, "{} + {}", ("1", "1"), increasing=True, public=False),
+    "subtract": Operation(np.subtract, "{} - {}", ("1", "-1"), public=False),
+    "multiply": Operation(np.multiply, "{} * {}", ("b", "a"), public=False),
+    "divide": Operation(np.divide, "{} / {}", ("1 / b", "-r * (1 / b)"), public=False),
+    "negative": Operation(np.negative, "-{}", ("-1",), public=False),
+    "power": Operation(np.power, "elementary.power", ("b * a^(b - 1)", "where(r == 0, 0, r * log(a))"), public=False),
+    "less": Operation(_condition(np.less), "logic.less", ("0", "0"), public=False),
+    "less_equal": Operation(_condition(np.less_equal), "logic.less_equal", ("0", "0"), public=False),
+    "equal": Operation(_condition(np.equal), "logic.equal", ("0", "0"), public=False),
+    "where": Operation(_choose, "logic.choose", ("0", "a != 0", "a == 0")),
+    "min": Operation(np.minimum, "logic.minimum", ("a < b", "b <= a"), increasing=True),
+    "max": Operation(np.maximum, "logic.maximum", ("b < a", "a <= b"), increasing=True),
+    "abs": Operation(np.abs, "abs({})", ("where(0 < a, 1, -1)",)),
+    "floor": Operation(np.floor, "lanes.floor", ("0",), increasing=True),
+    "sqrt": Operation(np.sqrt, "lanes.sqrt", ("0.5 / r",), increasing=True),
+    "exp": Operation(np.exp, "elementary.exp", ("r",), increasing=True),
+    "expm1": Operation(np.expm1, "elementary.expm1", ("exp(a)",), increasing=True),
+    "log": Operation(np.log, "elementary.log", ("1 / a",), increasing=True),
+    "log1p": Operation(np.log1p, "elementary.log1p", ("1 / (1 + a)",), increasing=True),
+    "sin": Operation(np.sin, "elementary.sin", ("cos(a)",)),
+    "cos": Operation(np.cos, "elementary.cos", ("-sin(a)",)),
+    "tanh": Operation(np.tanh, "elementary.tanh", ("1 - r * r",), increasing=True),
+    "expit": Operation(special.expit, "elementary.expit", ("r * expit(-a)",), increasing=True),
+    "logit": Operation(special.logit, "elementary.logit", ("1 / (a * (1 - a))",), increasing=True),
+    "pnorm": Operation(special.ndtr, "special.pnorm", ("exp(-0.5 * a * a) / sqrt(2 * pi)",), increasing=True),
+    "lgamma": Operation(special.gammaln, "special.lgamma", ("digamma(a)",)),
+    "digamma": Operation(special.digamma, "special.digamma", ("trigamma(a)",), public=False),
+    "trigamma": Operation(lambda a: special.zeta(2, a), "special.trigamma", ("nan",), public=False),
+    "softplus": Operation(special.softplus, "special.softplus", ("expit(a)",), increasing=True, public=False),
+    "log_pnorm": Operation(special.log_ndtr, "special.log_pnorm", ("inverse_mills(a)",), public=False),
+    "inverse_mills": _by_kernel("special.inverse_mills", "-r * (a + r)"),
+    "log1pmx": _by_kernel("elementary.log1pmx", "-a / (1 + a)"),
+    "stirling": _by_kernel("special.stirling", "stirling1(a)"),
+    "stirling1": _by_kernel("special.stirling1", "stirling2(a)"),
+    "stirling2": _by_kernel("special.stirling2", "nan"),
+    "log_poisson": _by_kernel("special.log_poisson", "nan", "a / b - 1"),
+    "size_information": _by_kernel("special.size_information", "nan", "nan"),
+}

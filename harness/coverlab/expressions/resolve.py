@@ -1,0 +1,183 @@
+"""Gives a parsed expression its meaning: a `Scope` says what the names and functions stand for."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, reduce
+
+from coverlab.errors import InputError, shorten, unknown
+from coverlab.expressions.graph import Node, apply, constant, substitute, variable
+from coverlab.expressions.operations import OPERATIONS
+from coverlab.expressions.syntax import Syntax, parse
+
+_BINARY: dict[str, Callable[[Node, Node], Node]] = {
+    "*": lambda a, b: a * b,
+    "/": lambda a, b: a / b,
+    "^": lambda a, b: apply("power", a, b),
+    "<": lambda a, b: apply("less", a, b),
+    "<=": lambda a, b: apply("less_equal", a, b),
+    ">": lambda a, b: apply("less", b, a),
+    ">=": lambda a, b: apply("less_equal", b, a),
+    "==": lambda a, b: apply("equal", a, b),
+    "!=": lambda a, b: 1 - apply("equal", a, b),
+    "and": lambda a, b: 1 - apply("max", apply("equal", a, 0), apply("equal", b, 0)),
+    "or": lambda a, b: 1 - apply("min", apply("equal", a, 0), apply("equal", b, 0)),
+}
+_CONSTANTS = {"pi": math.pi, "inf": math.inf}
+
+
+class Scope:
+    """Names, then the names of `outer`. Subclasses add functions by overriding `call` and `functions`."""
+
+    def __init__(self, names: Mapping[str, Node] | None = None, outer: "Scope | None" = None) -> None:
+        self.variables, self.outer = dict(names or {}), outer
+
+    def find(self, name: str) -> Node | Syntax | None:
+        """A `Syntax` is a macro: it is resolved afresh wherever the name is used."""
+        if name in self.variables:
+            return self.variables[name]
+        if self.outer:
+            return self.outer.find(name)
+        return constant(_CONSTANTS[name]) if name in _CONSTANTS else None
+
+    def names(self) -> list[str]:
+        return [*self.variables, *(self.outer.names() if self.outer else ["pi"])]
+
+    def functions(self) -> list[str]:
+        return [name for name, operation in OPERATIONS.items() if operation.public]
+
+    def expand(self, tree: Syntax) -> Syntax:
+        """Look through brackets and macros."""
+        while True:
+            found = tree.args[0] if tree.kind == "group" else self.find(tree.word) if tree.kind == "name" else None
+            if not isinstance(found, Syntax):
+                return tree
+            tree = found
+
+    def resolve(self, tree: Syntax) -> Node:
+        tree = self.expand(tree)
+        match tree.kind:
+            case "number":
+                return constant(float(tree.word))
+            case "name":
+                if levels_of(found := self.column(tree)):
+                    example = f'{tree.source} == "{levels_of(found)[0]}"'
+                    raise InputError(f"'{tree.word}' holds text, so it is not a number; {example} would be one")
+                return found
+            case "call":
+                return self.call(tree.word.lower(), tree)
+            case "neg":
+                return -self.resolve(tree.args[0])
+            case "not":
+                return apply("equal", self.resolve(tree.args[0]), 0)
+            case "sum":
+                return reduce(self._add, tree.args[1:], self.resolve(tree.args[0]))
+            case "==" | "!=" if any(self.expand(arg).kind == "text" for arg in tree.args):
+                return self._compare_to_level(tree)
+            case kind if kind in _BINARY:
+                return _BINARY[kind](*map(self.resolve, tree.args))
+        raise InputError(f"expected a number, not '{shorten(tree.source)}'")
+
+    def column(self, tree: Syntax, factor: bool = False) -> Node:
+        """Like `resolve`, but a text column is welcome. `factor` says that one is expected."""
+        tree = self.expand(tree)
+        if tree.kind != "name":
+            return self.resolve(tree)
+        found = self.find(tree.word)
+        if not isinstance(found, Node):
+            raise unknown("name", tree.word, self.names())
+        return found
+
+    def _add(self, so_far: Node, term: Syntax) -> Node:
+        return so_far - self.resolve(term.args[0]) if term.kind == "minus" else so_far + self.resolve(term)
+
+    def _compare_to_level(self, tree: Syntax) -> Node:
+        other, text = sorted(map(self.expand, tree.args), key=lambda arg: arg.kind == "text")
+        column = self.column(other, factor=True)
+        if text.word not in (levels := levels_of(column)):
+            raise unknown(f"level of {other.source}", text.word, levels)
+        return _BINARY[tree.kind](column, constant(levels.index(text.word)))
+
+    def call(self, name: str, tree: Syntax) -> Node:
+        if name not in OPERATIONS or name not in self.functions():
+            raise unknown("function", tree.word, self.functions())
+        args, wanted = [self.resolve(arg) for arg in tree.args], len(OPERATIONS[name].partials)
+        if name in ("min", "max") and len(args) >= 2:
+            return reduce(lambda a, b: apply(name, a, b), args)
+        if len(args) != wanted:
+            raise InputError(f"{name} takes {wanted} argument{'s' * (wanted > 1)}, not {len(args)}")
+        return apply(name, *args)
+
+    def number(self, tree: Syntax) -> float:
+        node = self.resolve(tree)
+        if node.op != "constant" or math.isnan(node.value):
+            raise InputError(f"'{shorten(tree.source)}' must be a number")
+        return float(node.value)
+
+    def items(self, tree: Syntax) -> tuple[Syntax, ...]:
+        tree = self.expand(tree)
+        if tree.kind != "list" or not tree.args:
+            raise InputError(f"expected a list in square brackets, not '{shorten(tree.source)}'")
+        return tree.args
+
+
+def levels_of(node: Node) -> tuple[str, ...]:
+    """The levels of a text column; none for anything else."""
+    return node.value.levels if node.op in ("table", "lookup") else ()
+
+
+def arguments(call: Syntax, names: Sequence[str], required: int, keywords: Iterable[str] = ()) -> dict[str, Syntax]:
+    """Match a call's arguments to `names` by position or keyword. The first `required` must be there."""
+    found: dict[str, Syntax] = {}
+    usage, allowed = f"{call.word}({', '.join(names)})", [*names, *keywords]
+    for position, arg in enumerate(call.args):
+        if arg.kind == "keyword":
+            name, arg = arg.word, arg.args[0]
+            if name not in allowed:
+                raise unknown(f"argument of {call.word}", name, allowed)
+        elif position < len(names):
+            name = names[position]
+        else:
+            raise InputError(f"too many arguments in '{shorten(call.source)}': it is {usage}")
+        if name in found:
+            raise InputError(f"'{name}' is given twice in '{shorten(call.source)}'")
+        found[name] = arg
+    for name in names[:required]:
+        if name not in found:
+            raise InputError(f"'{shorten(call.source)}' lacks '{name}': it is {usage}")
+    return found
+
+
+class _TemplateScope(Scope):
+    """For the project's own formulas: every name is a slot, and the private operations are there."""
+
+    NOISE = ("standard_normal", "standard_uniform", "standard_exponential", "standard_gamma", "poisson", "binomial")
+
+    def __init__(self) -> None:
+        super().__init__({"nan": constant(math.nan)})
+        self.draws = 0
+
+    def find(self, name: str) -> Node | Syntax | None:
+        return super().find(name) or variable(("slot", name), per_row=True)
+
+    def functions(self) -> list[str]:
+        return list(OPERATIONS)
+
+    def call(self, name: str, tree: Syntax) -> Node:
+        if name == "mean":
+            return Node("mean", (self.resolve(tree.args[0]),))
+        if name not in self.NOISE:
+            return super().call(name, tree)
+        args = tuple(map(self.resolve, tree.args))
+        self.draws += 1
+        return Node("noise", (variable(("slot", "owner"), per_row=True), *args), (name.split("_")[-1], self.draws))
+
+
+@cache
+def _template(text: str) -> Node:
+    return _TemplateScope().resolve(parse(text))
+
+
+def fill(text: str, /, **slots: Node | float) -> Node:
+    """One of the project's own formulas, with its names filled in. Noise in it belongs to the slot `owner`."""
+    values = {variable(("slot", name), per_row=True): constant(value) for name, value in slots.items()}
+    return substitute([_template(text)], values)[0]

@@ -1,0 +1,162 @@
+"""The parser for expressions and formulas. It builds a tree and runs nothing."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from coverlab import limits
+from coverlab.errors import InputError, shorten
+
+_TOKEN = re.compile(
+    r"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+    |(?P<name>[^\W\d]\w*(?:\.\w+)*|`[^`]+`)
+    |(?P<symbol>\*\*|<=|>=|==|!=|&&?|\|\|?|[-+*/^<>()\[\],=~:])
+    |(?P<text>"[^"]*"|'[^']*')
+    |(?P<other>\S))""",
+    re.VERBOSE,
+)
+_SPELLINGS = {"**": "^", "&": "and", "&&": "and", "|": "or", "||": "or"}
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_BINDING = {"~": 1, "or": 2, "and": 3, **dict.fromkeys(COMPARISONS, 5), "+": 6, "-": 6, "*": 7, "/": 7, ":": 8, "^": 10}
+_NOT, _SIGN = 4, 9
+
+
+@dataclass(frozen=True)
+class Syntax:
+    """`kind` is number, name, text, call, keyword, list, group, neg, not, sum, minus, or a binary operator.
+
+    A sum holds all its terms, the subtracted ones wrapped in `minus`. Equality ignores spacing.
+    """
+
+    kind: str
+    word: str = ""
+    args: tuple["Syntax", ...] = ()
+    source: str = field(default="", compare=False)
+    depth: int = field(default=0, compare=False)
+
+    def walk(self) -> Iterator["Syntax"]:
+        yield self
+        for arg in self.args:
+            yield from arg.walk()
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(part.word for part in self.walk() if part.kind == "name"))
+
+
+@lru_cache(maxsize=4096)
+def parse(text: str) -> Syntax:
+    parser = _Parser(text)
+    tree = parser.expression(0, 0)
+    if parser.peek() != "end":
+        raise parser.error("an operator")
+    return tree
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.text = text = text.replace("\N{MINUS SIGN}", "-").strip()
+        self.tokens: list[tuple[str, str, int, int]] = []
+        self.next = 0
+        for match in _TOKEN.finditer(text):
+            kind = match.lastgroup or ""
+            word = match[kind]
+            span = match.span(kind)
+            if kind == "other":
+                name = unicodedata.name(word, "a control character").lower()
+                raise InputError(f"cannot read '{shorten(text)}': {word!r} ({name}) has no meaning here")
+            if kind == "symbol" or word in ("and", "or", "not"):
+                kind = _SPELLINGS.get(word, word)
+            self.tokens.append((kind, word, *span))
+            if len(self.tokens) > limits.EXPRESSION_TOKENS:
+                raise InputError(f"an expression may have at most {limits.EXPRESSION_TOKENS:,} parts")
+        self.tokens.append(("end", "", len(text), len(text)))
+
+    def peek(self, ahead: int = 0) -> str:
+        return self.tokens[self.next + ahead][0]
+
+    def take(self, kind: str) -> bool:
+        found = self.peek() == kind
+        self.next += found
+        return found
+
+    def error(self, expected: str) -> InputError:
+        kind, word, start, _ = self.tokens[self.next]
+        found = "the end" if kind == "end" else f"'{shorten(word)}' at character {start + 1}"
+        hint = {"=": " (equality is ==)", ",": " (decimals take a point)"}.get(kind, "")
+        if kind in ("name", "(") and expected == "an operator":
+            hint = " (a product needs *)"
+        return InputError(f"cannot read '{shorten(self.text)}': expected {expected}, found {found}{hint}")
+
+    def make(self, first: int, kind: str, word: str = "", *args: Syntax) -> Syntax:
+        depth = _checked(1 + max((arg.depth for arg in args), default=0))
+        return Syntax(kind, word, args, self.text[self.tokens[first][2] : self.tokens[self.next - 1][3]], depth)
+
+    def expression(self, floor: int, depth: int) -> Syntax:
+        first = self.next
+        left = self.operand(_checked(depth + 1))
+        while _BINDING.get(kind := self.peek(), 0) > floor:
+            if kind in "+-":
+                left = self.sum(first, left, depth + 1)
+                continue
+            if kind in COMPARISONS and left.kind in COMPARISONS:
+                raise InputError(f"cannot read '{shorten(self.text)}': write a < b < c as (a < b) * (b < c)")
+            self.next += 1
+            right = self.expression(_SIGN if kind == "^" else _BINDING[kind], depth + 1)
+            left = self.make(first, kind, "", left, right)
+        return left
+
+    def sum(self, first: int, head: Syntax, depth: int) -> Syntax:
+        terms = [head]
+        while (sign := self.peek()) in ("+", "-"):
+            start = self.next
+            self.next += 1
+            term = self.expression(_BINDING["+"], depth)
+            terms.append(term if sign == "+" else self.make(start, "minus", "", term))
+        return self.make(first, "sum", "", *terms)
+
+    def operand(self, depth: int) -> Syntax:
+        first = self.next
+        word = self.tokens[first][1]
+        if self.take("number"):
+            return self.make(first, "number", repr(float(word)))
+        if self.take("text"):
+            return self.make(first, "text", word[1:-1])
+        if self.take("name"):
+            if self.take("("):
+                return self.make(first, "call", word, *self.items(")", depth))
+            return self.make(first, "name", word.strip("`"))
+        if self.take("["):
+            return self.make(first, "list", "", *self.items("]", depth))
+        if self.take("("):
+            inner = self.expression(0, depth)
+            if not self.take(")"):
+                raise self.error("')'")
+            return self.make(first, "group", "", inner)
+        if self.take("-"):
+            return self.make(first, "neg", "", self.expression(_SIGN, depth))
+        if self.take("not"):
+            return self.make(first, "not", "", self.expression(_NOT, depth))
+        if self.take("+"):
+            return self.expression(_SIGN, depth)
+        raise self.error("a number, a name or '('")
+
+    def items(self, closer: str, depth: int) -> list[Syntax]:
+        items = []
+        while not self.take(closer):
+            first = self.next
+            if closer == ")" and self.peek() == "name" and self.peek(1) == "=":
+                self.next += 2
+                items.append(self.make(first, "keyword", self.tokens[first][1], self.expression(0, depth)))
+            else:
+                items.append(self.expression(0, depth))
+            if not self.take(",") and self.peek() != closer:
+                raise self.error(f"',' or '{closer}'")
+        return items
+
+
+def _checked(depth: int) -> int:
+    if depth > limits.DEPTH:
+        raise InputError(f"an expression may be nested at most {limits.DEPTH} deep")
+    return depth

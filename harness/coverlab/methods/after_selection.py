@@ -1,0 +1,79 @@
+"""The chosen model's interval, reported as if the model had not been chosen."""
+
+from collections.abc import Mapping
+
+from dataclasses import replace
+
+import numpy as np
+
+from coverlab import limits
+from coverlab.experiment.document import Field
+from coverlab.methods.base import Analysis, Limits, Method, Setting
+from coverlab.methods.wald import Wald
+from coverlab.models import criteria
+from coverlab.models.candidates import read_candidates
+from coverlab.models.estimates import ModelEstimates
+from coverlab.models.model import Model
+from coverlab.models.sample import Sample
+from coverlab.models.targets import Targets
+from coverlab_kernels import intervals, linalg, selection, status
+from coverlab_kernels.tape import play_if
+
+
+class AfterSelection(Method):
+    OPTIONS = ("candidates", "se", *Wald.OPTIONS)
+    WHOLE = ("candidates",)
+    extra = "coverage_if_selected"
+
+    def __init__(self, options: Mapping[str, Field], setting: Setting) -> None:
+        asked, keys = options["select"], setting.experiment.keys if setting.experiment else {}
+        model, given = setting.model(asked, "'select'"), options.get("candidates") or keys.get("candidates")
+        if given is None:
+            raise asked.error("'select' needs 'candidates'")
+        self.candidates = read_candidates(given, setting.family, setting.scope, setting.process, setting.scenario)
+        if len(self.candidates) > limits.CANDIDATES_IN_FULL:
+            raise given.error(f"an interval after selection takes at most {limits.CANDIDATES_IN_FULL:,} candidates")
+        if self.candidates.response is not model.response or any(
+            family != model.family for family, _, _ in self.candidates.groups
+        ):
+            raise given.error(
+                "the candidates must have the model's response and family, so that a target keeps its meaning"
+            )
+        self.criterion = criteria.read_criterion(asked, self.candidates)
+        self.models = [self._aimed(model, self.candidates.model(c)) for c in range(len(self.candidates))]
+        wald = {"se": Field("fisher" if model.family.has_expected else "observed", asked.place)} | dict(options)
+        by_size = {one.size: one for one in self.models}
+        self.walds = {size: Wald(wald, replace(setting, estimand=one)) for size, one in by_size.items()}
+        self.work = 4 + criteria.work(self.candidates, [self.criterion], setting.process.n) / (
+            model.work * setting.process.n
+        )
+
+    @staticmethod
+    def _aimed(model: Model, candidate: Model) -> Model:
+        """The model's targets in the candidate's parameters. A coefficient that it lacks is 0."""
+        rows, p = np.array(model.targets.rows), len(model.matrix.columns)
+        position = {column: j for j, column in enumerate(model.matrix.columns)}
+        own = [
+            rows[:, position[column]] if column in position else 0 * rows[:, 0] for column in candidate.matrix.columns
+        ]
+        return candidate.aimed_at(
+            Targets(model.labels, model.targets.nodes, tuple(map(tuple, np.column_stack([*own, rows[:, p:]]))))
+        )
+
+    def attach(self, analysis: Analysis) -> Limits:
+        sample, tape, cells = analysis.sample, analysis.sample.tape, analysis.cells()
+        contest = criteria.Contest(sample, self.candidates, [self.criterion])
+        choice, kept = contest.choices[self.criterion], tape.values(*cells.shape[1:3])
+        chosen, width = choice[selection.CHOSEN :], tape.width
+        none = tape.constant(np.full(cells.shape[:-1], np.nan))
+        none[intervals.STATUS] = status.NOT_ESTIMABLE
+        tape.call(linalg.copy, none.reshape(-1, width), cells.reshape(-1, width))
+        for c, model in enumerate(self.models):
+            body = tape.body()
+            own = replace(analysis, sample=Sample(sample.process, body))
+            own.estimates = ModelEstimates(contest.fit(body, [c], np.zeros(1, np.int64)), model.targets)
+            present = tape.constant(np.repeat(model.targets.uses(range(model.size)) > 0, len(analysis.levels)))
+            for source, into in ((self.walds[model.size].attach(own).cells, cells), (present, kept)):
+                body.call(selection.merge, chosen, float(c), source.reshape(-1, width), into.reshape(-1, width))
+            tape.call(play_if, chosen, float(c), body)
+        return Limits(cells, kept)

@@ -1,0 +1,97 @@
+"""The ways to resample. Each gives new row weights or a new response, and the one fitter does the rest."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from coverlab.distributions import DISTRIBUTIONS
+from coverlab.expressions.draws import Clusters, Draw
+from coverlab.expressions.graph import Node, apply, constant, mean, variable
+from coverlab.expressions.program import Program
+from coverlab.expressions.resolve import fill
+from coverlab.models.estimates import Estimates, ModelEstimates
+from coverlab.models.families import ETA
+from coverlab_kernels import resampling, rows
+from coverlab_kernels.blocks import ROWS
+from coverlab_kernels.tape import Tape, Tile
+
+BY_WEIGHTS = ("pairs", "cluster", "bayesian")
+WILD = ("wild", "wild_cluster")
+SCHEMES = (*BY_WEIGHTS, "parametric", "residual", *WILD)
+WILD_WEIGHTS = {
+    "rademacher": "where(u < 0.5, -1, 1)",
+    "mammen": "where(u < (sqrt(5) + 1) / (2 * sqrt(5)), (1 - sqrt(5)) / 2, (1 + sqrt(5)) / 2)",
+    "webb": "where(u < 0.5, -1, 1) * sqrt((1 + floor(6 * abs(u - 0.5))) / 2)",
+}
+_RESIDUAL, _RESPONSE, _FACTOR = (variable(name, per_row=True) for name in ("residual", "response", "factor"))
+_OWNER = variable("resample", per_row=True)
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """Methods with equal schemes share their resamples."""
+
+    name: str
+    count: int
+    clusters: Clusters | None = None
+    detail: str | float | None = None
+    """The wild weights, the Dirichlet concentration, or a known sigma."""
+
+    @property
+    def purpose(self) -> tuple[object, ...]:
+        return "bootstrap", self.name, self.count, self.detail
+
+    def resample(
+        self, estimates: Estimates, stream: Tile, body: Tape, turn: np.ndarray, residuals: Tile | None
+    ) -> Estimates:
+        """One resample's estimates, on the body. `residuals` replaces the fit's own in a wild scheme."""
+        if self.name in BY_WEIGHTS:
+            return estimates.again(body, weights=self._by_row(body, self._weights(estimates.n, stream, body, turn)))
+        assert isinstance(estimates, ModelEstimates)
+        fit, y = estimates.fit, body.columns(estimates.n)
+        if self.name == "parametric":
+            assert fit.family.full.law
+            law, parameters = fit.family.full.law
+            parameters = parameters if self.detail is None else (ETA, constant(float(self.detail)))
+            fit.write(body, [(Draw(law, ("resample",)).node(*parameters), y)], fit.estimate, stream)
+            return estimates.again(body, y=y)
+        inputs = {_RESPONSE: fit.y, _RESIDUAL: fit.scores[0] if residuals is None else residuals}
+        if self.name == "residual":
+            scaled = (_RESIDUAL - mean(_RESIDUAL)) * math.sqrt(fit.n / (fit.n - fit.p))
+            inputs[_FACTOR] = body.columns(fit.n)
+            body.call(resampling.redraw, stream, Program(estimates.tape, fit.n, inputs).column(scaled), inputs[_FACTOR])
+            noise = _FACTOR
+        else:
+            u = fill("standard_uniform()", owner=_OWNER)
+            units = Program(body, len(self.clusters or range(fit.n)), stream=stream)
+            inputs[_FACTOR] = self._by_row(body, units.column(fill(WILD_WEIGHTS[str(self.detail)], u=u)))
+            noise = _RESIDUAL * _FACTOR
+        Program(body, fit.n, inputs).write([(_RESPONSE - _RESIDUAL + noise, y)])
+        return estimates.again(body, y=y)
+
+    def _by_row(self, body: Tape, by_unit: Tile) -> Tile:
+        if not self.clusters:
+            return by_unit
+        by_row = body.columns(self.clusters.n)
+        body.call(rows.take, by_unit, self.clusters.labels, by_row)
+        return by_row
+
+    def _weights(self, n: int, stream: Tile, body: Tape, turn: np.ndarray) -> Tile:
+        units = len(self.clusters) if self.clusters else n
+        weights = body.columns(units)
+        if self.name != "bayesian":
+            body.call(resampling.multinomial, stream, turn, body.values(ROWS * units), weights)
+            return weights
+        concentration = float(self.detail or 1)
+        Program(body, units, stream=stream).write([(_gamma(concentration), weights)])
+        body.call(resampling.normalise, weights, concentration < 1)
+        return weights
+
+
+def _gamma(shape: float) -> Node:
+    """A Dirichlet weight before it is normalised; below shape 1, its logarithm."""
+    if shape == 1:
+        return fill("standard_exponential()", owner=_OWNER)
+    draw = Draw(DISTRIBUTIONS["gamma"], ("resample",)).node(shape + (shape < 1), 1)
+    return draw if shape > 1 else apply("log", draw) - fill("standard_exponential()", owner=_OWNER) / shape

@@ -1,0 +1,1 @@
+"""What is fitted: formulas, families and targets, and their fits on a tape."""

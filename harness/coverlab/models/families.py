@@ -1,0 +1,295 @@
+"""Families: a log-likelihood for one row, in the response Y, the linear predictor ETA and unconstrained scalars."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, lru_cache
+
+from coverlab.distributions import DISTRIBUTIONS, POSITIVE, PROBABILITY, REAL, Distribution, Domain
+from coverlab.errors import InputError, at, unknown
+from coverlab.experiment.document import Field
+from coverlab.expressions.calculus import derivative, split_terms, stabilise
+from coverlab.expressions.graph import ONE, ZERO, Node, apply, constant, mean, substitute, variable, walk
+from coverlab.expressions.resolve import Scope, arguments, fill
+from coverlab.models.formula import Formula
+
+Y, ETA = variable("y", per_row=True), variable("eta", per_row=True)
+
+
+def raw(k: int) -> Node:
+    """The k-th scalar parameter, on its unconstrained scale."""
+    return variable(("raw", k))
+
+
+@dataclass(frozen=True)
+class Scalar:
+    name: str
+    domain: Domain
+    start: Node
+    """On its own scale, in Y and ETA."""
+    unbounded: bool = False
+    """Its infinite value is a member of the family, which a fit may end at."""
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    loglik: Node
+    scalars: tuple[Scalar, ...] = ()
+    mean: Node | None = None
+    """The inverse link. None without a linear predictor."""
+    start: Node = Y
+    """A column whose least-squares fit starts the coefficients."""
+    valid: Node = ONE
+    responses: str = "any number"
+    weight: Node | None = None
+    """The expected information for ETA."""
+    canonical: bool = False
+    information: tuple[Node, ...] = ()
+    """For an iid family, the expected information for the scalars: the lower triangle."""
+    law: tuple[Distribution, tuple[Node, ...]] | None = None
+    with_dispersion: "Family | None" = None
+    """Where the coefficients do not depend on a dispersion, it is left out here, and this family has it."""
+    by_mean: bool = False
+    """The score is linear in Y, so the truth needs only the response's conditional mean and variance."""
+    aliases: tuple[tuple[str, str], ...] = field(default=())
+    """Names for one over a parameter."""
+
+    @property
+    def full(self) -> "Family":
+        return self.with_dispersion or self
+
+    @property
+    def least_squares(self) -> bool:
+        return self.name == "gaussian" and self.with_dispersion is not None
+
+    @property
+    def has_expected(self) -> bool:
+        return self.weight is not None or bool(self.information)
+
+    @property
+    def discrete(self) -> bool | None:
+        return self.full.law[0].discrete if self.full.law else None
+
+    @cached_property
+    def predictors(self) -> list[Node]:
+        return [ETA] * (self.mean is not None) + [raw(k) for k in range(len(self.scalars))]
+
+    @cached_property
+    def objective(self) -> Node:
+        """The log-likelihood without its constants."""
+        return split_terms(self.loglik, set(self.predictors))[0]
+
+    @cached_property
+    def scores(self) -> list[Node]:
+        return [derivative(self.objective, by) for by in self.predictors]
+
+    @cached_property
+    def curvatures(self) -> list[list[Node]]:
+        """Minus the second derivatives: the lower triangle."""
+        return [[-derivative(score, by) for by in self.predictors[: k + 1]] for k, score in enumerate(self.scores)]
+
+    def natural(self, k: int) -> Node:
+        return fill(self.scalars[k].domain.link, a=raw(k))
+
+
+def _row(text: str, **more: Node) -> Node:
+    return stabilise(fill(text, y=Y, eta=ETA, **more))
+
+
+def _dispersed(full: Family, weight: Node = ONE) -> Family:
+    loglik = substitute([full.loglik], {raw(0): ZERO})[0]
+    return replace(full, loglik=loglik, scalars=(), weight=weight, with_dispersion=full, by_mean=True)
+
+
+def _binary(name: str, loglik: str, link: str, start: float, weight: str, canonical: bool = False) -> Family:
+    return Family(
+        name,
+        _row(loglik),
+        mean=_row(link),
+        start=start * (Y - 0.5),
+        valid=_row("(y == 0) + (y == 1)"),
+        responses="0 or 1",
+        weight=_row(weight),
+        canonical=canonical,
+        law=(DISTRIBUTIONS["bernoulli"], (_row(link),)),
+        by_mean=True,
+    )
+
+
+def _counts(name: str, loglik: Node, parameters: tuple[Node, ...], **more: object) -> Family:
+    family = Family(
+        name,
+        loglik,
+        mean=_row("exp(eta)"),
+        start=_row("log(0.7 * y + 0.4 * mean(y) + 1e-9)"),
+        valid=_row("0 <= y"),
+        responses="zero or more",
+        law=(DISTRIBUTIONS[name], parameters),
+    )
+    return replace(family, **more)  # type: ignore[arg-type]
+
+
+REGRESSIONS = ("gaussian", "logistic", "probit", "poisson", "gamma", "negative_binomial")
+
+
+@cache
+def regression(name: str) -> Family:
+    mu, scalar = apply("exp", ETA), apply("exp", raw(0))
+    match name:
+        case "gaussian":
+            loglik = _row("-0.5 * ((y - eta) * exp(-s))^2 - s - 0.5 * log(2 * pi)", s=raw(0))
+            sigma = Scalar("sigma", POSITIVE, _row("sqrt(mean((y - eta)^2))"))
+            return _dispersed(Family(name, loglik, (sigma,), ETA, law=(DISTRIBUTIONS["normal"], (ETA, scalar))))
+        case "logistic":
+            loglik_text = "(y - (0 < eta)) * eta - log1p(exp(-abs(eta)))"
+            return _binary(name, loglik_text, "expit(eta)", 4.4, "expit(eta) * expit(-eta)", canonical=True)
+        case "probit":
+            return _binary(
+                name, "log_pnorm((2 * y - 1) * eta)", "pnorm(eta)", 2.7, "inverse_mills(eta) * inverse_mills(-eta)"
+            )
+        case "poisson":
+            return _counts(
+                name, _row("y * eta - exp(eta) - lgamma(y + 1)"), (mu,), weight=mu, canonical=True, by_mean=True
+            )
+        case "gamma":
+            text = (
+                "k * (log(y) - eta + (1 - y * exp(-eta))) + (0.5 * log(k) - stirling(k)) - log(y) - 0.5 * log(2 * pi)"
+            )
+            shape = Scalar("shape", POSITIVE, _row("1 / mean((y * exp(-eta) - 1)^2)"))
+            full = _counts(name, _row(text, k=scalar), (scalar, scalar / mu), scalars=(shape,))
+            return _dispersed(
+                replace(full, start=_row("log(y + 0.1 * mean(y))"), valid=_row("0 < y"), responses="positive")
+            )
+    law = DISTRIBUTIONS[name]
+    size = Scalar(
+        "size", POSITIVE, _row("mean(exp(2 * eta)) / max(mean((y - exp(eta))^2 - y), 0.1 * mean(exp(eta)) )"), True
+    )
+    loglik = stabilise(law.formula(law.logpdf, (mu, scalar), y=Y))
+    return _counts(name, loglik, (mu, scalar), scalars=(size,), weight=mu / (1 + mu / scalar))
+
+
+def _robust_start() -> dict[str, Node]:
+    """A centre and spread that heavy tails do not carry away."""
+    middle = mean(Y)
+    for _ in range(4):
+        spread = fill("mean(sqrt(abs(y - c)))^2", y=Y, c=middle)
+        weight = fill("1 / (1 + ((y - c) / s)^2)", y=Y, c=middle, s=spread)
+        middle = mean(weight * Y) / mean(weight)
+    return {"middle": middle, "spread": spread}
+
+
+@lru_cache(maxsize=256)
+def iid(law: Distribution, held: tuple[tuple[str, float], ...] = ()) -> Family:
+    """`held` gives parameters that are known."""
+    known = {name: constant(value) for name, value in held}
+    free = [name for name in law.parameters if name not in known]
+    values = known | {name: fill(law.parameters[name].link, a=raw(k)) for k, name in enumerate(free)}
+    parameters = tuple(values[name] for name in law.parameters)
+    moments = {"y": Y, "m": mean(Y), "v": mean((Y - mean(Y)) * (Y - mean(Y))), **_robust_start(), **known}
+    starts = dict(zip(law.parameters, law.start, strict=True))
+    entries = iter(law.information)
+    triangle = {(a, b): next(entries) for k, a in enumerate(law.parameters) for b in list(law.parameters)[: k + 1]}
+    slopes = {name: derivative(values[name], raw(k)) for k, name in enumerate(free)}
+    low, high = law.support(*(value.value for value in parameters))
+    valid = fill("(low <= y) * (y <= high)" if law.discrete else "(low < y) * (y < high)", low=low, high=high, y=Y)
+    return Family(
+        law.name,
+        stabilise(law.formula(law.logpdf, parameters, y=Y)),
+        tuple(
+            Scalar(name, law.parameters[name], fill(starts[name], **moments), name == law.unbounded) for name in free
+        ),
+        valid=valid * fill("floor(y) == y", y=Y) if law.discrete and high < float("inf") else valid,
+        responses=f"{'counts' if law.discrete else 'strictly'} between {low:g} and {high:g}",
+        information=tuple(
+            law.formula(triangle[a, b], parameters) * slopes[a] * slopes[b]
+            for k, a in enumerate(free)
+            for b in free[: k + 1]
+        ),
+        law=(law, parameters),
+        aliases=tuple((alias, name) for alias, name in law.reciprocals.items() if name in free),
+    )
+
+
+_DOMAINS = {"real": REAL, "positive": POSITIVE, "probability": PROBABILITY}
+
+
+def _own(given: Mapping[str, Field], formula: Formula, scope: Scope) -> Family:
+    """The user's family. In a regression the linear predictor is `eta`, or stands in for one parameter through its link."""
+    declared = given["parameters"].mapping() if "parameters" in given else {}
+    domains = {name: _DOMAINS[kind.word(_DOMAINS, "kind of parameter")] for name, kind in declared.items()}
+    tree = given["logpdf"].syntax()
+    names: dict[str, Node] = {}
+    link = REAL
+    if not formula.iid:
+        first = "eta" if "eta" in tree.names() or not domains else next(iter(domains))
+        predictor = given["predictor"].text() if "predictor" in given else first
+        if predictor not in [*domains, "eta"]:
+            raise unknown("parameter", predictor, domains, given["predictor"].place)
+        link = domains.pop(predictor, REAL)
+        names[predictor] = fill(link.link, a=ETA)
+    elif "predictor" in given:
+        raise given["predictor"].error("'predictor' needs a regression, such as y ~ x")
+    names |= {name: fill(domain.link, a=raw(k)) for k, (name, domain) in enumerate(domains.items())}
+    response = {"y": Y} | ({formula.response.word: Y} if formula.response.kind == "name" else {})
+    with at(given["logpdf"].place):
+        loglik = stabilise(Scope(response | names, scope).resolve(tree))
+    used = walk([loglik])
+    for name, node in [*names.items(), (formula.response.source, Y)]:
+        if not set(walk([node])) & {part for part in used if part.op == "input"}:
+            raise given["logpdf"].error(f"'logpdf' does not use '{name}'")
+    if not names or any(part.op in ("draw", "table", "table_row") for part in used):
+        raise given["logpdf"].error(
+            "'logpdf' may use the response, its parameters and the grid; covariates go in 'model'"
+        )
+    starts = {name: fill(domain.link, a=ZERO) for name, domain in domains.items()}
+    located = {REAL: mean(Y), POSITIVE: _row("mean(abs(y - mean(y)))"), PROBABILITY: constant(0.5)}
+    guesses = {name: located[domain] for name, domain in domains.items() if domain is not REAL}
+    if formula.iid and (first := next(iter(domains))) not in guesses:
+        guesses[first] = mean(Y)
+    for name, start in (given["start"].mapping(domains) if "start" in given else {}).items():
+        with at(start.place):
+            starts[name] = guesses[name] = constant(scope.number(start.syntax()))
+    column = {REAL: "y", POSITIVE: "log(0.7 * abs(y) + 0.4 * mean(abs(y)) + 1e-9)", PROBABILITY: "4.4 * (y - 0.5)"}[
+        link
+    ]
+    scalars = tuple(Scalar(name, domain, guesses.get(name, starts[name])) for name, domain in domains.items())
+    return _interned(
+        Family("your family", loglik, scalars, None if formula.iid else fill(link.link, a=ETA), _row(column))
+    )
+
+
+@lru_cache(maxsize=256)
+def _interned(family: Family) -> Family:
+    """One object for equal families, so that their derivatives are taken once."""
+    return family
+
+
+def family(given: Field | None, formula: Formula, scope: Scope) -> Family:
+    if given is None:
+        return iid(DISTRIBUTIONS["normal"]) if formula.iid else regression("gaussian")
+    if isinstance(given.value, dict):
+        return _own(given.mapping(("logpdf", "parameters", "predictor", "start"), ["logpdf"]), formula, scope)
+    with at(given.place):
+        tree = given.syntax()
+        name = {"normal": "gaussian"}.get(tree.word.lower(), tree.word.lower())
+        if not formula.iid:
+            if name not in REGRESSIONS or tree.kind != "name":
+                raise unknown(
+                    "regression family", "logistic (binomial)" if name == "binomial" else tree.source, REGRESSIONS
+                )
+            return regression(name)
+        name = "normal" if name == "gaussian" else name
+        if name not in DISTRIBUTIONS:
+            raise unknown("distribution", tree.source, [name for name, law in DISTRIBUTIONS.items() if law.start])
+        law = DISTRIBUTIONS[name]
+        if not law.start:
+            raise InputError(f"the {name} likelihood is not regular, so it has no information to give errors from")
+        held = {key: scope.number(arg) for key, arg in arguments(tree, list(law.parameters), 0).items()}
+        for key, value in held.items():
+            if fill(law.parameters[key].test, a=value) is not ONE:
+                raise InputError(f"{key} must be {law.parameters[key].words}")
+        if name == "binomial" and "trials" not in held:
+            raise InputError("a binomial fit needs its number of trials: family: binomial(trials=10)")
+        if len(held) == len(law.parameters):
+            raise InputError(f"'{tree.source}' leaves no parameter to fit")
+        return iid(law, tuple(held.items()))

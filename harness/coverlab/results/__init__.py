@@ -1,0 +1,1 @@
+"""The Parquet store, and what is made from it."""

@@ -1,0 +1,211 @@
+"""Arranges a summary as a table of formatted entries, for any format to write."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from coverlab.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from coverlab.results.store import Results
+
+Names = Sequence[str] | str | None
+NOMINAL = ("coverage", "joint_coverage", "coverage_if_selected", "bias_eliminated_coverage")
+_USUAL = ("truth", "bias", "empirical_se", "model_se", "coverage", "asymptotic_coverage", "width")
+_WHERE_PRESENT = ("joint_coverage", "simultaneous_coverage", "coverage_if_selected")
+_OF_SELECTION = ("correct", "overfit", "underfit", "closest", "kl_risk", "efficiency")
+_AT_A_GLANCE = 24
+
+
+@dataclass(frozen=True)
+class Entry:
+    value: float
+    mcse: float
+    off_nominal: bool = False
+
+    def numbers(self) -> tuple[str, str]:
+        """The value to the last digit that its error leaves meaningful, and that error; an exact value has none."""
+        if not math.isfinite(self.value):
+            return "n/a" if math.isnan(self.value) else str(self.value), ""
+        if not 1e-6 * abs(self.value) < self.mcse < math.inf and not (self.mcse > 0 and abs(self.value) > 1e5):
+            return f"{self.value:.{6 if abs(self.value) < 1e6 else 12}g}", ""
+        places = -math.floor(math.log10(self.mcse / 3))  # the error keeps one digit, or two if it starts with 1 or 2
+        if not -6 < places < 10:
+            digits = max(0, math.floor(math.log10(max(abs(self.value), self.mcse))) + places)
+            return f"{self.value:.{digits}e}", f"{self.mcse:.1e}"
+        return tuple(f"{round(x, places) + 0.0:.{max(0, places)}f}" for x in (self.value, self.mcse))  # type: ignore[return-value]
+
+    def __str__(self) -> str:
+        value, error = self.numbers()
+        return value + f" ({error})" * bool(error) + "*" * self.off_nominal
+
+
+@dataclass(frozen=True)
+class Layout:
+    title: str
+    row_names: list[str]
+    column_names: list[str]
+    rows: list[tuple[Any, ...]]
+    columns: list[tuple[Any, ...]]
+    entries: dict[tuple[tuple[Any, ...], tuple[Any, ...]], Entry]
+    notes: list[str]
+
+    def headings(self) -> list[str]:
+        named = [name not in ("method", "measure", "target") for name in self.column_names]
+        parts = [zip(self.column_names, named, column, strict=True) for column in self.columns]
+        return [
+            ", ".join(f"{name} = {label(v)}" if show else label(v) for name, show, v in part) or "value"
+            for part in parts
+        ]
+
+    def labels(self, repeat: bool) -> list[list[str]]:
+        """Without `repeat`, a label is left out where it and all before it are as in the row above."""
+        pairs = zip(self.rows, [(), *self.rows], strict=False)
+        return [
+            ["" if not repeat and row[: k + 1] == above[: k + 1] else label(v) for k, v in enumerate(row)]
+            for row, above in pairs
+        ]
+
+    def body(self) -> list[list[Entry | None]]:
+        return [[self.entries.get((row, column)) for column in self.columns] for row in self.rows]
+
+
+def label(value: Any) -> str:
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def names(given: Names) -> list[str]:
+    listed = [given] if isinstance(given, str) else given or []
+    return [name.strip() for item in listed for name in item.split(",") if name.strip()]
+
+
+def off_nominal(frame: pd.DataFrame) -> pd.Series:
+    """Coverage that a two-sided test at 5% would tell from its level."""
+    error = (frame["level"] * (1 - frame["level"]) / frame["used"].clip(lower=1)) ** 0.5
+    return frame["measure"].isin(NOMINAL) & ((frame["value"] - frame["level"]).abs() > 1.959964 * error)
+
+
+def main_measure(summary: pd.DataFrame) -> str:
+    present = set(summary["measure"][summary["used"] > 0])
+    return next(
+        (name for name in ("correct", "closest", "coverage", "rejection", "selected", "bias") if name in present),
+        "failed",
+    )
+
+
+def usual_measures(results: "Results") -> list[str]:
+    summary, present = results.summary, set(results.summary["measure"][results.summary["value"].notna()])
+    if results.manifest["study"] == "selection":
+        found = (
+            [name for name in _OF_SELECTION if name in present] if present & {"correct", "closest"} else ["selected"]
+        )
+    else:
+        tested = "hypothesis" in results.manifest.get("request", {}).get("keys", {}) or "coverage" not in present
+        found = [name for name in (*_USUAL, *_WHERE_PRESENT, *["rejection"] * tested) if name in present]
+    troubles = ("failed", "failed_resamples", "failed_candidates", "boundary")
+    return found + [name for name in troubles if (summary["value"][summary["measure"] == name] > 0).any()] or ["failed"]
+
+
+def layout(
+    results: "Results", measures: Names = None, rows: Names = None, columns: Names = None, glance: bool = False
+) -> Layout:
+    """With `glance`, a long default table becomes the main measure alone, with a column for each method."""
+    summary, rows, columns = results.summary, names(rows), names(columns)
+    available = list(dict.fromkeys(summary["measure"]))
+    chosen = available if names(measures) == ["all"] else names(measures) or usual_measures(results)
+    for name in names(measures):
+        if name not in (*available, "all") and available:
+            raise unknown("measure", name, available)
+    dimensions = [*results.grid, "target", "level", "method", "measure"]
+    for name in (*rows, *columns):
+        if name not in dimensions:
+            raise unknown("row or column", name, dimensions)
+        if (rows + columns).count(name) > 1:
+            raise InputError(f"'{name}' can be a row or a column, once")
+    frame, notes = summary[summary["measure"].isin(chosen)].fillna({"level": -1}), _notes(results)
+    if not (measures or rows or columns):
+        frame = frame[frame["method"] != "(candidates)"]
+        long = glance and len(frame[["scenario", "target", "level", "method"]].drop_duplicates()) > _AT_A_GLANCE
+        if (long or chosen[0] == "selected") and frame["method"].nunique() <= 8:
+            frame, columns = frame[frame["measure"] == main_measure(frame)], ["method"]
+            notes += ["Other measures: coverlab show DIR --measures bias,width (or all)"] * (
+                long and "width" in available
+            )
+    varying = [name for name in dimensions if frame[name].nunique() > 1 or name == "method"]
+    if "scenario_name" in varying and not (rows or columns):
+        varying = [
+            n
+            for n in varying
+            if n == "scenario_name" or frame.groupby("scenario_name")[n].nunique().max() > 1 or n not in results.grid
+        ]
+    columns = (
+        columns
+        or ([name for name in varying if name not in rows] if rows else [])
+        or ["measure"] * ("measure" not in rows)
+    )
+    rows += [name for name in varying if name not in (*rows, *columns)]
+    fixed = [name for name in dimensions if name not in (*rows, *columns) and frame[name].nunique() == 1]
+    said = [f"{name} {label(value)}" for name in fixed if (value := frame[name].iloc[0]) not in (-1, "(all)")]
+    order = {
+        name: {value: k for k, value in enumerate(chosen if name == "measure" else frame[name].unique().tolist())}
+        for name in dimensions
+    }
+    keys = [
+        list(zip(*(frame[name].tolist() for name in side), strict=True)) if side else [()] * len(frame)
+        for side in (rows, columns)
+    ]
+    entries = map(Entry, frame["value"].tolist(), frame["mcse"].tolist(), off_nominal(frame).tolist())
+    cells = dict(zip(zip(*keys, strict=True), entries, strict=True))
+    ordered = [
+        sorted(set(found), key=lambda key: [order[n][v] for n, v in zip(side, key, strict=True)])
+        for found, side in zip(keys, (rows, columns), strict=True)
+    ]  # noqa: B023
+    if any(entry.off_nominal for entry in cells.values()):
+        notes.insert(1, "* Differs from the nominal level by more than 1.96 Monte Carlo errors.")
+    return Layout(
+        f"{title(results)}{'; ' * bool(said)}{', '.join(said)}", rows, columns, ordered[0], ordered[1], cells, notes
+    )
+
+
+def title(results: "Results") -> str:
+    counts, scenarios = results.manifest.get("replicates", {"least": 0, "most": 0}), len(results.scenarios)
+    span = f"{counts['least']:,}" + f" to {counts['most']:,}" * (counts["most"] > counts["least"])
+    each = f"{scenarios:,} scenarios of " * (scenarios > 1)
+    return f"{results.manifest['name']}: {'' if results.finished else 'UNFINISHED, so far '}{each}{span} replicates"
+
+
+_TRUTHS = {
+    "pseudo-true": "pseudo-true (computed: the model's parameter closest to the data in KL, so not a causal or structural one)",
+    "population": "the population value (computed)",
+    "supplied": "as supplied",
+    "exact": "the exact value",
+}
+
+
+def truth_note(results: "Results") -> str:
+    kinds: dict[str, list[str]] = {}
+    for target, kind in results.manifest.get("truth", {}).items():
+        kinds.setdefault(_TRUTHS.get(kind, kind), []).append(target)
+    parts = [
+        kind + f" for {', '.join(targets[:4])}{', ...' * (len(targets) > 4)}" * (len(kinds) > 1)
+        for kind, targets in kinds.items()
+    ]
+    return f"Truth: {'; '.join(parts)}." if parts else ""
+
+
+def _notes(results: "Results") -> list[str]:
+    notes = ["Monte Carlo standard errors in brackets.", truth_note(results)]
+    failures = results.failures.groupby(["scenario", "method", "reason"], sort=False)["count"].max()
+    counted = [
+        f"{method} {count:,} {reason}"
+        for (method, reason), count in failures.groupby(level=[1, 2], sort=False).sum().items()
+    ]
+    notes += [
+        f"Failed replicates, left out of the measures they lack: {'; '.join(counted[:12])}{'; ...' * (len(counted) > 12)}."
+    ] * bool(counted)
+    notes += results.manifest.get("messages", [])[:3]
+    notes += ["The run is unfinished; the same command carries on with it."] * (not results.finished)
+    return [note for note in notes if note]

@@ -1,0 +1,39 @@
+"""The kinds of study. Each turns a scenario into a plan."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from coverlab.errors import InputError, unknown
+from coverlab.experiment import description
+from coverlab.experiment.description import Experiment, Source
+from coverlab.experiment.grid import Scenario
+from coverlab.studies import coverage, divergence, selection
+from coverlab.studies.plan import Plan
+
+_KINDS: dict[str, tuple[tuple[str, ...], Any]] = {
+    "coverage": (coverage.KEYS, coverage.CoveragePlan),
+    "selection": (selection.KEYS, selection.SelectionPlan),
+    "divergence": (divergence.KEYS, divergence.DivergencePlan),
+}
+
+
+def read(source: Source, replicates: float | None = None) -> Experiment:
+    return description.read(source, {name: keys for name, (keys, _) in _KINDS.items()}, replicates)
+
+
+def plans(experiment: Experiment, frozen: Mapping[str, Any] | None = None) -> list[Plan]:
+    """One for each scenario, all checked. `frozen` is what an earlier run computed, by the scenario's identity."""
+    found = [_plan(experiment, scenario, (frozen or {}).get(scenario.identity)) for scenario in experiment.scenarios]
+    if (measure := experiment.replicates.measure) and not all(measure in plan.measures() for plan in found):
+        raise unknown(
+            "measure", measure, sorted(set(found[0].measures()) - {measure}), experiment.keys["replicates"].place
+        )
+    return found
+
+
+def _plan(experiment: Experiment, scenario: Scenario, frozen: Any) -> Plan:
+    try:
+        return _KINDS[experiment.study][1](experiment, scenario, frozen)
+    except InputError as error:
+        where = f" (in the scenario {scenario.describe()})" if len(experiment.scenarios) > 1 else ""
+        raise InputError(error.message + where, error.place or experiment.root.place) from None

@@ -1,0 +1,257 @@
+"""`study: coverage`: how estimates and intervals behave against the truth."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from coverlab import limits
+from coverlab.errors import InputError, at, unknown
+from coverlab.experiment import process as processes
+from coverlab.experiment.description import Experiment
+from coverlab.experiment.document import Field
+from coverlab.experiment.grid import GridScope, Scenario, spread
+from coverlab.expressions.graph import Node
+from coverlab.expressions.program import Program
+from coverlab.expressions.resolve import Scope
+from coverlab.methods import read_methods
+from coverlab.methods.base import Analysis, Limits, Setting
+from coverlab.methods.wald import critical_values
+from coverlab.models.model import Model, read_model
+from coverlab.models.population import mean_and_error
+from coverlab.models.sample import Sample
+from coverlab.models.statistics import Statistics
+from coverlab.models.targets import Locations, Parameters, Targets
+from coverlab.models.theory import Theory
+from coverlab.studies import measures, truths
+from coverlab.studies.intervals import JOINT, Aim, IntervalPlan
+from coverlab.studies.plan import Finish, Row
+from coverlab_kernels import intervals, rows
+from coverlab_kernels.tape import Tile
+
+KEYS = (
+    *processes.KEYS,
+    *("model", "family", "targets", "curve", "predict", "methods", "level"),
+    *("truth", "hypothesis", "compare_to", "joint", "candidates"),
+)
+
+
+class CoveragePlan(IntervalPlan):
+    def __init__(self, experiment: Experiment, scenario: Scenario, frozen: Any = None) -> None:
+        keys = {
+            key: scenario.choose(field) if key in ("model", "family") else field
+            for key, field in experiment.keys.items()
+        }
+        process, scope = processes.build(experiment, scenario)
+        self.outcome: Node | None = None
+        self.process, self.locations = process, None
+        self.estimand = self._estimand(keys, scope, experiment, scenario)
+        labels = self.estimand.labels if self.estimand else tuple(item.text() for item in keys["targets"].items())
+        if len(set(labels)) < len(labels):
+            raise (keys.get("targets") or keys.get("curve") or keys["predict"]).error("a target is given twice")
+        setting = Setting(
+            self.estimand, process, scope, scenario, experiment, self.outcome is not None, keys.get("family")
+        )
+        methods = read_methods(experiment.need("methods"), setting)
+        reference = _reference(keys["compare_to"], methods) if "compare_to" in keys else ""
+        super().__init__(process, methods, [], experiment.levels(), reference)
+        if len(methods) * len(labels) * len(self.levels) > limits.RECORDS_A_REPLICATE:
+            raise keys["methods"].error(
+                f"methods times targets times levels may be at most {limits.RECORDS_A_REPLICATE:,}"
+            )
+        self.fields += self.outcome is not None or any(method.extra for method in methods.values())
+        self.theory: Theory | None = None
+        self.aims = self._aims(labels, keys, scope, experiment, frozen or {})
+        self.frozen = {"targets": truths.freeze(self.theory)}
+        self.whole = self._whole(keys["joint"], experiment, frozen or {}) if experiment.flag("joint") else None
+        processes.check_size(1, self.doubles, keys["methods"])
+
+    def _estimand(
+        self, keys: dict[str, Field], scope: Scope, experiment: Experiment, scenario: Scenario
+    ) -> Model | Statistics | None:
+        if "model" not in keys:
+            for key in keys.keys() & {"family", "curve", "predict"}:
+                raise keys[key].error(f"'{key}' needs a 'model'")
+            if "targets" not in keys:
+                raise experiment.root.error(
+                    "the experiment needs a 'model', or statistics such as mean(y) as its 'targets'"
+                )
+            items = experiment.need("methods").items()
+            if "truth" in keys and all(
+                callable(m.value) or (isinstance(m.value, dict) and "python" in m.value) for m in items
+            ):
+                return None  # the user's own methods may estimate anything
+            return Statistics.of(keys["targets"].items(), scope)
+        model = read_model(keys["model"], keys.get("family"), scope, self.process)[1]
+        if self.process.n < model.size:
+            raise keys["model"].error(
+                f"the model has more parameters ({model.size}) than there are rows ({self.process.n})"
+            )
+        parameters = Parameters(model.matrix, model.family, GridScope(scenario))
+        found = [parameters.target(item) for item in keys["targets"].items()] if "targets" in keys else []
+        for key, name in (("curve", "mu"), ("predict", "y")):
+            if key in keys:
+                if key == "predict" and keys.keys() & {"targets", "curve", "truth", "hypothesis", "joint"}:
+                    raise keys[key].error(
+                        "'predict' is scored against new data, so targets, curves and truths need a study of their own"
+                    )
+                with at(keys[key].place):
+                    self.locations = Locations({k: _positions(v) for k, v in keys[key].mapping().items()}, scope)
+                    found += parameters.curve(name, self.locations)
+                    if key == "predict":
+                        self.outcome = self.locations.at([model.response])[0]
+        return model.aimed_at(Targets.of(found, parameters.forms)) if found else model
+
+    def _aims(
+        self, labels: Sequence[str], keys: dict[str, Field], scope: Scope, experiment: Experiment, frozen: Any
+    ) -> list[Aim]:
+        if self.outcome is not None:
+            return [Aim(label, 0.0, kind="a new observation") for label in labels]
+        supplied, nulls = (
+            truths.by_target(keys.get(key), labels, scope, self.locations) for key in ("truth", "hypothesis")
+        )
+        where = (keys.get("model") or keys["targets"]).place
+        with at(where):
+            found = truths.computed(self.estimand, self.process, experiment) if self.estimand else None
+        if isinstance(found, Theory):
+            self.theory = truths.thaw(found, frozen.get("targets"))
+        elif missing := [label for label in labels if label not in supplied]:
+            problem = found.message if found else "there is nothing to compute a truth from"
+            raise InputError(
+                f"{problem}. To run the study anyway, say what '{missing[0]}' should cover under 'truth'", where
+            )
+        kind, curve, aims = (
+            "pseudo-true" if isinstance(self.estimand, Model) else "population",
+            len(self.locations or ()),
+            [],
+        )
+        for t, label in enumerate(labels):
+            truth = (
+                (supplied[label], 0.0, "supplied")
+                if label in supplied or not self.theory
+                else (self.theory.truth[t], self.theory.error[t], kind)
+            )
+            aims.append(Aim(label, *truth, nulls.get(label, 0.0), t >= len(labels) - curve))
+        return aims
+
+    def _whole(self, asked: Field, experiment: Experiment, frozen: Any) -> tuple[Model, np.ndarray]:
+        """The model aimed at all its parameters, and their truths."""
+        if not isinstance(self.estimand, Model) or not any(method.has_joint for method in self.methods.values()):
+            raise asked.error("'joint' needs a model, and a method with standard errors or likelihood_ratio")
+        parameters = Parameters(self.estimand.matrix, self.estimand.family)
+        whole = self.estimand.aimed_at(Targets.of(parameters.whole, parameters.forms))
+        known = {aim.label: aim.truth for aim in self.aims if aim.kind == "supplied"}
+        if not known.keys() >= set(whole.labels):
+            found = truths.computed(whole, self.process, experiment)
+            if not isinstance(found, Theory):
+                raise asked.error(f"{found.message}, so 'joint' needs every parameter as a target with a 'truth'")
+            found = truths.thaw(found, frozen.get("whole"))
+            self.frozen["whole"], known = (
+                truths.freeze(found),
+                dict(zip(whole.labels, found.truth, strict=True)) | known,
+            )
+        return whole, np.array([known[label] for label in whole.labels])
+
+    def aims_of(self, label: str) -> Sequence[Aim]:
+        return [*self.aims, Aim(JOINT, 0.0)] if self.whole and self.methods[label].has_joint else self.aims
+
+    def measures_of(self, label: str, aim: Aim) -> Sequence[str]:
+        method = self.methods[label]
+        if aim.label == JOINT or method.only:
+            return ["joint_coverage"] if aim.label == JOINT else [name for name in method.only if name != "failed"]
+        found = [*(measures.USUAL if self.outcome is None else measures.OF_INTERVALS)]
+        found += measures.PAIRED if self.reference and label != self.reference else ()
+        return found + {"": [], "coverage_if_selected": ["selected", method.extra]}.get(method.extra, [method.extra])
+
+    def measures(self) -> set[str]:
+        return {*super().measures(), *["simultaneous_coverage"] * any(aim.on_curve for aim in self.aims)}
+
+    @property
+    def nanoseconds(self) -> float:
+        fit = self.estimand.work if self.estimand else 1
+        return self.process.n * (
+            len(self.process.variables) / 2 + fit * (1 + sum(m.work for m in self.methods.values())) / 3
+        )
+
+    @property
+    def doubles(self) -> int:
+        draws = sum(3 * getattr(getattr(method, "scheme", method), "count", 0) for method in self.methods.values())
+        return super().doubles + self.process.n * (self.estimand.size if self.estimand else 0) + draws * len(self.aims)
+
+    def attach(self, sample: Sample, records: Tile) -> list[Finish]:
+        tape, labels, nulls = (
+            sample.tape,
+            tuple(aim.label for aim in self.aims),
+            np.array([aim.hypothesis for aim in self.aims]),
+        )
+        analysis = Analysis(sample, self.estimand, labels, self.levels, nulls, self.outcome is not None)
+        outcomes, finishes = tape.values(len(labels), len(self.levels)), []
+        if self.outcome is not None:
+            fresh = Program(tape, len(labels), stream=sample.stream("predict")).column(self.outcome)
+            tape.call(
+                rows.take, fresh, np.repeat(np.arange(len(labels)), len(self.levels)), outcomes.reshape(-1, tape.width)
+            )
+        for label, span in self.spans().items():
+            method, part = self.methods[label], records[:, span]
+            found = method.attach(analysis)
+            finishes += self.record(sample, found if self.outcome is None else replace(found, extra=outcomes), part)
+            if self.whole and method.has_joint:
+                region = tape.values(len(intervals.FIELDS), 1, len(self.levels))
+                critical = special.chdtri(len(self.whole[1]), 1 - np.array(self.levels))
+                tape.call(
+                    intervals.region, method.joint(analysis, *self.whole), analysis.fitted.fit.status, critical, region
+                )
+                self.record(sample, Limits(region), part[:, -len(self.levels) :])
+        return finishes
+
+    def tally(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        if self.outcome is not None:  # measured from the new observation, the truth is 0
+            records, outcomes = records[: measures.EXTRA].copy(), records[measures.EXTRA]
+            records[[intervals.ESTIMATE, intervals.LOWER, intervals.UPPER]] -= outcomes
+        return super().tally(records, centres)
+
+    def summary(self, sums: np.ndarray, centres: np.ndarray, count: int) -> list[Row]:
+        return super().summary(sums, centres, count) + (self._asymptotics(self.theory) if self.theory else [])
+
+    def _asymptotics(self, theory: Theory) -> list[Row]:
+        """Their errors are the quadrature's, and no replicate is behind them."""
+        table, z, n = list[Row](), critical_values(self.levels)[:, None, None], self.process.n
+        distance = (theory.truth - [aim.truth for aim in self.aims])[:, None]
+        with np.errstate(all="ignore"):
+            se = np.sqrt(np.maximum(theory.variance, 0) / n)
+            for label, method in self.methods.items():
+                if (limit := method.limit(theory.limits)) is None or method.only:
+                    continue
+                own = np.sqrt(limit / n)
+                covers = special.ndtr((z * own - distance) / se) - special.ndtr((-z * own - distance) / se)
+                found = {"asymptotic_se": se + 0 * z, "asymptotic_model_se": own + 0 * z, "asymptotic_coverage": covers}
+                values, errors = (part.tolist() for part in mean_and_error(np.array(list(found.values()))))
+                for k, name in enumerate(found):
+                    table += [
+                        (label, aim.label, level, name, values[k][j][t], errors[k][j][t], 0)
+                        for t, aim in enumerate(self.aims)
+                        for j, level in enumerate(self.levels)
+                    ]
+        return table
+
+    def facts(self) -> dict[str, Any]:
+        return super().facts() | ({"points": self.locations.columns} if self.locations else {})
+
+
+def _positions(field: Field) -> list[float | str]:
+    return [
+        item.text() if item.decimal() is None else item.number() for item in spread(field, limits.RECORDS_A_REPLICATE)
+    ]
+
+
+def _reference(given: Field, methods: dict[str, Any]) -> str:
+    matches = [label for label in methods if label == given.text()] or [
+        k for k in methods if k.lower() == given.text().lower()
+    ]
+    if not matches:
+        raise unknown("method", given.text(), methods, given.place)
+    if methods[matches[0]].only:
+        raise given.error(f"'{matches[0]}' is a test, so it has no interval to compare with")
+    return matches[0]

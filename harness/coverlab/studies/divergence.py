@@ -1,0 +1,2 @@
+KEYS = ("p", "q")
+DivergencePlan = None

@@ -1,0 +1,288 @@
+"""`study: selection`: which model each criterion chooses, and what that costs."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from coverlab import limits
+from coverlab.errors import InputError, at
+from coverlab.experiment import process as processes
+from coverlab.experiment.description import Experiment
+from coverlab.experiment.document import Field
+from coverlab.experiment.grid import Scenario
+from coverlab.experiment.user_code import UserFunction, user_function
+from coverlab.expressions.resolve import Scope
+from coverlab.models import criteria
+from coverlab.models.candidates import read_candidates
+from coverlab.models.density import rule
+from coverlab.models.model import read_model
+from coverlab.models.sample import Batch, Sample
+from coverlab.models.user_calls import Caller
+from coverlab.studies import measures
+from coverlab.studies.plan import Cell, Finish, Plan, Published, Row, failure_rows
+from coverlab.studies.risk import Losses, Projections, projections
+from coverlab_kernels import intervals, selection, status, tally
+from coverlab_kernels.selection import BARRED, CHOSEN, SEPARATIONS, STATE, VALUE
+from coverlab_kernels.tape import Tape, Tile
+
+KEYS = (*processes.KEYS, "candidates", "family", "true_model", "criteria", "risk")
+AVERAGE, EACH, ALL = "akaike_weights", "(candidates)", "(all)"
+"""The method that mixes the candidates, the one that describes each, and the target of a measure of a whole criterion."""
+_LOSS, _LEAST = len(selection.CHOICE), len(selection.CHOICE) + 1
+"""For a candidate's cell, these fields hold the two halves of its optimism, and VALUE its loss."""
+_PAIRS = (
+    (BARRED, BARRED),
+    (SEPARATIONS, SEPARATIONS),
+    (_LOSS, _LOSS),
+    (_LOSS, _LEAST),
+    (_LEAST, _LEAST),
+    (VALUE, VALUE),
+)
+
+
+@dataclass(frozen=True)
+class Criterion:
+    spec: Any
+    user: UserFunction | None = None
+
+
+class SelectionPlan(Plan):
+    def __init__(self, experiment: Experiment, scenario: Scenario, frozen: Any = None) -> None:
+        keys = experiment.keys
+        self.process, scope = processes.build(experiment, scenario)
+        family = scenario.choose(keys["family"]) if "family" in keys else None
+        self.candidates = candidates = read_candidates(
+            experiment.need("candidates"), family, scope, self.process, scenario
+        )
+        processes.check_size(self.process.n, 3 * len(candidates.pool), keys["candidates"])
+        self.methods = self._criteria(
+            keys.get("criteria") or Field([Field("aic", ""), Field("bic", "")], ""), experiment, scenario
+        )
+        self.verdicts = (
+            self._verdicts(scenario.choose(keys["true_model"]), family, scope) if "true_model" in keys else {}
+        )
+        self.fields, self.rule, self.pseudo_true = len(selection.CHOICE), None, None
+        if experiment.flag("risk"):
+            with at(keys["risk"].place):
+                if len(candidates) > limits.CANDIDATES_IN_FULL or self.process.generator:
+                    raise InputError(
+                        f"'risk' takes at most {limits.CANDIDATES_IN_FULL:,} candidates, and data written as expressions"
+                    )
+                self.rule = rule(candidates.response, [*candidates.pool, *candidates.offsets], self.process)
+                if candidates.families[0].discrete not in (None, self.rule.discrete):
+                    raise InputError(
+                        "of the response and the candidates one is discrete and one continuous, so there is no KL risk"
+                    )
+                if (
+                    key := (
+                        "projections",
+                        candidates.response,
+                        candidates.pool,
+                        tuple(candidates.labels),
+                        tuple(candidates.groups),
+                    )
+                ) not in experiment.shared:
+                    experiment.shared[key] = projections(candidates, self.process)
+            self.pseudo_true = Projections(**frozen) if frozen else experiment.shared[key]
+            self.frozen, self.fields = asdict(self.pseudo_true), _LEAST + 1
+            self.methods |= {AVERAGE: Criterion(AVERAGE), EACH: Criterion(EACH)}
+
+    def _criteria(self, given: Field, experiment: Experiment, scenario: Scenario) -> dict[str, Criterion]:
+        found = {}
+        for item in given.items():
+            if isinstance(item.value, str):
+                criterion = Criterion(label := criteria.read_criterion(item, self.candidates))
+            else:
+                own = {"python": item} if callable(item.value) else item.mapping(("name", "python"), ["python"])
+                criterion = Criterion(item.plain(), user := user_function(own["python"], experiment, scenario))
+                label = own["name"].text() if "name" in own else user.name
+            if label in (*found, AVERAGE, EACH):
+                raise item.error(f"two criteria are labelled '{label}'")
+            found[label] = criterion
+        return found
+
+    def _verdicts(self, given: Field, family: Field | None, scope: Scope) -> dict[str, np.ndarray]:
+        """Which candidates are the true model, which contain it and more, and the rest."""
+        candidates = self.candidates
+        if given.text() in candidates.labels:
+            true = candidates.model(candidates.labels.index(given.text()))
+        else:
+            true = read_model(given, family, scope, self.process)[1]
+        if true.response is not candidates.response:
+            raise given.error("'true_model' must have the candidates' response")
+        needed = {candidates.pool.index(column) if column in candidates.pool else -1 for column in true.matrix.columns}
+        contains = np.array([needed.issubset(members) for members in candidates.members])
+        for (own, offset, _), group in candidates.groups.items():
+            contains[group] &= own == true.family and offset is true.matrix.offset
+        correct = contains & (candidates.p == len(needed))
+        return {"correct": correct, "overfit": contains & ~correct, "underfit": ~contains}
+
+    def cells_of(self, label: str) -> list[Cell]:
+        return [Cell(label, target, math.nan) for target in (self.candidates.labels if label == EACH else [ALL])]
+
+    def is_published(self, label: str) -> bool:
+        return label not in (AVERAGE, EACH)
+
+    def _built_in(self) -> list[str]:
+        return [label for label, criterion in self.methods.items() if self.is_published(label) and not criterion.user]
+
+    @property
+    def nanoseconds(self) -> float:
+        n, everything = self.process.n, ["tic"] * bool(self.rule or self.user_functions)
+        risk = 4 * n * self.rule.size * len(self.candidates) if self.rule else 0
+        return (
+            n * len(self.process.variables) / 2
+            + criteria.work(self.candidates, self._built_in() + everything, n)
+            + risk
+        )
+
+    @property
+    def doubles(self) -> int:
+        groups = self.candidates.groups
+        return super().doubles + self.process.n * sum(
+            p + 3 + 2 * (self.rule.size if self.rule else 0) for _, _, p in groups
+        )
+
+    def attach(self, sample: Sample, records: Tile) -> list[Finish]:
+        tape, finishes = sample.tape, []
+        losses = (
+            Losses(sample, self.rule, self.candidates, self.pseudo_true) if self.rule and self.pseudo_true else None
+        )
+        contest = criteria.Contest(
+            sample, self.candidates, self._built_in(), any(c.user for c in self.methods.values()), losses
+        )
+        found = contest.found
+
+        def record(field: int, values: Tile, span: slice) -> None:
+            tape.call(intervals.record, values, sample.tile, records[field:, span])
+
+        for label, span in self.spans().items():
+            if label == EACH:
+                for field, name in ((VALUE, "loss"), (STATE, "status"), (_LOSS, "gain"), (_LEAST, "excess")):
+                    record(field, found[name][None], span)
+            elif label == AVERAGE and losses:
+                record(_LOSS, losses.averaged()[None], span)
+                record(_LEAST, self._losses(found["loss"], tape.values(1), sample)[1:, None], span)
+            elif user := self.methods[label].user:
+                finishes.append(self._own(user, sample, found, span.start))
+            else:
+                record(0, contest.choices[label][:, None], span)
+                if losses:
+                    record(_LOSS, self._losses(found["loss"], contest.choices[label][CHOSEN:], sample)[:, None], span)
+        return finishes
+
+    @staticmethod
+    def _losses(losses: Tile, chosen: Tile, sample: Sample) -> Tile:
+        found = sample.tape.values(2)
+        sample.tape.call(selection.look_up, losses, chosen, found)
+        return found
+
+    def _own(self, user: UserFunction, sample: Sample, found: dict[str, Tile], cell: int) -> Finish:
+        """The user's criterion gives a value for each candidate."""
+        caller, k = (
+            Caller(user, sample, ["loglik", "k", "n", "rng", "data", "candidates"], "criterion", user.name),
+            self.candidates.k,
+        )
+        collected = {name: sample.collect(found[name][None]) for name in found.keys() & {"loglik", "status", "loss"}}
+
+        def finish(batch: Batch, records: np.ndarray) -> None:
+            own, out = {name: get(batch)[0].T for name, get in collected.items()}, records[:, cell]
+            fitted = (own["status"] <= status.BOUNDARY) | (own["status"] == status.SEPARATED)
+            values = np.full(fitted.shape, np.nan)
+
+            def take(r: int, result: Any) -> None:
+                if np.shape(result) != k.shape:
+                    raise InputError(
+                        f"{user.name} must return one number for each of the {len(k)} candidates", user.place
+                    )
+                values[r] = result
+
+            shared = {"k": k.astype(float), "n": sample.n, "candidates": tuple(self.candidates.labels)}
+            failures = caller.each(
+                batch, take, shared, loglik=np.ascontiguousarray(np.where(fitted, own["loglik"], np.nan))
+            )
+            able = fitted & np.isfinite(values)
+            chosen, some, rows = np.where(able, values, np.inf).argmin(1), able.any(1), np.arange(len(values))
+            out[[VALUE, CHOSEN]] = np.where(some, [values[rows, chosen], chosen], np.nan)
+            out[BARRED], out[SEPARATIONS] = (~able).sum(1), (own["status"] == status.SEPARATED).sum(1)
+            out[STATE] = np.where(some, status.OK, status.NOT_ESTIMABLE)
+            out[STATE, list(failures)] = list(failures.values())
+            if "loss" in own:
+                out[_LOSS], out[_LEAST] = (
+                    np.where(some, own["loss"][rows, chosen], np.nan),
+                    np.fmin.reduce(own["loss"], 1),
+                )
+
+        return finish
+
+    def tally(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        tape = Tape(eager=True)
+        tiles, spans = tape.tiles(measures.whole_tiles(records)), -(-records.shape[2] // tally.SPAN)
+        pairs, per_span = np.array(_PAIRS[: 2 if self.fields <= _LOSS else None]), tally.SPAN // tape.width
+        sums = tape.values(spans, records.shape[1], 4 * len(_PAIRS) + len(status.NAMES))
+        tape.call(tally.products, tiles, pairs, per_span, sums)
+        tape.call(tally.statuses, tiles, per_span, sums[:, :, 4 * len(_PAIRS) :])
+        counts = np.zeros((spans, records.shape[1], len(self.candidates)))
+        for label, span in self.spans().items():
+            if self.is_published(label):
+                tape.call(tally.histogram, np.ascontiguousarray(records[CHOSEN, span.start]), span.start, counts)
+        return np.concatenate([np.asarray(sums).sum(-1), counts], axis=2)
+
+    def measures(self) -> Iterable[str]:
+        return [
+            "selected",
+            "failed",
+            *self.verdicts,
+            *(("kl_risk", "efficiency", "closest", "optimism") if self.rule else ()),
+        ]
+
+    def summary(self, sums: np.ndarray, centres: np.ndarray, count: int) -> list[Row]:
+        rows: list[Row] = []
+        with np.errstate(all="ignore"):
+            for c, (cell, own) in enumerate(zip(self.cells, sums, strict=True)):
+                products, states, counts = np.split(own, [4 * len(_PAIRS), 4 * len(_PAIRS) + len(status.NAMES)])
+                # For each pair: how many have both, the sum of the first, of the second, and of their product.
+                barred, separated, loss, both, least, value = products.reshape(-1, 4)
+                found: dict[str, Any] = {}
+                if cell.method == EACH and self.pseudo_true:
+                    c -= self.spans()[EACH].start
+                    optimism = measures.average(both[1] + both[2], loss[3] + 2 * both[3] + least[3], both[0])
+                    found = {
+                        "kl_risk": _mean(value),
+                        "optimism": optimism,
+                        "optimism_gain": _mean(loss),
+                        "optimism_loss": _mean(least),
+                    }
+                    found |= {"k": (self.candidates.k[c], 0.0, 0), "trace": (*self.pseudo_true.traces[c], 0)}
+                elif self.rule:
+                    squares = np.array([least[3], both[3], loss[3]])
+                    found = {
+                        "kl_risk": _mean(loss),
+                        "efficiency": measures.ratio(both[2], both[1], tuple(squares), both[0]),
+                    }
+                if self.is_published(cell.method):
+                    shares = zip(*(part.tolist() for part in measures.share(counts, counts.sum())[:2]), strict=True)
+                    rows += [
+                        (cell.method, name, cell.level, "selected", *share, counts.sum())
+                        for name, share in zip(self.candidates.labels, shares, strict=True)
+                    ]
+                    groups = self.verdicts | ({"closest": [self.pseudo_true.closest]} if self.pseudo_true else {})
+                    found |= {name: measures.share(counts[group].sum(), counts.sum()) for name, group in groups.items()}
+                    found |= {"failed_candidates": _mean(barred), "separated_candidates": _mean(separated)}
+                rows += [(*cell, name, *measure) for name, measure in found.items()]
+                rows += failure_rows(cell, states, count) if cell.method != AVERAGE else []
+        return rows
+
+    def published(self, records: np.ndarray) -> Published:
+        chosen = np.nan_to_num(records[CHOSEN], nan=len(self.candidates))
+        return Published([records[VALUE], None, None, None], ([*self.candidates.labels, ""], chosen))
+
+    def facts(self) -> dict[str, Any]:
+        return {"closest": {self.candidates.labels[self.pseudo_true.closest]: "closest"}} if self.pseudo_true else {}
+
+
+def _mean(sums: np.ndarray) -> measures.Measure:
+    return measures.average(sums[1], sums[3], sums[0])

@@ -1,0 +1,1 @@
+"""The arithmetic of coverlab: Numba kernels that work on one replicate per SIMD lane."""

@@ -1,0 +1,111 @@
+"""Intervals from a bootstrap's draws. A resample with no estimate is NaN, and is left out."""
+
+import math
+
+from coverlab_kernels.blocks import blocks, fold, in_sample
+from coverlab_kernels.intervals import ESTIMATE, LOWER, SE, STATUS, UPPER
+from coverlab_kernels.jit import Array, Lanes, Plain, inline, kernel
+from coverlab_kernels.lanes import fma, like, sqrt, where
+from coverlab_kernels.rows import pick
+from coverlab_kernels.sorting import order_statistic
+from coverlab_kernels.special import pnorm, qnorm
+from coverlab_kernels.status import BOUNDARY, DEGENERATE, NOT_ESTIMABLE, flag
+
+INTERVALS = ("percentile", "basic", "normal", "bca", "studentized")
+PERCENTILE, BASIC, NORMAL, BCA, STUDENTIZED = range(len(INTERVALS))
+
+
+@kernel
+def spread(draws: Array, estimates: Array, out: Array) -> None:
+    """out [t] = the standard deviations of draws [t, resample]."""
+    x = blocks(draws)
+    for t in range(len(draws)):
+        count = total = squares = like(x, 0.0)
+        for i in range(x.shape[1]):
+            d = x[t, i] - estimates[t]
+            known = (d == d) & in_sample(draws, i)
+            d = where(known, d, 0.0)
+            count, total, squares = count + where(known, 1.0, 0.0), total + d, fma(d, d, squares)
+        variance = (fold(squares) - fold(total) * fold(total) / fold(count)) / (fold(count) - 1.0)
+        out[t] = sqrt(where(variance < 0.0, 0.0, variance))
+
+
+@kernel
+def pivots(
+    values: Array, variances: Array, scale: Array, times: float, own: Array, centres: Array, usual: Array, out: Array
+) -> None:
+    """out [t] = a resample's t statistics. An error that vanishes beside the usual one [t] gives an infinite one."""
+    for t in range(len(values)):
+        se, change, tiny = sqrt(variances[t] * scale[0] * times), values[t] - centres[t], 1e-7 * usual[t]
+        pivot = where(se <= tiny, where(abs(change) <= tiny, 0.0, change * math.inf), change / se)
+        out[t] = where(own[0] <= BOUNDARY, pivot, math.nan)
+
+
+@inline
+def _share_below(ordered: Array, size: int, count: Lanes, value: Lanes, tolerance: Lanes) -> Lanes:
+    """Draws equal to the value, up to rounding, count one half."""
+    total = like(value, 0.0)
+    for i in range(size):
+        total += where(ordered[i] < value - tolerance, 1.0, where(ordered[i] <= value + tolerance, 0.5, 0.0))
+    return total / count
+
+
+@inline
+def _adjusted(bias: Lanes, acceleration: Lanes, z: float) -> Lanes:
+    w = bias + z
+    return pnorm(where(acceleration * w < 1.0, bias + w / (1.0 - acceleration * w), w * math.inf))
+
+
+@kernel
+def limits(
+    kind: int,
+    ordered: Array,
+    counts: Array,
+    size: int,
+    estimates: Array,
+    errors: Array,
+    acceleration: Array | None,
+    fitted: Array,
+    tails: Plain,
+    out: Array,
+    lost: Array,
+) -> None:
+    """out [FIELDS, t, level] from ordered [t, room(size)] draws (or pivots), of which counts [t] are real.
+
+    tails [level] holds a tail's probability and the normal quantile above it. lost [t, level] is the share of resamples
+    with no estimate, or with no finite pivot.
+    """
+    for t in range(len(estimates)):
+        column, count, estimate, se = ordered[t], counts[t], estimates[t], errors[t]
+        status = flag(fitted[t], (count < 2.0) | (se != se), NOT_ESTIMABLE)
+        finite, bias, a = count, like(count, 0.0), like(count, 0.0)
+        if acceleration is not None:
+            tolerance = fma(1e-9, se, 1e-15 * abs(estimate))
+            bias, a = qnorm(_share_below(column, size, count, estimate, tolerance)), acceleration[t]
+            flat = pick(column, where(count > 0.0, count - 1.0, 0.0)) - column[0] <= 2.0 * tolerance
+            status = flag(flag(status, a != a, NOT_ESTIMABLE), flat | ~(abs(bias + a) < math.inf), DEGENERATE)
+        if kind == STUDENTIZED:
+            status, finite = flag(status, se == 0.0, DEGENERATE), like(count, 0.0)
+            for i in range(size):
+                finite += where(abs(column[i]) < math.inf, 1.0, 0.0)
+        for level in range(len(tails)):
+            tail, z = tails[level, 0], tails[level, 1]
+            below, above = like(count, tail), like(count, 1.0 - tail)
+            if acceleration is not None:
+                below, above = _adjusted(bias, a, -z), _adjusted(bias, a, z)
+            lower, upper = order_statistic(column, count, below), order_statistic(column, count, above)
+            if kind == BASIC:
+                lower, upper = 2.0 * estimate - upper, 2.0 * estimate - lower
+            elif kind == NORMAL:
+                lower, upper = estimate - z * se, estimate + z * se
+            elif kind == STUDENTIZED:
+                # With few clusters a resample can be the sample itself, and that tie must not reject by rounding.
+                lower, upper = estimate - (upper + 1e-11) * se, estimate - (lower - 1e-11) * se
+            ok = status <= BOUNDARY
+            out[ESTIMATE, t, level], out[SE, t, level], out[STATUS, t, level] = (
+                estimate,
+                where(ok, se, math.nan),
+                status,
+            )
+            out[LOWER, t, level], out[UPPER, t, level] = where(ok, lower, math.nan), where(ok, upper, math.nan)
+            lost[t, level] = where(fitted[t] <= BOUNDARY, (size - finite) / size, math.nan)

@@ -1,0 +1,162 @@
+"""A Numba type for a vector of numbers, so that kernels read as scalar mathematics.
+
+Operators work lane by lane and comparisons give masks. Where operands differ in size, a scalar is spread over the lanes
+and a shorter vector is repeated, so one number a replicate combines with a block of its rows.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global, signature
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+REAL, BITS, MASK = types.float64, types.uint64, types.boolean
+
+
+class Vector(types.Type):
+    def __init__(self, scalar: Any, count: int) -> None:
+        self.scalar, self.count = scalar, count
+        super().__init__(f"{scalar}x{count}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.scalar).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.count))
+
+
+def shuffle(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(order))(list(order)))
+
+
+def widen(context: Any, builder: Any, value: Any, source: Any, to: Vector) -> Any:
+    if not isinstance(source, Vector):
+        one = context.get_value_type(Vector(to.scalar, 1))(ir.Undefined)
+        value = builder.insert_element(one, context.cast(builder, value, source, to.scalar), ir.IntType(32)(0))
+    count = value.type.count
+    return value if count == to.count else shuffle(builder, value, value, [i % count for i in range(to.count)])
+
+
+def _common(args: Sequence[Any]) -> Vector | None:
+    vectors = [a for a in args if isinstance(a, Vector)]
+    if not vectors or any(v.scalar != vectors[0].scalar for v in vectors):
+        return None
+    return max(vectors, key=lambda v: v.count)
+
+
+def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        common = _common(sig.args)
+        assert common is not None
+        wide = [widen(context, builder, v, t, common) for v, t in zip(args, sig.args, strict=True)]
+        return emit(builder, common.scalar, *wide)
+
+    return lower
+
+
+def _operator(ops: Sequence[Any], emit: Callable[..., Any], gives: Any = None, unary: bool = False) -> None:
+    def generic(self: Any, args: Any, kws: Any) -> Any:
+        common = _common(args)
+        return common and signature(Vector(gives or common.scalar, common.count), *args)
+
+    forms = [(Vector,)] if unary else [(Vector, Vector), (Vector, types.Number), (types.Number, Vector)]
+    for op in ops:
+        infer_global(op)(type("VectorOperator", (AbstractTemplate,), {"generic": generic}))
+        for form in forms:
+            lower_builtin(op, *form)(_lowering(emit))
+
+
+def _instruction(on_reals: str, on_bits: str) -> Callable[..., Any]:
+    return lambda builder, scalar, *args: getattr(builder, on_reals if scalar == REAL else on_bits)(*args)
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    on_reals = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
+    return lambda builder, scalar, x, y: getattr(builder, on_reals if scalar == REAL else "icmp_unsigned")(symbol, x, y)
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, scalar: Any, *args: Any) -> Any:
+        vector = args[0].type
+        kind = ir.FunctionType(vector, [vector] * len(args))
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{vector.count}f64"), args
+        )
+
+    return emit
+
+
+_operator((operator.add, operator.iadd), _instruction("fadd", "add"))
+_operator((operator.sub, operator.isub), _instruction("fsub", "sub"))
+_operator((operator.mul, operator.imul), _instruction("fmul", "mul"))
+_operator((operator.truediv, operator.itruediv), _instruction("fdiv", "udiv"))
+_operator((operator.and_, operator.iand), _instruction("", "and_"))
+_operator((operator.or_, operator.ior), _instruction("", "or_"))
+_operator((operator.xor, operator.ixor), _instruction("", "xor"))
+_operator((operator.lshift,), _instruction("", "shl"))
+_operator((operator.rshift,), _instruction("", "lshr"))
+_operator((operator.neg,), _instruction("fneg", "neg"), unary=True)
+_operator((operator.invert,), lambda builder, scalar, x: builder.not_(x), unary=True)
+_operator((abs,), _llvm("fabs"), unary=True)
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    _operator((getattr(operator, _name),), _comparison(_symbol), gives=MASK)
+
+
+def _unary(emit: Callable[..., Any], gives: Any = REAL) -> Any:
+    return intrinsic(lambda typing, x: (Vector(gives, x.count)(x), _lowering(emit)))
+
+
+def _conversion(instruction: str, element: Any) -> Callable[..., Any]:
+    return lambda builder, scalar, x: getattr(builder, instruction)(x, ir.VectorType(element, x.type.count))
+
+
+def _choice(symbol: str) -> Any:
+    lower = _lowering(lambda builder, scalar, x, y: builder.select(_comparison(symbol)(builder, scalar, x, y), x, y))
+    return intrinsic(lambda typing, x, y: (signature(_common((x, y)), x, y), lower))
+
+
+sqrt, floor = _unary(_llvm("sqrt")), _unary(_llvm("floor"))
+libm_sin, libm_cos = _unary(_llvm("sin")), _unary(_llvm("cos"))
+as_bits, as_real = _unary(_conversion("bitcast", ir.IntType(64)), BITS), _unary(_conversion("bitcast", ir.DoubleType()))
+to_integer = _unary(_conversion("fptosi", ir.IntType(64)), BITS)
+# One instruction each. If either argument is NaN they return the second.
+smaller, larger = _choice("<"), _choice(">")
+
+
+@intrinsic
+def fma(typing: Any, x: Any, y: Any, z: Any) -> Any:
+    """x * y + z, rounded once."""
+    return signature(_common((x, y, z)), x, y, z), _lowering(_llvm("fma"))
+
+
+@intrinsic
+def where(typing: Any, mask: Any, then: Any, otherwise: Any) -> Any:
+    values = _common((then, otherwise)) or Vector(REAL, 1)
+    result = Vector(values.scalar, max(values.count, mask.count))
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        kinds = (Vector(MASK, result.count), result, result)
+        return builder.select(*(widen(context, builder, *each) for each in zip(args, sig.args, kinds, strict=True)))
+
+    return result(mask, then, otherwise), lower
+
+
+@intrinsic
+def like(typing: Any, model: Any, value: Any) -> Any:
+    """`value` spread to the type of `model`, or of its elements if it is an array."""
+    result = getattr(model, "dtype", model)
+    return result(model, value), lambda context, builder, sig, args: widen(context, builder, args[1], value, result)
+
+
+@intrinsic
+def any_lane(typing: Any, mask: Any) -> Any:
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        word = ir.IntType(mask.count)
+        return builder.icmp_unsigned("!=", builder.bitcast(args[0], word), word(0))
+
+    return types.boolean(mask), lower
