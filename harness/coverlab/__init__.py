@@ -19,7 +19,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "engine.commands": ("run", "check", "replay"),
     "results.store": ("load", "Results"),
-    "results.summarize": ("summarize",),
+    "results.summarize": ("summarize", "from_records"),
     "analysis.fit": ("fit",),
     "analysis.bootstrap": ("bootstrap",),
     "analysis.select": ("select",),
@@ -38,7 +38,7 @@ _HOMES = {
     "information.projection": ("closest", "fisher_information", "kl_curve"),
     "information.figures": ("plot_densities", "plot_kl_curve"),
 }
-__all__ = ["InputError", *(name for names in _HOMES.values() for name in names)]  # noqa: PLE0604
+__all__ = ["InputError", *(name for names in _HOMES.values() for name in names)]
 
 
 def __getattr__(name: str) -> Any:

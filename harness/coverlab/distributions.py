@@ -49,6 +49,8 @@ class Distribution:
     """None for a discrete distribution, whose quantiles are found from `cdf`."""
     support: Callable[..., tuple[float, float]] = lambda *parameters: (-math.inf, math.inf)
     defaults: Mapping[str, float] = field(default_factory=dict)
+    large_logpdf: str = ""
+    """A slower form, for shapes or counts so large that the terms of `logpdf` would cancel."""
     from_standard: str = "q"
     """A quantile, from the one at the default parameters."""
     reciprocals: Mapping[str, str] = field(default_factory=dict)
@@ -74,6 +76,12 @@ class Distribution:
 
     def formula(self, text: str, parameters: Sequence[Node | float], **more: Node | float) -> Node:
         return fill(text, **dict(zip(self.parameters, parameters, strict=True)), **more)
+
+    def information_between(self, parameters: Sequence[Node | float]) -> dict[tuple[str, str], Node]:
+        names = list(self.parameters)
+        pairs = [(a, b) for k, a in enumerate(names) for b in names[: k + 1]]
+        lower = {pair: self.formula(text, parameters) for pair, text in zip(pairs, self.information, strict=True)}
+        return lower | {(b, a): entry for (a, b), entry in lower.items()}
 
     def inverse(self, u: Any, v: Any, *parameters: Any) -> Any:
         """The quantile at lower tail u and upper tail v."""
@@ -217,6 +225,7 @@ _ALL = [
         draw=f"{_gamma('shape')} / rate",
         logpdf="shape * (log(y) + (log(rate) - log(shape)) + (1 - y * (rate / shape))) - log(y)"
         f" + (0.5 * log(shape) - stirling(shape)) - {_HALF_LOG_2PI}",
+        large_logpdf="log_poisson(shape, y * rate) + log(shape) - log(y)",
         mean="shape / rate",
         variance="shape / rate^2",
         cdf=lambda y, shape, rate: sp.gammainc(shape, rate * np.maximum(y, 0)),
@@ -229,7 +238,8 @@ _ALL = [
         "chisq",
         {"df": POSITIVE},
         draw=f"2 * {_gamma('(df / 2)')}",
-        logpdf="(df / 2) * log(y / 2) - lgamma(df / 2) - y / 2 - log(y)",
+        logpdf="(df / 2) * (log(y) - log(2)) - lgamma(df / 2) - y / 2 - log(y)",
+        large_logpdf="log_poisson(df / 2, y / 2) + log(df / 2) - log(y)",
         mean="df",
         variance="2 * df",
         cdf=lambda y, df: sp.gammainc(df / 2, np.maximum(y, 0) / 2),
@@ -243,6 +253,9 @@ _ALL = [
         {"a": POSITIVE, "b": POSITIVE},
         draw=f"expit({_log_gamma('a')} - {_log_gamma('b')})",
         logpdf="(a - 1) * log(y) + (b - 1) * log1p(-y) + (lgamma(a + b) - lgamma(a) - lgamma(b))",
+        large_logpdf="where(a < 1, a * (log(y) + log(a + b)) - (a + b) * y - lgamma(a + 1), log_poisson(a, (a + b) * y))"
+        " + where(b < 1, b * (log1p(-y) + log(a + b)) - (a + b) * (1 - y) - lgamma(b + 1), log_poisson(b, (a + b) * (1 - y)))"
+        " - log_poisson(a + b, a + b) + log(a * b / (a + b)) - log(y) - log1p(-y)",
         mean="a / (a + b)",
         variance="a * b / ((a + b)^2 * (a + b + 1))",
         cdf=lambda y, a, b: sp.betainc(a, b, np.clip(y, 0, 1)),
@@ -277,6 +290,7 @@ _ALL = [
         variance="2 * scale^2",
         cdf=lambda y, loc, scale: abs((y > loc) - np.exp(-abs(y - loc) / scale) / 2),
         quantile=lambda u, v, loc, scale: loc + scale * _symmetric(lambda p: np.log(2 * p), u, v),
+        information=("1 / scale^2", "0", "1 / scale^2"),
     ),
     Distribution(
         "logistic",
@@ -298,7 +312,7 @@ _ALL = [
         defaults=_STANDARD,
         from_standard="loc + scale * q",
         draw=f"loc + scale * standard_normal() / sqrt({_gamma('(df / 2)')} / (df / 2))",
-        logpdf=f"-0.5 * ({_Z}^2 + log1p({_Z}^2 / df)) - (df / 2) * log1pmx({_Z}^2 / df)"
+        logpdf=f"-(df + 1) / 2 * log1p({_Z}^2 / df)"
         f" + ({_log_rising('(df / 2)', '0.5')} - log(scale)) - {_HALF_LOG_2PI}",
         mean="where(df > 1, loc, nan)",
         variance="where(df > 2, scale^2 * df / (df - 2), nan)",
@@ -344,6 +358,8 @@ _ALL = [
         draw="binomial(trials, prob)",
         logpdf="where(y, y * log(prob), 0) + where(trials - y, (trials - y) * log1p(-prob), 0)"
         " + (lgamma(trials + 1) - lgamma(y + 1) - lgamma(trials - y + 1))",
+        large_logpdf="log_poisson(y, trials * prob) + log_poisson(trials - y, trials * (1 - prob))"
+        " - log_poisson(trials, trials)",
         mean="trials * prob",
         variance="trials * prob * (1 - prob)",
         cdf=lambda y, trials, prob: np.where(
@@ -358,6 +374,7 @@ _ALL = [
         {"mean": NONNEGATIVE},
         draw="poisson(mean)",
         logpdf="where(y, y * log(mean), 0) - mean - lgamma(y + 1)",
+        large_logpdf="log_poisson(y, mean)",
         mean="mean",
         variance="mean",
         cdf=lambda y, mean: np.where(y < 0, 0, sp.pdtr(y, mean)),
@@ -370,8 +387,10 @@ _ALL = [
         {"mu": NONNEGATIVE, "size": POSITIVE},
         draw=f"poisson(mu / size * {_gamma('size')})",
         # The Poisson's, plus terms that vanish as the size grows.
-        logpdf="where(y, y * log(mu), 0) - mu - lgamma(y + 1)"
-        f" + ({_log_rising('size', 'y')} - y * log1p(mu / size) - size * log1pmx(mu / size))",
+        logpdf=f"where(y, y * log(mu), 0) - lgamma(y + 1) + ({_log_rising('size', 'y')} - y * log1p(mu / size))"
+        " - where(mu < size, mu + size * log1pmx(mu / size), size * log1p(mu / size))",
+        large_logpdf="log_poisson(y, (y + size) * mu / (mu + size)) + log_poisson(size, (y + size) * size / (mu + size))"
+        " - log_poisson(y + size, y + size) - log1p(y / size)",
         mean="mu",
         variance="mu + mu^2 / size",
         cdf=lambda y, mu, size: np.where(y < 0, 0, sp.betaincc(np.floor(y) + 1, size, mu / (size + mu))),

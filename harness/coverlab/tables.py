@@ -73,6 +73,12 @@ class Table:
         missing = np.any([self.series(name).isna().to_numpy() for name in names], axis=0)
         return Table(self.frame[~missing], self.source, self.unit) if missing.any() else self
 
+    def labels(self, name: str) -> np.ndarray:
+        """A number from 0 for each distinct value."""
+        codes = pd.factorize(self.series(name))[0]
+        self._require(name, codes >= 0)
+        return codes
+
     def numbers(self, name: str) -> np.ndarray:
         """A numeric column, with NaN where a value is missing."""
         series = self.series(name)

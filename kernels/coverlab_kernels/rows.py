@@ -11,7 +11,6 @@ from numba.np.arrayobj import make_array
 from coverlab_kernels.jit import Array, Lanes, Plain, inline, kernel
 from coverlab_kernels.lanes import REAL, Vector, smaller, to_integer, widen
 
-
 _INDEX = ir.IntType(32)
 
 

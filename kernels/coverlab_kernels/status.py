@@ -15,6 +15,7 @@ NAMES = (
     "not_estimable",
     "no_limit",
     "degenerate",
+    "missing",
     "error",
 )
 (
@@ -29,6 +30,7 @@ NAMES = (
     NOT_ESTIMABLE,
     NO_LIMIT,
     DEGENERATE,
+    MISSING,  # from another program's table
     ERROR,  # in the user's code; the codes above it stand for its messages
 ) = map(float, range(len(NAMES)))
 

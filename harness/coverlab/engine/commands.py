@@ -21,6 +21,7 @@ from coverlab.experiment.document import option
 from coverlab.expressions.resolve import levels_of
 from coverlab.results import folder as files
 from coverlab.results import parts
+from coverlab.results.formats import as_text
 from coverlab.results.store import Results, load
 from coverlab.results.summary import tables
 from coverlab.studies.plan import Plan
@@ -107,6 +108,16 @@ class Replay:
     data: pd.DataFrame
     fits: pd.DataFrame
     """Its records, computed again."""
+
+    def save(self, path: Path | None) -> str:
+        """Write the data to a new file, or give them as CSV."""
+        safe = self.data.rename(columns=as_text).apply(lambda c: c if c.dtype.kind in "iuf" else c.map(as_text))
+        if path is None:
+            return safe.to_csv(index=False)
+        if path.exists() or path.suffix.lower() not in (".csv", ".parquet"):
+            raise InputError("the data need a new file whose name ends in .csv or .parquet", str(path))
+        self.data.to_parquet(path) if path.suffix.lower() == ".parquet" else safe.to_csv(path, index=False)
+        return ""
 
 
 def replay(results: str | os.PathLike[str], scenario: int, replicate: int) -> Replay:

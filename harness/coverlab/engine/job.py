@@ -5,7 +5,6 @@ is whole. Sums are then added one span at a time, in order. Nothing depends on w
 that is stopped, extended or spread over workers has the same bits as one that is not.
 """
 
-import hashlib
 import uuid
 from collections.abc import Iterator, Sequence
 
@@ -15,7 +14,7 @@ from coverlab.engine import simulator
 from coverlab.engine.chunk import Outcome
 from coverlab.engine.ledger import Ledger
 from coverlab.experiment.description import Replicates
-from coverlab.results.parts import Part
+from coverlab.results.parts import Part, file_name
 from coverlab.studies.plan import Plan, Row
 from coverlab_kernels.tally import SPAN
 
@@ -135,9 +134,8 @@ class Job:
     def part(self, start: int, stop: int) -> Part | None:
         start, stop = max(start, self.stored), min(stop, self.keep)
         labels = tuple(label for label in self.labels if self.plan.is_published(label))
-        methods = hashlib.sha256(repr(labels).encode()).hexdigest()[:8]
         return (
-            Part(f"s{self.number:06d}-r{start:013d}-m{methods}.parquet", self.number, labels, start, stop)
+            Part(file_name(self.number, start, labels), self.number, labels, start, stop)
             if labels and start < stop
             else None
         )

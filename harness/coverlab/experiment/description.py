@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -68,8 +68,10 @@ class Experiment:
         return scenario.number(given).integer(1, limits.REPLICATES)
 
 
-def read(source: Source, studies: Mapping[str, Iterable[str]], replicates: float | None = None) -> Experiment:
-    """`studies` gives each kind's own keys."""
+def read(
+    source: Source, studies: Sequence[str], keys_of: Callable[[str], Sequence[str]], replicates: float | None = None
+) -> Experiment:
+    """`keys_of` gives each kind of study's own keys."""
     if isinstance(source, Mapping):
         root, folder, name = document.from_python(source), Path.cwd(), "study"
         content = document.to_yaml(root)
@@ -80,11 +82,10 @@ def read(source: Source, studies: Mapping[str, Iterable[str]], replicates: float
         raise InputError(f"an experiment is a file's path or a dict, not {type(source).__name__}")
     keys = root.mapping()
     study = keys["study"].word(studies) if "study" in keys else "coverage"
-    for key, value in keys.items():
-        owners = [kind for kind, own in studies.items() if key in own]
-        if owners and study not in owners:
-            raise value.error(f"'{key}' belongs to 'study: {owners[0]}', and this is a {study} study")
-    root.mapping([*_SHARED, *studies[study]])
+    for key in keys.keys() - {*_SHARED, *keys_of(study)}:
+        if owner := next((kind for kind in studies if key in keys_of(kind)), None):
+            raise keys[key].error(f"'{key}' belongs to 'study: {owner}', and this is a {study} study")
+    root.mapping([*_SHARED, *keys_of(study)])
     if "description" in keys and keys["description"].value != "":
         keys["description"].text()
     count = keys.get("replicates") if replicates is None else document.option(replicates, "replicates")

@@ -107,6 +107,13 @@ def spread(field: Field, most: int) -> list[Field]:
     ]
 
 
+def positions(field: Field) -> list[float | str]:
+    """Where a curve is evaluated: numbers, or a factor's levels."""
+    return [
+        item.text() if item.decimal() is None else item.number() for item in spread(field, limits.RECORDS_A_REPLICATE)
+    ]
+
+
 def _exact(field: Field) -> Any:
     field.number()
     return field.decimal()

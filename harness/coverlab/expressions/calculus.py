@@ -56,12 +56,18 @@ def _beside_one(node: Node) -> Node | None:
     return None
 
 
+def _has_factor(node: Node) -> bool:
+    """Whether it is a product with a factor whose logarithm is better taken directly."""
+    factors = walk([node], lambda part: part.op not in ("multiply", "divide"))
+    return node.op in ("multiply", "divide") and any(factor.op in _LOG_OF for factor in factors)
+
+
 def _log(node: Node) -> Node:
     if node.op in _LOG_OF:
         return fill(_LOG_OF[node.op], a=node.args[0])
     if power := _beside_one(node):
         return apply("softplus", power)
-    if node.op in ("multiply", "divide") and any(arg.op in _LOG_OF for arg in node.args):
+    if _has_factor(node):
         return apply("add" if node.op == "multiply" else "subtract", *map(_log, node.args))
     return apply("log", node)
 

@@ -1,7 +1,8 @@
 """What the expressions under `data` can do beyond arithmetic: draw, hold fixed, and look across rows."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -10,8 +11,23 @@ import numpy as np
 from coverlab.distributions import DISTRIBUTIONS, Distribution
 from coverlab.errors import InputError, shorten
 from coverlab.expressions.bounds import bounds
-from coverlab.expressions.graph import NAN, ONE, ZERO, Node, apply, constant, digest, evaluate, mean, rewrite, table
-from coverlab.expressions.graph import substitute, total, variable, walk
+from coverlab.expressions.graph import (
+    NAN,
+    ONE,
+    ZERO,
+    Node,
+    apply,
+    constant,
+    digest,
+    evaluate,
+    mean,
+    rewrite,
+    substitute,
+    table,
+    total,
+    variable,
+    walk,
+)
 from coverlab.expressions.resolve import Scope, arguments, fill
 from coverlab.expressions.syntax import Syntax
 from coverlab_kernels.streams import stream_key
@@ -107,6 +123,21 @@ def valid_probabilities(weights: Sequence[Node]) -> Node:
     return math.prod((fill("0 <= a", a=w) for w in weights), start=fill("abs(a - 1) < 1e-8", a=total(weights)))
 
 
+def categorical(weights: Sequence[Node], uniform: Node) -> Node:
+    """0 with the first probability, 1 with the second, and so on."""
+    return total(apply("less", edge, uniform) for edge in itertools.accumulate(weights[:-1]))
+
+
+def mixture(weights: Sequence[Node], components: Sequence[Node], owner: Callable[[int], tuple[object, ...]]) -> Node:
+    """A coin for each component but the last, so that each can be integrated out by itself."""
+    value, rest = components[-1], weights[-1]
+    for k in reversed(range(len(weights) - 1)):
+        rest = rest + weights[k]
+        coin = Draw(BERNOULLI, owner(k)).node(apply("where", rest, weights[k] / rest, 0))
+        value = apply("where", coin, components[k], value)
+    return value
+
+
 class DataScope(Scope):
     """`group` and `member` say which variable is being defined: for `x1..x4`, that text and 0 to 3."""
 
@@ -166,11 +197,7 @@ class DataScope(Scope):
 
     def _categorical(self, tree: Syntax) -> Node:
         weights = probabilities(arguments(tree, ["prob"], 1)["prob"], self)
-        u, edge, value = self._draw(UNIFORM, 0, 1), ZERO, ZERO
-        for weight in weights[:-1]:
-            edge = edge + weight
-            value = value + apply("less", edge, u)
-        return self._guard(weights, value)
+        return self._guard(weights, categorical(weights, self._draw(UNIFORM, 0, 1)))
 
     def _mixture(self, tree: Syntax) -> Node:
         given = arguments(tree, ["weights", "components"], 2)
@@ -178,11 +205,8 @@ class DataScope(Scope):
         components = [self.resolve(item) for item in self.items(given["components"])]
         if len(weights) != len(components):
             raise InputError(f"'{shorten(tree.source)}' has {len(weights)} weights and {len(components)} components")
-        value, rest = components[-1], weights[-1]
-        for weight, component in zip(weights[-2::-1], components[-2::-1], strict=True):
-            rest = rest + weight
-            value = apply("where", self._draw(BERNOULLI, apply("where", rest, weight / rest, 0)), component, value)
-        return self._guard(weights, value)
+        self._count += 1
+        return self._guard(weights, mixture(weights, components, lambda k: (self._group, self._member, self._count, k)))
 
     @staticmethod
     def _guard(weights: Sequence[Node], value: Node) -> Node:
@@ -264,6 +288,15 @@ def correlate(cov: Syntax, size: int, noise: Sequence[Node], scope: Scope) -> No
             link = (rho - explained) / own
             shared, explained = shared + link * z, explained + link * link
     return sd * value
+
+
+def constant_root(cov: Syntax, size: int, scope: Scope) -> np.ndarray:
+    """The Cholesky factor of a covariance that is made of numbers."""
+    noise = [variable(k) for k in range(size)]
+    rows = [correlate(cov, size, noise[: row + 1], scope) for row in range(size)]
+    if any(node.op in ("draw", "table") for node in walk(rows)):
+        raise InputError("the covariance must be made of numbers")
+    return np.array([row + np.zeros(size) for row in evaluate(rows, dict(zip(noise, np.eye(size), strict=True)))])
 
 
 def covariance_matrix(tree: Syntax, size: int, scope: Scope) -> tuple[tuple[Node, ...], ...]:

@@ -218,6 +218,9 @@ def evaluate(
                 values[node] = node.value.values
             elif node.op in OPERATIONS:
                 values[node] = OPERATIONS[node.op].numpy(*args)
+            elif node.op == "lookup":  # beyond either end, the last entry
+                known = (args[0] >= 0) & (args[0] < len(node.value.values))
+                values[node] = node.value.values[np.where(known, args[0], -1).astype(int)]
             elif node.op == "cdf":
                 values[node] = node.value.cdf(*args)
             elif other and node.random:

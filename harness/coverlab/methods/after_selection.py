@@ -1,7 +1,6 @@
 """The chosen model's interval, reported as if the model had not been chosen."""
 
 from collections.abc import Mapping
-
 from dataclasses import replace
 
 import numpy as np

@@ -8,8 +8,8 @@ import numpy as np
 from coverlab.distributions import DISTRIBUTIONS
 from coverlab.errors import at
 from coverlab.experiment.document import Field
-from coverlab.expressions.draws import NORMAL, Draw, correlate
-from coverlab.expressions.graph import ONE, ZERO, variable
+from coverlab.expressions.draws import NORMAL, Draw, constant_root
+from coverlab.expressions.graph import variable
 from coverlab.expressions.program import Program
 from coverlab.methods.base import Analysis, Limits, Method, Setting
 from coverlab.methods.bootstrap import MOST_RESAMPLES, Draws
@@ -104,11 +104,5 @@ class Posterior(Method):
 def _precision(given: Field, size: int, setting: Setting) -> np.ndarray:
     """The inverse of a matrix, or of exchangeable(rho) or ar1(rho)."""
     with at(given.place):
-        units = [[ONE if k == j else ZERO for k in range(size)] for j in range(size)]
-        root = [
-            [correlate(given.syntax(), size, unit[: row + 1], setting.scope) for unit in units] for row in range(size)
-        ]
-    if any(entry.op != "constant" for row in root for entry in row):
-        raise given.error("'prior_covariance' must hold numbers")
-    inverse = np.linalg.inv([[entry.value for entry in row] for row in root])
+        inverse = np.linalg.inv(constant_root(given.syntax(), size, setting.scope))
     return inverse.T @ inverse

@@ -17,9 +17,9 @@ from coverlab_kernels import intervals, linalg
 from coverlab_kernels.tape import Tile
 
 
-def critical_values(levels: Sequence[float], df: float = np.inf) -> np.ndarray:
+def critical_values(levels: Sequence[float], df: float | np.ndarray = np.inf) -> np.ndarray:
     tails = (1 - np.array(levels)) / 2
-    return -(special.ndtri(tails) if df == np.inf else special.stdtrit(df, tails))
+    return -(special.ndtri(tails) if np.all(df == np.inf) else special.stdtrit(df, tails))
 
 
 @lru_cache

@@ -187,8 +187,7 @@ def iid(law: Distribution, held: tuple[tuple[str, float], ...] = ()) -> Family:
     parameters = tuple(values[name] for name in law.parameters)
     moments = {"y": Y, "m": mean(Y), "v": mean((Y - mean(Y)) * (Y - mean(Y))), **_robust_start(), **known}
     starts = dict(zip(law.parameters, law.start, strict=True))
-    entries = iter(law.information)
-    triangle = {(a, b): next(entries) for k, a in enumerate(law.parameters) for b in list(law.parameters)[: k + 1]}
+    information = law.information_between(parameters)
     slopes = {name: derivative(values[name], raw(k)) for k, name in enumerate(free)}
     low, high = law.support(*(value.value for value in parameters))
     valid = fill("(low <= y) * (y <= high)" if law.discrete else "(low < y) * (y < high)", low=low, high=high, y=Y)
@@ -200,11 +199,7 @@ def iid(law: Distribution, held: tuple[tuple[str, float], ...] = ()) -> Family:
         ),
         valid=valid * fill("floor(y) == y", y=Y) if law.discrete and high < float("inf") else valid,
         responses=f"{'counts' if law.discrete else 'strictly'} between {low:g} and {high:g}",
-        information=tuple(
-            law.formula(triangle[a, b], parameters) * slopes[a] * slopes[b]
-            for k, a in enumerate(free)
-            for b in free[: k + 1]
-        ),
+        information=tuple(information[a, b] * slopes[a] * slopes[b] for k, a in enumerate(free) for b in free[: k + 1]),
         law=(law, parameters),
         aliases=tuple((alias, name) for alias, name in law.reciprocals.items() if name in free),
     )

@@ -129,8 +129,8 @@ class Points:
         def other(node: Node, *args: Any) -> Any:
             if node.op == "mean":
                 return self._means.setdefault(node, (self.weights * args[0]).sum(0))
-            if node.op in ("per_cluster", "lookup"):
-                return node.value.values[args[0]] if node.op == "lookup" else args[0]
+            if node.op == "per_cluster":
+                return args[0]
             k = self._draws.index(node)
             return _from_score(node, self._z[k + len(self._draws) * (k in fresh)], args)
 

@@ -132,6 +132,7 @@ class Locations:
         for name, values in self.columns.items():
             node = scope.column(Syntax("name", name, source=name))
             levels = levels_of(node)
+            values = [f"{value:.15g}" if levels and not isinstance(value, str) else value for value in values]
             for value in values:
                 if levels and str(value) not in levels:
                     raise unknown(f"level of {name}", str(value), levels)

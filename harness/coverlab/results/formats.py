@@ -87,7 +87,7 @@ _CAPITALS = ("GAMMA", "DELTA", "THETA", "LAMDA", "XI", "PI", "SIGMA", "UPSILON",
 
 def _tex_character(c: str) -> str:
     """pdfLaTeX knows Latin letters. Greek ones become mathematics, and the rest their code points."""
-    if c in _TEX or ord(c) < 0x100 or (ord(c) < 0x180 and c not in "ĦħĸĿŀŉŦŧſĐđŊŋĄąĘęĮįŲų"):  # noqa: RUF001
+    if c in _TEX or ord(c) < 0x100 or (ord(c) < 0x180 and c not in "ĦħĸĿŀŉŦŧſĐđŊŋĄąĘęĮįŲų"):
         return _TEX.get(c, c if c not in "«»ÐðÞþ" else f"U+{ord(c):04X}")
     greek = re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(c, ""))
     if greek and (greek[2] in _CAPITALS or (greek[1] == "SMALL" and greek[2] != "OMICRON")):

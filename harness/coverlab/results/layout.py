@@ -162,7 +162,7 @@ def layout(
     ordered = [
         sorted(set(found), key=lambda key: [order[n][v] for n, v in zip(side, key, strict=True)])
         for found, side in zip(keys, (rows, columns), strict=True)
-    ]  # noqa: B023
+    ]
     if any(entry.off_nominal for entry in cells.values()):
         notes.insert(1, "* Differs from the nominal level by more than 1.96 Monte Carlo errors.")
     return Layout(

@@ -1,5 +1,6 @@
 """The files of per-replicate records."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -40,9 +41,13 @@ class Part:
     stop: int
 
 
-def _labels(positions: np.ndarray, labels: Sequence[str]) -> pa.Array:
+def file_name(scenario: int, start: int, methods: tuple[str, ...]) -> str:
+    return f"s{scenario:06d}-r{start:013d}-m{hashlib.sha256(repr(methods).encode()).hexdigest()[:8]}.parquet"
+
+
+def labels(positions: np.ndarray, texts: Sequence[str]) -> pa.Array:
     return pa.DictionaryArray.from_arrays(
-        _array(positions.astype(np.int32, copy=False), pa.int32()), _strings(tuple(labels)), safe=False
+        _array(positions.astype(np.int32, copy=False), pa.int32()), _strings(tuple(texts)), safe=False
     )
 
 
@@ -56,12 +61,12 @@ def _array(values: np.ndarray, kind: pa.DataType) -> pa.Array:
 
 
 @lru_cache(maxsize=8)
-def _repeated(labels: tuple[str | float, ...], times: int) -> pa.Array:
+def _repeated(values: tuple[str | float, ...], times: int) -> pa.Array:
     """Most chunks have the same label columns, and fresh pages of memory are dear."""
-    if not isinstance(labels[0], str):
-        return pa.array(np.repeat(labels, times))
-    distinct = {label: k for k, label in enumerate(dict.fromkeys(map(str, labels)))}
-    return _labels(np.repeat(np.array([distinct[str(label)] for label in labels], np.int32), times), list(distinct))
+    if not isinstance(values[0], str):
+        return pa.array(np.repeat(values, times))
+    distinct = {label: k for k, label in enumerate(dict.fromkeys(map(str, values)))}
+    return labels(np.repeat(np.array([distinct[str(label)] for label in values], np.int32), times), list(distinct))
 
 
 def table(part: Part, plan: "Plan", records: np.ndarray, first: int, messages: Sequence[str]) -> pa.Table:
@@ -82,10 +87,10 @@ def table(part: Part, plan: "Plan", records: np.ndarray, first: int, messages: S
             _repeated((part.scenario,), len(chosen) * count).cast(pa.int64()),
             _array(np.tile(np.arange(part.start, part.stop), len(chosen)), pa.int64()),
             _repeated(methods, count),
-            _labels(published.targets[1], published.targets[0]) if published.targets else _repeated(targets, count),
+            labels(published.targets[1], published.targets[0]) if published.targets else _repeated(targets, count),
             _repeated(levels, count),
             *values,
-            _labels(records[intervals.STATUS], [*status.NAMES, *messages]),
+            labels(records[intervals.STATUS], [*status.NAMES, *messages]),
         ],
         schema=SCHEMA,
     )

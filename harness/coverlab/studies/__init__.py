@@ -1,5 +1,6 @@
 """The kinds of study. Each turns a scenario into a plan."""
 
+import importlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,18 +8,18 @@ from coverlab.errors import InputError, unknown
 from coverlab.experiment import description
 from coverlab.experiment.description import Experiment, Source
 from coverlab.experiment.grid import Scenario
-from coverlab.studies import coverage, divergence, selection
 from coverlab.studies.plan import Plan
 
-_KINDS: dict[str, tuple[tuple[str, ...], Any]] = {
-    "coverage": (coverage.KEYS, coverage.CoveragePlan),
-    "selection": (selection.KEYS, selection.SelectionPlan),
-    "divergence": (divergence.KEYS, divergence.DivergencePlan),
-}
+# The module of each kind has its `KEYS` and its plan, and is imported only when it is needed.
+_PLANS = {"coverage": "CoveragePlan", "selection": "SelectionPlan", "divergence": "DivergencePlan"}
+
+
+def _module(study: str) -> Any:
+    return importlib.import_module(f"coverlab.studies.{study}")
 
 
 def read(source: Source, replicates: float | None = None) -> Experiment:
-    return description.read(source, {name: keys for name, (keys, _) in _KINDS.items()}, replicates)
+    return description.read(source, list(_PLANS), lambda study: _module(study).KEYS, replicates)
 
 
 def plans(experiment: Experiment, frozen: Mapping[str, Any] | None = None) -> list[Plan]:
@@ -33,7 +34,7 @@ def plans(experiment: Experiment, frozen: Mapping[str, Any] | None = None) -> li
 
 def _plan(experiment: Experiment, scenario: Scenario, frozen: Any) -> Plan:
     try:
-        return _KINDS[experiment.study][1](experiment, scenario, frozen)
+        return getattr(_module(experiment.study), _PLANS[experiment.study])(experiment, scenario, frozen)
     except InputError as error:
         where = f" (in the scenario {scenario.describe()})" if len(experiment.scenarios) > 1 else ""
         raise InputError(error.message + where, error.place or experiment.root.place) from None

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import special
 
 from coverlab import limits
-from coverlab.errors import InputError, at, unknown
+from coverlab.errors import InputError, at
 from coverlab.experiment import process as processes
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
-from coverlab.experiment.grid import GridScope, Scenario, spread
+from coverlab.experiment.grid import GridScope, Scenario, positions
 from coverlab.expressions.graph import Node
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import Scope
@@ -26,7 +26,7 @@ from coverlab.models.statistics import Statistics
 from coverlab.models.targets import Locations, Parameters, Targets
 from coverlab.models.theory import Theory
 from coverlab.studies import measures, truths
-from coverlab.studies.intervals import JOINT, Aim, IntervalPlan
+from coverlab.studies.intervals import JOINT, Aim, IntervalPlan, reference_in
 from coverlab.studies.plan import Finish, Row
 from coverlab_kernels import intervals, rows
 from coverlab_kernels.tape import Tile
@@ -55,7 +55,7 @@ class CoveragePlan(IntervalPlan):
             self.estimand, process, scope, scenario, experiment, self.outcome is not None, keys.get("family")
         )
         methods = read_methods(experiment.need("methods"), setting)
-        reference = _reference(keys["compare_to"], methods) if "compare_to" in keys else ""
+        reference = reference_in(keys.get("compare_to"), methods)
         super().__init__(process, methods, [], experiment.levels(), reference)
         if len(methods) * len(labels) * len(self.levels) > limits.RECORDS_A_REPLICATE:
             raise keys["methods"].error(
@@ -98,7 +98,7 @@ class CoveragePlan(IntervalPlan):
                         "'predict' is scored against new data, so targets, curves and truths need a study of their own"
                     )
                 with at(keys[key].place):
-                    self.locations = Locations({k: _positions(v) for k, v in keys[key].mapping().items()}, scope)
+                    self.locations = Locations({k: positions(v) for k, v in keys[key].mapping().items()}, scope)
                     found += parameters.curve(name, self.locations)
                     if key == "predict":
                         self.outcome = self.locations.at([model.response])[0]
@@ -238,20 +238,3 @@ class CoveragePlan(IntervalPlan):
 
     def facts(self) -> dict[str, Any]:
         return super().facts() | ({"points": self.locations.columns} if self.locations else {})
-
-
-def _positions(field: Field) -> list[float | str]:
-    return [
-        item.text() if item.decimal() is None else item.number() for item in spread(field, limits.RECORDS_A_REPLICATE)
-    ]
-
-
-def _reference(given: Field, methods: dict[str, Any]) -> str:
-    matches = [label for label in methods if label == given.text()] or [
-        k for k in methods if k.lower() == given.text().lower()
-    ]
-    if not matches:
-        raise unknown("method", given.text(), methods, given.place)
-    if methods[matches[0]].only:
-        raise given.error(f"'{matches[0]}' is a test, so it has no interval to compare with")
-    return matches[0]

@@ -1,2 +1,163 @@
-KEYS = ("p", "q")
-DivergencePlan = None
+"""`study: divergence`: Monte Carlo estimators of KL and its relatives, against the exact value."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from coverlab.errors import at
+from coverlab.experiment.description import Experiment
+from coverlab.experiment.document import Field
+from coverlab.experiment.grid import GridScope, Scenario
+from coverlab.experiment.process import Process, check_size, stream_identity
+from coverlab.expressions.graph import Node, variable
+from coverlab.expressions.program import Program
+from coverlab.expressions.resolve import fill
+from coverlab.information import estimate, exact, laws
+from coverlab.methods.base import Limits
+from coverlab.methods.wald import critical_values
+from coverlab.models.sample import Sample
+from coverlab.studies import measures
+from coverlab.studies.intervals import Aim, IntervalPlan, reference_in
+from coverlab.studies.plan import Finish
+from coverlab_kernels import intervals
+from coverlab_kernels.tape import Tape, Tile
+
+KEYS = ("p", "q", "methods", "targets", "level", "compare_to")
+_TRUTHS = {"entropy": lambda p, q: exact.entropy(p), "cross_entropy": exact.cross_entropy}
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """Terms whose means estimate each target, or the value of an approximation."""
+
+    spec: str
+    terms: tuple[Node, ...] = ()
+    value: float = math.nan
+
+
+class DivergencePlan(IntervalPlan):
+    def __init__(self, experiment: Experiment, scenario: Scenario, frozen: Any = None) -> None:
+        keys, n = experiment.keys, experiment.rows(scenario)
+        if n < 2:
+            raise (keys.get("n") or scenario.entries["n"]).error("a standard error needs n to be at least 2")
+        self.p, self.q = (_law(experiment.need(name), scenario) for name in "pq")
+        if self.p.discrete != self.q.discrete:
+            raise keys["q"].error(
+                "one of p and q is discrete and the other is not, so KL is infinite and there is nothing to estimate"
+            )
+        targets = (
+            [item.word(estimate.TERMS, "target") for item in keys["targets"].items()] if "targets" in keys else ["kl"]
+        )
+        with at(keys["q"].place):
+            self.frozen, self.draw = frozen or {name: self._truth(name, experiment) for name in targets}, self.p.draw()
+        for name, value in self.frozen.items():
+            if math.isinf(value):
+                raise keys["q"].error(
+                    f"the exact {name} is infinite (p has mass or tails that q lacks), so no estimator can be scored against it"
+                )
+        aims = [Aim(name, value, kind="exact") for name, value in self.frozen.items()]
+        methods: dict[str, Estimator] = {}
+        for item in (keys.get("methods") or Field("monte_carlo", "")).items():
+            if (name := item.word((*estimate.METHODS, "quadratic"), "method")) in methods:
+                raise item.error(f"'{name}' is given twice")
+            methods[name] = self._estimator(name, item, aims, experiment)
+        process = Process(n, {}, key=stream_identity(experiment, scenario, n))
+        super().__init__(process, methods, aims, experiment.levels(), reference_in(keys.get("compare_to"), methods))
+
+    def _truth(self, name: str, experiment: Experiment) -> float:
+        if (key := (name, self.p, self.q)) not in experiment.shared:
+            experiment.shared[key] = (
+                _TRUTHS[name](self.p, self.q) if name in _TRUTHS else exact.between(self.p, self.q, [name])[name]
+            )
+        return experiment.shared[key]
+
+    def _estimator(self, name: str, asked: Field, aims: Sequence[Aim], experiment: Experiment) -> Estimator:
+        if name == "quadratic":
+            from coverlab.information.projection import quadratic
+
+            if [aim.label for aim in aims] != ["kl"]:
+                raise asked.error("'quadratic' approximates kl alone")
+            with at(asked.place):
+                return Estimator(name, value=quadratic(self.p, self.q))
+        if (key := (name, self.p, self.q)) not in experiment.shared:
+            controls = [
+                estimate.control_for(aim.label, self.p, self.q) if name == "control_variate" else None for aim in aims
+            ]
+            pairs = zip(aims, controls, strict=True)
+            experiment.shared[key] = tuple(
+                estimate.term(a.label, self.p, self.q, self.draw, c) - _centre(a) for a, c in pairs
+            )
+        return Estimator(name, experiment.shared[key])
+
+    def measures_of(self, label: str, aim: Aim) -> Sequence[str]:
+        if not self.methods[label].terms:
+            return ("truth", "mean", "bias", "mse", "rmse")
+        return (*measures.USUAL, *(measures.PAIRED if self.reference not in ("", label) else ()))
+
+    @property
+    def nanoseconds(self) -> float:
+        return 20 + self.process.n * sum(len(method.terms) for method in self.methods.values()) * 2
+
+    @property
+    def doubles(self) -> int:
+        return 1024
+
+    def attach(self, sample: Sample, records: Tile) -> list[Finish]:
+        tape, count, n = sample.tape, len(self.aims), sample.n
+        terms = [term for method in self.methods.values() for term in method.terms]
+        sums = estimate.sums(tape, sample.stream("draws"), n, terms, self.draw) if terms else tape.values(0)
+        inputs = [variable(("sum", k)) for k in range(len(sums))]
+        program, pairs = Program(tape, 1, {node: sums[k:][:1] for k, node in enumerate(inputs)}), iter(inputs)
+        critical = tape.constant(np.tile(critical_values(self.levels), (count, 1)))
+        for label, span in self.spans().items():
+            cells = tape.values(len(intervals.FIELDS), count, len(self.levels))
+            if self.methods[label].terms:
+                values, variances, states = tape.values(3, count)
+                outputs = [_estimate(aim, next(pairs), next(pairs), n) for aim in self.aims]
+                program.write(
+                    [
+                        (node, tile[t:][:1])
+                        for t, both in enumerate(outputs)
+                        for node, tile in zip(both, (values, variances), strict=True)
+                    ]
+                )
+                tape.call(intervals.settle, values, tape.values(1), None, states)
+                tape.call(
+                    intervals.wald,
+                    values,
+                    variances,
+                    tape.constant([1.0]),
+                    1.0,
+                    critical,
+                    states,
+                    tape.values(1),
+                    cells,
+                )
+            else:
+                cells[intervals.ESTIMATE], cells[intervals.SE : intervals.STATUS] = self.methods[label].value, np.nan
+            self.record(sample, Limits(cells), records[:, span])
+        return []
+
+    def data(self, replicate: int) -> dict[str, np.ndarray]:
+        check_size(self.process.n, 1, Field("", ""))
+        sample = Sample(self.process, Tape(1, eager=True))
+        sample.replicate[0] = replicate
+        return {"y": estimate.draws(sample.tape, sample.stream("draws"), sample.n, self.draw)}
+
+
+def _law(given: Field, scenario: Scenario) -> laws.Law:
+    with at(given.place):
+        return laws.univariate(laws.from_syntax(given.syntax(), GridScope(scenario), name=given.key))
+
+
+def _centre(aim: Aim) -> float:
+    """Sums are taken about the exact mean, so that the variance loses no digits."""
+    return aim.truth**2 if aim.label == "hellinger" else aim.truth
+
+
+def _estimate(aim: Aim, total: Node, squares: Node, n: int) -> tuple[Node, Node]:
+    mean, variance = _centre(aim) + total / n, fill("max(0, b - a * a / n) / (n * (n - 1))", a=total, b=squares, n=n)
+    return (fill("sqrt(max(0, a))", a=mean), variance / (4 * mean)) if aim.label == "hellinger" else (mean, variance)

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from coverlab.errors import unknown
+from coverlab.experiment.document import Field
 from coverlab.experiment.process import Process
 from coverlab.methods.base import Limits
 from coverlab.models.sample import Batch, Sample
@@ -27,6 +29,19 @@ class Aim:
     kind: str = "supplied"
     hypothesis: float = 0.0
     on_curve: bool = False
+
+
+def reference_in(given: Field | None, methods: Mapping[str, Any]) -> str:
+    """The label that `compare_to` names."""
+    if given is None:
+        return ""
+    text = given.text()
+    label = text if text in methods else next((label for label in methods if label.lower() == text.lower()), "")
+    if not label:
+        raise unknown("method", text, methods, given.place)
+    if getattr(methods[label], "only", ()):
+        raise given.error(f"'{label}' is a test, so it has no interval to compare with")
+    return label
 
 
 class IntervalPlan(Plan):

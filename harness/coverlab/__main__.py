@@ -1,0 +1,3 @@
+from coverlab.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The same fits, intervals and criteria on the user's own table."""

@@ -1,0 +1,55 @@
+"""`coverlab.bootstrap`: a statistic of the user's table."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from coverlab.analysis.dataset import Dataset
+from coverlab.analysis.intervals import apply_method
+from coverlab.errors import InputError
+from coverlab.experiment.document import option
+from coverlab.methods.base import Setting
+from coverlab.models.statistics import Statistics
+
+
+@dataclass(frozen=True)
+class Bootstrapped:
+    estimate: float
+    se: float
+    lower: float
+    upper: float
+    status: str
+    """"ok", or why there are no limits."""
+    failed_resamples: int
+    """Those with no estimate, which are left out; for a studentized interval, also those with an infinite t."""
+    dropped: int
+    """Rows with missing values."""
+    draws: np.ndarray = field(repr=False)
+
+
+def bootstrap(
+    statistic: str,
+    data: Any,
+    interval: str = "percentile",
+    resamples: int = 999,
+    level: float = 0.95,
+    seed: int = 1,
+    cluster: Any = None,
+    missing: str = "refuse",
+    **options: Any,
+) -> Bootstrapped:
+    """Resample rows, or clusters if there are any. `bootstrap="bayesian"` and the other options are a method's."""
+    given = option(statistic, "statistic")
+    if given.syntax().kind == "~":
+        raise InputError("for a model, use fit(formula, data).interval(bootstrap='pairs')")
+    dataset = Dataset(data, given.syntax().names(), cluster, missing)
+    statistics = Statistics.of([given], dataset)
+    dataset.check_finite([f"an argument of {statistic}"] * len(statistics.columns), statistics.columns)
+    method = {"bootstrap": "pairs" if cluster is None else "cluster", "interval": interval, "resamples": resamples}
+    found = apply_method(method, options, Setting(statistics, dataset.process, dataset), level, seed)
+    assert found.draws is not None and found.failed is not None
+    estimate, se, lower, upper = found.values[:, 0].tolist()
+    return Bootstrapped(
+        estimate, se, lower, upper, found.statuses[0], int(found.failed[0]), dataset.dropped, found.draws[0]
+    )

@@ -1,0 +1,55 @@
+"""`coverlab.select`: candidate models compared on the user's table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from coverlab.analysis.dataset import Dataset
+from coverlab.experiment.document import option
+from coverlab.experiment.grid import Scenario
+from coverlab.experiment.process import words_in
+from coverlab.models.candidates import read_candidates
+from coverlab.models.criteria import Contest, read_criterion
+from coverlab.models.sample import Sample
+from coverlab_kernels import status
+from coverlab_kernels.tape import Tape
+
+_ON_THE_LIKELIHOOD_SCALE = ("aic", "aicc", "bic", "hq", "tic")
+
+
+def select(
+    candidates: Any, data: Any, family: Any = None, criteria: str | Sequence[str] | None = None, missing: str = "refuse"
+) -> pd.DataFrame:
+    """A row for each candidate: its status, n, k and log-likelihood, and each criterion with its difference and weight.
+
+    All are fitted to the same rows. With `missing="drop"`, a row that any of them lacks is dropped from all.
+    """
+    given = option(candidates, "candidates")
+    dataset = Dataset(data, words_in(given), missing=missing)
+    found = read_candidates(
+        given, None if family is None else option(family, "family"), dataset, dataset.process, Scenario({})
+    )
+    dataset.check_finite(["the response", *found.names], [found.response, *found.pool])
+    usual = [*_ON_THE_LIKELIHOOD_SCALE, *["cp", "loocv"] * found.gaussian]
+    names = [read_criterion(item, found) for item in option(criteria or usual, "criteria").items()]
+    contest = Contest(Sample(dataset.process, Tape(1, eager=True)), found, names)
+    codes = np.array(contest.found["status"])[:, 0]
+    fitted = (codes <= status.BOUNDARY) | (codes == status.SEPARATED)
+    columns: dict[str, Any] = {
+        "status": [status.NAMES[int(code)] for code in codes],
+        "n": dataset.process.n,
+        "k": found.k,
+    }
+    columns["loglik"] = np.where(fitted, np.array(contest.found["loglik"])[:, 0], np.nan)
+    for name in names:
+        values = np.array(contest.values[name])[:, 0]
+        columns[name] = values = np.where(fitted & np.isfinite(values), values, np.nan)
+        columns[f"delta_{name}"] = delta = values - np.fmin.reduce(values)
+        if name in _ON_THE_LIKELIHOOD_SCALE:
+            weights = np.nan_to_num(np.exp(-delta / 2))
+            columns[f"weight_{name}"] = weights / (weights.sum() or np.nan)
+    frame = pd.DataFrame(columns, pd.Index(found.labels, name="candidate"))
+    frame.attrs["dropped"] = dataset.dropped
+    return frame

@@ -1,0 +1,334 @@
+"""A distribution whose parameters are numbers: from text, a probability vector, or scipy.stats."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from coverlab.distributions import DISTRIBUTIONS, Distribution
+from coverlab.errors import InputError, shorten, unknown
+from coverlab.expressions.draws import NORMAL, UNIFORM, Draw, categorical, constant_root, mixture, parameters_of
+from coverlab.expressions.graph import Column, Node, apply, constant, evaluate, total
+from coverlab.expressions.resolve import Scope, arguments, fill
+from coverlab.expressions.syntax import Syntax, parse
+from coverlab.models.families import Y
+
+LOG_Y, LOG_REST = apply("log", Y), apply("log1p", -Y)
+"""Quadrature supplies these too, since y itself may round to 0 or 1."""
+_LARGE = 1e3
+_TINY = 1e-280
+
+
+@dataclass(frozen=True)
+class Member:
+    law: Distribution
+    parameters: tuple[float, ...]
+
+    @property
+    def discrete(self) -> bool:
+        return self.law.discrete
+
+    def number(self, formula: str) -> float:
+        return float(self.law.formula(formula, self.parameters).value)
+
+    @cached_property
+    def support(self) -> list[tuple[float, float]]:
+        if self.discrete and self.number(self.law.variance) == 0:
+            return [(self.number(self.law.mean),) * 2]
+        return [self.law.support(*self.parameters)]
+
+    def formula(self) -> str:
+        shapes = [
+            value
+            for name, value in zip(self.law.parameters, self.parameters, strict=True)
+            if name not in self.law.defaults
+        ]
+        return self.law.large_logpdf if self.law.large_logpdf and max(shapes) > _LARGE else self.law.logpdf
+
+    def log_density(self, y: Node, inside: bool = False) -> Node:
+        """`inside` promises that y is in the support."""
+        ((low, high),), value = self.support, self.law.formula(self.formula(), self.parameters, y=y)
+        for end, test in ((low, "end <= y"), (high, "y <= end")):
+            value = (
+                apply("where", fill(test, end=end, y=y), value, -math.inf)
+                if math.isfinite(end) and not inside
+                else value
+            )
+        return value
+
+    def cdf(self, y: Any) -> Any:
+        return self.law.cdf(y, *self.parameters)
+
+    def at(self, z: np.ndarray) -> dict[Node, np.ndarray]:
+        """The quantiles at normal scores."""
+        name, given = self.law.name, self.parameters
+        y = (
+            given[0] + given[1] * z
+            if self.law is NORMAL
+            else self.law.inverse(special.ndtr(z), special.ndtr(-z), *given)
+        )
+        found = {Y: y, LOG_Y: np.log(y), LOG_REST: np.log1p(-y)}
+        if name == "lognormal":
+            found[LOG_Y] = given[0] + given[1] * z
+        elif name == "weibull":
+            found[LOG_Y] = math.log(given[1]) + np.log(-special.log_ndtr(-z)) / given[0]
+        elif name in ("gamma", "chisq"):
+            shape, rate = given if name == "gamma" else (given[0] / 2, 0.5)
+            near_zero = (special.log_ndtr(z) + math.lgamma(shape + 1)) / shape - math.log(rate)
+            found[LOG_Y] = np.where(y * rate < _TINY, near_zero, found[LOG_Y])
+        elif name == "beta":
+            rest = 1 - y
+            rest[y > 0.999] = self.law.inverse(special.ndtr(-z[y > 0.999]), special.ndtr(z[y > 0.999]), *given[::-1])
+            for node, value, side, a in ((LOG_Y, y, z, given[0]), (LOG_REST, rest, -z, given[1])):
+                near_zero = (special.log_ndtr(side) + math.log(a) + special.betaln(*given)) / a
+                found[node] = np.where(value < _TINY, near_zero, np.where(value < 0.5, np.log(value), found[node]))
+        return found
+
+    def draw(self, owner: tuple[object, ...]) -> Node:
+        return Draw(self.law, owner).from_noise(tuple(map(constant, self.parameters)))
+
+
+@dataclass(frozen=True)
+class Finite:
+    """Probabilities of 0, 1, 2, ..."""
+
+    masses: Column
+    discrete = True
+
+    @cached_property
+    def support(self) -> list[tuple[float, float]]:
+        edges = np.flatnonzero(np.diff(self.masses.values > 0, prepend=False, append=False))
+        return list(zip(edges[::2].tolist(), (edges[1::2] - 1).tolist(), strict=True))
+
+    def log_density(self, y: Node, inside: bool = False) -> Node:
+        with np.errstate(divide="ignore"):
+            return Node("lookup", (y,), Column(np.log(np.append(self.masses.values, 0))))
+
+    def cdf(self, y: Any) -> Any:
+        sums = np.append(0, np.cumsum(self.masses.values))
+        return sums[np.clip(np.floor(y) + 1, 0, len(sums) - 1).astype(int)]
+
+    def draw(self, owner: tuple[object, ...]) -> Node:
+        if len(self.masses.values) > 1000:
+            raise InputError("fresh draws take a probability vector of at most 1,000 entries; give a sample instead")
+        return categorical(list(map(constant, self.masses.values)), Draw(UNIFORM, owner).node(0, 1))
+
+
+@dataclass(frozen=True)
+class Law:
+    """A mixture, usually of one component."""
+
+    weights: tuple[float, ...]
+    components: tuple[Member | Finite, ...]
+
+    @property
+    def discrete(self) -> bool:
+        return self.components[0].discrete
+
+    @property
+    def member(self) -> Member | None:
+        return self.components[0] if len(self.components) == 1 and isinstance(self.components[0], Member) else None
+
+    @property
+    def vector(self) -> np.ndarray | None:
+        return (
+            self.components[0].masses.values
+            if len(self.components) == 1 and isinstance(self.components[0], Finite)
+            else None
+        )
+
+    @cached_property
+    def support(self) -> list[tuple[float, float]]:
+        merged: list[tuple[float, float]] = []
+        for low, high in sorted(span for component in self.components for span in component.support):
+            if merged and low <= merged[-1][1] + self.discrete:
+                low, high = merged[-1][0], max(high, merged.pop()[1])
+            merged.append((low, high))
+        return merged
+
+    def within(self, other: "Law") -> bool:
+        """Whether the other has mass wherever this has."""
+        (low, high), (start, end) = np.transpose(self.support), np.transpose(other.support)
+        holder = np.searchsorted(start, low, side="right") - 1
+        return self.discrete == other.discrete and bool(((holder >= 0) & (high <= end[holder])).all())
+
+    def log_density(self, y: Node = Y, inside: bool = False) -> Node:
+        if len(self.components) == 1:
+            return self.components[0].log_density(y, inside)
+        terms = [
+            math.log(w) + component.log_density(y) for w, component in zip(self.weights, self.components, strict=True)
+        ]
+        top = reduce(lambda a, b: apply("max", a, b), terms)
+        return apply(
+            "where",
+            fill("abs(a) < inf", a=top),
+            top + apply("log", total(apply("exp", term - top) for term in terms)),
+            top,
+        )
+
+    def log_density_at(self, y: Any) -> np.ndarray:
+        y = np.asarray(y, float)
+        values = evaluate([self.log_density()], {Y: y})[0] + 0 * np.isnan(y)
+        if self.discrete:
+            return np.where((y == np.floor(y)) & (y >= 0), values, np.where(np.isnan(y), np.nan, -np.inf))
+        if np.isnan(values).any():  # at an end of the support the formula may be 0 times infinity, so take its limit
+            edge = np.isnan(values) & ~np.isnan(y)
+            given = {
+                Y: y,
+                LOG_Y: np.where(y == 0, -1e300, np.log(np.where(y > 0, y, 1))),
+                LOG_REST: np.where(y == 1, -1e300, 0.0),
+            }
+            near, nearer = (
+                evaluate([self.log_density()], given | {k: np.maximum(given[k], depth) for k in (LOG_Y, LOG_REST)})[0]
+                for depth in (-50.0, -100.0)
+            )
+            values = np.where(
+                edge, np.where(abs(near - nearer) < 1e-9, near, np.where(nearer > near, np.inf, -np.inf)), values
+            )
+        return values
+
+    def cdf(self, y: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return sum(
+                w * component.cdf(np.asarray(y, float))
+                for w, component in zip(self.weights, self.components, strict=True)
+            )
+
+    def draw(self) -> Node:
+        parts = [component.draw(("p", k)) for k, component in enumerate(self.components)]
+        return mixture(list(map(constant, self.weights)), parts, lambda k: ("coin", k))
+
+
+@dataclass(frozen=True)
+class Multinormal:
+    mean: np.ndarray
+    cov: np.ndarray
+
+
+def of_member(law: Distribution, *parameters: float) -> Law:
+    member = Member(law, tuple(map(float, parameters)))
+    valid = [
+        fill(domain.test, a=value).value for domain, value in zip(law.parameters.values(), parameters, strict=True)
+    ]
+    if not all(v == 1 for v in [*valid, member.number(law.requires)]):
+        raise InputError(f"the parameters of {law.name}{member.parameters} are out of range")
+    if not law.discrete and (
+        member.support[0][0] == member.support[0][1]
+        or any(v == 0 and d.low == 0 for d, v in zip(law.parameters.values(), parameters, strict=True))
+    ):
+        raise InputError(f"{law.name}{member.parameters} has no spread, so it has no density")
+    return Law((1.0,), (member,))
+
+
+def _vector(values: Any, normalize: bool, name: str) -> Law:
+    try:
+        masses = np.array(values, float)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} must be text such as 'normal(0, 1)', a probability vector, or from scipy.stats"
+        ) from None
+    if masses.ndim != 1 or not len(masses) or not np.isfinite(masses).all():
+        raise InputError(f"{name} must be one row of finite probabilities")
+    if (masses < 0).any() or not masses.any():
+        raise InputError(f"{name} has {'negative mass' if masses.any() else 'no mass'}")
+    if abs(masses.sum() - 1) > 1e-8 and not normalize:
+        raise InputError(
+            f"{name} sums to {masses.sum():.10g}, not 1; to rescale it, ask with normalize=True (--normalize)"
+        )
+    return Law((1.0,), (Finite(Column(masses / masses.sum() if abs(masses.sum() - 1) > 1e-14 else masses)),))
+
+
+def from_syntax(tree: Syntax, scope: Scope, normalize: bool = False, name: str = "p") -> Law | Multinormal:
+    tree = scope.expand(tree)
+    word = tree.word.lower()
+    if tree.kind == "list" or (tree.kind == "call" and word == "categorical"):
+        items = scope.items(tree if tree.kind == "list" else arguments(tree, ["prob"], 1)["prob"])
+        return _vector([scope.number(item) for item in items], normalize, name)
+    if tree.kind != "call":
+        raise InputError(f"{name} must be a distribution such as normal(0, 1), not '{shorten(tree.source)}'")
+    if word == "mvnormal":
+        given = arguments(tree, ["mean", "cov"], 2)
+        mean, cov = scope.expand(given["mean"]), scope.expand(given["cov"])
+        centre = (
+            [scope.number(item) for item in mean.args]
+            if mean.kind == "list" or cov.kind != "list"
+            else [scope.number(mean)] * len(cov.args)
+        )
+        root = constant_root(cov, len(centre or scope.items(mean)), scope)
+        return Multinormal(np.array(centre), root @ root.T)
+    if word == "mixture":
+        given = arguments(tree, ["weights", "components"], 2)
+        weights = univariate(from_syntax(given["weights"], scope, normalize, "the weights")).vector
+        parts = [
+            univariate(from_syntax(item, scope, normalize, "a component")) for item in scope.items(given["components"])
+        ]
+        if weights is None or len(weights) != len(parts) or len({part.discrete for part in parts}) > 1:
+            raise InputError(
+                "a mixture needs a weight for each component, and components that are all discrete or all continuous"
+            )
+        pairs = [
+            (float(w * v), c)
+            for w, part in zip(weights, parts, strict=True)
+            for v, c in zip(part.weights, part.components, strict=True)
+            if w
+        ]
+        return Law(*zip(*pairs, strict=True))
+    if word not in DISTRIBUTIONS:
+        raise unknown("distribution", tree.word, [*DISTRIBUTIONS, "categorical", "mixture", "mvnormal"])
+    return of_member(DISTRIBUTIONS[word], *(node.value for node in parameters_of(DISTRIBUTIONS[word], tree, scope)))
+
+
+# scipy.stats name: ours, and our parameters from its shapes, loc and scale. A shift or scale that ours lacks is refused.
+_SCIPY: dict[str, tuple[str, Callable[..., Sequence[float]]]] = {
+    "norm": ("normal", lambda loc=0, scale=1: (loc, scale)),
+    "lognorm": ("lognormal", lambda s, scale=1: (math.log(scale), s)),
+    "uniform": ("uniform", lambda loc=0, scale=1: (loc, loc + scale)),
+    "expon": ("exponential", lambda scale=1: (1 / scale,)),
+    "gamma": ("gamma", lambda a, scale=1: (a, 1 / scale)),
+    "chi2": ("gamma", lambda df, scale=1: (df / 2, 0.5 / scale)),
+    "beta": ("beta", lambda a, b: (a, b)),
+    "weibull_min": ("weibull", lambda c, scale=1: (c, scale)),
+    "t": ("student_t", lambda df, loc=0, scale=1: (df, loc, scale)),
+    **{name: (name, lambda loc=0, scale=1: (loc, scale)) for name in ("laplace", "logistic", "cauchy")},
+    "bernoulli": ("bernoulli", lambda p: (p,)),
+    "binom": ("binomial", lambda n, p: (n, p)),
+    "poisson": ("poisson", lambda mu: (mu,)),
+    "nbinom": ("negative_binomial", lambda n, p: (n * (1 - p) / p, n)),
+}
+
+
+def _from_scipy(frozen: Any) -> Law:
+    if frozen.dist.name not in _SCIPY:
+        raise unknown("scipy.stats family", frozen.dist.name, _SCIPY)
+    name, convert = _SCIPY[frozen.dist.name]
+    names = [*(frozen.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
+    given = dict(zip(names, frozen.args, strict=False)) | frozen.kwds
+    try:
+        parameters = convert(
+            **{k: float(v) for k, v in given.items() if (k, float(v)) not in (("loc", 0), ("scale", 1))}
+        )
+    except (TypeError, ValueError, ZeroDivisionError):
+        raise InputError(
+            f"this scipy.stats.{frozen.dist.name} is shifted, scaled or out of range in a way that {name} is not"
+        ) from None
+    return of_member(DISTRIBUTIONS[name], *parameters)
+
+
+def read(given: Any, normalize: bool = False, name: str = "p") -> Law | Multinormal:
+    if isinstance(given, Law | Multinormal):
+        return given
+    if isinstance(given, str):
+        return from_syntax(parse(given), Scope(), normalize, name)
+    if type(given).__name__ == "multivariate_normal_frozen":
+        return Multinormal(given.mean, given.cov)
+    return _from_scipy(given) if hasattr(given, "dist") else _vector(given, normalize, name)
+
+
+def univariate(law: Law | Multinormal) -> Law:
+    if isinstance(law, Multinormal):
+        raise InputError("a multivariate normal has only entropy, cross-entropy and KL from another")
+    return law
