@@ -36,7 +36,7 @@ _HOMES = {
     ),
     "information.estimate": ("kl_monte_carlo",),
     "information.projection": ("closest", "fisher_information", "kl_curve"),
-    "information.figures": ("plot_densities", "plot_kl_curve"),
+    "figures.information": ("plot_densities", "plot_kl_curve"),
 }
 __all__ = ["InputError", *(name for names in _HOMES.values() for name in names)]
 

@@ -187,7 +187,7 @@ def bench(
     out: Annotated[Path, Option(help="Where the timings go.")] = Path("results/bench.parquet"),
     threads: Threads = None,
     replicates: Replicates = None,
-    peers: Annotated[bool, Option(help="Time the peers too, if the benchmark extra is installed.")] = True,
+    peers: Annotated[bool, Option(help="Time the hand-written Numba and NumPy peers too.")] = True,
 ) -> None:
     """Time studies, stage by stage, beside hand-written peers."""
     from coverlab.bench import runner

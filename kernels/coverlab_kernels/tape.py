@@ -46,7 +46,7 @@ class Tape:
 
     def body(self) -> "Tape":
         """An empty tape of the same width, to hand to a kernel that loops."""
-        return Tape(self.width)
+        return type(self)(self.width)
 
     def now(self) -> "Tape":
         """An eager tape of the same width, for work that all replicates share."""

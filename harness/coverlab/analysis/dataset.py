@@ -80,8 +80,19 @@ class Dataset(Scope):
 class Intervals(pd.DataFrame):
     """estimate, se, lower and upper by target. The attributes are by target too."""
 
-    _metadata = ["status", "draws", "failed_resamples"]  # noqa: RUF012
+    _metadata = ["status", "draws", "failed_resamples", "points"]  # noqa: RUF012
     status: pd.Series
     draws: pd.DataFrame | None
     """A row for each resample or posterior draw; NaN where a resample had no estimate."""
     failed_resamples: pd.Series | None
+    points: pd.DataFrame | None
+    """For a band, the variables' values."""
+
+    def figure(self) -> Any:
+        """A band along its first variable, with some of its draws, as a matplotlib figure."""
+        from coverlab.figures import records, style
+
+        if self.points is None:
+            raise InputError("only a band has a figure")
+        with style.styled():
+            return records.fitted_band(self.points.iloc[:, 0], self, self.draws)

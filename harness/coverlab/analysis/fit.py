@@ -134,14 +134,16 @@ class Fitted:
 
     def band(self, points: Any, method: Any = None, level: float = 0.95, seed: int = 1, **options: Any) -> Intervals:
         """For the fitted mean. A dict's lists are crossed; a DataFrame gives a point a row."""
-        return self._intervals(method, options, self._curve("mu", points), level, seed, False)
+        return self._curve("mu", points, method, options, level, seed)
 
     def predict(self, points: Any, method: Any = None, level: float = 0.95, **options: Any) -> Intervals:
         """For a new observation."""
         method = method or (None if options or self._model.family.least_squares else "plug_in")
-        return self._intervals(method, options, self._curve("y", points), level, 1, True)
+        return self._curve("y", points, method, options, level, 1)
 
-    def _curve(self, name: str, points: Any) -> Targets:
+    def _curve(
+        self, name: str, points: Any, method: Any, options: Mapping[str, Any], level: float, seed: int
+    ) -> Intervals:
         by_row = isinstance(points, pd.DataFrame)
         given = option(
             {k: points[k].tolist() for k in points if k in self._data.variables} if by_row else points, "points"
@@ -149,7 +151,10 @@ class Fitted:
         locations = Locations(
             {name: positions(field) for name, field in given.mapping().items()}, self._data, not by_row
         )
-        return Targets.of(self._parameters.curve(name, locations), self._parameters.forms)
+        targets = Targets.of(self._parameters.curve(name, locations), self._parameters.forms)
+        frame = self._intervals(method, options, targets, level, seed, predicting=name == "y")
+        frame.points = pd.DataFrame(locations.columns, frame.index)
+        return frame
 
     def _intervals(
         self, method: Any, options: Mapping[str, Any], targets: Targets, level: float, seed: int, predicting: bool
@@ -159,6 +164,7 @@ class Fitted:
         found = apply_method(method or ({} if named else self._usual()), options, setting, level, seed, estimates)
         index = pd.Index(targets.labels, name="term")
         frame = Intervals(found.values.T, index, list(FIELDS[:4]))
+        frame.points = None
         frame.status = pd.Series(found.statuses, index, name="status")
         frame.draws = None if found.draws is None else pd.DataFrame(found.draws.T, columns=index)
         frame.failed_resamples = None if found.failed is None else pd.Series(found.failed, index)

@@ -178,7 +178,7 @@ class Run:
             if number not in self.rows:
                 self.rows[number] = jobs.summary(plan, number, self.ledger)
             for name, entries in plan.facts().items():
-                facts[name] = entries | facts.get(name, {})
+                facts.setdefault(name, {}).update(entries)
         counts = [min(self.ledger.of(number, label).count for label in plan.methods) for plan, number in pairs]
         self.timing["seconds"] = round(time.monotonic() - self.started, 3)
         self.manifest |= facts | {"name": experiment.name, "finished": finished, "seed": experiment.seed}

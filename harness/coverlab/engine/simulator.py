@@ -29,9 +29,9 @@ def batch_size(plan: Plan) -> int:
 
 
 class Simulator:
-    def __init__(self, plan: Plan, most: int) -> None:
+    def __init__(self, plan: Plan, most: int, kind: type[Tape] = Tape) -> None:
         """`most` is the longest range that it will be asked for."""
-        tape = Tape(width(plan))
+        tape = kind(width(plan))
         self.sample = Sample(plan.process, tape, -(-min(batch_size(plan), most) // tape.width))
         records = tape.values(plan.fields, len(plan.cells), self.sample.tiles)
         records[intervals.STATUS + 1 :] = np.nan

@@ -28,6 +28,9 @@ class Member:
     law: Distribution
     parameters: tuple[float, ...]
 
+    def __str__(self) -> str:
+        return f"{self.law.name}({', '.join(f'{value:.12g}' for value in self.parameters)})"
+
     @property
     def discrete(self) -> bool:
         return self.law.discrete
@@ -99,6 +102,9 @@ class Finite:
     masses: Column
     discrete = True
 
+    def __str__(self) -> str:
+        return str(self.masses.values.tolist())
+
     @cached_property
     def support(self) -> list[tuple[float, float]]:
         edges = np.flatnonzero(np.diff(self.masses.values > 0, prepend=False, append=False))
@@ -124,6 +130,10 @@ class Law:
 
     weights: tuple[float, ...]
     components: tuple[Member | Finite, ...]
+
+    def __str__(self) -> str:
+        parts = ", ".join(map(str, self.components))
+        return parts if len(self.components) == 1 else f"mixture({list(self.weights)}, [{parts}])"
 
     @property
     def discrete(self) -> bool:
@@ -215,12 +225,12 @@ def of_member(law: Distribution, *parameters: float) -> Law:
         fill(domain.test, a=value).value for domain, value in zip(law.parameters.values(), parameters, strict=True)
     ]
     if not all(v == 1 for v in [*valid, member.number(law.requires)]):
-        raise InputError(f"the parameters of {law.name}{member.parameters} are out of range")
+        raise InputError(f"the parameters of {member} are out of range")
     if not law.discrete and (
         member.support[0][0] == member.support[0][1]
         or any(v == 0 and d.low == 0 for d, v in zip(law.parameters.values(), parameters, strict=True))
     ):
-        raise InputError(f"{law.name}{member.parameters} has no spread, so it has no density")
+        raise InputError(f"{member} has no spread, so it has no density")
     return Law((1.0,), (member,))
 
 

@@ -13,7 +13,7 @@ from coverlab.errors import InputError, unknown
 from coverlab.experiment.document import option
 from coverlab.experiment.process import Process
 from coverlab.expressions.calculus import derivative
-from coverlab.expressions.graph import ZERO, evaluate, variable
+from coverlab.expressions.graph import ONE, Node, apply, evaluate, variable
 from coverlab.expressions.resolve import Scope
 from coverlab.information import exact, quadrature
 from coverlab.information.laws import Law, Member, of_member, read, univariate
@@ -44,7 +44,11 @@ def closest(p: Any, family: Any = "normal") -> Projection:
         raise InputError(
             f"one of p and the {chosen.name} family is discrete and the other is not, so every member is infinitely far"
         )
-    integrand: quadrature.Integrand = lambda given: np.array([np.ones(given[Y].shape), np.arcsinh(given[Y]) ** 2])  # noqa: E731
+    nodes, at = [ONE, apply("log1p", Y * Y)], dict[Node, float]()
+
+    def integrand(given: quadrature.Given) -> np.ndarray:
+        return np.array([value + np.zeros(given[Y].shape) for value in evaluate(nodes, {**given, **at})])
+
     for _ in range(2):  # the second pass refines the nodes for the fit that the first found
         found = quadrature.nodes([law], integrand)
         valid = evaluate([chosen.valid], found.given)[0] + 0 * found.weights != 0
@@ -52,7 +56,9 @@ def closest(p: Any, family: Any = "normal") -> Projection:
             raise InputError(f"p has values that the {chosen.name} family cannot, so every member is infinitely far")
         kept = valid & (abs(found.given[Y]) < 1e70) & (abs(found.weights) > 1e-200)
         weights = np.tile(found.weights[kept, None], WIDTH)
-        fit = model.fit_population([[found.given[Y][kept, None], ZERO.value, ZERO.value]], weights / weights.sum(0))[0]
+        fit = model.fit_population(
+            [[found.given[Y][kept, None], np.zeros(()), np.zeros(())]], weights / weights.sum(0)
+        )[0]
         if (state := float(fit.status[0, 0])) != status.OK:
             raise InputError(f"no member of the {chosen.name} family is closest ({status.NAMES[int(state)]})")
         at = {raw(k): value for k, value in enumerate(np.array(fit.theta)[:, 0])}
@@ -61,9 +67,6 @@ def closest(p: Any, family: Any = "normal") -> Projection:
             *(entry for row in chosen.curvatures for entry in row),
             *(a * b for k, a in enumerate(chosen.scores) for b in chosen.scores[: k + 1]),
         ]
-        integrand = lambda given, nodes=nodes, at=at: np.array(
-            [v + np.zeros(given[Y].shape) for v in evaluate(nodes, given | at)]
-        )
     with np.errstate(all="ignore"):
         loglik, *entries = quadrature.nodes([law], integrand).means()
         if not math.isfinite(loglik):

@@ -134,7 +134,7 @@ def _loop(function: Any) -> Any:
             at[1] = len(result)
             for part in literal_unroll(result):
                 out[r, min(k, 3), :] = part
-                k += 1
+                k += 1  # noqa: SIM113 (Numba unrolls only the bare loop)
             at[0] += 1
 
     return loop

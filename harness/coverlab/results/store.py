@@ -48,10 +48,13 @@ class Results:
             rows.drop(columns=["measure", "value", "mcse"]).rename(columns={"used": "attempted"}).reset_index(drop=True)
         )
 
-    def replicates(self, scenario: int | None = None, first: int | None = None) -> pd.DataFrame:
-        """The kept records: all of them, or those of one scenario, or the `first` so many replicates of each."""
-        filters: list[tuple[str, str, int]] = [("scenario", "==", scenario)] if scenario is not None else []
+    def replicates(
+        self, scenario: int | None = None, first: int | None = None, targets: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """The kept records: all of them, or those of one scenario, the `first` so many replicates, or some targets."""
+        filters: list[tuple[str, str, Any]] = [("scenario", "==", scenario)] if scenario is not None else []
         filters += [("replicate", "<", first)] if first is not None else []
+        filters += [("target", "in", list(targets))] if targets is not None else []
         if self._records is not None:
             return (self._records.filter(pq.filters_to_expression(filters)) if filters else self._records).to_pandas()
         assert self.path
@@ -75,7 +78,7 @@ class Results:
 
     def plot(self, kind: str | None = None, **choices: Any) -> "Figure":
         """The main figure, or one of those in docs/reports.md."""
-        from coverlab.results.figures import figure
+        from coverlab.figures.choice import figure
 
         return figure(self, kind, **choices)
 

@@ -237,4 +237,10 @@ class CoveragePlan(IntervalPlan):
         return table
 
     def facts(self) -> dict[str, Any]:
-        return super().facts() | ({"points": self.locations.columns} if self.locations else {})
+        return super().facts() | ({"points": self._points(self.locations)} if self.locations else {})
+
+    def _points(self, locations: Locations) -> dict[str, dict[str, float | str]]:
+        """The variables' values behind each of the curve's targets."""
+        rows = zip(*locations.columns.values(), strict=True)
+        aims = self.aims[-len(locations) :]
+        return {aim.label: dict(zip(locations.columns, row, strict=True)) for aim, row in zip(aims, rows, strict=True)}

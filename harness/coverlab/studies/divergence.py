@@ -41,6 +41,7 @@ class Estimator:
 class DivergencePlan(IntervalPlan):
     def __init__(self, experiment: Experiment, scenario: Scenario, frozen: Any = None) -> None:
         keys, n = experiment.keys, experiment.rows(scenario)
+        self.place = "; ".join(f"{name} = {value}" for name, value in scenario.values.items())
         if n < 2:
             raise (keys.get("n") or scenario.entries["n"]).error("a standard error needs n to be at least 2")
         self.p, self.q = (_law(experiment.need(name), scenario) for name in "pq")
@@ -140,6 +141,9 @@ class DivergencePlan(IntervalPlan):
                 cells[intervals.ESTIMATE], cells[intervals.SE : intervals.STATUS] = self.methods[label].value, np.nan
             self.record(sample, Limits(cells), records[:, span])
         return []
+
+    def facts(self) -> dict[str, Any]:
+        return super().facts() | {"pairs": {self.place: [str(self.p), str(self.q)]}}
 
     def data(self, replicate: int) -> dict[str, np.ndarray]:
         check_size(self.process.n, 1, Field("", ""))

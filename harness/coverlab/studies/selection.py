@@ -280,9 +280,6 @@ class SelectionPlan(Plan):
         chosen = np.nan_to_num(records[CHOSEN], nan=len(self.candidates))
         return Published([records[VALUE], None, None, None], ([*self.candidates.labels, ""], chosen))
 
-    def facts(self) -> dict[str, Any]:
-        return {"closest": {self.candidates.labels[self.pseudo_true.closest]: "closest"}} if self.pseudo_true else {}
-
 
 def _mean(sums: np.ndarray) -> measures.Measure:
     return measures.average(sums[1], sums[3], sums[0])

@@ -1,0 +1,1 @@
+"""`coverlab bench`: studies timed stage by stage, beside hand-written peers."""

@@ -1,0 +1,101 @@
+"""Figures of individual replicates, and of curves."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from coverlab.figures.style import COLOURS, GREY, legend, panels, plain, series
+
+DRAWS = 15
+
+
+def zip_plot(records: pd.DataFrame, truth: float) -> Figure:
+    """Intervals ranked by how near they come to missing, so that the misses gather at the top."""
+    groups = list(records.dropna(subset=["lower", "upper"]).groupby("method", sort=False, observed=True))
+    figure, grid = panels(max(1, len(groups)), 2.0, 4, sharex=True, sharey=True)
+    ends = records[["lower", "upper"]].to_numpy()
+    low, high = np.quantile(np.append(ends[np.isfinite(ends)], [truth - 1e-9, truth + 1e-9]), [0.002, 0.998])
+    low, high = min(low, truth), max(high, truth)
+    for axes, (method, own) in zip(grid, groups, strict=False):
+        lower, upper = (own[side].clip(2 * low - high, 2 * high - low).to_numpy() for side in ("lower", "upper"))
+        order = np.argsort(abs((lower + upper) / 2 - truth) / np.maximum(upper - lower, 1e-300))
+        missed = ((lower > truth) | (upper < truth))[order]
+        ranks = 100 * (np.arange(len(order)) + 0.5) / len(order)
+        axes.hlines(ranks, lower[order], upper[order], colors=np.where(missed, "#7A2F00", "#9CCBEA"), linewidth=0.5)
+        axes.axvline(truth, color="black", linewidth=0.8)
+        axes.axhline(100 * own["level"].iloc[0], color="black", linewidth=0.8, linestyle=":")
+        axes.set(
+            title=f"{plain(method, 22)}\n{1 - missed.mean():.1%} of {len(missed):,} cover",
+            xlim=(low, high),
+            ylim=(0, 101),
+        )
+    figure.supxlabel(plain(f"intervals for {records['target'].iloc[0]}; dark ones miss"), fontsize=8)
+    figure.supylabel("centile of distance from the truth", fontsize=8)
+    return figure
+
+
+def distribution(estimates: np.ndarray, target: str, truth: float, errors: Mapping[str, float]) -> Figure:
+    """The estimates, against the normal around the truth that each method's typical error implies."""
+    figure, (axes,) = panels(1, 2.3)
+    low, high = np.quantile(estimates, [0.001, 0.999])
+    reach = 3.2 * max(errors.values(), default=0)
+    x = np.linspace(min(low, truth - reach), max(high, truth + reach) + 1e-12 * (1 + abs(truth)), 300)
+    counts, edges = np.histogram(estimates, 60, (x[0], x[-1]))
+    handles: list[Any] = [axes.stairs(counts / (len(estimates) * np.diff(edges)), edges, fill=True, color="#D0D0D0")]
+    for k, se in enumerate(errors.values()):
+        handles += axes.plot(
+            x, np.exp(-(((x - truth) / se) ** 2) / 2) / (se * np.sqrt(2 * np.pi)), **series(k) | {"marker": ""}
+        )
+    axes.axvline(truth, color=GREY, linewidth=0.8, linestyle=":")
+    axes.set(xlabel=plain(f"estimate of {target}"), ylabel="density")
+    legend(figure, handles, ["simulated", *errors])
+    return figure
+
+
+def _band(axes: Axes, x: np.ndarray, band: pd.DataFrame, draws: np.ndarray) -> list[Any]:
+    shade = axes.fill_between(x, band["lower"], band["upper"], color="#9CCBEA", linewidth=0)
+    thin = axes.plot(x, draws[:DRAWS].T, color=GREY, linewidth=0.4, alpha=0.7)[:1] if len(draws) else []
+    return [*axes.plot(x, band["estimate"], color="black", linewidth=1.3), shade, *thin]
+
+
+def curves(records: pd.DataFrame, x: pd.Series, truth: pd.Series) -> Figure:
+    """Each method's band in the first replicate, with the fits of the next ones. `x` and `truth` are by target."""
+    groups = list(records.groupby("method", sort=False, observed=True))
+    figure, grid = panels(len(groups), 1.9, sharex=True, sharey=True)
+    for axes, (method, own) in zip(grid, groups, strict=True):
+        own = own.astype({"target": str})
+        first = own[own["replicate"] == own["replicate"].min()].set_index("target").reindex(x.index)
+        others = (
+            own.pivot(index="replicate", columns="target", values="estimate").reindex(columns=x.index).to_numpy()[1:]
+        )
+        handles = _band(axes, x.to_numpy(), first, others)
+        labels = ["one replicate's fit", "its band", "other replicates' fits"][: len(handles)] + ["truth"] * bool(
+            len(truth)
+        )
+        handles += (
+            axes.plot(x, truth.reindex(x.index), color=COLOURS[1], linestyle=(0, (4, 1.5)), linewidth=1.3)
+            if len(truth)
+            else []
+        )
+        axes.set_title(plain(method, 30))
+    legend(figure, handles, labels)
+    figure.supxlabel(plain(x.name), fontsize=8)
+    return figure
+
+
+def fitted_band(x: pd.Series, band: pd.DataFrame, draws: pd.DataFrame | None) -> Figure:
+    figure, (axes,) = panels(1, 2.3)
+    order = np.argsort(x.to_numpy())
+    handles = _band(
+        axes,
+        x.to_numpy()[order],
+        band.iloc[order],
+        np.empty((0, 0)) if draws is None else draws.dropna().to_numpy()[:, order],
+    )
+    axes.set_xlabel(plain(x.name))
+    legend(figure, handles, ["fit", "band", "draws"][: len(handles)])
+    return figure
