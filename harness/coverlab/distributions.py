@@ -149,7 +149,15 @@ def _log_rising(a: str, k: str) -> str:
     return f"({a} * log1pmx({k} / {a}) + ({k} - 0.5) * log1p({k} / {a}) + stirling({a} + {k}) - stirling({a}))"
 
 
-_gamma_quantile = _tails(sp.gammaincinv, sp.gammainccinv)
+def _gamma_quantile(u: Any, v: Any, shape: Any) -> Any:
+    if np.min(shape) < 1e6:
+        return _tails(sp.gammaincinv, sp.gammainccinv)(u, v, shape)
+    # Here SciPy's tails lose digits, and Temme's expansion does not.
+    eta = _symmetric(sp.ndtri, u, v) / np.sqrt(shape)
+    eta = eta + np.polyval([1 / 1620, 1 / 36, -1 / 3], eta) / shape
+    return shape * np.polyval([1 / 17010, 1 / 4320, -1 / 270, 1 / 36, 1 / 3, 1, 1], eta)
+
+
 _LOCATION_SCALE = {"loc": REAL, "scale": NONNEGATIVE}
 _STANDARD = {"loc": 0.0, "scale": 1.0}
 _Z = "((y - loc) / scale)"
@@ -363,7 +371,7 @@ _ALL = [
         mean="trials * prob",
         variance="trials * prob * (1 - prob)",
         cdf=lambda y, trials, prob: np.where(
-            y >= trials, 1, np.where(y < 0, 0, sp.betaincc(np.floor(y) + 1, trials - np.floor(y), prob))
+            y >= trials, 1, np.where(y < 0, 0, sp.betainc(trials - np.floor(y), np.floor(y) + 1, 1 - prob))
         ),
         support=lambda trials, prob: (0, trials),
         start=("trials", "m / trials"),
@@ -393,7 +401,7 @@ _ALL = [
         " - log_poisson(y + size, y + size) - log1p(y / size)",
         mean="mu",
         variance="mu + mu^2 / size",
-        cdf=lambda y, mu, size: np.where(y < 0, 0, sp.betaincc(np.floor(y) + 1, size, mu / (size + mu))),
+        cdf=lambda y, mu, size: np.where(y < 0, 0, sp.betainc(size, np.floor(y) + 1, size / (size + mu))),
         support=_positive,
         start=("m", "m^2 / max(v - m, m / 10)"),
         information=("size / (mu * (mu + size))", "0", "size_information(mu, size)"),

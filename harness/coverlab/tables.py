@@ -150,26 +150,24 @@ def _read_csv(text: str, source: str) -> pd.DataFrame:
         io.StringIO("\n" * skip + "".join(itertools.islice(io.StringIO(text), skip, None))),
         sep=delimiter,
         header=None,
-        names=range(len(names) + 1),
+        names=range(2 + max(len(row) for row in csv.reader(head, delimiter=delimiter))),
         skiprows=skip,
         skip_blank_lines=False,
         skipinitialspace=True,
         dtype=str,
         na_filter=False,
     )
-    if not isinstance(body.index, pd.RangeIndex):
-        raise InputError(f"more values than the {len(names)} columns named above", f"{source}, line {skip + 1}")
     body = body.fillna("").apply(lambda column: column.str.strip()).set_axis(body.index + skip + 1)
     filled = (body != "").to_numpy()
-    if filled[:, -1].any():
-        line = body.index[np.argmax(filled[:, -1])]
+    if (beyond := filled[:, len(names) :].any(axis=1)).any():
+        line = body.index[np.argmax(beyond)]
         raise InputError(
             f"more values than the {len(names)} named columns (a decimal comma?)", f"{source}, line {line}"
         )
     used = filled.any(axis=1)
     # In a table of one column, an empty line between values is a missing value.
     used = used if len(names) > 1 else np.maximum.accumulate(used) & np.maximum.accumulate(used[::-1])[::-1]
-    body = body.iloc[used, :-1]
+    body = body.iloc[used, : len(names)]
     totals = body[0].str.fullmatch(r"(?i)(grand )?total:?|sum:?|average:?|mean:?")
     if len(body) > 1 and totals.iloc[-1] and totals.sum() == 1:
         raise InputError(

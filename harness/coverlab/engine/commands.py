@@ -129,7 +129,7 @@ def replay(results: str | os.PathLike[str], scenario: int, replicate: int) -> Re
     known = Ledger.read_scenarios(folder) or {s.identity: (k, None) for k, s in enumerate(described.scenarios)}
     scenario = option(scenario, "scenario").integer(0, len(known) - 1)
     counts = found.summary["used"][found.summary["scenario"] == scenario]
-    replicate = option(replicate, "replicate").integer(0, (counts.max() if found.finished else 10**12) - 1)
+    replicate = option(replicate, "replicate").integer(0, (int(counts.max()) if found.finished else 10**12) - 1)
     chosen = [s for s in described.scenarios if known.get(s.identity, [-1])[0] == scenario]
     changed = ["its grid has changed"]
     if chosen:

@@ -189,17 +189,9 @@ class View:
 
     def pictures(self) -> list[Picture]:
         """The main figure first."""
-        present, main = set(self.summary["measure"][self.summary["value"].notna()]), main_measure(self.summary)
-        study, tested = (
-            self.results.manifest["study"],
-            "hypothesis" in self.results.manifest.get("request", {}).get("keys", {}),
-        )
-        wanted = (
-            ["rejection"] * tested
-            + ["endpoint_distance"]
-            + ["rmse"] * (study == "divergence")
-            + [main, "coverage_if_selected"]
-        )
+        present, main = set(self.summary["measure"][self.summary["value"].notna()]), main_measure(self.results)
+        study = self.results.manifest["study"]
+        wanted = ["endpoint_distance", *["rmse"] * (study == "divergence"), main, "coverage", "coverage_if_selected"]
         wanted += (
             ["kl_risk", "optimism"] if study == "selection" else ["width", "se_ratio", "bias", "simultaneous_coverage"]
         )
@@ -231,7 +223,7 @@ def figure(
     if kind in KINDS[3:]:
         picture = getattr(view, kind or "")()
     elif kind or measure or x or not (pictures := view.pictures()):
-        picture = view.measure(kind, measure or main_measure(view.summary), x)
+        picture = view.measure(kind, measure or main_measure(results), x)
     else:
         picture = pictures[0]
     with styled():

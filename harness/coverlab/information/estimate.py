@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -32,21 +32,24 @@ TERMS = {
     "jensen_shannon": "log(2) - (softplus(d) + where(d > 40, 1, where(d < -700, 0, exp(d) * softplus(-d)))) / 2",
 }
 METHODS = ("monte_carlo", "control_variate")
+_SKEW = 0.015  # squared skewness over n at which a 95% interval loses about 0.002
 _PANEL = 128  # rows drawn at a time: they stay in the first-level cache, however many draws there are
 
 
 @dataclass(frozen=True)
 class Control:
-    """q / p - 1 between two limits, whose mean is known from the distribution functions.
+    """q / p - 1 between two limits and constant beyond them, so that its mean is known from the distribution functions.
 
-    Over all of p's support, that ratio's mean is not 1 unless q lies within it, and its variance may be infinite. The
+    Over all of p's support that ratio's mean is not 1 unless q lies within it, and its variance may be infinite. The
     limits keep it bounded. The coefficient is fixed before any draw, so the estimator is exactly unbiased.
     """
 
-    low: float
-    high: float
-    mean: float
-    coefficient: float = 1.0
+    low: float = 0.0
+    high: float = 0.0
+    below: float = 0.0
+    above: float = 0.0
+    known: float = 0.0
+    coefficient: float = 0.0
 
 
 def _in_logs(text: str, p: Law, q: Law, y: Node, **more: float) -> Node:
@@ -57,14 +60,12 @@ def _in_logs(text: str, p: Law, q: Law, y: Node, **more: float) -> Node:
 def term(target: str, p: Law, q: Law, y: Node, control: Control | None = None) -> Node:
     value = _in_logs(TERMS[target], p, q, y)
     if control:
-        text = "where((low < y) * (y <= high), expm1(d), 0) - known"
-        value = value - control.coefficient * _in_logs(
-            text, p, q, y, low=control.low, high=control.high, known=control.mean
-        )
+        text = "coefficient * (where(y <= low, below, where(y <= high, expm1(d), above)) - known)"
+        value = value - _in_logs(text, p, q, y, **asdict(control))
     return stabilise(value)
 
 
-def control_for(target: str, p: Law, q: Law) -> Control:
+def control_for(target: str, p: Law, q: Law, n: int) -> Control:
     nodes = [term(target, p, q, Y), term("kl", p, q, Y)]
     found = quadrature.nodes([p], lambda given: np.array([v + 0 * given[Y] for v in evaluate(nodes, given)]))
     order = np.argsort(found.given[Y])
@@ -75,16 +76,26 @@ def control_for(target: str, p: Law, q: Law) -> Control:
     usable = np.where(
         (below > 0.005) & (below - w < 0.995), ratio < 50, (ratio < 4) & (below > 1e-12) & (below - w < 1 - 1e-12)
     )
+    for end in [] if p.discrete else np.ravel(p.support):  # draws that round to an end cannot be told apart
+        usable &= ~(abs(y - end) < 1e-280 + 1e-9 * abs(end))
     runs = np.flatnonzero(np.diff(usable, prepend=False, append=False)).reshape(-1, 2)
     if not len(runs):
-        return Control(0, 0, 0, 0)
+        return Control()
     first, last = max(runs, key=lambda run: w[run[0] : run[1]].sum())
     low, high = (math.ceil(y[first]) - 1.0, float(math.floor(y[last - 1]))) if p.discrete else (y[first], y[last - 1])
     spans = np.clip([(a - p.discrete, b) for a, b in p.support], low, high).T
     mean = float(np.sum(np.diff(q.cdf(spans) - p.cdf(spans), axis=0)))
-    centred = np.where((low < y) & (y <= high), ratio - 1, 0) - mean
-    spread = w @ centred**2
-    return Control(low, high, mean, float(w @ (centred * (values - w @ values)) / spread) if spread > 0 else 0.0)
+    left, right = ratio[first] - 1, ratio[last - 1] - 1
+    mean += float(left * p.cdf(low) + right * (1 - p.cdf(high)))
+    centred, values = np.where(y <= low, left, np.where(y <= high, ratio - 1, right)) - mean, values - w @ values
+    if not w @ centred**2 > 0 or not w @ values**2 > 0:
+        return Control()
+    # What the best coefficient leaves can be so skewed that a normal interval fails, so a small sample takes less of it.
+    coefficients = np.linspace(0, 1, 41) * (w @ (centred * values)) / (w @ centred**2)
+    rest = values - coefficients[:, None] * centred
+    skew = (rest**3 @ w) ** 2 / np.maximum((rest**2 @ w) ** 3, 1e-300)
+    chosen = np.flatnonzero(np.append(True, skew[1:] <= max(skew[0], _SKEW * n)))[-1]
+    return Control(float(low), float(high), float(left), float(right), mean, float(coefficients[chosen]))
 
 
 def sums(tape: Tape, stream: Tile, n: int, terms: Sequence[Node], draw: Node) -> Tile:
@@ -136,10 +147,11 @@ def kl_monte_carlo(
     p, q = univariate(read(p)), univariate(read(q, name="q"))
     exact, z = between(p, q, ["kl"])["kl"], special.ndtri((1 + option(level, "level").number(0, 1)) / 2)
     controlled = option(method, "method").word(METHODS) == "control_variate" and math.isfinite(exact)
-    control, n = control_for("kl", p, q) if controlled else None, option(draws, "draws").integer(2, limits.REPLICATES)
+    n = option(draws, "draws").integer(2, limits.REPLICATES) if sample is None else np.size(sample)
+    control = control_for("kl", p, q, n) if controlled else None
     if sample is not None:
         values = _on_sample(sample, p, q, lambda y: term("kl", p, q, y, control))
-        n, finite = len(values), np.isfinite(values).all()
+        finite = np.isfinite(values).all()
         mean, variance = (values.mean(), values.var(ddof=1)) if finite else (math.inf, math.nan)
     elif math.isinf(exact):  # draws might never meet the region that makes it so
         mean, variance = math.inf, math.nan

@@ -99,16 +99,18 @@ def _by_quadrature(p: Law, q: Law, names: Sequence[str]) -> dict[str, float]:
 
         def integrand(given: quadrature.Given) -> np.ndarray:
             d = evaluate([ratio], given)[0] + np.zeros(given[Y].shape)
-            return np.array([_INTEGRANDS[name](d) for name in names])
+            return np.array([*(_INTEGRANDS[name](d) for name in names), np.isinf(d)])
 
         found = quadrature.nodes([p, q], integrand)
-    # A node that rounds to just outside both supports has no ratio, and no weight to speak of.
-    found.values[np.isnan(found.values) & (found.weights < 1e-11)] = 0
-    results = dict(zip(names, found.means().tolist(), strict=True))
+        # Far out, a log-density may overflow. And a node may round to just outside both supports.
+        far = abs(found.scores) > quadrature.FAR
+        found.values[:, far & (found.values[-1] > 0)] = np.nan
+        found.values[np.isnan(found.values) & ~far & (found.weights < 1e-11)] = 0
+    results = dict(zip(names, found.means().tolist(), strict=False))
     if "kolmogorov" in names:
         keys = [sign * found.given[key] for key, sign in ((LOG_REST, -1), (LOG_Y, 1), (Y, 1)) if key in found.given]
         steps = (found.weights * found.values[names.index("kolmogorov")])[np.lexsort(keys)]
-        results["kolmogorov"] = float(abs(np.cumsum(steps)).max())
+        results["kolmogorov"] = float(abs(np.nancumsum(steps)).max())
     return results
 
 

@@ -66,6 +66,7 @@ class Member:
     def cdf(self, y: Any) -> Any:
         return self.law.cdf(y, *self.parameters)
 
+    @np.errstate(all="ignore")
     def at(self, z: np.ndarray) -> dict[Node, np.ndarray]:
         """The quantiles at normal scores."""
         name, given = self.law.name, self.parameters
@@ -74,7 +75,7 @@ class Member:
             if self.law is NORMAL
             else self.law.inverse(special.ndtr(z), special.ndtr(-z), *given)
         )
-        found = {Y: y, LOG_Y: np.log(y), LOG_REST: np.log1p(-y)}
+        found = {Y: y, LOG_Y: np.log(np.maximum(y, 5e-324)), LOG_REST: np.log1p(-np.minimum(y, 1 - 2**-53))}
         if name == "lognormal":
             found[LOG_Y] = given[0] + given[1] * z
         elif name == "weibull":
@@ -180,6 +181,7 @@ class Law:
             top,
         )
 
+    @np.errstate(all="ignore")
     def log_density_at(self, y: Any) -> np.ndarray:
         y = np.asarray(y, float)
         values = evaluate([self.log_density()], {Y: y})[0] + 0 * np.isnan(y)

@@ -5,7 +5,7 @@ are summed; over a long smooth stretch the sum comes from an interpolating polyn
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -30,6 +30,8 @@ _LADDER = np.array([0, 1, 2, 3, 4, 5, 6.5, 8, 10, 13, 17, 22, 29, 37])
 _LADDER = np.concatenate([-_LADDER[:0:-1], _LADDER])
 _TOLERANCE = 2e-9
 _SHORT = 256
+FAR = 8.0
+"""Beyond this score there is no weight to speak of, so a value that overflows is passed over."""
 
 
 @dataclass(frozen=True)
@@ -40,23 +42,27 @@ class Nodes:
     """[function, node]."""
     scores: np.ndarray
     """How far out each node is."""
+    owners: np.ndarray | int = 0
+    """The component that each node came from."""
 
     def means(self) -> np.ndarray:
-        """Infinite where a tail carries the integral instead of dying away."""
-        terms = self.weights * self.values
-        unsure = ~np.isfinite(terms) & (abs(self.scores) > 8)  # overflow, where there is no weight to speak of
+        """Infinite where a component's tail carries the integral instead of dying away."""
+        terms, distance = self.weights * self.values, abs(self.scores)
+        unsure = ~np.isfinite(terms) & (distance > FAR)
         terms = np.where(unsure, 0, terms)
-        reach = np.where(unsure, 0, abs(self.scores)).max(1, keepdims=True)
-        far = (abs(terms) * (abs(self.scores) > np.maximum(8, 0.9 * reach))).sum(1)
-        return np.where(far > 0.01 * abs(terms).sum(1), np.inf, terms.sum(1))
+        diverges = np.zeros(len(terms), bool)
+        for owner in np.unique(self.owners):
+            own = (self.owners == owner) & ~unsure
+            outermost = own & (distance > np.maximum(FAR, 0.9 * (own * distance).max(1, keepdims=True)))
+            diverges |= (abs(terms) * outermost).sum(1) > 0.01 * abs(terms).sum(1)
+        return np.where(diverges, np.inf, terms.sum(1))
 
 
 def joined(parts: Sequence[Nodes]) -> Nodes:
     given = {key: np.concatenate([part.given[key] for part in parts]) for key in parts[0].given}
-    weights, values, scores = (
-        np.concatenate([getattr(part, name) for part in parts], -1) for name in ("weights", "values", "scores")
-    )
-    return Nodes(given, weights, values, scores)
+    arrays = [np.concatenate([getattr(part, name) for part in parts], -1) for name in ("weights", "values", "scores")]
+    owners = np.concatenate([np.full(len(part.weights), part.owners) for part in parts])
+    return Nodes(given, arrays[0], arrays[1], arrays[2], owners)
 
 
 def _rough(terms: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -100,7 +106,7 @@ def _continuous(laws: Sequence[Law], integrand: Integrand) -> Nodes:
             sizes = sum((_size(density * _WEIGHTS * values) for _, density, values, _ in found), start=np.zeros(1))
         for k, (given, density, values, z) in enumerate(found):
             rough = _rough(density * values, sizes) & (turn < 15) & (len(z) < 2000)
-            done.append(_take(given, density * _WEIGHTS, values, z, ~rough))
+            done.append(replace(_take(given, density * _WEIGHTS, values, z, ~rough), owners=k))
             edges = _quarters(panels[k][0][rough], panels[k][1][rough])
             panels[k] = edges[:, :-1].ravel(), edges[:, 1:].ravel()
         if not any(len(low) for low, _ in panels):

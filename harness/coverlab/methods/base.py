@@ -95,6 +95,7 @@ class Method(ABC):
     """The measure that its extra record serves."""
     only: tuple[str, ...] = ()
     """Its measures, if it does not have them all."""
+    has_errors = True
     spec: Mapping[str, Any]
     """Its options as the file gives them."""
     work = 1.0

@@ -20,7 +20,7 @@ from coverlab_kernels.tape import Tile
 
 
 class LikelihoodRatio(Method):
-    has_joint = True
+    has_joint, has_errors = True, False
 
     def __init__(self, options: Mapping[str, Field], setting: Setting) -> None:
         asked = options["likelihood_ratio"]

@@ -3,7 +3,12 @@
 from collections.abc import Iterable
 
 from coverlab.expressions.draws import BERNOULLI, Draw
-from coverlab.expressions.graph import ONE, ZERO, Node, apply, substitute, walk
+from coverlab.expressions.graph import ONE, ZERO, Node, apply, rewrite, substitute, walk
+
+
+def without_clusters(nodes: Iterable[Node]) -> list[Node]:
+    """As if every row were a cluster of its own."""
+    return rewrite(nodes, lambda node: node.args[0] if node.op == "per_cluster" and node.random else node)
 
 
 def own_draws(response: Node, others: Iterable[Node]) -> set[Node]:

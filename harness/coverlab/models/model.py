@@ -11,7 +11,7 @@ from coverlab.experiment.process import Process
 from coverlab.expressions.graph import ZERO, Node, evaluate, substitute
 from coverlab.expressions.resolve import Scope, levels_of
 from coverlab.models import families
-from coverlab.models.conditional import moments
+from coverlab.models.conditional import moments, without_clusters
 from coverlab.models.estimates import ModelEstimates
 from coverlab.models.families import Family, Y
 from coverlab.models.fitting import Design, Fit
@@ -89,29 +89,49 @@ class Model:
             problem = f"the {self.family.name} family needs responses that are {self.family.responses}, but some are {example:.3g}"
             raise InputError(problem) if share * process.n > 1 else NoTruthError(problem)
 
-    def population_nodes(self, by_mean: bool = True) -> list[Node]:
-        """The response's mean and variance (itself and 0, where more than those matter), the offset and the columns."""
-        given = [self.matrix.offset, *self.matrix.columns]
-        return [*(moments(self.response, given) if self.family.by_mean and by_mean else (self.response, ZERO)), *given]
+    def population_nodes(self, clustered: bool) -> list[Node]:
+        """Two nodes for `stand_ins`, then the offset and the columns."""
+        nodes = [self.response, self.matrix.offset, *self.matrix.columns]
+        response, *given = nodes if clustered else without_clusters(nodes)
+        if self.family.by_mean:
+            return [*moments(response, given), *given]
+        return [
+            response,
+            response - moments(response, given)[0] if self.family.name == "negative_binomial" and given[1:] else ZERO,
+            *given,
+        ]
+
+    def stand_ins(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A few responses for each point, with their shares of its weight.
+
+        Given a mean and a variance, they are two that have those moments. Given a count and its distance from its mean,
+        they are that count and two more whose shares cancel the distance, which makes a linear score exact.
+        """
+        if not second.any():
+            return first[None], np.ones((1, *first.shape))
+        m, v = first, np.where(np.isfinite(second), second, 1.0)
+        if not self.family.by_mean:
+            near = np.floor(np.maximum(0, m - v))
+            return np.stack([m, near, near + 1]), np.stack([np.ones(m.shape), v, -v])
+        if self.family.least_squares:
+            return np.stack([m - np.sqrt(v), m + np.sqrt(v)]), np.full((2, *m.shape), 0.5)
+        if self.family.responses == "0 or 1":
+            return np.stack([0 * m, 1 + 0 * m]), np.stack([1 - m, m])
+        m = np.maximum(m, 1e-150)
+        upper = (m / 2) ** 2 / ((m / 2) ** 2 + v)
+        return np.stack([m / 2, m + 2 * v / m]), np.stack([1 - upper, upper])
 
     def fit_population(self, sets: Sequence[Sequence[np.ndarray]], weights: np.ndarray) -> tuple[Fit, np.ndarray]:
-        """Two responses with the right mean and variance stand in for each point. Also gives their shares [2, set, ...]."""
-        tape, shape = Tape(eager=True), (len(sets), *weights.shape)
-        m, v = (np.stack([np.broadcast_to(values[k], weights.shape) for values in sets]) for k in range(2))
-        v = np.where(np.isfinite(v), v, 1.0)
-        if not v.any():
-            responses, shares = m[None], np.ones((1, *shape))
-            if self.family.valid.op != "constant":  # what is left after `check_response` has no weight to speak of
-                valid = evaluate([self.family.valid], {Y: m})[0] != 0
-                responses, weights = np.where(valid, m, m.flat[np.argmax(weights * valid[0])])[None], weights * valid[0]
-        elif self.family.least_squares:
-            responses, shares = np.stack([m - np.sqrt(v), m + np.sqrt(v)]), np.full((2, *shape), 0.5)
-        elif self.family.responses == "0 or 1":
-            responses, shares = np.stack([0 * m, 1 + 0 * m]), np.stack([1 - m, m])
-        else:
-            m = np.maximum(m, 1e-150)
-            upper = (m / 2) ** 2 / ((m / 2) ** 2 + v)
-            responses, shares = np.stack([m / 2, m + 2 * v / m]), np.stack([1 - upper, upper])
+        """Each set holds values of the `population_nodes`. Also gives the stand-ins' shares [stand-in, set, ...]."""
+        tape = Tape(eager=True)
+        responses, shares = self.stand_ins(
+            *(np.stack([np.broadcast_to(v[k], weights.shape) for v in sets]) for k in (0, 1))
+        )
+        if self.family.valid.op != "constant":  # what is left after `check_response` has no weight to speak of
+            valid = evaluate([self.family.valid], {Y: responses})[0] != 0
+            if not valid.all():
+                weights = weights * valid[:, 0].all(0)
+                responses = np.where(valid, responses, responses[0, 0].flat[np.argmax(weights)])
         rows = responses[..., 0].size
         tile = tape.columns(len(sets[0]), rows)
         table = np.asarray(tile).reshape(len(tile), *responses.shape)

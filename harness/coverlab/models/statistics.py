@@ -15,7 +15,7 @@ from coverlab.expressions.graph import ONE, ZERO, Node, apply, constant, evaluat
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import Scope, arguments, fill
 from coverlab.expressions.syntax import Syntax
-from coverlab.models.conditional import moments
+from coverlab.models.conditional import moments, without_clusters
 from coverlab.models.estimates import Estimates
 from coverlab.models.population import Population
 from coverlab.models.sample import Sample
@@ -149,9 +149,9 @@ class Statistics:
             known += zip(nodes, *map(np.ndarray.tolist, found), strict=True)
         return Statistics(self.labels, self.nodes, self.columns, tuple(known))
 
-    def population_nodes(self) -> list[Node]:
+    def population_nodes(self, clustered: bool) -> list[Node]:
         if len(self.columns) == 1 and self.means_only:
-            return list(moments(self.columns[0], []))
+            return list(moments(self.columns[0] if clustered else without_clusters(self.columns)[0], []))
         used = {a for node in self.sums for a in node.value[0][1:]}
         return [*(column if a in used else ZERO for a, column in enumerate(self.columns)), ZERO]
 

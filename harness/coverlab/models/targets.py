@@ -11,9 +11,10 @@ from coverlab import limits
 from coverlab.errors import InputError, at, unknown
 from coverlab.experiment.document import Field
 from coverlab.expressions.calculus import derivative
-from coverlab.expressions.graph import Node, evaluate, rewrite, substitute, table, variable, walk
+from coverlab.expressions.graph import Node, evaluate, substitute, table, variable, walk
 from coverlab.expressions.resolve import Scope, levels_of
 from coverlab.expressions.syntax import Syntax
+from coverlab.models.conditional import without_clusters
 from coverlab.models.families import ETA, Family, raw
 from coverlab.models.matrix import Matrix
 
@@ -150,10 +151,7 @@ class Locations:
                 raise InputError(
                     f"the points must give every variable that matters here, not only {', '.join(self.columns)}"
                 )
-        placed = substitute(nodes, self.replacements)
-        return rewrite(
-            placed, lambda node: node.args[0] if node.op == "per_cluster" else node
-        )  # each point is a new cluster
+        return without_clusters(substitute(nodes, self.replacements))
 
     def values(self, nodes: Sequence[Node]) -> list[np.ndarray]:
         placed = self.at(nodes)

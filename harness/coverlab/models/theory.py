@@ -12,10 +12,10 @@ from coverlab.expressions.graph import Node, walk
 from coverlab.models.population import Points, mean_and_error
 from coverlab_kernels.tape import WIDTH
 
-_SIZES = (2**9, 2**12, 2**15, 2**17)
-_THEORY_SIZE = 2**12  # variances need fewer digits than the truth does
+_SIZES = (2**12, 2**14, 2**16, 2**17)
+_THEORY_SIZES = (2**9, 2**12)  # variances need fewer digits than the truth does
 _GOAL = 5e-5  # of one row's standard deviation: 0.0016 of a standard error at n = 1,000
-_BUDGET = 2**25  # numbers in one table of points
+_BUDGET = 2**23  # numbers in one table of points
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Estimand(Protocol):
     @property
     def labels(self) -> tuple[str, ...]: ...
 
-    def population_nodes(self) -> list[Node]: ...
+    def population_nodes(self, clustered: bool) -> list[Node]: ...
 
     def linearise(self, sets: Sequence[Sequence[np.ndarray]], weights: np.ndarray) -> Linearisation: ...
 
@@ -58,43 +58,57 @@ class NoTruthError(InputError):
 
 def theory(estimand: Estimand, process: Process) -> Theory:
     """Refine the points until the truth is accurate. Raises `NoTruthError` if that does not happen."""
-    nodes, found, scale = estimand.population_nodes(), None, np.ones(1)
+    nodes = estimand.population_nodes(clustered=True)
     parts = walk(nodes, lambda node: not node.random)
     fixed = any(node.per_row and not node.random for node in parts)
     linked = process.clusters is not None and (fixed or any(n.op == "draw" and n.value.clustered for n in parts))
-    for size in _SIZES:
-        with_theory = size <= _THEORY_SIZE
-        random_rows = any(node.op in ("draw", "table_row") for node in parts)
-        points = Points(process, nodes, size, twins=with_theory and random_rows and (fixed or linked))
-        # Each twin says whether it is the same fixed row, and whether it has the same cluster's draws.
-        twins = [(True, False)] * fixed + [(False, True)] * linked + [(False, False)] * (fixed and linked)
-        twins = twins if with_theory else []
-        others = [points.twin(nodes, *twin) for twin in twins]
-        sets, weights = without_overflow([points.values(nodes), *(values for values, _ in others)], points.weights)
-        with np.errstate(all="ignore"):
-            fitted = estimand.linearise(sets, weights)
-            truth, error = mean_and_error(fitted.values)
-            last = points.exact or size == _SIZES[-1] or 8 * points.size * WIDTH * len(nodes) > _BUDGET
-            if fitted.problem and (last or size > _SIZES[0]):
-                raise NoTruthError(fitted.problem)
-            if with_theory:
-                pairs = {twin: pair * (weights > 0) for twin, (_, pair) in zip(twins, others, strict=True)}
-                found, scale = _variances(fitted, points, weights, pairs)
-            assert found
-            settled = error <= _GOAL * scale
-            spread = mean_and_error(found.variance)
-            precise = size >= _THEORY_SIZE or (spread[1] <= 3e-4 * spread[0]).all()
-            if last or (settled.all() and precise and not fitted.problem):
+    # Each twin says whether it is the same fixed row, and whether it has the same cluster's draws.
+    twins = [(True, False)] * fixed + [(False, True)] * linked + [(False, False)] * (fixed and linked)
+    with np.errstate(all="ignore"):
+        for size in _THEORY_SIZES:
+            attempt = _attempt(estimand, process, nodes, size, twins)
+            found, scale = _variances(attempt)
+            variance, error = mean_and_error(found.variance)
+            if attempt.points.exact or (not attempt.fitted.problem and (error <= 3e-4 * variance).all()):
                 break
-    for t in np.flatnonzero(~settled):
-        if not _spread_out(weights * abs(fitted.influence(t, False)[0][0]), points):
-            raise NoTruthError(
-                f"the population value of '{estimand.labels[t]}' does not exist: its integral does not settle"
-            )
-    if not np.isfinite(truth).all():
-        raise NoTruthError(f"the population value of '{estimand.labels[np.argmin(np.isfinite(truth))]}' does not exist")
-    found.truth, found.error = _tidy(truth, scale), np.where(error > 1e-12 * (abs(truth) + scale), error, 0.0)
+        # The truth does not depend on how rows are tied together, so more of the response can be integrated out.
+        marginal = estimand.population_nodes(clustered=False) if linked else nodes
+        for finer in [size] * (marginal != nodes) + [finer for finer in _SIZES if finer > size]:
+            accurate = (mean_and_error(attempt.fitted.values)[1] <= _GOAL * scale).all() and finer > size
+            if accurate or attempt.points.exact or attempt.fitted.problem or finer * WIDTH * len(nodes) > _BUDGET:
+                break
+            attempt = _attempt(estimand, process, marginal, finer, [])
+        truth, error = mean_and_error(attempt.fitted.values)
+        if attempt.fitted.problem:
+            raise NoTruthError(attempt.fitted.problem)
+        rounding = 1e-12 * (abs(truth) + scale)
+        for t in np.flatnonzero(~(error <= rounding)):
+            terms = attempt.weights * abs(attempt.fitted.influence(t, False)[0][0])
+            if not (np.isfinite(truth[t]) and _spread_out(terms, attempt.points, error[t] <= _GOAL * scale[t])):
+                raise NoTruthError(
+                    f"the population value of '{estimand.labels[t]}' does not exist: it is not a finite integral"
+                )
+    found.truth, found.error = _tidy(truth, scale), np.where(error > rounding, error, 0.0)
     return found
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    points: Points
+    weights: np.ndarray
+    pairs: dict[tuple[bool, bool], np.ndarray]
+    """The weights of a point with each kind of twin."""
+    fitted: Linearisation
+
+
+def _attempt(
+    estimand: Estimand, process: Process, nodes: list[Node], size: int, twins: list[tuple[bool, bool]]
+) -> _Attempt:
+    points = Points(process, nodes, size, twins=bool(twins))
+    others = [points.twin(nodes, *twin) for twin in twins]
+    sets, weights = without_overflow([points.values(nodes), *(values for values, _ in others)], points.weights)
+    pairs = {twin: pair * (weights > 0) for twin, (_, pair) in zip(twins, others, strict=True)}
+    return _Attempt(points, weights, pairs, estimand.linearise(sets, weights))
 
 
 def without_overflow(sets: list[list[np.ndarray]], weights: np.ndarray) -> tuple[list[list[np.ndarray]], np.ndarray]:
@@ -112,17 +126,16 @@ def without_overflow(sets: list[list[np.ndarray]], weights: np.ndarray) -> tuple
     ], weights * ~bad
 
 
-def _spread_out(terms: np.ndarray, points: Points) -> bool:
+def _spread_out(terms: np.ndarray, points: Points, settled: bool = False) -> bool:
     """An integral that is finite is not carried by a few points, nor by the farthest ones."""
     if points.exact:
         return bool(np.isfinite(terms.sum()))
-    return bool(terms.max() <= 0.04 * terms.sum() and terms[points.farthest].sum() <= 0.02 * terms.sum())
+    return bool((settled or terms.max() <= 0.04 * terms.sum()) and terms[points.farthest].sum() <= 0.02 * terms.sum())
 
 
-def _variances(
-    fitted: Linearisation, points: Points, weights: np.ndarray, pairs: dict[tuple[bool, bool], np.ndarray]
-) -> tuple[Theory, np.ndarray]:
+def _variances(attempt: _Attempt) -> tuple[Theory, np.ndarray]:
     """Also a measure of each influence's size that exists even where its variance does not."""
+    fitted, points, weights, pairs = attempt.fitted, attempt.points, attempt.weights, attempt.pairs
     clusters, count = points.process.clusters, len(fitted.values)
     neighbours = 0.0
     if clusters:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Names = Sequence[str] | str | None
 NOMINAL = ("coverage", "joint_coverage", "coverage_if_selected", "bias_eliminated_coverage")
 _USUAL = ("truth", "bias", "empirical_se", "model_se", "coverage", "asymptotic_coverage", "width")
-_WHERE_PRESENT = ("joint_coverage", "simultaneous_coverage", "coverage_if_selected")
+_WHERE_PRESENT = ("joint_coverage", "simultaneous_coverage", "coverage_if_selected", "endpoint_distance")
 _OF_SELECTION = ("correct", "overfit", "underfit", "closest", "kl_risk", "efficiency")
 _AT_A_GLANCE = 24
 
@@ -88,23 +88,34 @@ def off_nominal(frame: pd.DataFrame) -> pd.Series:
     return frame["measure"].isin(NOMINAL) & ((frame["value"] - frame["level"]).abs() > 1.959964 * error)
 
 
-def main_measure(summary: pd.DataFrame) -> str:
-    present = set(summary["measure"][summary["used"] > 0])
-    return next(
-        (name for name in ("correct", "closest", "coverage", "rejection", "selected", "bias") if name in present),
-        "failed",
-    )
+def main_measure(results: "Results") -> str:
+    present = set(results.summary["measure"][results.summary["used"] > 0])
+    tested = "hypothesis" in results.manifest.get("request", {}).get("keys", {})
+    alone = "optimism" in present and results.summary["target"][results.summary["measure"] == "optimism"].nunique() == 1
+    order = [
+        *["rejection"] * tested,
+        *["optimism"] * alone,
+        "correct",
+        "closest",
+        "coverage",
+        "rejection",
+        "selected",
+        "bias",
+    ]
+    return next((name for name in order if name in present), "failed")
 
 
 def usual_measures(results: "Results") -> list[str]:
     summary, present = results.summary, set(results.summary["measure"][results.summary["value"].notna()])
-    if results.manifest["study"] == "selection":
-        found = (
-            [name for name in _OF_SELECTION if name in present] if present & {"correct", "closest"} else ["selected"]
-        )
+    main = main_measure(results)
+    if main == "optimism":
+        found = ["optimism_gain", "optimism_loss", "optimism", "k", "trace"]
+    elif results.manifest["study"] == "selection":
+        found = [name for name in _OF_SELECTION if name in present] if main != "selected" else [main]
     else:
-        tested = "hypothesis" in results.manifest.get("request", {}).get("keys", {}) or "coverage" not in present
-        found = [name for name in (*_USUAL, *_WHERE_PRESENT, *["rejection"] * tested) if name in present]
+        present -= {"simultaneous_coverage"} if len(results.manifest.get("points", ())) < 2 else set()
+        usual = ("truth", "bias", "empirical_se", "model_se", main) if main == "rejection" else _USUAL
+        found = [name for name in (*usual, *_WHERE_PRESENT) if name in present]
     troubles = ("failed", "failed_resamples", "failed_candidates", "boundary")
     return found + [name for name in troubles if (summary["value"][summary["measure"] == name] > 0).any()] or ["failed"]
 
@@ -127,10 +138,10 @@ def layout(
             raise InputError(f"'{name}' can be a row or a column, once")
     frame, notes = summary[summary["measure"].isin(chosen)].fillna({"level": -1}), _notes(results)
     if not (measures or rows or columns):
-        frame = frame[frame["method"] != "(candidates)"]
+        frame = frame[(frame["method"] == "(candidates)") == ("optimism" in chosen)]
         long = glance and len(frame[["scenario", "target", "level", "method"]].drop_duplicates()) > _AT_A_GLANCE
         if (long or chosen[0] == "selected") and frame["method"].nunique() <= 8:
-            frame, columns = frame[frame["measure"] == main_measure(frame)], ["method"]
+            frame, columns = frame[frame["measure"] == main_measure(results)], ["method"]
             notes += ["Other measures: coverlab show DIR --measures bias,width (or all)"] * (
                 long and "width" in available
             )

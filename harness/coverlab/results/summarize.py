@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +26,12 @@ from coverlab.tables import Table
 from coverlab_kernels import status
 from coverlab_kernels.intervals import ESTIMATE, FIELDS, LOWER, SE, STATUS, UPPER
 
+_NEED_A_TRUTH = ("truth", "bias", "mse", "rmse", "coverage", "miss_below", "miss_above", "coverage_difference")
 
-def summarize(data: Any, **choices: Any) -> pd.DataFrame:
+
+def summarize(data: Any, *columns: Any, **choices: Any) -> pd.DataFrame:
     """The summary table of `from_records`, which has the arguments."""
-    return from_records(data, **choices).summary
+    return from_records(data, *columns, **choices).summary
 
 
 def from_records(
@@ -50,83 +53,124 @@ def from_records(
 ) -> Results:
     """Results from a table with a row for each replicate and method. The text arguments name its columns.
 
-    Without `lower` and `upper`, limits come from `se` and a normal or t(`df`) reference. `truth` and `df` are numbers or
-    columns. With `out`, a result folder is written too.
+    Without `lower` and `upper`, limits come from `se` and a normal or t(`df`) reference. With `se`, `rejection` is that
+    Wald test's either way. `truth` and `df` are numbers or columns. With `out`, a result folder is written too.
     """
-    table, level, by = Table.of(data), option(level, "level").number(0, 1), names(by)
-    if clash := set(by) & set(COLUMNS) - {"scenario"}:
-        raise InputError(f"'{clash.pop()}' cannot be in 'by': the summary has a column of that name")
-    se = se or ("se" if "se" in table.names else None)
-    method = method or ("method" if "method" in table.names else None)
+    table, level = Table.of(data), option(level, "level").number(0, 1)
+    se, method = (given or (name if name in table.names else None) for given, name in ((se, "se"), (method, "method")))
+    keys = _Keys(table, names(by), method, target or "", replicate, estimate)
     values, truths = _records(table, estimate, se, lower, upper, df, level), _per_row(table, truth, "truth")
-    codes = [table.labels(name) for name in by]
-    scenarios = np.unique(codes, axis=1, return_inverse=True)[1] if by else np.zeros(len(truths), int)
-    (method_codes, methods), (target_codes, targets) = (
-        _labels(table, method, "estimator"),
-        _labels(table, target, estimate),
-    )
-    if compare_to is not None and str(compare_to) not in methods:
-        raise unknown("method", str(compare_to), methods)
-    frame = pd.DataFrame({"scenario": scenarios, "target": target_codes, "method": method_codes})
-    numbers = table.labels(replicate) if replicate else frame.groupby(list(frame)).cumcount().to_numpy()
-    if (twice := frame.assign(replicate=numbers).duplicated().to_numpy()).any():
-        raise InputError("this replicate appears twice; is a column missing from 'by'?", table.place(np.argmax(twice)))
-    grid, rows = dict[int, dict[str, Any]](), dict[int, list[Row]]()
-    reference = None if compare_to is None else methods.index(str(compare_to))
-    for (scenario, t), members in sorted(frame.groupby(["scenario", "target"]).indices.items()):
-        grid[scenario] = {
-            f"{name}_given" if name == "scenario" else name: _plain(table.series(name).iloc[members[0]]) for name in by
-        }
+    wald = _records(table, estimate, se, None, None, df, level) if se and lower else values
+    if compare_to is not None and str(compare_to) not in keys.methods:
+        raise unknown("method", str(compare_to), keys.methods)
+    wanted = [*measures.OF_ESTIMATES, *measures.OF_ERRORS * bool(se)]
+    wanted += (*measures.OF_INTERVALS, *measures.OF_TESTS, *measures.PAIRED) * bool(se or lower)
+    wanted = [name for name in wanted if truth is not None or name not in _NEED_A_TRUTH]
+    rows: dict[int, list[Row]] = {scenario: [] for scenario in keys.grid}
+    for (scenario, t), members in sorted(keys.frame.groupby(["scenario", "target"]).indices.items()):
         if truth is not None and (other := truths[members] != truths[members[0]]).any():
-            raise InputError(
-                "the truth is missing, or differs within a scenario; is a column missing from 'by'?",
-                table.place(members[np.argmax(other)]),
-            )
-        present, cell = np.unique(method_codes[members], return_inverse=True)
-        counts, position = np.bincount(cell), np.unique(numbers[members], return_inverse=True)[1]
-        if reference is not None and not replicate and len(set(counts)) > 1:
-            raise InputError("the methods have different numbers of rows, so pairing them needs the 'replicate' column")
-        records = np.full((len(FIELDS), len(present), position.max() + 1), np.nan)
-        records[:, cell, position] = values[:, members]
-        cells = [Cell(methods[m], targets[t], level) for m in present]
-        paired = present.tolist().index(reference) if reference in present else None
-        rows.setdefault(scenario, []).extend(
-            _measured(records, cells, counts, truths[members[0]], float(hypothesis), paired, (se, se or lower))
-        )
+            problem = "the truth is missing, or differs within a scenario; is a column missing from 'by'?"
+            raise InputError(problem, table.place(members[np.argmax(other)]))
+        group = _Group.of(keys, members, keys.targets[t], level, None if compare_to is None else str(compare_to))
+        found, counts = group.measures(values, truths[members[0]], hypothesis)
+        found["rejection"] = group.measures(wald, 0, hypothesis)[0]["rejection"] if lower else found["rejection"]
+        for k, cell in enumerate(group.cells):
+            own = [name for name in wanted if group.reference not in (None, k) or name not in measures.PAIRED]
+            rows[scenario] += [(*cell, name, *(float(part[k]) for part in found[name])) for name in own]  # type: ignore[misc]
+            rows[scenario] += failure_rows(cell, counts[k], int(np.count_nonzero(group.cell == k)))
+    sizes = keys.frame.groupby(["scenario", "target", "method"]).size()
     manifest = {
         "format_version": files.FORMAT_VERSION,
         "name": Path(table.source).stem,
         "study": "coverage",
         "finished": True,
-        "truth": dict.fromkeys(targets if truth is not None else (), "supplied"),
-        "replicates": {"least": int((sizes := frame.groupby(list(frame)).size()).min()), "most": int(sizes.max())},
+        "truth": dict.fromkeys(keys.targets if truth is not None else (), "supplied"),
+        "replicates": {"least": int(sizes.min()), "most": int(sizes.max())},
         "versions": {"coverlab": __version__},
     }
-    labelled = [
-        parts.labels(*pair)
-        for pair in ((method_codes, methods), (target_codes, targets), (values[STATUS], status.NAMES))
-    ]
-    columns = [scenarios, numbers, *labelled[:2], np.full(len(numbers), level), *values[:STATUS], labelled[2]]
-    kept = pa.Table.from_arrays(columns, schema=parts.SCHEMA)
-    if out is None:
-        return Results(*(part.to_pandas() for part in tables(grid, rows)), manifest, None, kept)  # type: ignore[call-arg]
-    _save(Path(out), manifest, grid, rows, kept)
-    return load(out)
+    kept = keys.with_values(values, level)
+    if out is not None:
+        return _save(Path(out), manifest, keys.grid, rows, kept)
+    summary, scenarios = tables(keys.grid, rows)
+    return Results(summary.to_pandas(), scenarios.to_pandas(), manifest, None, kept)
+
+
+class _Keys:
+    """Each row's scenario, target, method and replicate, as numbers."""
+
+    def __init__(
+        self, table: Table, by: list[str], method: str | None, target: str, replicate: str | None, default: str
+    ):
+        if clash := set(by) & set(COLUMNS) - {"scenario"}:
+            raise InputError(f"'{clash.pop()}' cannot be in 'by': the summary has a column of that name")
+        codes = pd.DataFrame({k: table.labels(name) for k, name in enumerate(by)} or {0: np.zeros(len(table.frame))})
+        self.frame = pd.DataFrame({"scenario": codes.groupby(list(codes)).ngroup()})
+        self.frame["target"], self.targets = _labels(table, target, default)
+        self.frame["method"], self.methods = _labels(table, method, "estimator")
+        self.numbered = replicate is not None
+        numbers = table.labels(replicate) if replicate else self.frame.groupby(list(self.frame)).cumcount()
+        self.frame["replicate"] = numbers
+        if (twice := self.frame.duplicated().to_numpy()).any():
+            raise InputError(
+                "this replicate appears twice; is a column missing from 'by'?", table.place(np.argmax(twice))
+            )
+        self.grid = {
+            k: {f"{name}_given" if name == "scenario" else name: _plain(table.series(name).iloc[row]) for name in by}
+            for k, row in enumerate(np.unique(self.frame["scenario"], return_index=True)[1])
+        }
+
+    def with_values(self, values: np.ndarray, level: float) -> pa.Table:
+        scenario, target, method, replicate = (self.frame[name].to_numpy() for name in self.frame)
+        labels = parts.labels(method, self.methods), parts.labels(target, self.targets), np.full(len(method), level)
+        columns = [scenario, replicate, *labels, *values[:STATUS], parts.labels(values[STATUS], status.NAMES)]
+        return pa.Table.from_arrays(columns, schema=parts.SCHEMA)
+
+
+@dataclass(frozen=True)
+class _Group:
+    """The rows of one scenario and target, with the cell and the position of each."""
+
+    members: np.ndarray
+    cell: np.ndarray
+    position: np.ndarray
+    cells: list[Cell]
+    reference: int | None
+
+    @staticmethod
+    def of(keys: _Keys, members: np.ndarray, target: str, level: float, compare_to: str | None) -> "_Group":
+        present, cell = np.unique(keys.frame["method"].to_numpy()[members], return_inverse=True)
+        if compare_to is not None and not keys.numbered and len(set(np.bincount(cell))) > 1:
+            raise InputError("the methods have different numbers of rows, so pairing them needs the 'replicate' column")
+        position = np.unique(keys.frame["replicate"].to_numpy()[members], return_inverse=True)[1]
+        cells = [Cell(keys.methods[m], target, level) for m in present]
+        return _Group(
+            members, cell, position, cells, next((k for k, c in enumerate(cells) if c.method == compare_to), None)
+        )
+
+    def measures(self, values: np.ndarray, truth: float, null: float) -> tuple[dict[str, measures.Measure], np.ndarray]:
+        """Also the counts of statuses."""
+        records, each = (
+            np.full((len(FIELDS), len(self.cells), self.position.max() + 1), np.nan),
+            np.ones(len(self.cells)),
+        )
+        records[:, self.cell, self.position] = values[:, self.members]
+        centres, paired = (
+            measures.centres_of(records),
+            None if self.reference is None else np.full(len(each), self.reference),
+        )
+        sums = measures.running_sums(records, truth * each, null * each, centres, paired).sum(0)
+        return dict(measures.measures(sums, centres, truth * each, 0 * each)), measures.status_counts(sums)
 
 
 def _plain(value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
-    return (
-        int(value)
-        if isinstance(value, float) and value.is_integer()
-        else value
-        if type(value) in (int, float)
-        else str(value)
-    )
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if type(value) in (int, float) else str(value)
 
 
 def _labels(table: Table, name: str | None, default: str) -> tuple[np.ndarray, list[str]]:
-    if name is None:
+    if not name:
         return np.zeros(len(table.frame), int), [default]
     codes = table.labels(name)
     return codes, [label(_plain(value)) for value in table.series(name).iloc[np.unique(codes, return_index=True)[1]]]
@@ -153,59 +197,21 @@ def _records(
     values = np.full((len(FIELDS), len(table.frame)), np.nan)
     for field, name in ((ESTIMATE, estimate), (SE, se), (LOWER, lower), (UPPER, upper)):
         values[field] = table.numbers(name) if name else np.nan
-    for bad, problem in (
-        (values[SE] < 0, "a standard error is negative"),
-        (values[LOWER] > values[UPPER], "the limits are reversed"),
-    ):
-        if bad.any():
-            raise InputError(problem, table.place(np.argmax(bad)))
+    if (bad := (values[SE] < 0) | (values[LOWER] > values[UPPER])).any():
+        raise InputError("the standard error is negative, or the limits are reversed", table.place(np.argmax(bad)))
     values[:LOWER][np.isinf(values[:LOWER])] = np.nan
     if lower is None:
         half = values[SE] * critical_values([level], np.inf if df is None else _per_row(table, df, "df"))
         values[LOWER], values[UPPER] = values[ESTIMATE] - half, values[ESTIMATE] + half
-    lacking = np.isnan(values[LOWER:STATUS]).any(0) if se or lower else False
-    values[STATUS] = np.where(
-        np.isnan(values[ESTIMATE]), status.MISSING, np.where(lacking, status.NOT_ESTIMABLE, status.OK)
-    )
-    values[SE:STATUS, np.isnan(values[ESTIMATE])] = np.nan
+    absent, lacking = np.isnan(values[ESTIMATE]), np.isnan(values[LOWER:STATUS]).any(0) & bool(se or lower)
+    values[STATUS] = np.select([absent, lacking], [status.MISSING, status.NOT_ESTIMABLE], status.OK)
+    values[SE:STATUS, absent] = np.nan
     return values
-
-
-def _measured(
-    records: np.ndarray,
-    cells: list[Cell],
-    counts: np.ndarray,
-    truth: float,
-    null: float,
-    paired: int | None,
-    has: tuple[Any, Any],
-) -> list[Row]:
-    """`has` says whether there are standard errors, and whether there are limits."""
-    each, centres = np.ones(len(cells)), measures.centres_of(records)
-    sums = measures.running_sums(
-        records, truth * each, null * each, centres, None if paired is None else np.full(len(cells), paired)
-    ).sum(0)
-    found, rows = measures.measures(sums, centres, truth * each, 0 * each), []
-    wanted = [
-        *measures.OF_ESTIMATES,
-        *(measures.OF_ERRORS if has[0] else ()),
-        *((*measures.OF_INTERVALS, *measures.OF_TESTS) if has[1] else ()),
-    ]
-    without = (
-        ("truth", "bias", "mse", "rmse", "coverage", "miss_below", "miss_above", "coverage_difference")
-        if np.isnan(truth)
-        else ()
-    )
-    for k, cell in enumerate(cells):
-        own = [*wanted, *(measures.PAIRED if paired not in (None, k) and has[1] else ())]
-        rows += [(*cell, name, *(float(part[k]) for part in found[name])) for name in own if name not in without]
-        rows += failure_rows(cell, measures.status_counts(sums)[k], int(counts[k]))
-    return rows
 
 
 def _save(
     folder: Path, manifest: dict[str, Any], grid: dict[int, Any], rows: dict[int, list[Row]], kept: pa.Table
-) -> None:
+) -> Results:
     files.check_usable(folder)
     if (folder / files.MANIFEST).exists():
         raise InputError("it already holds results; choose another folder", str(folder))
@@ -215,3 +221,4 @@ def _save(
         pq.write_table(own, folder / files.REPLICATES / parts.file_name(number, 0, ()))
     write_tables(folder, grid, rows)
     files.write_manifest(folder, manifest)
+    return load(folder)

@@ -161,7 +161,8 @@ class CoveragePlan(IntervalPlan):
         method = self.methods[label]
         if aim.label == JOINT or method.only:
             return ["joint_coverage"] if aim.label == JOINT else [name for name in method.only if name != "failed"]
-        found = [*(measures.USUAL if self.outcome is None else measures.OF_INTERVALS)]
+        usual = measures.USUAL if self.outcome is None else measures.OF_INTERVALS
+        found = [name for name in usual if method.has_errors or name not in measures.OF_ERRORS]
         found += measures.PAIRED if self.reference and label != self.reference else ()
         return found + {"": [], "coverage_if_selected": ["selected", method.extra]}.get(method.extra, [method.extra])
 

@@ -64,7 +64,7 @@ class DivergencePlan(IntervalPlan):
         for item in (keys.get("methods") or Field("monte_carlo", "")).items():
             if (name := item.word((*estimate.METHODS, "quadratic"), "method")) in methods:
                 raise item.error(f"'{name}' is given twice")
-            methods[name] = self._estimator(name, item, aims, experiment)
+            methods[name] = self._estimator(name, item, aims, n, experiment)
         process = Process(n, {}, key=stream_identity(experiment, scenario, n))
         super().__init__(process, methods, aims, experiment.levels(), reference_in(keys.get("compare_to"), methods))
 
@@ -75,7 +75,7 @@ class DivergencePlan(IntervalPlan):
             )
         return experiment.shared[key]
 
-    def _estimator(self, name: str, asked: Field, aims: Sequence[Aim], experiment: Experiment) -> Estimator:
+    def _estimator(self, name: str, asked: Field, aims: Sequence[Aim], n: int, experiment: Experiment) -> Estimator:
         if name == "quadratic":
             from coverlab.information.projection import quadratic
 
@@ -83,9 +83,10 @@ class DivergencePlan(IntervalPlan):
                 raise asked.error("'quadratic' approximates kl alone")
             with at(asked.place):
                 return Estimator(name, value=quadratic(self.p, self.q))
-        if (key := (name, self.p, self.q)) not in experiment.shared:
+        if (key := (name, self.p, self.q, n)) not in experiment.shared:
             controls = [
-                estimate.control_for(aim.label, self.p, self.q) if name == "control_variate" else None for aim in aims
+                estimate.control_for(aim.label, self.p, self.q, n) if name == "control_variate" else None
+                for aim in aims
             ]
             pairs = zip(aims, controls, strict=True)
             experiment.shared[key] = tuple(

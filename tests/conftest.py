@@ -1,0 +1,20 @@
+import itertools
+
+import hypothesis
+import pytest
+
+import coverlab
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Run a study, given as a dict with any keys changed, in a folder of its own."""
+    numbers = itertools.count()
+
+    def run(study, threads=None, **keys):
+        return coverlab.run({**study, **keys}, tmp_path / f"run{next(numbers)}", threads)
+
+    return run

@@ -1,0 +1,114 @@
+import numba
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import LINE, assert_near, cli, records, value
+
+import coverlab
+from coverlab import InputError
+
+CODE = """
+import numba
+import numpy as np
+
+def slope(data, rng):
+    x, y = data["x"] - data["x"].mean(), data["y"] - data["y"].mean()
+    if data["x"][0] > 1.5:
+        raise ValueError("too <far>")
+    b = (x * y).sum() / (x * x).sum()
+    return b, np.sqrt(((x * (y - b * x)) ** 2).sum()) / (x * x).sum()
+
+def noise(data, rng, level):
+    z = rng.normal()
+    return z, z - level, z + level
+
+compiled_slope, compiled_noise = numba.njit(slope), numba.njit(noise)
+"""
+
+
+@pytest.mark.parametrize(("prefix", "threads"), [("", 1), ("", 2), ("compiled_", 2)])
+def test_your_method_sees_the_same_data_and_its_exceptions_are_statuses(run, tmp_path, prefix, threads):
+    (tmp_path / "own.py").write_text(CODE)
+    methods = [{"name": name, "python": f"{tmp_path}/own.py:{prefix}{name}"} for name in ("slope", "noise")]
+    results = run(
+        LINE,
+        threads,
+        replicates=1500,
+        level=[0.5, 0.9],
+        methods=[{"name": "hc0", "se": "hc0", "reference": "normal"}, *methods],
+    )
+    own, built_in, noise = (
+        records(results).query("method == @name").reset_index(drop=True) for name in ("slope", "hc0", "noise")
+    )
+    fine = own["status"] == "ok"
+    assert set(own["status"]) == {"ok", "error: ValueError: too <far>"} and "too <far>" in results.table()
+    np.testing.assert_allclose(own[fine].iloc[:, 5:9], built_in[fine].iloc[:, 5:9], rtol=1e-9)
+    assert_near(results, "failed_error", 0.0668, method="slope")
+    assert_near(results, "empirical_se", 1, method="noise")
+    np.testing.assert_allclose(noise["upper"] - noise["estimate"], noise["level"])
+    assert (
+        noise["estimate"].nunique() == 1500
+        and coverlab.replay(results.path, 0, 1499).fits["estimate"].iloc[-1] == noise["estimate"].iloc[-1]
+    )
+
+
+def test_a_callable_with_grid_values_and_named_targets(run):
+    def shifted(data, rng, a):
+        return {"estimate": pd.Series({"second": a, "first": data["y"].mean()}), "se": [0.2, 1]}
+
+    study = {
+        "n": 25,
+        "replicates": 300,
+        "grid": {"a": [3]},
+        "data": {"y": "normal(0, 1)"},
+        "targets": ["first", "second"],
+    }
+    one, two = (run(study, threads, truth={"first": 0, "second": 2}, methods=[shifted]) for threads in (1, 2))
+    assert one.summary.equals(two.summary) and value(one, "bias", target="second") == 1
+    assert_near(one, "coverage", 0.95, target="first")
+    with pytest.raises(InputError, match=r"must return \(estimate, se\)"):
+        run(LINE, 1, methods=[lambda data, rng: "oops"])
+
+
+def test_a_generator_follows_an_edit_and_a_changed_one_is_not_resumed(tmp_path):
+    (tmp_path / "s.yaml").write_text(
+        "replicates: 500\nn: 20\ndata: {python: make.py:make, columns: [y]}\nmodel: y ~ 1\ntruth: 0\nmethods: [fisher]\n"
+    )
+    (tmp_path / "make.py").write_text(
+        "from shift import SHIFT\ndef make(n, rng):\n    return {'y': rng.normal(SHIFT, 1, n)}\n"
+    )
+    (tmp_path / "shift.py").write_text("SHIFT = 0\n")
+    assert_near(coverlab.run(tmp_path / "s.yaml", tmp_path / "a", 1), "coverage", 0.95)
+    (tmp_path / "shift.py").write_text("SHIFT = 9\n")
+    with pytest.raises(InputError, match=r"shift\.py has changed"):
+        coverlab.run(tmp_path / "s.yaml", tmp_path / "a", 1)
+    with pytest.raises(InputError, match=r"shift\.py has changed"):
+        coverlab.replay(tmp_path / "a", 0, 0)
+    assert_near(coverlab.run(tmp_path / "s.yaml", tmp_path / "a", 1, overwrite=True), "mean", 9)
+
+
+def test_your_criterion(run):
+    def akaike(loglik, k):
+        return 2 * k - 2 * loglik
+
+    study = {
+        "study": "selection",
+        "n": 20,
+        "replicates": 200,
+        "data": LINE["data"],
+        "candidates": {"subsets": "y ~ x + I(x^2)"},
+    }
+    results = run(study, 1, criteria=["aic", akaike, {"name": "compiled", "python": numba.njit(akaike)}], risk=True)
+    assert records(results).pivot(index="replicate", columns="method", values="target").nunique(axis=1).max() == 1
+    assert value(results, "kl_risk", method="akaike") == pytest.approx(value(results, "kl_risk", method="aic"))
+
+
+def test_only_run_and_replay_import_your_code(tmp_path):
+    (tmp_path / "own.py").write_text("open('imported', 'w').close()\n" + CODE)
+    (tmp_path / "s.yaml").write_text(
+        "replicates: 20\nn: 20\ndata: {x: normal(), y: normal()}\nmodel: y ~ x\ntargets: x\nmethods: [hc0, python: own.py:slope]\n"
+    )
+    assert cli("run", "s.yaml", "--out", "a", cwd=tmp_path).returncode == 0
+    (tmp_path / "imported").unlink()
+    for args in (["check", "s.yaml"], ["show", "a"], ["report", "a"]):
+        assert cli(*args, cwd=tmp_path).returncode == 0 and not (tmp_path / "imported").exists()

@@ -1,0 +1,48 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parent.parent
+LINE = {
+    "replicates": 200,
+    "n": 30,
+    "data": {"x": "normal(0, 1)", "y": "normal(1 + 0.5 * x, exp(0.5 * x))"},
+    "model": "y ~ x",
+    "targets": ["x"],
+    "methods": ["fisher", "hc3"],
+}
+
+
+def rows(results, measure, **where):
+    found = results.summary[results.summary["measure"] == measure]
+    for name, wanted in where.items():
+        found = found[found[name] == wanted]
+    assert len(found), f"no {measure} with {where}"
+    return found
+
+
+def value(results, measure, **where):
+    (one,) = rows(results, measure, **where)["value"]
+    return one
+
+
+def assert_near(results, measure, expected, slack=0.0, **where):
+    """Within four Monte Carlo errors, where `slack` is the expected value's own error."""
+    found = rows(results, measure, **where)
+    allowed = 4 * np.hypot(found["mcse"], slack)
+    assert (abs(found["value"] - expected) <= allowed).all(), f"{found} against {expected}"
+
+
+def records(results):
+    frame = results.replicates().astype({"method": str, "target": str, "status": str})
+    return frame.sort_values(["scenario", "replicate", "method", "target", "level"], ignore_index=True)
+
+
+def command(*args):
+    return [sys.executable, "-m", "coverlab", *map(str, args)]
+
+
+def cli(*args, cwd=None):
+    return subprocess.run(command(*args), capture_output=True, text=True, cwd=cwd, timeout=300)
