@@ -59,9 +59,10 @@ def _adjusted(bias: Lanes, acceleration: Lanes, z: float) -> Lanes:
 @kernel
 def limits(
     kind: int,
+    draws: Array,
     ordered: Array,
+    highest: Array | None,
     counts: Array,
-    size: int,
     estimates: Array,
     errors: Array,
     acceleration: Array | None,
@@ -70,11 +71,13 @@ def limits(
     out: Array,
     lost: Array,
 ) -> None:
-    """out [FIELDS, t, level] from ordered [t, room(size)] draws (or pivots), of which counts [t] are real.
+    """out [FIELDS, t, level] from draws (or pivots) [t, size], of which counts [t] are not NaN.
 
+    ordered holds them sorted; or, with highest, the two are from `sorting.sort_tails`.
     tails [level] holds a tail's probability and the normal quantile above it. lost [t, level] is the share of resamples
     with no estimate, or with no finite pivot.
     """
+    size = draws.shape[1]
     for t in range(len(estimates)):
         column, count, estimate, se = ordered[t], counts[t], estimates[t], errors[t]
         status = flag(fitted[t], (count < 2.0) | (se != se), NOT_ESTIMABLE)
@@ -87,13 +90,17 @@ def limits(
         if kind == STUDENTIZED:
             status, finite = flag(status, se == 0.0, DEGENERATE), like(count, 0.0)
             for i in range(size):
-                finite += where(abs(column[i]) < math.inf, 1.0, 0.0)
+                finite += where(abs(draws[t, i]) < math.inf, 1.0, 0.0)
         for level in range(len(tails)):
             tail, z = tails[level, 0], tails[level, 1]
-            below, above = like(count, tail), like(count, 1.0 - tail)
+            below = above = like(count, tail)
             if acceleration is not None:
-                below, above = _adjusted(bias, a, -z), _adjusted(bias, a, z)
-            lower, upper = order_statistic(column, count, below), order_statistic(column, count, above)
+                below, above = _adjusted(bias, a, -z), _adjusted(-bias, -a, -z)
+            lower = order_statistic(column, count, below, False)
+            if highest is None:
+                upper = order_statistic(column, count, above, True)
+            else:
+                upper = -order_statistic(highest[t], count, above, False)
             if kind == BASIC:
                 lower, upper = 2.0 * estimate - upper, 2.0 * estimate - lower
             elif kind == NORMAL:

@@ -124,6 +124,7 @@ sqrt, floor = _unary(_llvm("sqrt")), _unary(_llvm("floor"))
 libm_sin, libm_cos = _unary(_llvm("sin")), _unary(_llvm("cos"))
 as_bits, as_real = _unary(_conversion("bitcast", ir.IntType(64)), BITS), _unary(_conversion("bitcast", ir.DoubleType()))
 to_integer = _unary(_conversion("fptosi", ir.IntType(64)), BITS)
+to_real = _unary(_conversion("sitofp", ir.DoubleType()))
 # One instruction each. If either argument is NaN they return the second.
 smaller, larger = _choice("<"), _choice(">")
 

@@ -2,12 +2,14 @@
 
 import math
 
+import numpy as np
+
 from coverlab_kernels.blocks import blocks, fold
-from coverlab_kernels.design import WELL_CONDITIONED
-from coverlab_kernels.jit import Array, Lanes, kernel
+from coverlab_kernels.design import SINGULAR, WELL_CONDITIONED
+from coverlab_kernels.jit import Array, Lanes, Plain, inline, kernel
 from coverlab_kernels.lanes import any_lane, fma, like, where
 from coverlab_kernels.linalg import combination, cross, exact_combination, solve, weighted
-from coverlab_kernels.status import INVALID_DATA, flag
+from coverlab_kernels.status import INVALID_DATA, OK, flag
 
 _EXACT_FIT = 2e-16**2
 
@@ -62,3 +64,63 @@ def least_squares(
     rss[0] = where(exact, 0.0, rss[0])
     for i in range(len(y)):
         e[i] = where(exact, 0.0, e[i])
+
+
+@kernel
+def nonzero_rows(columns: Array, out: Plain) -> None:
+    """out [p, 2] = the pairs of rows outside which each column is zero in every lane: few for a spline or a dummy."""
+    for j in range(len(columns)):
+        first, last = 0, columns.shape[1]
+        while first < last and not any_lane(columns[j, first] != 0.0):
+            first += 1
+        while last > first and not any_lane(columns[j, last - 1] != 0.0):
+            last -= 1
+        out[j, 0], out[j, 1] = first // 2, (last + 1) // 2
+
+
+@inline
+def _group_sum(w: Array, a: Array, b: Array, first: int, last: int) -> Lanes:
+    even = odd = like(w, 0.0)
+    for pair in range(first, last):
+        i = np.uint64(2 * pair)
+        j = i + np.uint64(1)
+        even, odd = fma(w[i], a[i] * b[i], even), fma(w[j], a[j] * b[j], odd)
+    return even + odd
+
+
+@kernel
+def reweighted(
+    columns: Array,
+    rows: Plain,
+    residuals: Array,
+    theta: Array,
+    status: Array,
+    group: Array,
+    work: Array,
+    turn: Plain,
+    out: Array,
+) -> None:
+    """out [p, resample] = a fit's coefficients under a group of row weights [ROWS n], padded to whole pairs of rows.
+
+    It solves for the change from theta [p], by elimination. A singular resample gives NaN. work is [p + 2, ROWS p].
+    """
+    p, w, a, found = len(columns), blocks(group), blocks(work), blocks(out)
+    for j in range(p):
+        for k in range(j + 1):
+            a[j, k] = _group_sum(w, columns[j], columns[k], max(rows[j, 0], rows[k, 0]), min(rows[j, 1], rows[k, 1]))
+        a[p, j], a[p + 1, j] = _group_sum(w, columns[j], residuals, rows[j, 0], rows[j, 1]), a[j, j]
+    regular = like(a, status[0]) == OK
+    for k in range(p):
+        regular &= a[k, k] > 100 * SINGULAR * a[p + 1, k]
+        inverse = 1.0 / a[k, k]
+        for j in range(p, k, -1):
+            multiplier = a[j, k] * inverse
+            for m in range(k + 1, min(j + 1, p)):
+                a[j, m] = fma(-multiplier, a[m, k], a[j, m])
+            a[j, k] = multiplier
+    for k in range(p - 1, -1, -1):
+        change = a[p, k]
+        for j in range(p - 1, k, -1):
+            change = fma(-a[j, k], a[p, j], change)
+        a[p, k] = change
+        found[k, turn[0]] = where(regular, theta[k] + change, math.nan)

@@ -5,7 +5,7 @@ from coverlab_kernels.elementary import two_sum
 from coverlab_kernels.jit import Array, Lanes, inline, kernel
 from coverlab_kernels.lanes import fma, larger, like, smaller, sqrt, where
 
-_PANEL = 4096  # blocks in a pass over all the columns: a pass stays in the second-level cache
+_PANEL = 2048  # blocks in a pass over all the columns: a pass stays in the second-level cache
 
 
 @inline
@@ -73,7 +73,7 @@ def gram(columns: Array, weights: Array | None, out: Array) -> None:
     for j in range(p):
         for k in range(j + 1):
             out[j, k] = like(out, 0.0)
-    panel = max(16, _PANEL // (2 * p + 1))
+    panel = max(32, _PANEL // (p + 1))
     for start in range(0, count, panel):
         stop = min(count, start + panel)
         odd = p % 2

@@ -10,9 +10,11 @@ tells the two apart without any bound on the estimates or the fitted values.
 
 import math
 
+from coverlab_kernels.blocks import blocks, fold, in_sample
 from coverlab_kernels.jit import Array, Lanes, Plain, Steps, inline, kernel
 from coverlab_kernels.lanes import any_lane, fma, larger, like, smaller, sqrt, where
-from coverlab_kernels.linalg import copy, factor, solve
+from coverlab_kernels.least_squares import project
+from coverlab_kernels.linalg import copy, dot, factor, solve
 from coverlab_kernels.status import BOUNDARY, INVALID_DATA, NO_MAXIMUM, NOT_CONVERGED, OK, flag
 from coverlab_kernels.tape import play
 
@@ -42,6 +44,28 @@ def admit(invalid: Array, design: Array, status: Array) -> None:
 
 
 @kernel
+def first_guess(columns: Array, root: Array, working: Array, weights: Array | None, binary: int, theta: Array) -> None:
+    """theta [p] by least squares on a working response [n].
+
+    For a binary one, the slopes are then divided by 1 - R^2, as in discriminant analysis. That saves an iteration.
+    """
+    explained = project(columns, root, working, weights, theta)
+    if not binary or weights is not None:
+        return
+    x, z, n = blocks(columns)[0], blocks(working), len(working)
+    total = squares = others = like(z, 0.0)
+    for i in range(len(z)):
+        total, squares = total + z[i], fma(z[i], z[i], squares)
+        others = others + where(in_sample(working, i), abs(x[i] - 1.0), 0.0)
+    mean = fold(total) / n
+    share = (explained - n * mean * mean) / (fold(squares) - n * mean * mean)
+    stretch = where((fold(others) == 0.0) & (share > 0.0), 1.0 / (1.0 - smaller(share, 0.5)), 1.0)
+    for j in range(len(theta)):
+        theta[j] *= stretch
+    theta[0] -= (stretch - 1.0) * 0.5 * mean
+
+
+@kernel
 def zero_if_better(evaluate: Steps, theta: Array, loglik: Array, guess: Array) -> None:
     """For a family of which nothing is known: start at zero where the guess in theta is worse than that."""
     play(evaluate)
@@ -57,7 +81,7 @@ def zero_if_better(evaluate: Steps, theta: Array, loglik: Array, guess: Array) -
 def newton(
     evaluate: Steps,
     theta: Array,
-    loglik: Array,
+    loglik: Array | None,
     gradient: Array,
     information: Array,
     root: Array,
@@ -70,6 +94,7 @@ def newton(
 ) -> None:
     """Maximise from theta [P]. `evaluate` fills loglik [1], gradient [P] and the lower triangle of information [P, P].
 
+    A concave function needs no loglik, which is much of the work; a step then also stands if it halves the decrement.
     design [p, p] is the Gram matrix of the first p parameters' columns. No step is longer than reach [P], and codes [P]
     gives the status for a parameter that runs off. root [P, P] ends as the `factor` of the information. work is [3, P].
     """
@@ -82,10 +107,16 @@ def newton(
         definite = factor(information, root) > 0.0
         copy(gradient, step)
         decrement = solve(root, step)
-        finite = (abs(loglik[0]) < math.inf) & (decrement < math.inf)
+        if loglik is None:  # on a concave function, a step that ends uphill has climbed
+            height = -decrement
+            climbed = (height >= 0.5 * best) | (dot(gradient, direction) >= 0.0)
+        else:
+            height = loglik[0]
+            climbed = height >= best
+        finite = (abs(height) < math.inf) & (decrement < math.inf)
         if turn == 0:
             state, active = flag(state, ~finite, NO_MAXIMUM), active & finite
-        better = active & finite & ((loglik[0] >= best) | (last < _QUADRATIC))
+        better = active & finite & (climbed | (last < _QUADRATIC))
         curvature = noise = like(state, 0.0)
         shrink = like(state, 1.0)
         for j in range(len(theta)):
@@ -101,7 +132,7 @@ def newton(
         stuck = active & (length < 1e-40)
         state = flag(state, stuck, NOT_CONVERGED)
         active = active & ~(converged | level | stuck)
-        best = where(better, loglik[0], best)
+        best = where(better, larger(height, best), best)
         last = where(better, where(definite | (decrement < 1e-8), decrement, math.inf), last)
         for j in range(len(theta)):
             base[j], direction[j] = where(better, theta[j], base[j]), where(better, step[j], direction[j])

@@ -6,15 +6,20 @@ consumes them, a stream therefore gives the same resamples.
 
 import math
 
+import numpy as np
+
 from coverlab_kernels.blocks import ROWS, blocks, clear_padding, fold, in_sample, split
 from coverlab_kernels.elementary import exp
-from coverlab_kernels.jit import Array, Lanes, Plain, inline, kernel
+from coverlab_kernels.jit import Array, Lanes, Plain, Steps, inline, kernel
 from coverlab_kernels.lanes import fma, larger, like, sqrt, to_integer, where
-from coverlab_kernels.rows import gather, offsets, scatter_add
+from coverlab_kernels.rows import gather, offsets, scatter_add, words
 from coverlab_kernels.sorting import weighted_quantile
 from coverlab_kernels.streams import State, load, next_block, store
+from coverlab_kernels.tape import play
 
 PANEL = 64
+"""Rows drawn at a time. A `panel` is [ROWS PANEL / 2] words."""
+_LOW, _HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
 
 
 @inline
@@ -26,68 +31,106 @@ def _two_rows(state: State, n: int) -> tuple[Lanes, Lanes, State]:
 
 
 @inline
-def _count(counts: Array, row: Lanes, slots: Array | None) -> None:
-    if slots is not None:
-        row = to_integer(gather(slots, offsets(row, slots)))
-    scatter_add(counts, offsets(row, counts), 1.0)
-
-
-@kernel
-def _draw_counts(stream: Array, slots: Array | None, counts: Array) -> None:
-    """counts [n], in blocks: how often each row is drawn, or each slot, where row i has slots [i]."""
-    state, n = load(stream), len(counts)
-    for i in range(n):
-        counts[i] = like(counts, 0.0)
-    for i in range(0, n, 2):
+def _draw_panel(stream: Array, n: int, size: int, model: Array, slots: Array | None, panel: Array) -> None:
+    """The offsets of `size` rows, in an array like `model`, two to a word. Scalar loops read them faster from memory."""
+    state, packed = load(stream), blocks(panel)
+    for i in range((size + 1) // 2):
         first, second, state = _two_rows(state, n)
-        for row in (first, second):
-            if i < n:
-                _count(counts, row, slots)
-            i += 1
+        if slots is not None:
+            first = to_integer(gather(slots, offsets(first, slots)))
+            second = to_integer(gather(slots, offsets(second, slots)))
+        packed[i] = offsets(first, model) | (offsets(second, model) << 32)
     store(stream, state)
 
 
 @kernel
-def multinomial(stream: Array, turn: Plain, counts: Array, weights: Array) -> None:
-    """weights [n] of resample turn[0]. counts [ROWS n] lasts between turns."""
-    own = turn[0] % ROWS
-    if own == 0:
-        _draw_counts(stream, None, blocks(counts))
-    for i in range(len(weights)):
-        weights[i] = counts[ROWS * i + own]
+def _draw_counts(stream: Array, slots: Array | None, panel: Array, counts: Array) -> None:
+    """counts [n], in blocks: how often each row is drawn, or each slot, where row i has slots [i]."""
+    n, width, packed, cells = len(counts), counts.itemsize // 8, words(panel), words(counts)
+    for i in range(n):
+        counts[i] = like(counts, 0.0)
+    for start in range(0, n, PANEL):
+        size = min(PANEL, n - start)
+        _draw_panel(stream, n, size, counts, slots, panel)
+        for k in range(size // 2 * width):
+            word = packed[k]
+            cells[word & _LOW] += 1.0
+            cells[word >> _HALF] += 1.0
+        for k in range(size // 2 * width, (size + 1) // 2 * width):
+            cells[packed[k] & _LOW] += 1.0
 
 
 @kernel
-def resampled_sums(stream: Array, columns: Array, pairs: Plain, work: Array, out: Array) -> None:
+def multinomial(stream: Array, panel: Array, counts: Array) -> None:
+    """counts [ROWS n] for a group of resamples."""
+    _draw_counts(stream, None, panel, blocks(counts))
+
+
+@kernel
+def one_of_group(draw: Steps, turn: Plain, group: Array, weights: Array) -> None:
+    """weights [n] of resample turn[0]. `draw` fills group [ROWS n] for it and the next few."""
+    own = turn[0] % ROWS
+    if own == 0:
+        play(draw)
+    for i in range(len(weights)):
+        weights[i] = group[ROWS * i + own]
+
+
+@inline
+def _add_drawn(source: Plain, packed: Plain, size: int, width: int, totals: Plain) -> None:
+    """One sum needs no copy of the rows. Eight running totals keep the adders busy."""
+    for k in range(0, width, 4):
+        a = b = c = d = e = f = g = h = 0.0
+        for i in range(k, size // 2 * width, width):
+            a, b = a + source[packed[i] & _LOW], b + source[packed[i] >> _HALF]
+            c, d = c + source[packed[i + 1] & _LOW], d + source[packed[i + 1] >> _HALF]
+            e, f = e + source[packed[i + 2] & _LOW], f + source[packed[i + 2] >> _HALF]
+            g, h = g + source[packed[i + 3] & _LOW], h + source[packed[i + 3] >> _HALF]
+        for j, total in enumerate((a + b, c + d, e + f, g + h)):
+            totals[k + j] += total + source[packed[size // 2 * width + k + j] & _LOW] if size % 2 else total
+
+
+@kernel
+def resampled_sums(stream: Array, columns: Array, pairs: Plain, panel: Array, work: Array, out: Array) -> None:
     """out [m, resample] = the sum of columns [a] times columns [b], or of the first if b < 0, for pairs [m] = a, b.
 
     work is [columns, ROWS PANEL].
     """
-    state, n, drawn, sums = load(stream), columns.shape[1], blocks(work), blocks(out)
+    n, drawn, sums, packed = columns.shape[1], blocks(work), blocks(out), words(panel)
+    width, linear = drawn.itemsize // 8, len(pairs) == 1 and pairs[0, 1] < 0
     for group in range(sums.shape[1]):
         for m in range(len(pairs)):
             sums[m, group] = like(sums, 0.0)
         for start in range(0, n, PANEL):
             size = min(PANEL, n - start)
-            for i in range(0, size, 2):
-                first, second, state = _two_rows(state, n)
-                for c in range(len(columns)):
-                    drawn[c, i] = gather(columns[c], offsets(first, columns))
-                    drawn[c, i + 1] = gather(columns[c], offsets(second, columns))
+            _draw_panel(stream, n, size, columns, None, panel)
+            if linear:
+                _add_drawn(words(columns[pairs[0, 0]]), packed, size, width, words(sums[0, group:]))
+                continue
+            for c in range(len(columns)):
+                source, target = words(columns[c]), words(drawn[c])
+                for i in range((size + 1) // 2):
+                    for k in range(width):
+                        word = packed[i * width + k]
+                        target[2 * i * width + k], target[(2 * i + 1) * width + k] = (
+                            source[word & _LOW],
+                            source[word >> _HALF],
+                        )
             for m in range(len(pairs)):
                 a, b, total = pairs[m, 0], pairs[m, 1], sums[m, group]
                 for i in range(size):
                     total = total + drawn[a, i] if b < 0 else fma(drawn[a, i], drawn[b, i], total)
                 sums[m, group] = total
-    store(stream, state)
 
 
 @kernel
-def resampled_quantiles(stream: Array, ordered: Array, ranks: Array, p: Plain, counts: Array, out: Array) -> None:
+def resampled_quantiles(
+    stream: Array, ordered: Array, ranks: Array, p: Plain, panel: Array, counts: Array, out: Array
+) -> None:
     """out [q, resample] = the quantiles p [q]. counts is [ROWS n]."""
     masses, found = blocks(counts), blocks(out)
     for group in range(found.shape[1]):
-        _draw_counts(stream, ranks, masses)
+        _draw_counts(stream, ranks, panel, masses)
         for q in range(len(p)):
             found[q, group] = weighted_quantile(ordered, masses, like(masses, len(ranks)), p[q])
 

@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 from numba.np.arrayobj import make_array
 
 from coverlab_kernels.jit import Array, Lanes, Plain, inline, kernel
-from coverlab_kernels.lanes import REAL, Vector, smaller, to_integer, widen
+from coverlab_kernels.lanes import REAL, Vector, smaller, to_integer
 
 _INDEX = ir.IntType(32)
 
@@ -40,18 +40,29 @@ def gather(typing: Any, array: Any, index: Any) -> Any:
     return result(array, index), lower
 
 
-@intrinsic
-def scatter_add(typing: Any, array: Any, index: Any, values: Any) -> Any:
-    """Add to the doubles at a vector of offsets from the start of an array."""
-
+def _scattering(add: bool) -> Any:
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> None:
-        start = _start(context, builder, array, args[0])
-        amounts = widen(context, builder, args[2], values, Vector(REAL, index.count))
-        for lane, offset in enumerate(_elements(builder, args[1])):
+        start = _start(context, builder, sig.args[0], args[0])
+        for offset, value in zip(_elements(builder, args[1]), _elements(builder, args[2]), strict=True):
             cell = builder.gep(start, [offset])
-            builder.store(builder.fadd(builder.load(cell), builder.extract_element(amounts, _INDEX(lane))), cell)
+            builder.store(builder.fadd(builder.load(cell), value) if add else value, cell)
 
-    return types.void(array, index, values), lower
+    return intrinsic(lambda typing, array, index, values: (types.void(array, index, values), lower))
+
+
+# To the doubles at a vector of offsets from the start of an array.
+scatter, scatter_add = _scattering(add=False), _scattering(add=True)
+
+
+@intrinsic
+def words(typing: Any, array: Any) -> Any:
+    """A pointer to the numbers in an array of vectors, for loops that take them one at a time."""
+    result = types.CPointer(array.dtype.scalar)
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return builder.bitcast(make_array(array)(context, builder, args[0]).data, context.get_value_type(result))
+
+    return result(array), lower
 
 
 @intrinsic

@@ -8,8 +8,11 @@ import math
 from coverlab_kernels.blocks import blocks, clear_padding
 from coverlab_kernels.elementary import log1pmx, minus_log
 from coverlab_kernels.jit import Array, Lanes, inline, kernel
-from coverlab_kernels.lanes import any_lane, fma, larger, like, smaller, sqrt, where
+from coverlab_kernels.lanes import any_lane, as_bits, fma, larger, like, smaller, sqrt, to_real, where
+from coverlab_kernels.rows import gather, offsets, scatter
 from coverlab_kernels.streams import keep, load, next_block, normal_pair, store, unit
+
+_LISTED = 63  # blocks whose doubtful proposals fit in the bits of a word
 
 
 @kernel
@@ -43,46 +46,56 @@ def normal(stream: Array, column: Array) -> None:
     clear_padding(column)
 
 
-@kernel
-def _settle_gamma(stream: Array, z: Lanes, u: Lanes, d: Lanes, c: Lanes, pending: Lanes) -> Lanes:
-    """The exact test for the proposals that the squeeze left open, and new ones until all are accepted."""
-    while True:
-        t = larger(c * z, -1.0)
-        # z^2 / 2 + d (1 - v + log v) for v = (1 + t)^3, arranged so that a huge shape loses no digits
-        pending &= ~(3.0 * d * fma(t * t, fma(t, -1 / 3, 0.5), log1pmx(t)) + minus_log(u) > 0.0)
-        if not any_lane(pending):
-            return z
-        fresh, _, moved = normal_pair(load(stream))
-        word, moved = next_block(moved)
-        store(stream, keep(pending, moved, load(stream)))
-        z, u = where(pending, fresh, z), unit(word)
-        pending &= ~_squeezed(c * z, u, d)
-        if not any_lane(pending):
-            return z
-
-
 @inline
-def _squeezed(t: Lanes, u: Lanes, d: Lanes) -> Lanes:
-    """Surely accepted: the log of the chance is at least -3 d t^4 / (4 min(1, 1 + t))."""
-    return (1.0 - u) * smaller(1.0 + t, 1.0) > 0.75 * d * (t * t) * (t * t)
+def _doubt(t: Lanes, d: Lanes) -> tuple[Lanes, Lanes]:
+    """At most the chance that a proposal is rejected: 3 d t^4 / (4 min(1, 1 + t)), as a fraction."""
+    return 0.75 * d * (t * t) * (t * t), smaller(1.0 + t, 1.0)
+
+
+@kernel
+def _settle_gamma(stream: Array, out: Array, shape: Array, unsure: Lanes) -> None:
+    """The exact test, and new proposals until one passes, in the blocks whose bits are set in `unsure`.
+
+    Each generator works through its own list, so one round serves a proposal from each of many blocks.
+    """
+    state, fresh = load(stream), unsure != unsure
+    while any_lane(unsure != 0):
+        waiting, lowest = unsure != 0, unsure & -unsure
+        at = offsets(where(waiting, (as_bits(to_real(lowest)) >> 52) - 1023, 0), out)
+        d = gather(shape, at) - 1 / 3
+        c, old = 1.0 / sqrt(9.0 * d), gather(out, at)
+        z, _, moved = normal_pair(state)
+        word, moved = next_block(moved)
+        state, t = keep(waiting, moved, state), larger(where(fresh, c * z, old), -1.0)
+        # A first proposal's uniform is known to have failed the squeeze.
+        top, bottom = _doubt(t, d)
+        u = where(fresh | (top >= bottom), unit(word), 1.0 - unit(word) * top / bottom)
+        # z^2 / 2 + d (1 - v + log v) for v = (1 + t)^3, arranged so that a huge shape loses no digits
+        accepted = waiting & (3.0 * d * fma(t * t, fma(t, -1 / 3, 0.5), log1pmx(t)) + minus_log(u) > 0.0)
+        scatter(out, at, where(accepted, t, old))
+        unsure, fresh = where(accepted, unsure ^ lowest, unsure), waiting & ~accepted
+    store(stream, state)
 
 
 @kernel
 def gamma(stream: Array, column: Array, shapes: Array) -> None:
-    """Marsaglia and Tsang's sampler, for shape >= 1."""
+    """Marsaglia and Tsang's sampler, for shape >= 1: d (1 + t)^3, where t is a normal over sqrt(9 d)."""
     normal(stream, column)
-    out, shape = blocks(column), blocks(shapes)
-    d = c = like(out, math.nan)
-    for i in range(len(out)):
-        if any_lane(shape[i] - 1 / 3 != d):
-            d = shape[i] - 1 / 3
-            c = where((shape[i] >= 1.0) & (d < math.inf), 1.0 / sqrt(9.0 * d), math.nan)
-        word, state = next_block(load(stream))
+    d = c = like(blocks(column), math.nan)
+    for start in range(0, len(blocks(column)), _LISTED):
+        out, shape = blocks(column)[start : start + _LISTED], blocks(shapes)[start : start + _LISTED]
+        state, unsure = load(stream), like(blocks(stream), 0)
+        for i in range(len(out)):
+            if any_lane(shape[i] - 1 / 3 != d):
+                d = shape[i] - 1 / 3
+                c = where((shape[i] >= 1.0) & (d < math.inf), 1.0 / sqrt(9.0 * d), math.nan)
+            word, state = next_block(state)
+            out[i] = t = c * out[i]
+            top, bottom = _doubt(t, d)
+            unsure = where(unit(word) * bottom <= top, unsure | (1 << i), unsure)
         store(stream, state)
-        z, u = out[i], unit(word)
-        pending = ~_squeezed(c * z, u, d) & (c == c)
-        if any_lane(pending):
-            z = _settle_gamma(stream, z, u, d, c, pending)
-        root = fma(c, z, 1.0)
-        out[i] = d * root * root * root
+        _settle_gamma(stream, out, shape, unsure)
+        for i in range(len(out)):
+            root = 1.0 + out[i]
+            out[i] = (shape[i] - 1 / 3) * root * root * root
     clear_padding(column)

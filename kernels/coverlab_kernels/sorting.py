@@ -3,7 +3,7 @@
 import math
 
 from coverlab_kernels.jit import Array, Lanes, inline, kernel
-from coverlab_kernels.lanes import floor, fma, larger, like, smaller, where
+from coverlab_kernels.lanes import any_lane, floor, fma, larger, like, smaller, where
 from coverlab_kernels.rows import pick
 
 Eight = tuple[Lanes, ...]
@@ -65,6 +65,16 @@ def fill(values: Array, out: Array) -> Lanes:
     return count
 
 
+@inline
+def _finish(x: Array, start: int, stop: int, run: int) -> None:
+    """Sort each bitonic run of that length. A stage that was already done changes nothing."""
+    while run > 1:
+        h = run = max(1, run // 8)
+        for first in range(start, stop, 8 * h):
+            for i in range(first, first + h):
+                _store(x, i, i + 4 * h, h, _clean(_load(x, i, i + 4 * h, h)))
+
+
 @kernel
 def sort(x: Array, n: int) -> None:
     """Sort a column made by `fill` from n values: a bitonic network, three stages to a pass in registers.
@@ -80,11 +90,7 @@ def sort(x: Array, n: int) -> None:
             for r in range(h):
                 i, j = start + r, start + 5 * h - 1 - r
                 _store(x, i, j, h, _mirror(_load(x, i, j, h)))
-            while h > 1:
-                h = max(1, h // 8)  # a stage that was already done changes nothing
-                for first in range(start, min(n, start + size), 8 * h):
-                    for i in range(first, first + h):
-                        _store(x, i, i + 4 * h, h, _clean(_load(x, i, i + 4 * h, h)))
+            _finish(x, start, min(n, start + size), h)
         size *= 2
 
 
@@ -97,15 +103,40 @@ def sort_each(values: Array, out: Array, counts: Array, network: int) -> None:
             sort(out[t], values.shape[1])
 
 
+@kernel
+def sort_tails(values: Array, lowest: Array, highest: Array, counts: Array, batch: Array) -> None:
+    """The k smallest of each of values [t, n] in order, and of their negatives, for k = len(batch), a power of two."""
+    k = len(batch)
+    for t in range(len(values)):
+        low, high, counts[t] = lowest[t], highest[t], like(counts, 0.0)
+        for i in range(k):
+            low[i] = high[i] = like(counts, math.inf)
+        for start in range(0, values.shape[1], k):
+            part = values[t, start : start + k]
+            known = fill(part, batch)
+            counts[t] += known
+            sort(batch, k)
+            for i in range(k):
+                low[i] = smaller(low[i], batch[k - 1 - i])
+            if any_lane(known < k):  # turn the missing values from the end to the start, out of the way of the highest
+                for i in range(k):
+                    batch[i] = where(known > i, batch[i], -math.inf)
+                _finish(batch, 0, k, k)
+            for i in range(k):
+                high[i] = smaller(high[i], -batch[i])
+            _finish(low, 0, k, k)
+            _finish(high, 0, k, k)
+
+
 @inline
-def order_statistic(ordered: Array, count: Lanes, p: Lanes) -> Lanes:
+def order_statistic(ordered: Array, count: Lanes, p: Lanes, from_top: bool) -> Lanes:
     """The one at (count + 1) p, interpolated, and held between the first and the last."""
     last = larger(0.0, count - 1.0)
     position = smaller(larger(fma(count + 1.0, p, -1.0), 0.0), last)
-    below = floor(position + 1e-9)
-    share = position - below
-    low, high = pick(ordered, below), pick(ordered, smaller(below + 1.0, last))
-    return where((share < 1e-9) | (low == high), low, fma(share, high, (1.0 - share) * low)) + 0.0 * p
+    near = floor(position + 1e-9)
+    share, far = position - near, smaller(near + 1.0, last)
+    a, b = pick(ordered, last - near if from_top else near), pick(ordered, last - far if from_top else far)
+    return where((share < 1e-9) | (a == b), a, fma(share, b, (1.0 - share) * a)) + 0.0 * p
 
 
 @kernel

@@ -2,10 +2,10 @@ import numba
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import LINE, assert_near, cli, records, value
 
 import coverlab
 from coverlab import InputError
+from helpers import LINE, assert_near, cli, records, value
 
 CODE = """
 import numba

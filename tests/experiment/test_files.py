@@ -3,7 +3,6 @@ import contextlib
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import LINE, records, value
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -14,6 +13,7 @@ from coverlab.experiment.grid import scenarios
 from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import parse
 from coverlab.models.formula import formula
+from helpers import LINE, records, value
 
 CLEAN = """\
 replicates: 40

@@ -4,7 +4,6 @@ import math
 import mpmath as mp
 import numpy as np
 import pytest
-from helpers import assert_near, rows, value
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -13,6 +12,7 @@ from scipy import special, stats
 import coverlab
 from coverlab import InputError
 from coverlab.information import closed_forms, exact, laws
+from helpers import assert_near, rows, value
 
 PAIRS = [
     ("poisson(3)", "poisson(5)", 0.4675231287),

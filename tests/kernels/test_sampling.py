@@ -11,7 +11,7 @@ from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import parse
 from coverlab.models.sample import Batch, Sample
 from coverlab.models.statistics import sort_columns
-from coverlab_kernels import samplers, streams
+from coverlab_kernels import samplers, sorting, streams
 from coverlab_kernels.tape import Tape
 
 
@@ -141,3 +141,13 @@ def test_a_change_in_a_callee_changes_the_cache_key(monkeypatch):
     after = native._fingerprint(source)
     native._fingerprint.cache_clear()
     assert after != before
+
+
+@given(st.integers(2, 700), st.sampled_from([8, 16, 32, 64]), st.sampled_from([0, 0.02, 0.9]))
+def test_the_tails_alone(n, k, missing):
+    tape, rng = Tape(eager=True), np.random.default_rng(n)
+    values, (low, high), counts = tape.columns(1, n), tape.values(2, 1, k), tape.values(1)
+    values[:] = np.where(rng.random((n, 8)) < missing, np.nan, rng.integers(-n, n, (n, 8)))
+    tape.call(sorting.sort_tails, values, low, high, counts, tape.values(k))
+    for found, sign in ((low, 1), (high, -1)):
+        np.testing.assert_array_equal(found[0, :n], np.sort(np.nan_to_num(sign * values[0], nan=np.inf), axis=0)[:k])

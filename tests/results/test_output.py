@@ -9,11 +9,11 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import LINE, ROOT, cli, rows, value
 
 import coverlab
 from coverlab import InputError
 from coverlab.results.layout import Entry
+from helpers import LINE, ROOT, cli, rows, value
 
 NASTY = ["<b>a_b & 5%$</b>", "=1+1", r"$x^2$ \input{f} | γ ~ #", "[1]*"]  # noqa: RUF001
 

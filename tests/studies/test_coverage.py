@@ -2,11 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from helpers import LINE, assert_near, records, rows, value
 from scipy import stats
 
 import coverlab
 from coverlab.engine import simulator
+from helpers import LINE, assert_near, records, rows, value
 
 
 def test_records_are_statsmodels_fits_of_the_replayed_data(run):

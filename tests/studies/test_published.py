@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from helpers import ROOT, assert_near, rows, value
 
 import coverlab
 from coverlab import templates
+from helpers import ROOT, assert_near, rows, value
 
 
 @pytest.fixture

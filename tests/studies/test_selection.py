@@ -3,12 +3,12 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from helpers import assert_near, records, rows, value
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import coverlab
 from coverlab import InputError
+from helpers import assert_near, records, rows, value
 
 SUBSETS = {
     "study": "selection",

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from helpers import LINE, assert_near, rows, value
 from scipy import integrate, special, stats
 
 import coverlab
 from coverlab import InputError, studies
+from helpers import LINE, assert_near, rows, value
 
 
 def theory(**keys):

@@ -45,7 +45,11 @@ def profile(plan: Plan, keep: bool) -> list[tuple[str, str, float]]:
     empty.call(clock.timed, Tape(), inner, idle)
     empty.play(1000)
     count, ticks = batch_size(plan), Counter[tuple[str, str]]()
-    Simulator(plan, count, Timed).run(0, count)
+    timed = Simulator(plan, count, Timed)
+    for _ in range(2):  # the first turn pays for fresh memory
+        for *_, counters in steps:
+            counters[:] = 0
+        timed.run(0, count)
     for stage, name, (spent, calls) in steps:
         ticks[stage, name] += max(0, spent - calls * idle[0] / idle[1])
     simulator, seconds = Simulator(plan, count), dict[str, float]()

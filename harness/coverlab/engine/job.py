@@ -19,7 +19,7 @@ from coverlab.studies.plan import Plan, Row
 from coverlab_kernels.tally import SPAN
 
 HEAD = 65536
-_WORTH_HOLDING = 1000  # nanoseconds a record: cheaper ones are computed again rather than saved for a resumed run
+_WORTH_HOLDING = 3000  # nanoseconds a record: cheaper ones are computed again rather than saved for a resumed run
 _PYTHON_CHUNK = 256
 _SHARES = ("coverage", "rejection", "miss_", "selected", "correct", "overfit", "underfit", "closest", "failed")
 

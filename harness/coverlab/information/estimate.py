@@ -33,7 +33,7 @@ TERMS = {
 }
 METHODS = ("monte_carlo", "control_variate")
 _SKEW = 0.015  # squared skewness over n at which a 95% interval loses about 0.002
-_PANEL = 128  # rows drawn at a time: they stay in the first-level cache, however many draws there are
+_PANEL = 248  # rows drawn at a time: they stay in the first-level cache, however many draws there are
 
 
 @dataclass(frozen=True)

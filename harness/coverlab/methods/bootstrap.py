@@ -1,7 +1,7 @@
 """Bootstrap intervals: any scheme with any interval."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -14,38 +14,48 @@ from coverlab.methods.variances import StandardError, jackknife
 from coverlab.methods.wald import critical_values, wald_limits
 from coverlab.models.estimates import Estimates, repeated
 from coverlab.models.statistics import sort_columns
-from coverlab_kernels import bootstrap, intervals, linalg
+from coverlab_kernels import bootstrap, intervals, linalg, sorting
 from coverlab_kernels.tape import Tape, Tile
 
 MOST_RESAMPLES = 10**7
 _GOES_WITH = {"weights": WILD, "impose_null": WILD, "concentration": ("bayesian",), "sigma": ("parametric",)}
 
 
-@dataclass
 class Draws:
-    """values [t, draw], the same in order, how many are not NaN [t], and their standard deviations [t]."""
+    """values [t, draw] and their standard deviations [t]."""
 
-    values: Tile
-    ordered: Tile
-    counts: Tile
-    spread: Tile
+    def __init__(self, values: Tile, estimates: Estimates) -> None:
+        self.tape, self.values, self.spread = estimates.tape, values, estimates.tape.values(len(values))
+        self.tape.call(bootstrap.spread, values, estimates.values, self.spread)
+        self._sorted: tuple[Tile, Tile | None, Tile] | None = None
 
-    @staticmethod
-    def of(values: Tile, estimates: Estimates) -> "Draws":
-        spread = estimates.tape.values(len(values))
-        estimates.tape.call(bootstrap.spread, values, estimates.values, spread)
-        return Draws(values, *sort_columns(estimates.tape, values), spread)
+    def _in_order(self, tail: float) -> tuple[Tile, Tile | None, Tile]:
+        """As far into each tail as that. Only a short tail is quicker to find than the whole order."""
+        tape, (count, size) = self.tape, self.values.shape[:2]
+        if self._sorted is None or (self._sorted[1] is not None and tail == 1):
+            kept = sorting.room(int((size + 1) * tail) + 1)
+            if tape.eager or 8 * kept > size:
+                ordered, counts = sort_columns(tape, self.values)
+                self._sorted = ordered, None, counts
+            else:
+                self._sorted = tape.values(count, kept), tape.values(count, kept), tape.values(count)
+                tape.call(sorting.sort_tails, self.values, *self._sorted, tape.values(kept))
+        return self._sorted
 
     def limits(
         self, analysis: Analysis, interval: str, centres: Tile, errors: Tile, acceleration: Tile | None
     ) -> Limits:
-        tape, levels, cells = analysis.sample.tape, np.array(analysis.levels), analysis.cells()
-        tails, lost = (
-            np.column_stack([(1 - levels) / 2, critical_values(analysis.levels)]),
-            tape.values(*cells.shape[1:3]),
+        cells, tails = (
+            analysis.cells(),
+            np.column_stack([(1 - np.array(analysis.levels)) / 2, critical_values(analysis.levels)]),
         )
-        draws = bootstrap.INTERVALS.index(interval), self.ordered, self.counts, self.values.shape[1]
-        tape.call(
+        draws = (
+            bootstrap.INTERVALS.index(interval),
+            self.values,
+            *self._in_order(tails[:, 0].max() if acceleration is None else 1),
+        )
+        lost = self.tape.values(*cells.shape[1:3])
+        self.tape.call(
             bootstrap.limits, *draws, centres, errors, acceleration, analysis.estimates.status, tails, cells, lost
         )
         return Limits(cells, lost, draws=self.values)
@@ -109,12 +119,12 @@ class Bootstrap(Method):
         estimates, scheme = analysis.estimates, self.scheme
 
         def build() -> Draws:
-            quick = None
+            stream, quick = partial(analysis.sample.stream, *scheme.purpose), None
             if scheme.name == "pairs":
-                quick = estimates.resampled_pairs(lambda: analysis.sample.stream(*scheme.purpose), scheme.count)
-            return Draws.of(
-                self._repeat(analysis, lambda again, _: again.values) if quick is None else quick, estimates
-            )
+                quick = estimates.resampled_pairs(stream, scheme.count)
+            if quick is None and scheme.name in BY_WEIGHTS and not scheme.in_logarithms:
+                quick = estimates.reweighted(lambda body: scheme.group(estimates.n, stream(), body), scheme.count)
+            return Draws(self._repeat(analysis, lambda again, _: again.values) if quick is None else quick, estimates)
 
         return estimates.once(scheme, build)
 
@@ -131,7 +141,7 @@ class Bootstrap(Method):
             if self.null_imposed
             else self._pivots(analysis, estimates.values, errors)
         )
-        limits = Draws.of(pivots, estimates).limits(analysis, self.interval, estimates.values, errors, None)
+        limits = Draws(pivots, estimates).limits(analysis, self.interval, estimates.values, errors, None)
         limits.draws = self._draws(analysis).values if analysis.wants_draws else None
         return limits
 

@@ -70,7 +70,7 @@ class Posterior(Method):
         )
         if not estimates.targets.linear:
             assert draws is not None
-            found = Draws.of(draws, estimates)
+            found = Draws(draws, estimates)
             return found.limits(analysis, "percentile", values, found.spread, None)
         variance = Variance(tape.values(len(values)), noise, 1.0, tape.values(1))
         tape.call(linalg.solve_each, root, estimates.gradients, tape.values(len(values), fit.p), variance.values)

@@ -10,7 +10,7 @@ from coverlab.expressions.draws import Clusters, Draw
 from coverlab.expressions.graph import Node, apply, constant, mean, variable
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import fill
-from coverlab.models.estimates import Estimates, ModelEstimates
+from coverlab.models.estimates import Estimates, ModelEstimates, panel
 from coverlab.models.families import ETA
 from coverlab_kernels import resampling, rows
 from coverlab_kernels.blocks import ROWS
@@ -47,7 +47,7 @@ class Scheme:
     ) -> Estimates:
         """One resample's estimates, on the body. `residuals` replaces the fit's own in a wild scheme."""
         if self.name in BY_WEIGHTS:
-            return estimates.again(body, weights=self._by_row(body, self._weights(estimates.n, stream, body, turn)))
+            return estimates.again(body, weights=self._weights(estimates.n, stream, body, turn))
         assert isinstance(estimates, ModelEstimates)
         fit, y = estimates.fit, body.columns(estimates.n)
         if self.name == "parametric":
@@ -77,15 +77,29 @@ class Scheme:
         body.call(rows.take, by_unit, self.clusters.labels, by_row)
         return by_row
 
-    def _weights(self, n: int, stream: Tile, body: Tape, turn: np.ndarray) -> Tile:
+    @property
+    def in_logarithms(self) -> bool:
+        return self.name == "bayesian" and float(self.detail or 1) < 1
+
+    def group(self, n: int, stream: Tile, body: Tape) -> Tile:
+        """Row weights [ROWS n] for a group of resamples, not yet normalised."""
         units = len(self.clusters) if self.clusters else n
-        weights = body.columns(units)
-        if self.name != "bayesian":
-            body.call(resampling.multinomial, stream, turn, body.values(ROWS * units), weights)
-            return weights
-        concentration = float(self.detail or 1)
-        Program(body, units, stream=stream).write([(_gamma(concentration), weights)])
-        body.call(resampling.normalise, weights, concentration < 1)
+        by_unit, by_row = (body.values(ROWS * (size + 1))[: ROWS * size] for size in (units, n))
+        if self.name == "bayesian":
+            Program(body, ROWS * units, stream=stream).write([(_gamma(float(self.detail or 1)), by_unit)])
+        else:
+            body.call(resampling.multinomial, stream, panel(body), by_unit)
+        if not self.clusters:
+            return by_unit
+        body.call(rows.take, by_unit, (ROWS * self.clusters.labels[:, None] + np.arange(ROWS)).ravel(), by_row)
+        return by_row
+
+    def _weights(self, n: int, stream: Tile, body: Tape, turn: np.ndarray) -> Tile:
+        draw, weights = body.body(), body.columns(n)
+        group = self.group(n, stream, draw)
+        body.call(resampling.one_of_group, draw, turn, group, weights)
+        if self.name == "bayesian":
+            body.call(resampling.normalise, weights, self.in_logarithms)
         return weights
 
 

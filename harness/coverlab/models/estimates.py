@@ -1,16 +1,18 @@
 """What methods need from an estimator, whether it is a fitted model or a statistic."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
+from coverlab.expressions.graph import Node, substitute, variable
 from coverlab.expressions.program import Program
 from coverlab.models.fitting import Fit
 from coverlab.models.targets import Targets, form
-from coverlab_kernels import intervals, linalg, resampling, sandwich
+from coverlab_kernels import intervals, least_squares, linalg, resampling, sandwich
+from coverlab_kernels.blocks import ROWS
 from coverlab_kernels.tape import Tape, Tile, repeat
 
 T = TypeVar("T")
@@ -60,6 +62,10 @@ class Estimates(ABC):
         """The pairs bootstrap's draws [t, count], if there is a quicker way than refitting. Each stream is the same."""
         return None
 
+    def reweighted(self, draw: Callable[[Tape], Tile], count: int) -> Tile | None:
+        """Likewise for any row weights, of which `draw(body)` makes a group at a time."""
+        return None
+
 
 def repeated(tape: Tape, count: int, build: Callable[[Tape, np.ndarray], Tile]) -> Tile:
     """Play the steps that `build(body, turn)` adds so many times, and keep its values [k] as columns [k, count]."""
@@ -69,6 +75,21 @@ def repeated(tape: Tape, count: int, build: Callable[[Tape, np.ndarray], Tile]) 
     body.call(intervals.record, values[None], turn, kept[None])
     tape.call(repeat, body, count, turn)
     return kept
+
+
+def as_columns(program: Program, nodes: Sequence[Node]) -> Tile:
+    found = program.tape.columns(len(nodes), program.n)
+    program.write(list(zip(nodes, found, strict=True)))
+    return found
+
+
+def as_draws(program: Program, nodes: Sequence[Node]) -> Tile:
+    """An infinite estimate counts as none."""
+    return as_columns(program, [node + 0 * node for node in nodes])
+
+
+def panel(tape: Tape) -> Tile:
+    return tape.values(ROWS * resampling.PANEL // 2, dtype=np.uint64)
 
 
 def left_out(body: Tape, starts: np.ndarray, turn: np.ndarray) -> Tile:
@@ -148,6 +169,30 @@ class ModelEstimates(Estimates):
 
     def again(self, body: Tape, weights: Tile | None = None, y: Tile | None = None) -> "ModelEstimates":
         return ModelEstimates(self.fit.refit(body, weights, y), self.targets, self)
+
+    def reweighted(self, draw: Callable[[Tape], Tile], count: int) -> Tile | None:
+        fit, tape, body, turn = self.fit, self.tape, self.tape.body(), np.zeros(1, np.int64)
+        if not fit.family.least_squares:
+            return None
+        rows, thetas, work = (
+            np.zeros((fit.p, 2), np.int64),
+            tape.columns(fit.p, count),
+            tape.values(fit.p + 2, ROWS * fit.p),
+        )
+        fit.design.tape.call(least_squares.nonzero_rows, fit.x, rows)
+        body.call(
+            least_squares.reweighted, fit.x, rows, fit.scores[0], fit.theta, fit.status, draw(body), work, turn, thetas
+        )
+        tape.call(repeat, body, -(-count // ROWS), turn)
+        arguments = tape.columns(len(self.forms), count)
+        for weights, column in zip(self.forms, arguments, strict=True):
+            tape.call(linalg.combine, thetas, weights, column)
+        if self.targets.plain:
+            return arguments
+        each = {form(j): variable(j, per_row=True) for j in range(len(arguments))}
+        return as_draws(
+            Program(tape, count, dict(zip(each.values(), arguments, strict=True))), substitute(self.targets.nodes, each)
+        )
 
     @cached_property
     def leverages(self) -> Tile:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
+from typing import Any
 
 from coverlab.distributions import DISTRIBUTIONS, POSITIVE, PROBABILITY, REAL, Distribution, Domain
 from coverlab.errors import InputError, at, unknown
@@ -54,6 +55,13 @@ class Family:
     aliases: tuple[tuple[str, str], ...] = field(default=())
     """Names for one over a parameter."""
 
+    slopes: tuple[Node, Node] | None = None
+    """The score and curvature in ETA, where they have a shorter form than differentiation finds."""
+
+    @property
+    def concave(self) -> bool:
+        return self.by_mean
+
     @property
     def full(self) -> "Family":
         return self.with_dispersion or self
@@ -81,11 +89,13 @@ class Family:
 
     @cached_property
     def scores(self) -> list[Node]:
-        return [derivative(self.objective, by) for by in self.predictors]
+        return [self.slopes[0]] if self.slopes else [derivative(self.objective, by) for by in self.predictors]
 
     @cached_property
     def curvatures(self) -> list[list[Node]]:
         """Minus the second derivatives: the lower triangle."""
+        if self.slopes:
+            return [[self.slopes[1]]]
         return [[-derivative(score, by) for by in self.predictors[: k + 1]] for k, score in enumerate(self.scores)]
 
     def natural(self, k: int) -> Node:
@@ -101,22 +111,22 @@ def _dispersed(full: Family, weight: Node = ONE) -> Family:
     return replace(full, loglik=loglik, scalars=(), weight=weight, with_dispersion=full, by_mean=True)
 
 
-def _binary(name: str, loglik: str, link: str, start: float, weight: str, canonical: bool = False) -> Family:
+def _binary(name: str, loglik: str, link: str, start: float, weight: str, **more: Any) -> Family:
     return Family(
         name,
         _row(loglik),
         mean=_row(link),
-        start=start * (Y - 0.5),
+        start=_row("c * (logit(m) + (y - m) / (m * (1 - m)))", c=constant(start), m=0.02 + 0.96 * mean(Y)),
         valid=_row("(y == 0) + (y == 1)"),
         responses="0 or 1",
         weight=_row(weight),
-        canonical=canonical,
         law=(DISTRIBUTIONS["bernoulli"], (_row(link),)),
         by_mean=True,
+        **more,
     )
 
 
-def _counts(name: str, loglik: Node, parameters: tuple[Node, ...], **more: object) -> Family:
+def _counts(name: str, loglik: Node, parameters: tuple[Node, ...], **more: Any) -> Family:
     family = Family(
         name,
         loglik,
@@ -126,7 +136,7 @@ def _counts(name: str, loglik: Node, parameters: tuple[Node, ...], **more: objec
         responses="zero or more",
         law=(DISTRIBUTIONS[name], parameters),
     )
-    return replace(family, **more)  # type: ignore[arg-type]
+    return replace(family, **more)
 
 
 REGRESSIONS = ("gaussian", "logistic", "probit", "poisson", "gamma", "negative_binomial")
@@ -142,10 +152,15 @@ def regression(name: str) -> Family:
             return _dispersed(Family(name, loglik, (sigma,), ETA, law=(DISTRIBUTIONS["normal"], (ETA, scalar))))
         case "logistic":
             loglik_text = "(y - (0 < eta)) * eta - log1p(exp(-abs(eta)))"
-            return _binary(name, loglik_text, "expit(eta)", 4.4, "expit(eta) * expit(-eta)", canonical=True)
+            larger = _row("1 / (1 + exp(-abs(eta)))")
+            smaller, side = _row("exp(-abs(eta))") * larger, _row("0 < eta")
+            slopes = (Y - side) + (side + side - 1) * smaller, smaller * larger
+            return _binary(
+                name, loglik_text, "expit(eta)", 1, "expit(eta) * expit(-eta)", canonical=True, slopes=slopes
+            )
         case "probit":
             return _binary(
-                name, "log_pnorm((2 * y - 1) * eta)", "pnorm(eta)", 2.7, "inverse_mills(eta) * inverse_mills(-eta)"
+                name, "log_pnorm((2 * y - 1) * eta)", "pnorm(eta)", 0.59, "inverse_mills(eta) * inverse_mills(-eta)"
             )
         case "poisson":
             return _counts(

@@ -106,11 +106,12 @@ class Fit:
             column = self._less_offset(family.start, [(Node("sum", (1 - family.valid + 0 * Y,)), invalid)])
             tape.call(newton.admit, invalid, self.design.status, before)
             if self.p:
-                tape.call(least_squares.project, self.x, self.design.root, column, self.weights, self.theta)
+                binary = family.responses == "0 or 1" and self.offset is None
+                tape.call(newton.first_guess, self.x, self.design.root, column, self.weights, binary, self.theta)
         if family.scalars and not (start and start.size == self.size):
             starts = [fill(scalar.domain.unlink, a=scalar.start) for scalar in family.scalars]
             self.write(tape, [(node, self.theta[self.p + k :][:1]) for k, node in enumerate(starts)], self.theta)
-        likelihood = Likelihood(self, self.theta)
+        likelihood = Likelihood(self, self.theta, with_value=not family.concave)
         self.scores, self.information, self.root = (
             likelihood.scores,
             likelihood.information,
@@ -202,13 +203,16 @@ def gaussian_loglik(rss: Node, n: int) -> Node:
 class Likelihood:
     """`steps` that compute a fit's log-likelihood (less constants), gradient and information at theta."""
 
-    def __init__(self, fit: Fit, theta: Tile) -> None:
+    def __init__(self, fit: Fit, theta: Tile, with_value: bool = True) -> None:
         family, p, size = fit.family, fit.p, fit.size
         self.steps = body = fit.tape.body()
-        self.value, self.gradient, self.information = body.values(1), body.values(size), body.values(size, size)
+        self.value = body.values(1) if with_value else None
+        self.gradient, self.information = body.values(size), body.values(size, size)
         self.scores, self.curvature = body.columns(len(family.predictors), fit.n), body.columns(fit.n if p else 0)
         mixed = body.columns(len(family.scalars), fit.n if p else 0)
-        outputs = [(Node("sum", (family.objective,)), self.value), *zip(family.scores, self.scores, strict=True)]
+        outputs = list(zip(family.scores, self.scores, strict=True))
+        if self.value is not None:
+            outputs.append((Node("sum", (family.objective,)), self.value))
         first = min(p, 1)
         if p:
             outputs.append((family.curvatures[0][0] * (ONE if fit.weights is None else WEIGHT), self.curvature))

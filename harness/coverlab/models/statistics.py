@@ -16,7 +16,7 @@ from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import Scope, arguments, fill
 from coverlab.expressions.syntax import Syntax
 from coverlab.models.conditional import moments, without_clusters
-from coverlab.models.estimates import Estimates
+from coverlab.models.estimates import Estimates, as_columns, as_draws, panel
 from coverlab.models.population import Population
 from coverlab.models.sample import Sample
 from coverlab.models.theory import Linearisation
@@ -252,14 +252,9 @@ class StatisticEstimates(Estimates):
     def again(self, body: Tape, weights: Tile | None = None, y: Tile | None = None) -> "StatisticEstimates":
         return StatisticEstimates(body, self.columns, weights)
 
-    def _as_columns(self, program: Program, nodes: Sequence[Node]) -> Tile:
-        found = self.tape.columns(len(nodes), program.n)
-        program.write(list(zip(nodes, found, strict=True)))
-        return found
-
     def linearised(self, expected: bool) -> tuple[Tile, Tile, Tile]:
         def build() -> tuple[Tile, Tile, Tile]:
-            scores = self._as_columns(self._program, substitute(self.statistics.influences, self._meaning))
+            scores = as_columns(self._program, substitute(self.statistics.influences, self._meaning))
             return scores[:0], scores, self.tape.constant(np.eye(len(scores)))
 
         return self.once("linearised", build)
@@ -278,7 +273,7 @@ class StatisticEstimates(Estimates):
         without = {part: self._meaning[part] - row for part, row in self.statistics.sums.items()}
         without |= columns.quantiles(self.n - 1, entry) | {_COUNT: constant(self.n - 1)}
         self._program.stored.update(columns.inputs)
-        found = self._as_columns(self._program, substitute(self.statistics.nodes, without))
+        found = as_columns(self._program, substitute(self.statistics.nodes, without))
         self.tape.call(resampling.centre, found, self.values)
         return found
 
@@ -291,7 +286,7 @@ class StatisticEstimates(Estimates):
                 tape.values(len(columns.raw), ROWS * resampling.PANEL),
             )
             pairs = np.array([part.value[0][1:] for part in statistics.sums])
-            tape.call(resampling.resampled_sums, stream(), columns.centred, pairs, work, sums)
+            tape.call(resampling.resampled_sums, stream(), columns.centred, pairs, panel(tape), work, sums)
             drawn.update(zip(statistics.sums, sums, strict=True))
         for a, nodes in statistics.quantiles.items():
             found, counts = tape.columns(len(nodes), count), tape.values(ROWS * self.n)
@@ -301,6 +296,7 @@ class StatisticEstimates(Estimates):
                 columns.ordered[a],
                 columns.ranks[a],
                 _levels(nodes),
+                panel(tape),
                 counts,
                 found,
             )
@@ -308,7 +304,7 @@ class StatisticEstimates(Estimates):
         each = {part: variable(part.value[0], per_row=True) for part in drawn}
         program = Program(tape, count, columns.inputs | {each[part]: column for part, column in drawn.items()})
         nodes = substitute(statistics.nodes, each | {_COUNT: constant(self.n)})
-        return self._as_columns(program, [fill("a + 0 * a", a=node) for node in nodes])  # an infinite estimate is none
+        return as_draws(program, nodes)
 
 
 def _levels(quantiles: Sequence[Node]) -> np.ndarray:

@@ -1,0 +1,102 @@
+"""The six workloads beside their peers, at the reference sizes and at others."""
+
+import tempfile
+from functools import partial
+
+import numpy as np
+import pytest
+
+import coverlab
+from coverlab.bench import runner
+from coverlab.bench.workloads import WORKLOADS
+
+ANSWERS = {
+    "ols": "coverage",
+    "logistic": "coverage",
+    "subsets": "correct",
+    "bootstrap": "coverage",
+    "bands": "width",
+    "kl": "mean",
+}
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_reference_size(benchmark, table, name):
+    row = benchmark.pedantic(runner.measure, (name, None, None, True))
+    benchmark.extra_info.update(row)
+    shares = {stage: f"{row[stage]:.0%}" for stage in runner.STAGES}
+    table(
+        "workloads",
+        workload=name,
+        coverlab=row["microseconds"],
+        Numba=row["numba_microseconds"],
+        NumPy=row["numpy_microseconds"],
+        ratio=row["ratio"],
+        **shares,
+    )
+
+
+@pytest.mark.parametrize("kind", runner.PEERS)
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_a_peer_does_the_same_work(tmp_path, name, kind):
+    summary = coverlab.run(WORKLOADS[name](), tmp_path, replicates=2000).summary
+    ours = summary[(summary["measure"] == ANSWERS[name]) & ((name != "bands") | (summary["target"] == "mu(x=1.5)"))]
+    theirs = runner.peer(kind, name)(np.random.default_rng(1), 2000)[: len(ours)]
+    # The peers take NumPy's quantiles, which lie a little inside the order statistics.
+    assert (abs(ours["value"] - theirs) < 6 * ours["mcse"] + 0.015 * (name == "bands")).all()
+
+
+SIZES = [
+    *(
+        ("ols", {"n": n, "k": k})
+        for n, k in ((10, 1), (20, 1), (20, 12), (2000, 1), (2000, 12), (1000, 50), (100_000, 4), (100_000, 50))
+    ),
+    *(("logistic", {"n": n, "k": k}) for n, k in ((40, 2), (2000, 12), (100_000, 3))),
+    *(("subsets", {"n": n, "k": k}) for n, k in ((20, 4), (60, 14), (2000, 8))),
+    *(("bootstrap", {"n": n, "resamples": b}) for n, b in ((10, 199), (500, 1999), (20_000, 199))),
+    *(("bands", {"n": n, "resamples": b}) for n, b in ((500, 199), (50, 1999))),
+    *(("kl", {"n": n}) for n in (100, 1_000_000)),
+]
+
+
+@pytest.mark.parametrize(("name", "sizes"), SIZES, ids=str)
+def test_other_sizes(table, name, sizes):
+    theirs = {
+        kind: runner.peer_seconds(partial(runner.peer, kind, name, **sizes), seconds=0.15) for kind in runner.PEERS
+    }
+    count = max(64, int(3 / min(theirs.values())))
+    ours = runner.seconds_a_replicate(WORKLOADS[name](**sizes) | {"keep": "none"}, replicates=count)
+    size = ", ".join(f"{key} = {size:,}" for key, size in sizes.items())
+    table(
+        "sizes",
+        workload=name,
+        size=size,
+        microseconds=1e6 * ours,
+        over_Numba=theirs["numba"] / ours,
+        over_NumPy=theirs["numpy"] / ours,
+    )
+
+
+def test_two_threads(table):
+    one, two = (runner.seconds_a_replicate(WORKLOADS["ols"](), threads) for threads in (1, 2))
+    table("engine", case="ols on two threads, over one", measured=f"{one / two:.2f} times")
+
+
+def test_many_small_scenarios(table, seconds):
+    def run(study):
+        with tempfile.TemporaryDirectory() as folder:
+            coverlab.run(study, folder)
+
+    study = WORKLOADS["ols"](20, 1) | {
+        "replicates": 100,
+        "grid": {"a": {"from": 1, "to": 100}, "b": {"from": 1, "to": 100}},
+    }
+    for words, y in (("one truth", "normal(x1, 1)"), ("each with its own truth", "normal(x1 * a, b)")):
+        spent = seconds(
+            partial(
+                run,
+                study | {"data": {"x1": "normal(0, 1)", "y": y}, "grid": study["grid"] | {"b": {"from": 1, "to": 20}}},
+            ),
+            0,
+        )
+        table("engine", case=f"2,000 small scenarios, {words}", measured=f"{spent / 2:.2f} ms each")
