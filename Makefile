@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: study test lint bench
+.PHONY: study test lint bench gallery
 
 study: .venv/run
 	$(BIN)/coverlab run experiments/sandwich.yaml
@@ -16,7 +16,10 @@ lint: .venv/dev
 
 # The two variables pin an old OpenBLAS kernel on some machines, which would slow the peers.
 bench: .venv/dev
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest -o addopts=--import-mode=importlib tests/benchmarks -q
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest -o addopts=--import-mode=importlib -W default -q tests/benchmarks --write-docs
+
+gallery: .venv/run
+	$(BIN)/python docs/gallery.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

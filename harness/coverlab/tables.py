@@ -27,7 +27,8 @@ class Table:
 
     def __init__(self, frame: pd.DataFrame, source: str = "the table", unit: str = "row") -> None:
         self.frame, self.source, self.unit = frame, source, unit
-        self.names = [str(name).strip() for name in frame.columns]
+        self._labels, self._series = frame.columns.tolist(), dict[str, pd.Series]()
+        self.names = [str(name).strip() for name in self._labels]
         if len(frame) == 0:
             raise InputError("there are no rows", source)
 
@@ -62,8 +63,9 @@ class Table:
             raise unknown("column", name, self.names, self.source)
         if self.names.count(name) > 1:
             raise InputError(f"two columns are named '{name}'", self.source)
-        label = self.frame.columns[self.names.index(name)]
-        return self.frame[label]
+        if name not in self._series:
+            self._series[name] = self.frame[self._labels[self.names.index(name)]]
+        return self._series[name]
 
     def place(self, position: Any) -> str:
         return f"{self.source}, {self.unit} {self.frame.index[position]}"

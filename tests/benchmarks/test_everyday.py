@@ -1,8 +1,10 @@
 """coverlab beside what one would otherwise call: statsmodels, scipy.stats and batched NumPy."""
 
+import sys
 import warnings
 from functools import partial
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
@@ -64,6 +66,7 @@ def design(rng):
 
 
 def against(table, case, study, once, name="everyday", replicates=None):
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])  # worker processes cannot import a test
     theirs = runner.peer_seconds(looped(once), seconds=0.3)
     ours = runner.seconds_a_replicate(study, replicates=replicates or int(40 / theirs))
     table(name, case=case, microseconds=1e6 * ours, theirs=1e6 * theirs, ratio=theirs / ours)

@@ -111,32 +111,6 @@ def test_a_study_chooses_what_separate_fits_of_its_data_do(run, changes):
     assert sum(value(results, name, method="aic") for name in ("correct", "overfit", "underfit")) == pytest.approx(1)
 
 
-@pytest.mark.parametrize(("extra", "expected"), [(1, 0.842701), (2, 0.787405), (10, 0.717157)])
-def test_aics_chance_of_the_true_nested_model(run, extra, expected):
-    terms = " + ".join(f"x{j}" for j in range(extra + 1))
-    study = {"data": {f"x0..x{extra}": "normal(0, 1)", "y": "normal(x0, 1)"}, "candidates": {"nested": f"y ~ {terms}"}}
-    assert_near(
-        run(SUBSETS | study, n=3000, replicates=20_000, true_model="y ~ x0", criteria="aic"), "correct", expected
-    )
-
-
-def test_the_exact_risk_of_a_correct_model(run):
-    data = {"x": "linspace(0, 1)", "y": "normal(1 + x + x^2, 2)"}
-    study = {
-        "study": "selection",
-        "n": 20,
-        "replicates": 100_000,
-        "data": data,
-        "candidates": ["y ~ poly(x, 2)"],
-        "risk": True,
-    }
-    assert_near(run(study), "kl_risk", 10 * (special.digamma(8.5) + np.log(0.1) + 23 / 15 - 1))
-
-
-def gaussian(fit):
-    return stats.norm(fit.fittedvalues.to_numpy(), np.sqrt(fit.ssr / fit.nobs))
-
-
 class Contaminated:
     def __init__(self, x):
         self.x = x

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,12 @@ _MEANINGS = {
     "no_maximum": "the likelihood has no finite maximum",
     "not_converged": "the search did not converge; for your own family, try giving 'start'",
 }
+
+
+@lru_cache(maxsize=64)
+def _terms(labels: tuple[str, ...]) -> pd.Index:
+    """Making an index of text takes as long as fitting a small table."""
+    return pd.Index(labels, name="term")
 
 
 class Fitted:
@@ -59,7 +65,7 @@ class Fitted:
 
     @cached_property
     def _index(self) -> pd.Index:
-        return pd.Index(self._model.labels, name="term")
+        return _terms(self._model.labels).view()
 
     def _targets(self, targets: str | Sequence[str] | None) -> Targets:
         if targets is None:

@@ -38,10 +38,15 @@ class Outcome:
     records: np.ndarray | None
     sums: np.ndarray | None
     messages: list[str]
-    part: bytes | None = None
+    part: np.ndarray | None = None
+    """The file's bytes, as an array, which Dask sends without a copy."""
 
 
-def run_chunk(chunk: Chunk) -> Outcome:
+def run_chunks(chunks: list[Chunk]) -> list[Outcome]:
+    return list(map(_run, chunks))
+
+
+def _run(chunk: Chunk) -> Outcome:
     if chunk.version != VERSION:
         raise InputError(
             "a worker has a release of coverlab whose random streams differ; install the same one everywhere"

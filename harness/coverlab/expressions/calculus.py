@@ -72,6 +72,21 @@ def _log(node: Node) -> Node:
     return apply("log", node)
 
 
+_SHARED = {"expit": "where(a < 0, e, 1) * (1 / (1 + e))", "softplus": "max(a, 0) + log1p(e)"}
+
+
+def sharing_exponentials(root: Node) -> Node:
+    """expit and softplus of a and of -a, all from one exp(-|a|). For after differentiation, since abs has a kink."""
+
+    def rule(node: Node) -> Node:
+        if node.op not in _SHARED:
+            return node
+        a = node.args[0]
+        return fill(_SHARED[node.op], a=a, e=fill("exp(-abs(a))", a=a.args[0] if a.op == "negative" else a))
+
+    return rewrite([root], rule)[0]
+
+
 def split_terms(root: Node, by: set[Node]) -> tuple[Node, Node]:
     """The terms of a sum that depend on any of `by`, and the rest."""
     parts = {node: (node, ZERO) for node in by}

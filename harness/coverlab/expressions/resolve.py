@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 
 from coverlab.errors import InputError, shorten, unknown
 from coverlab.expressions.graph import Node, apply, constant, substitute, variable
@@ -179,5 +179,12 @@ def _template(text: str) -> Node:
 
 def fill(text: str, /, **slots: Node | float) -> Node:
     """One of the project's own formulas, with its names filled in. Noise in it belongs to the slot `owner`."""
-    values = {variable(("slot", name), per_row=True): constant(value) for name, value in slots.items()}
-    return substitute([_template(text)], values)[0]
+    values = tuple((name, constant(value)) for name, value in slots.items())
+    # The cache must not keep a table alive, so it takes only what is made of numbers and inputs.
+    light = all(node.op in ("constant", "input") for _, node in values)
+    return (_filled if light else _filled.__wrapped__)(text, values)
+
+
+@lru_cache(maxsize=4096)
+def _filled(text: str, values: tuple[tuple[str, Node], ...]) -> Node:
+    return substitute([_template(text)], {variable(("slot", name), per_row=True): node for name, node in values})[0]

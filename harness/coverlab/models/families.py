@@ -8,7 +8,7 @@ from typing import Any
 from coverlab.distributions import DISTRIBUTIONS, POSITIVE, PROBABILITY, REAL, Distribution, Domain
 from coverlab.errors import InputError, at, unknown
 from coverlab.experiment.document import Field
-from coverlab.expressions.calculus import derivative, split_terms, stabilise
+from coverlab.expressions.calculus import derivative, sharing_exponentials, split_terms, stabilise
 from coverlab.expressions.graph import ONE, ZERO, Node, apply, constant, mean, substitute, variable, walk
 from coverlab.expressions.resolve import Scope, arguments, fill
 from coverlab.models.formula import Formula
@@ -83,20 +83,28 @@ class Family:
         return [ETA] * (self.mean is not None) + [raw(k) for k in range(len(self.scalars))]
 
     @cached_property
-    def objective(self) -> Node:
-        """The log-likelihood without its constants."""
+    def _varying(self) -> Node:
         return split_terms(self.loglik, set(self.predictors))[0]
 
     @cached_property
+    def objective(self) -> Node:
+        """The log-likelihood without its constants."""
+        return sharing_exponentials(self._varying)
+
+    @cached_property
     def scores(self) -> list[Node]:
-        return [self.slopes[0]] if self.slopes else [derivative(self.objective, by) for by in self.predictors]
+        found = self.slopes[:1] if self.slopes else [derivative(self._varying, by) for by in self.predictors]
+        return list(map(sharing_exponentials, found))
 
     @cached_property
     def curvatures(self) -> list[list[Node]]:
         """Minus the second derivatives: the lower triangle."""
         if self.slopes:
             return [[self.slopes[1]]]
-        return [[-derivative(score, by) for by in self.predictors[: k + 1]] for k, score in enumerate(self.scores)]
+        return [
+            [sharing_exponentials(-derivative(derivative(self._varying, a), b)) for b in self.predictors[: k + 1]]
+            for k, a in enumerate(self.predictors)
+        ]
 
     def natural(self, k: int) -> Node:
         return fill(self.scalars[k].domain.link, a=raw(k))

@@ -98,9 +98,9 @@ def table(part: Part, plan: "Plan", records: np.ndarray, first: int, messages: S
 
 def encode(
     part: Part, plan: "Plan", records: np.ndarray, first: int, messages: Sequence[str], path: Path | None
-) -> bytes | None:
+) -> np.ndarray | None:
     """Write the part to a path, or return it."""
     sink = pa.BufferOutputStream() if path is None else pa.OSFile(str(path), "wb")
     with sink:
         pq.write_table(table(part, plan, records, first, messages), sink, **_OPTIONS)
-        return sink.getvalue().to_pybytes() if path is None else None
+        return np.frombuffer(sink.getvalue(), np.uint8) if path is None else None

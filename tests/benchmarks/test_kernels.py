@@ -1,0 +1,120 @@
+"""Every family of kernels through a small study, and the arithmetic floor of the six workloads."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from coverlab import studies
+from coverlab.bench import runner
+from coverlab.bench.workloads import WORKLOADS, logistic, ols, subsets
+from coverlab.engine.simulator import Simulator, batch_size
+from coverlab.engine.workers import cores
+from coverlab.expressions.graph import variable
+from coverlab.expressions.program import Program
+from coverlab.expressions.resolve import fill
+from coverlab_kernels.blocks import blocks
+from coverlab_kernels.jit import kernel
+from coverlab_kernels.lanes import fma
+from coverlab_kernels.tape import Tape
+
+LINEAR, BINARY = ols(100, 4) | {"cluster_size": 10}, logistic(100, 4) | {"cluster_size": 10}
+STATISTIC = {"n": 100, "data": {"x": "normal(0, 1)", "y": "exponential(1)"}}
+SCHEMES = ("pairs", "bayesian", "cluster", "parametric", "residual", "wild", "wild_cluster")
+ERRORS = ("fisher", "hc0", "hc3", "hc4", "jackknife", "cr1", "cr2", "cr3", "likelihood_ratio")
+
+
+def resampled(scheme, interval="percentile"):
+    return {"methods": [{"bootstrap": scheme, "interval": interval, "resamples": 199}]}
+
+
+CASES = {
+    **{f"gaussian, {name}": LINEAR | {"methods": [name]} for name in ERRORS},
+    **{
+        f"gaussian, {name}, Bell-McCaffrey": LINEAR | {"methods": [{"se": name, "reference": "bell_mccaffrey"}]}
+        for name in ("hc2", "cr2")
+    },
+    "gaussian, posterior": LINEAR | {"methods": [{"posterior": "gaussian", "tau": 1}]},
+    "gaussian, after AIC among 16": LINEAR
+    | {"methods": [{"select": "aic", "candidates": subsets(100, 4)["candidates"]}]},
+    **{f"gaussian, {scheme}": LINEAR | resampled(scheme) for scheme in SCHEMES},
+    "gaussian, pairs, studentized": LINEAR | resampled("pairs", "studentized"),
+    **{f"logistic, {name}": BINARY | {"methods": [name]} for name in ("fisher", "jackknife", "likelihood_ratio")},
+    "logistic, pairs": BINARY | resampled("pairs"),
+    **{
+        f"{target}, {scheme}": STATISTIC | {"targets": [target]} | resampled(scheme)
+        for target in ("mean(y)", "median(y)", "cor(x, y)")
+        for scheme in SCHEMES[:2]
+    },
+    **{f"16 subsets, {name}": subsets(100, 4) | {"criteria": [name]} for name in ("aic", "tic", "loocv")},
+    "16 subsets, risk": subsets(100, 4) | {"risk": True},
+}
+
+
+@pytest.mark.benchmark(max_time=0.15, min_rounds=2)
+@pytest.mark.parametrize("case", CASES)
+def test_method(benchmark, table, case):
+    (plan,) = studies.plans(studies.read(CASES[case]))
+    simulator = Simulator(plan, count := batch_size(plan))
+    records, _ = benchmark(simulator.run, 0, count)
+    assert (records[4] == 0).mean() > 0.9
+    table("methods", case=case, microseconds_on_one_core=1e6 * benchmark.stats["min"] / count)
+
+
+def expression_tape(text, n=256):
+    tape, x = Tape(), variable("x", per_row=True)
+    column = tape.columns(n)
+    column[:] = np.random.default_rng(1).random(column.shape)
+    Program(tape, n, {x: column}).write([(fill(text, x=x), tape.columns(n))])
+    return tape
+
+
+@pytest.mark.benchmark(max_time=0.1)
+@pytest.mark.parametrize(
+    "text", ["exp(x)", "log(x)", "log1p(x)", "sin(x)", "tanh(x)", "expit(x)", "pnorm(x)", "x^x", "lgamma(x)"]
+)
+def test_function(benchmark, text):
+    benchmark(expression_tape(text).play, 1000)
+
+
+# Operations a replicate, of any kind. A random word takes 8, a normal draw 29, exp 20 and log 22.
+OPERATIONS = {
+    "ols": 500 * 29 + 100 * (27 + 15 + 11 + 20 + 20),  # draws; then a row's data, Gram, fit, leverage, sandwiches
+    "logistic": 800 * 29 + 200 * (20 + 4 * 52 + 7),  # draws; a row's start, four Newton steps, sandwich
+    "subsets": 540 * 29 + 60 * (6 + 18 + 45) + 256 * 7,  # draws; a row's data, centring, Gram; the sweep
+    "bootstrap": 999 * 50 * 8 + 1024 * 55,  # half a word, an index and a sum for each drawn row; the sort
+    "bands": 499 * 50 * (8 + 28) + 998 * (875 + 150 + 175 + 25 * 24),  # weights; a resample's sums, solve, curve, tails
+    "kl": 10_000 * (29 + 8 + 14 + 36),  # a normal, a uniform, the squeeze and the log ratio
+}
+
+
+@kernel
+def multiply_adds(values, times):
+    a, b, c = blocks(values)[0], blocks(values)[1], blocks(values)[2]
+    for _ in range(times):
+        a, b, c = fma(a, 0.5, 1.0), fma(b, 0.5, 1.0), fma(c, 0.5, 1.0)
+    blocks(values)[0] = a + b + c
+
+
+def test_floors(table, seconds):
+    tape = Tape(eager=True)
+    values = tape.values(12)
+    rate = cores() * values.size * 10**7 / seconds(lambda: tape.call(multiply_adds, values, 10**7))
+    for name, count in OPERATIONS.items():
+        spent = runner.seconds_a_replicate(WORKLOADS[name]() | {"keep": "none"})
+        floor = {"billions_a_second": rate / 1e9, "floor": 1e6 * count / rate, "measured": 1e6 * spent}
+        table("floors", workload=name, operations=count, **floor, over_the_floor=spent * rate / count)
+
+
+def test_avx2(table, tmp_path):
+    narrow = os.environ | {
+        "NUMBA_CPU_NAME": "haswell",
+        "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi2",
+        "NPY_DISABLE_CPU_FEATURES": "X86_V4",
+    }
+    subprocess.run([sys.executable, "-m", "coverlab", "bench", "--out", tmp_path / "b.parquet"], env=narrow, check=True)
+    for row in pd.read_parquet(tmp_path / "b.parquet").itertuples():
+        table("avx2", workload=row.study, coverlab=row.microseconds, Numba=row.numba_microseconds, ratio=row.ratio)
