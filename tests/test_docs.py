@@ -4,9 +4,9 @@ import re
 import shlex
 
 import pytest
-from helpers import ROOT, cli
 
 import coverlab
+from helpers import ROOT, cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import pytest
+
 from helpers import ROOT
 
 TABLES = defaultdict(list)

@@ -7,13 +7,13 @@ import sys
 import time
 
 import pytest
-from helpers import ROOT, command
 
 import coverlab
 from coverlab import templates
 from coverlab.bench.workloads import ols
 from coverlab.engine.workers import cores
 from coverlab.experiment import document
+from helpers import ROOT, command
 
 
 def measured(args, **environment):

@@ -6,9 +6,9 @@ import pytest
 
 import coverlab
 from coverlab import templates
+from helpers import ROOT, assert_near, rows, value
 
 PUBLISHED = pd.read_csv(ROOT / "experiments/published.csv")
-from helpers import ROOT, assert_near, rows, value
 
 
 @pytest.fixture

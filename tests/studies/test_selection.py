@@ -8,7 +8,7 @@ from scipy import integrate, special, stats
 
 import coverlab
 from coverlab import InputError
-from helpers import assert_near, records, rows, value
+from helpers import records, rows, value
 
 SUBSETS = {
     "study": "selection",
