@@ -92,7 +92,7 @@ class Distribution:
         while (short := (self.cdf(high, *parameters) < 1 - 1e-15) & (high < 2**53)).any():
             high = np.where(short, 4 * high, high)
         if high.ndim == 0 and high < u.size:
-            return np.searchsorted(self.cdf(np.arange(high + 1), *parameters), u).astype(float)
+            return np.searchsorted(self.cdf(np.arange(float(high) + 1), *parameters), u).astype(float)
         low, high = np.full(np.broadcast_shapes(u.shape, high.shape), -1.0), high + 0 * self.cdf(high, *parameters)
         while (high - low > 1).any():
             middle = np.ceil((low + high) / 2)
@@ -261,8 +261,10 @@ _ALL = [
         {"a": POSITIVE, "b": POSITIVE},
         draw=f"expit({_log_gamma('a')} - {_log_gamma('b')})",
         logpdf="(a - 1) * log(y) + (b - 1) * log1p(-y) + (lgamma(a + b) - lgamma(a) - lgamma(b))",
-        large_logpdf="where(a < 1, a * (log(y) + log(a + b)) - (a + b) * y - lgamma(a + 1), log_poisson(a, (a + b) * y))"
-        " + where(b < 1, b * (log1p(-y) + log(a + b)) - (a + b) * (1 - y) - lgamma(b + 1), log_poisson(b, (a + b) * (1 - y)))"
+        large_logpdf="where(a < 1, a * (log(y) + log(a + b)) - (a + b) * y - lgamma(a + 1), "
+        "log_poisson(a, (a + b) * y))"
+        " + where(b < 1, b * (log1p(-y) + log(a + b)) - (a + b) * (1 - y) - lgamma(b + 1), "
+        "log_poisson(b, (a + b) * (1 - y)))"
         " - log_poisson(a + b, a + b) + log(a * b / (a + b)) - log(y) - log1p(-y)",
         mean="a / (a + b)",
         variance="a * b / ((a + b)^2 * (a + b + 1))",
@@ -397,7 +399,8 @@ _ALL = [
         # The Poisson's, plus terms that vanish as the size grows.
         logpdf=f"where(y, y * log(mu), 0) - lgamma(y + 1) + ({_log_rising('size', 'y')} - y * log1p(mu / size))"
         " - where(mu < size, mu + size * log1pmx(mu / size), size * log1p(mu / size))",
-        large_logpdf="log_poisson(y, (y + size) * mu / (mu + size)) + log_poisson(size, (y + size) * size / (mu + size))"
+        large_logpdf="log_poisson(y, (y + size) * mu / (mu + size)) + log_poisson(size, "
+        "(y + size) * size / (mu + size))"
         " - log_poisson(y + size, y + size) - log1p(y / size)",
         mean="mu",
         variance="mu + mu^2 / size",

@@ -96,7 +96,10 @@ class Table:
         return values
 
     def column(self, name: str, factor: bool = False, shared: bool = False) -> Column:
-        """Numbers, or text as a factor. A missing value is refused. Text that looks like damaged numbers needs `factor`."""
+        """Numbers, or text as a factor.
+
+        A missing value is refused. Text that looks like damaged numbers needs `factor`.
+        """
         series = self.series(name)
         if series.dtype.kind not in "biuf":
             codes, found = pd.factorize(series, sort=isinstance(series.dtype, pd.CategoricalDtype))
@@ -181,7 +184,10 @@ def _read_csv(text: str, source: str) -> pd.DataFrame:
 
 
 def _header(lines: list[str], delimiter: str) -> tuple[str, int, list[str]]:
-    """The delimiter, the lines up to and including the header, and the names. Titles above the header are passed over."""
+    """The delimiter, the lines up to and including the header, and the names.
+
+    Titles above the header are passed over.
+    """
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     rows = [(line, row) for line, row in rows if any(row) and not re.match("#( |$)|sep=", row[0])]

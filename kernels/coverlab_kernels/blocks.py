@@ -63,7 +63,9 @@ def split(typing: Any, block: Any) -> Any:
 def join(typing: Any, first: Any, second: Any) -> Any:
     """Two vectors end to end."""
     result = Vector(first.scalar, 2 * first.count)
-    return result(first, second), lambda context, builder, sig, args: shuffle(builder, *args, range(result.count))
+    return result(first, second), lambda context, builder, sig, args: shuffle(
+        builder, args[0], args[1], range(result.count)
+    )
 
 
 @intrinsic

@@ -22,7 +22,10 @@ def _ticks(typing: Any) -> Any:
 
 @kernel
 def timed(steps: Steps, inner: Plain, own: Plain) -> None:
-    """Add to own [2] the steps' ticks and one call. Timed steps inside them report through inner [1], and do not count."""
+    """Add to own [2] the steps' ticks and one call.
+
+    Timed steps inside them report through inner [1], and do not count.
+    """
     outer, inner[0], start = inner[0], 0, _ticks()
     play(steps)
     spent = _ticks() - start

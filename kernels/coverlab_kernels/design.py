@@ -36,7 +36,10 @@ def _eliminate(columns: Array, root: Array, basis: Array, poor: Lanes, multiplie
 def condition(
     columns: Array, weights: Array | None, matrix: Array, root: Array, basis: Array, work: Array, status: Array
 ) -> None:
-    """Change columns [p, n] in place into basis [p, p] times them; give their Gram matrix and its root. work is [2, p]."""
+    """Change columns [p, n] in place into basis [p, p] times them; give their Gram matrix and its root.
+
+    work is [2, p].
+    """
     p, norms = len(columns), work[0]
     state = like(status, OK)
     for j in range(p):

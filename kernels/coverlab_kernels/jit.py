@@ -14,7 +14,8 @@ Steps: TypeAlias = Any
 """A tape, as a kernel receives it."""
 
 # No fastmath: it breaks NaN tests and lets the bits depend on the vector width. A helper inherits these options from
-# its first caller, so they are set here alone. Without the runtime (`_nrt`) a kernel cannot allocate or count references.
+# its first caller, so they are set here alone. Without the runtime (`_nrt`) a kernel cannot allocate or count
+# references.
 OPTIONS = {"error_model": "numpy", "fastmath": False, "_nrt": False}
 
 kernel = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)

@@ -2,7 +2,7 @@
 
 from coverlab_kernels.blocks import blocks, fold
 from coverlab_kernels.elementary import two_sum
-from coverlab_kernels.jit import Array, Lanes, inline, kernel
+from coverlab_kernels.jit import Array, Lanes, Plain, inline, kernel
 from coverlab_kernels.lanes import fma, larger, like, smaller, sqrt, where
 
 _PANEL = 2048  # blocks in a pass over all the columns: a pass stays in the second-level cache
@@ -167,3 +167,10 @@ def multiply(a: Array, b: Array, out: Array) -> None:
 def copy(source: Array, out: Array) -> None:
     for k in range(len(out)):
         out[k] = source[k]
+
+
+@kernel
+def accumulate(values: Array, turn: Plain, totals: Array) -> None:
+    """Add values [k] to totals [k], which start afresh at turn 0."""
+    for k in range(len(values)):
+        totals[k] = values[k] + totals[k] if turn[0] else values[k]

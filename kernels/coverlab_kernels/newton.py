@@ -3,9 +3,9 @@
 A lane that has finished keeps its parameters, so evaluating it again gives the same bits and its neighbours cannot
 affect it.
 
-Towards a finite maximum the Newton decrement falls quadratically. Where the likelihood only levels off as parameters run
-to infinity (separation, an all-zero group, a Poisson limit) it falls by a steady factor while the steps stay long. That
-tells the two apart without any bound on the estimates or the fitted values.
+Towards a finite maximum the Newton decrement falls quadratically. Where the likelihood only levels off as parameters
+run to infinity (separation, an all-zero group, a Poisson limit) it falls by a steady factor while the steps stay long.
+That tells the two apart without any bound on the estimates or the fitted values.
 """
 
 import math

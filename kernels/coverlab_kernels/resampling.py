@@ -32,7 +32,10 @@ def _two_rows(state: State, n: int) -> tuple[Lanes, Lanes, State]:
 
 @inline
 def _draw_panel(stream: Array, n: int, size: int, model: Array, slots: Array | None, panel: Array) -> None:
-    """The offsets of `size` rows, in an array like `model`, two to a word. Scalar loops read them faster from memory."""
+    """The offsets of `size` rows, in an array like `model`, two to a word.
+
+    Scalar loops read them faster from memory.
+    """
     state, packed = load(stream), blocks(panel)
     for i in range((size + 1) // 2):
         first, second, state = _two_rows(state, n)
@@ -194,7 +197,9 @@ def centre(columns: Array, centres: Array) -> None:
 
 @kernel
 def jackknife(changes: Array, out: Array) -> None:
-    """From changes [t, unit]: out [3, t] = the variance about their mean, that about the estimate, and BCa's acceleration."""
+    """From changes [t, unit]: out [3, t] = the variance about their mean, that about the estimate, and BCa's
+    acceleration.
+    """
     count = changes.shape[1]
     for t in range(len(changes)):
         total = about_zero = squares = cubes = like(out, 0.0)

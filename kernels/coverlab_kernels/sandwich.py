@@ -1,8 +1,8 @@
 """Variances from independent rows.
 
-For a target with gradient g, a `direction` is g times the bread, and row i's influence is the direction times its score.
-A row's score is x_i scores[0, i] for the p coefficients (if there are any), then one column of scores for each other
-parameter.
+For a target with gradient g, a `direction` is g times the bread, and row i's influence is the direction times its
+score. A row's score is x_i scores[0, i] for the p coefficients (if there are any), then one column of scores for each
+other parameter.
 """
 
 import math

@@ -68,7 +68,10 @@ def merge(chosen: Array, wanted: float, source: Array, out: Array) -> None:
 
 @kernel
 def prepare_sweep(columns: Array, intercept: int, matrix: Array, root: Array, poor: Array) -> None:
-    """The Gram matrix of columns [q, n], centred in place for an intercept. poor [1] is 1 where a sweep would lose digits."""
+    """The Gram matrix of columns [q, n], centred in place for an intercept.
+
+    poor [1] is 1 where a sweep would lose digits.
+    """
     if intercept:
         remove_means(columns, root[0], columns, poor)
     gram(columns, None, matrix)
@@ -122,10 +125,3 @@ def look_up(values: Array, chosen: Array, out: Array) -> None:
     for c in range(len(values)):
         out[0] = where(chosen[0] == float(c), values[c], out[0])
         out[1] = where(values[c] == values[c], smaller(out[1], values[c]), out[1])
-
-
-@kernel
-def accumulate(values: Array, turn: Plain, totals: Array) -> None:
-    """Add values [k] to totals [k], which start afresh at turn 0."""
-    for k in range(len(values)):
-        totals[k] = values[k] + totals[k] if turn[0] else values[k]

@@ -1,8 +1,8 @@
 """The running sums behind the measures.
 
 Records are [FIELDS, cell, tile], with NaN for what is missing. Sums are kept for each `SPAN` of replicates, so that
-their total does not depend on how a run is cut into chunks. d is an estimate less its cell's centre, v a squared standard
-error, w a width.
+their total does not depend on how a run is cut into chunks. d is an estimate less its cell's centre, v a squared
+standard error, w a width.
 """
 
 import math

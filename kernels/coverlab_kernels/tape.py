@@ -1,14 +1,14 @@
 """A tape is a list of kernel calls with their arguments bound, played without Python and without the GIL.
 
-Python decides once what a replicate needs and records it; each kernel is compiled by itself, so compile times add up and
-never multiply. A kernel can take another tape as an argument and play it: that is how Newton's method calls a family,
-and how a bootstrap calls a fitter.
+Python decides once what a replicate needs and records it; each kernel is compiled by itself, so compile times add up
+and never multiply. A kernel can take another tape as an argument and play it: that is how Newton's method calls a
+family, and how a bootstrap calls a fitter.
 """
 
 import ctypes
 import math
 import struct
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from llvmlite import ir
@@ -28,6 +28,12 @@ _STEP = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # ctypes releases the GIL aroun
 
 class Tile(np.ndarray):
     """An array whose last axis is the lanes. A kernel sees it without that axis, with `Lanes` as its elements."""
+
+    if TYPE_CHECKING:  # views keep the class, which NumPy's annotations do not say
+
+        def __getitem__(self, key: Any) -> "Tile": ...  # type: ignore[override]
+
+        def reshape(self, *shape: Any) -> "Tile": ...  # type: ignore[override]
 
 
 def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Tile:
@@ -59,7 +65,7 @@ class Tape:
     def columns(self, *shape: int) -> Tile:
         """Like `values`, where the last size counts rows and is padded to whole blocks."""
         *outer, n = shape
-        return self.values(*outer, -(-n // ROWS) * ROWS)[..., :n, :]  # type: ignore[return-value]
+        return self.values(*outer, -(-n // ROWS) * ROWS)[..., :n, :]
 
     def constant(self, value: Any) -> Tile:
         """The same values in every lane."""

@@ -177,9 +177,16 @@ def test_iid_fits(family):
     [
         ("logistic", {"logpdf": "y * log(p) + (1 - y) * log(1 - p)", "parameters": {"p": "probability"}}),
         ("poisson", {"logpdf": "y * eta - exp(eta) - lgamma(y + 1)"}),
-        ("gamma", {"logpdf": "k * log(k * y / m) - k * y / m - log(y) - lgamma(k)", "parameters": {"k": "positive", "m": "positive"}, "predictor": "m"}),
+        (
+            "gamma",
+            {
+                "logpdf": "k * log(k * y / m) - k * y / m - log(y) - lgamma(k)",
+                "parameters": {"k": "positive", "m": "positive"},
+                "predictor": "m",
+            },
+        ),
     ],
-)  # fmt: skip
+)
 def test_your_own_family_matches_the_built_in_one(family, own):
     fit, built_in = coverlab.fit(f"{family} ~ x + g + offset(log(z))", DATA, own), ours(family)
     assert fit.loglik == pytest.approx(built_in.loglik, rel=1e-12)

@@ -86,7 +86,10 @@ def test_memory_and_the_report(table, run_file, tmp_path):
         case="Monte Carlo KL, a billion draws",
         measured=f"{draws[2][0]:.1f} s, {draws[2][1]:.0f} MB ({draws[1][1]:.0f} MB for 1,000)",
     )
-    fit = "d = {{k: numpy.random.rand({}) for k in 'yxabc'}}; d = pandas.DataFrame(d, copy=False); coverlab.fit('y ~ x + a + b + c', d).se('hc3')"
+    fit = (
+        "d = {{k: numpy.random.rand({}) for k in 'yxabc'}}; d = pandas.DataFrame(d, "
+        "copy=False); coverlab.fit('y ~ x + a + b + c', d).se('hc3')"
+    )
     peaks = [measured([sys.executable, "-c", start + fit.format(n)])[1] for n in (100, 100, 5 * 10**6)]
     table(
         "engine",

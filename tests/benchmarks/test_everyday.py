@@ -145,7 +145,10 @@ def test_exact_divergences(table, seconds):
             (function.__name__, p, q): seconds(partial(function, p, q), 0) for p in LAWS for q in list(LAWS)[3::4]
         }
     slowest = max(times, key=times.get)
-    measured = f"median {1e3 * np.median(list(times.values())):.1f} ms, slowest {1e3 * times[slowest]:.0f} ms ({', '.join(slowest)})"
+    measured = (
+        f"median {1e3 * np.median(list(times.values())):.1f} ms, "
+        f"slowest {1e3 * times[slowest]:.0f} ms ({', '.join(slowest)})"
+    )
     table("engine", case=f"{len(times)} exact divergences", measured=measured)
 
 

@@ -72,7 +72,8 @@ def test_a_callable_with_grid_values_and_named_targets(run):
 
 def test_a_generator_follows_an_edit_and_a_changed_one_is_not_resumed(tmp_path):
     (tmp_path / "s.yaml").write_text(
-        "replicates: 500\nn: 20\ndata: {python: make.py:make, columns: [y]}\nmodel: y ~ 1\ntruth: 0\nmethods: [fisher]\n"
+        "replicates: 500\nn: 20\ndata: {python: make.py:make, columns: "
+        "[y]}\nmodel: y ~ 1\ntruth: 0\nmethods: [fisher]\n"
     )
     (tmp_path / "make.py").write_text(
         "from shift import SHIFT\ndef make(n, rng):\n    return {'y': rng.normal(SHIFT, 1, n)}\n"
@@ -106,7 +107,8 @@ def test_your_criterion(run):
 def test_only_run_and_replay_import_your_code(tmp_path):
     (tmp_path / "own.py").write_text("open('imported', 'w').close()\n" + CODE)
     (tmp_path / "s.yaml").write_text(
-        "replicates: 20\nn: 20\ndata: {x: normal(), y: normal()}\nmodel: y ~ x\ntargets: x\nmethods: [hc0, python: own.py:slope]\n"
+        "replicates: 20\nn: 20\ndata: {x: normal(), y: normal()}\nmodel: y ~ x\ntargets: "
+        "x\nmethods: [hc0, python: own.py:slope]\n"
     )
     assert cli("run", "s.yaml", "--out", "a", cwd=tmp_path).returncode == 0
     (tmp_path / "imported").unlink()

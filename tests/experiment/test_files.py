@@ -248,5 +248,5 @@ def test_any_expression_gives_a_study_or_a_clear_error(text, key):
 
 @given(st.binary(max_size=60) | st.text(max_size=60).map(lambda text: text.encode(errors="replace")))
 def test_any_bytes_give_a_clear_error(tmp_path_factory, content):
-    with pytest.raises(InputError, match="study.yaml"):
+    with pytest.raises(InputError, match=r"study\.yaml"):
         plans(tmp_path_factory.getbasetemp(), content)

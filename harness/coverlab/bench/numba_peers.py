@@ -12,7 +12,8 @@ from scipy import special
 
 from coverlab.bench.numpy_peers import KL, KL_CONSTANT, LOGISTIC_SLOPE, Z, bca_levels, splines
 
-Array, Random = np.ndarray, np.random.Generator
+Array = np.ndarray
+Random = np.random.Generator
 tuned = njit(nogil=True, fastmath=True, error_model="numpy")
 
 

@@ -7,7 +7,8 @@ from functools import cache
 import numpy as np
 from scipy import special
 
-Array, Random = np.ndarray, np.random.Generator
+Array = np.ndarray
+Random = np.random.Generator
 Z = float(special.ndtri(0.975))
 LOGISTIC_SLOPE, KL = 0.8243507335, 0.0886792498
 KL_CONSTANT = math.log(math.sqrt(8 * math.pi) / 6)

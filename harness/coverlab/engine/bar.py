@@ -14,9 +14,12 @@ class Bar:
     """Work is counted in each plan's own rough time. Without a terminal, a line is written now and then."""
 
     def __init__(self, name: str, jobs: Sequence[Job], visible: bool) -> None:
-        self.name, self.visible, self.live, self.done = name, visible, None, 0.0
+        self.name, self.visible, self.done, self.due = name, visible, 0.0, _QUIET_SECONDS / 5
+        self.live: Any = None
         self.left = {job.name: (job.stop - job.start) * job.plan.nanoseconds for job in jobs} if visible else {}
-        self.total, self.started, self.due = sum(self.left.values()), time.monotonic(), 0.0
+        self.total = sum(self.left.values())
+        self.first: tuple[float, float] | None = None
+        """The time and the work done at the first chunk, which includes compiling and so says nothing of the pace."""
 
     def __enter__(self) -> Self:
         if self.visible and sys.stderr.isatty():
@@ -25,7 +28,7 @@ class Bar:
 
             columns = ui.TextColumn("{task.description}", markup=False), ui.BarColumn(), ui.TaskProgressColumn()
             clocks = ui.TimeElapsedColumn(), "time left", ui.TimeRemainingColumn()
-            self.live: Any = ui.Progress(
+            self.live = ui.Progress(
                 *columns, *clocks, console=Console(stderr=True), transient=True, refresh_per_second=4
             )
             self.task = self.live.add_task(self.name, total=self.total)
@@ -39,10 +42,11 @@ class Bar:
         self.done, self.left[job.name] = self.done + work, self.left[job.name] - work
         if job.finished:
             self.total -= self.left.pop(job.name)
+        self.first = self.first or (time.monotonic(), self.done)
         if self.live:
             self.live.update(self.task, completed=self.done, total=self.total)
-        elif (elapsed := time.monotonic() - self.started) > self.due or not self.left:
-            left = max(0, elapsed * (self.total / self.done - 1))
+        elif (elapsed := time.monotonic() - self.first[0]) > self.due or not self.left:
+            left = max(0, elapsed * (self.total - self.done) / max(1, self.done - self.first[1]))
             print(f"{self.name}: {self.done / self.total:.0%}, {duration(left)} left", file=sys.stderr, flush=True)
             self.due = elapsed + _QUIET_SECONDS
 

@@ -63,7 +63,10 @@ class Checked:
             f"about {duration(self.seconds)} on {workers.cores()} cores" + ", plus your own Python code" * self.untimed
         )
         size = f"{self.disk_bytes / 1e9:,.1f} GB" if self.disk_bytes >= 1e9 else f"{self.disk_bytes / 1e6:,.1f} MB"
-        head = f"{self.name} is valid: {len(self.scenarios):,} scenario{'s' * (len(self.scenarios) > 1)} of {self.replicates} replicates"
+        head = (
+            f"{self.name} is valid: {len(self.scenarios):,} scenario{'s' * (len(self.scenarios) > 1)} "
+            f"of {self.replicates} replicates"
+        )
         listed = self.scenarios.to_string(index=False, max_rows=60)
         return f"{head}\n\n{listed}\n\nMethods: {', '.join(self.methods)}\nTime: {time_needed}\nDisk: about {size}\n"
 

@@ -1,8 +1,8 @@
 """A job takes some methods of one scenario from where they stand to a number of replicates.
 
-Sums are taken about the mean estimate of the head, the first 65,536 replicates, so those records are held until the head
-is whole. Sums are then added one span at a time, in order. Nothing depends on where chunks begin and end, and so a run
-that is stopped, extended or spread over workers has the same bits as one that is not.
+Sums are taken about the mean estimate of the head, the first 65,536 replicates, so those records are held until the
+head is whole. Sums are then added one span at a time, in order. Nothing depends on where chunks begin and end, and so a
+run that is stopped, extended or spread over workers has the same bits as one that is not.
 """
 
 import uuid

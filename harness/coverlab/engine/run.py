@@ -94,7 +94,8 @@ def _refuse_beyond(needed: int, folder: Path) -> None:
     ).free
     if needed > free:
         raise InputError(
-            f"the records need about {needed / 1e9:,.1f} GB of disk, and {free / 1e9:,.1f} GB is free. Set 'keep: none', or "
+            f"the records need about {needed / 1e9:,.1f} GB of disk, "
+            f"and {free / 1e9:,.1f} GB is free. Set 'keep: none', or "
             "'keep: 10000' for the first so many; the summary uses every replicate either way",
             str(folder),
         )
@@ -120,7 +121,10 @@ class Run:
         self.plans = plans or studies.plans(experiment, {identity: frozen for identity, (_, frozen) in known.items()})
         asked = request.describe(experiment, self.plans[0])
         if found := request.changes(self.manifest["request"], asked, known, experiment):
-            advice = "Only more replicates, grid values or methods can be added. To start afresh, use another --out, or --overwrite"
+            advice = (
+                "Only more replicates, grid values or methods can be added. "
+                "To start afresh, use another --out, or --overwrite"
+            )
             raise InputError(f"it holds the results of another experiment: {'; '.join(found)}. {advice}", str(folder))
         ledger.tidy()
         fresh = iter(range(len(known), len(self.plans)))

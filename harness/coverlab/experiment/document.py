@@ -35,7 +35,7 @@ class Field:
         return InputError(message, self.place)
 
     def _expected(self, what: str) -> InputError:
-        kinds = {list: "a list", dict: "a mapping", str: f"'{shorten(str(self.value))}'"}
+        kinds: dict[type, str] = {list: "a list", dict: "a mapping", str: f"'{shorten(str(self.value))}'"}
         found = "nothing" if self.value in _NOTHING else kinds.get(type(self.value), "a function")
         return self.error(f"'{self.key or 'the experiment'}' must be {what}, not {found}")
 
@@ -192,7 +192,7 @@ class _Builder:
         if isinstance(value, Mapping):
             pairs = ((str(k), v) for k, v in value.items())
             return Field({k: self.from_python(v, k, f"{path}.{k}".strip("."), depth + 1) for k, v in pairs}, place, key)
-        if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0):
+        if isinstance(value, list | tuple | range) or getattr(value, "ndim", None):
             return Field([self.from_python(item, key, path, depth + 1) for item in value], place, key)
         return Field(value if callable(value) else "" if value is None else str(value), place, key)
 

@@ -49,7 +49,10 @@ class UserFunction:
         return [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
     def wants(self, offered: list[str]) -> dict[str, str]:
-        """What to pass for each parameter: something on offer, a grid entry, or its default. The first two may have any names."""
+        """What to pass for each parameter: something on offer, a grid entry, or its default.
+
+        The first two may have any names.
+        """
         wanted = {}
         for position, parameter in enumerate(self._parameters()):
             if parameter.name in (*offered, *self.grid) or parameter.default is not parameter.empty:

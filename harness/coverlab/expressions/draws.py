@@ -310,7 +310,8 @@ def covariance_matrix(tree: Syntax, size: int, scope: Scope) -> tuple[tuple[Node
 def _cholesky(matrix: tuple[tuple[Node, ...], ...], source: str) -> list[list[Node]]:
     rows: list[list[Node]] = []
     for j, entries in enumerate(matrix):
-        rows.append(row := [])
+        row: list[Node] = []
+        rows.append(row)
         for k in range(j + 1):
             require(
                 fill("abs(a - b) <= 1e-12 * abs(a)", a=entries[k], b=matrix[k][j]), "the covariance must be symmetric"

@@ -98,7 +98,7 @@ class Column:
     def __init__(self, values: Any, levels: tuple[str, ...] = (), shared: bool = True) -> None:
         """Without `shared` it equals only itself, which saves hashing a large table."""
         self.values, self.levels = np.ascontiguousarray(values, float), levels
-        self._key = (hashlib.blake2b(self.values).hexdigest() if shared else id(self)), levels
+        self._key = (hashlib.blake2b(self.values.data).hexdigest() if shared else id(self)), levels
 
     def __hash__(self) -> int:
         return hash(self._key)

@@ -59,7 +59,10 @@ class View:
         if x is not None and x not in grid:
             raise unknown("grid name", x, grid)
         factors = measures.varying(rows, [*grid, "target"])
-        numeric = [name for name in grid if rows[name].dtype.kind in "iuf" and rows[name].nunique() > 1]
+        within = rows.groupby("scenario_name") if "scenario_name" in rows else rows
+        numeric = [name for name in grid if rows[name].dtype.kind in "iuf" and np.max(within[name].nunique()) > 1]
+        few = len(rows[["scenario", "target"]].drop_duplicates()) <= _MOST_PANELS
+        numeric = [name for name in numeric if rows[name].nunique() > 2 or not few or kind == "measure"]
         x = x or max(numeric, key=lambda name: (rows[name].nunique(), name == "n"), default=None)
         # A facet is whatever still varies where x is the same.
         facets = (
@@ -191,7 +194,13 @@ class View:
         """The main figure first."""
         present, main = set(self.summary["measure"][self.summary["value"].notna()]), main_measure(self.results)
         study = self.results.manifest["study"]
-        wanted = ["endpoint_distance", *["rmse"] * (study == "divergence"), main, "coverage", "coverage_if_selected"]
+        wanted = [
+            "endpoint_distance",
+            *["mean" if "quadratic" in set(self.summary["method"]) else "rmse"] * (study == "divergence"),
+            main,
+            "coverage",
+            "coverage_if_selected",
+        ]
         wanted += (
             ["kl_risk", "optimism"] if study == "selection" else ["width", "se_ratio", "bias", "simultaneous_coverage"]
         )

@@ -35,7 +35,7 @@ def plot_densities(p: Any, q: Any) -> Figure:
     with styled(), np.errstate(all="ignore"):
         figure, (top, bottom) = panels(2, 1.35, 1, sharex=True, height_ratios=[3, 2])
         for k, values in enumerate(logs):
-            handles += top.plot(y, np.exp(values), **series(k) | ({} if p.discrete and len(y) < 80 else {"marker": ""}))
+            handles += top.plot(y, np.exp(values), **series(k, marked=p.discrete and len(y) < 80))
         terms = np.nan_to_num(np.exp(logs[0]) * (logs[0] - logs[1]), posinf=np.nan)
         bottom.fill_between(
             y, terms, color="#9CCBEA", edgecolor="#0072B2", linewidth=0.6, step="mid" if p.discrete else None
@@ -56,7 +56,7 @@ def plot_kl_curve(p: Any, parameter: str, values: Iterable[float]) -> Figure:
     with styled():
         figure, (axes,) = panels(1, 2.2)
         lines = [
-            axes.plot(curve[parameter], curve[name], **series(k) | {"marker": ""})[0]
+            axes.plot(curve[parameter], curve[name], **series(k, marked=False))[0]
             for k, name in enumerate(curve.columns[1:])
         ]
         axes.set(xlabel=f"{parameter} of q", ylabel="KL(p, q)")

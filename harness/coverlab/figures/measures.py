@@ -146,9 +146,9 @@ def nested_loop(rows: pd.DataFrame, factors: Sequence[str]) -> Figure:
             value, error, style = (
                 own["value"].to_numpy(),
                 1.96 * own["mcse"].fillna(0).to_numpy(),
-                series(k) | {"marker": ""},
+                series(k, marked=False),
             )
-            axes.plot(np.repeat(edges, 2)[1:-1], np.repeat(value, 2), **style | {"linewidth": 0.8})
+            axes.plot(np.repeat(edges, 2)[1:-1], np.repeat(value, 2), linewidth=0.8, **style)
             axes.fill_between(
                 np.repeat(edges, 2)[1:-1],
                 np.repeat(value - error, 2),

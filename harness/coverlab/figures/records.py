@@ -25,7 +25,9 @@ def zip_plot(records: pd.DataFrame, truth: float) -> Figure:
         order = np.argsort(abs((lower + upper) / 2 - truth) / np.maximum(upper - lower, 1e-300))
         missed = ((lower > truth) | (upper < truth))[order]
         ranks = 100 * (np.arange(len(order)) + 0.5) / len(order)
-        axes.hlines(ranks, lower[order], upper[order], colors=np.where(missed, "#7A2F00", "#9CCBEA"), linewidth=0.5)
+        axes.hlines(
+            ranks, lower[order], upper[order], colors=np.where(missed, "#7A2F00", "#9CCBEA").tolist(), linewidth=0.5
+        )
         axes.axvline(truth, color="black", linewidth=0.8)
         axes.axhline(100 * own["level"].iloc[0], color="black", linewidth=0.8, linestyle=":")
         axes.set(
@@ -48,7 +50,7 @@ def distribution(estimates: np.ndarray, target: str, truth: float, errors: Mappi
     handles: list[Any] = [axes.stairs(counts / (len(estimates) * np.diff(edges)), edges, fill=True, color="#D0D0D0")]
     for k, se in enumerate(errors.values()):
         handles += axes.plot(
-            x, np.exp(-(((x - truth) / se) ** 2) / 2) / (se * np.sqrt(2 * np.pi)), **series(k) | {"marker": ""}
+            x, np.exp(-(((x - truth) / se) ** 2) / 2) / (se * np.sqrt(2 * np.pi)), **series(k, marked=False)
         )
     axes.axvline(truth, color=GREY, linewidth=0.8, linestyle=":")
     axes.set(xlabel=plain(f"estimate of {target}"), ylabel="density")

@@ -43,8 +43,8 @@ def styled() -> Iterator[None]:
         yield
 
 
-def series(k: int) -> dict[str, Any]:
-    return {"color": COLOURS[k % SERIES], "marker": _MARKERS[k % SERIES], "linestyle": _DASHES[k % SERIES]}
+def series(k: int, marked: bool = True) -> dict[str, Any]:
+    return {"color": COLOURS[k % SERIES], "marker": _MARKERS[k % SERIES] * marked, "linestyle": _DASHES[k % SERIES]}
 
 
 def plain(value: Any, width: int = 44) -> str:

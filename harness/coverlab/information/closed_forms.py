@@ -27,8 +27,8 @@ def _xlogx(x: Any) -> Any:
     return x * log(x) if x else 0
 
 
-# entropy, mean, variance; log and log_variance are of log y; rest is the mean of log(1 - y); power(k) is that of y^k, and
-# distance(m) that of |y - m|.
+# entropy, mean, variance; log and log_variance are of log y; rest is the mean of log(1 - y); power(k) is that of y^k,
+# and distance(m) that of |y - m|.
 _MEANS: dict[str, Callable[..., Means]] = {
     "normal": lambda m, s: Means(
         entropy=log(2 * mp.pi * mp.e * s**2) / 2,

@@ -19,7 +19,7 @@ from coverlab.information import quadrature
 from coverlab.information.exact import between
 from coverlab.information.laws import Law, read, univariate
 from coverlab.models.families import Y
-from coverlab_kernels import selection, streams
+from coverlab_kernels import linalg, streams
 from coverlab_kernels.tape import Tape, Tile, repeat
 
 # In log p, log q and d = log q - log p. Hellinger's distance is the square root of its mean.
@@ -90,7 +90,8 @@ def control_for(target: str, p: Law, q: Law, n: int) -> Control:
     centred, values = np.where(y <= low, left, np.where(y <= high, ratio - 1, right)) - mean, values - w @ values
     if not w @ centred**2 > 0 or not w @ values**2 > 0:
         return Control()
-    # What the best coefficient leaves can be so skewed that a normal interval fails, so a small sample takes less of it.
+    # What the best coefficient leaves can be so skewed that a normal interval fails, so a small sample takes less of
+    # it.
     coefficients = np.linspace(0, 1, 41) * (w @ (centred * values)) / (w @ centred**2)
     rest = values - coefficients[:, None] * centred
     skew = (rest**3 @ w) ** 2 / np.maximum((rest**2 @ w) ** 3, 1e-300)
@@ -107,7 +108,7 @@ def sums(tape: Tape, stream: Tile, n: int, terms: Sequence[Node], draw: Node) ->
         if size and times:
             body, own = tape.body(), tape.values(len(nodes))
             Program(body, size, stream=stream).write([(node, own[k:][:1]) for k, node in enumerate(nodes)], [draw])
-            body.call(selection.accumulate, own, turn if at_start else np.ones(1, np.int64), totals)
+            body.call(linalg.accumulate, own, turn if at_start else np.ones(1, np.int64), totals)
             tape.call(repeat, body, times, turn)
     return totals
 

@@ -294,7 +294,8 @@ def from_syntax(tree: Syntax, scope: Scope, normalize: bool = False, name: str =
     return of_member(DISTRIBUTIONS[word], *(node.value for node in parameters_of(DISTRIBUTIONS[word], tree, scope)))
 
 
-# scipy.stats name: ours, and our parameters from its shapes, loc and scale. A shift or scale that ours lacks is refused.
+# scipy.stats name: ours, and our parameters from its shapes, loc and scale. A shift or scale that ours lacks is
+# refused.
 _SCIPY: dict[str, tuple[str, Callable[..., Sequence[float]]]] = {
     "norm": ("normal", lambda loc=0, scale=1: (loc, scale)),
     "lognorm": ("lognormal", lambda s, scale=1: (math.log(scale), s)),

@@ -1,7 +1,8 @@
 """Weighted nodes for the mean of a function under a distribution, refined until that mean is accurate.
 
-A continuous component is integrated over its normal score, so its own peaks, poles and tails never need resolving. Counts
-are summed; over a long smooth stretch the sum comes from an interpolating polynomial, by Euler and Maclaurin's formula.
+A continuous component is integrated over its normal score, so its own peaks, poles and tails never need resolving.
+Counts are summed; over a long smooth stretch the sum comes from an interpolating polynomial, by Euler and Maclaurin's
+formula.
 """
 
 from collections.abc import Callable, Sequence

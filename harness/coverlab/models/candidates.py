@@ -73,7 +73,9 @@ class Candidates:
 
     @cached_property
     def sweep(self) -> tuple[np.ndarray, int, bool] | None:
-        """For `selection.sweep`: the program, the empty candidate, and whether all have the intercept (the first column)."""
+        """For `selection.sweep`: the program, the empty candidate, and whether all have the intercept (the first
+        column).
+        """
         if not self.gaussian or len({offset for _, offset, _ in self.groups}) > 1:
             return None
         intercept = self.pool[0] is ONE and all(0 in members for members in self.members)
@@ -81,7 +83,8 @@ class Candidates:
             (tuple(sorted(j - intercept for j in members if j >= intercept)), c)
             for c, members in enumerate(self.members)
         )
-        program, last, empty = [], (), -1
+        program, empty = list[tuple[int, ...]](), -1
+        last: tuple[int, ...] = ()
         for path, c in paths:
             shared = next((d for d, (a, b) in enumerate(zip(path, last, strict=False)) if a != b), len(last))
             if path == last and (path or empty >= 0):
@@ -106,7 +109,8 @@ def read_candidates(
         count = 2 ** len(parsed.terms) if kind == "subsets" else len(parsed.terms)
         if parsed.iid or not parsed.terms or count > limits.CANDIDATES:
             raise field.error(
-                f"'{kind}' needs a formula with terms, and may give at most {limits.CANDIDATES:,} candidates; this gives {count:,}"
+                f"'{kind}' needs a formula with terms, and may give at most "
+                f"{limits.CANDIDATES:,} candidates; this gives {count:,}"
             )
         # Where a factor's coding depends on which other terms are there, each candidate needs columns of its own.
         coded = [term for name, term in zip(full.matrix.labels, full.matrix.terms, strict=True) if "[" in name]

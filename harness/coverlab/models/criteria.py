@@ -149,7 +149,9 @@ class Contest:
     def _choose(
         self, tape: Tape, criteria: list[str], found: Mapping[str, Tile], examples: np.ndarray, values: dict[str, Tile]
     ) -> dict[str, Tile]:
-        """`examples` has a candidate for each entry of the columns; with `numbers`, an entry stands for all of that size."""
+        """`examples` has a candidate for each entry of the columns; with `numbers`, an entry stands for all of that
+        size.
+        """
         n, p = self.sample.n, self.candidates.p[examples]
         slots = {name: variable(name, per_row=True) for name in found}
         inputs = {slots[name]: column for name, column in found.items()}
@@ -167,7 +169,10 @@ class Contest:
         return choices
 
     def _sweep(self) -> None:
-        """All the candidates from one Gram matrix. Lanes where that would be inaccurate take the separate fits' choice."""
+        """All the candidates from one Gram matrix.
+
+        Lanes where that would be inaccurate take the separate fits' choice.
+        """
         sample, tape, candidates = self.sample, self.sample.tape, self.candidates
         assert candidates.sweep
         program, empty, intercept = candidates.sweep

@@ -99,7 +99,8 @@ def _branches(probability: Node, value: Node, own: set[Node]) -> list[_Branch]:
         ]
     if len(draws) > 1 or any(node.op == "draw" and node.value.owner in owners for node in walk([probability])):
         raise InputError(
-            "'risk' needs the response's density: write it with one draw or a mixture, and name other noise as a variable"
+            "'risk' needs the response's density: write it with one draw or a mixture, "
+            "and name other noise as a variable"
         )
     return [_Branch(probability, value, draws[0] if draws else None)]
 
@@ -147,7 +148,10 @@ def _counts(branches: list[_Branch], process: Process) -> tuple[int, Node, Node,
 
 
 def _scores(normal: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Normal scores and weights. Other shapes may have a kink at the median or long tails, so each half has its own rule."""
+    """Normal scores and weights.
+
+    Other shapes may have a kink at the median or long tails, so each half has its own rule.
+    """
     if normal:
         z, w = special.roots_hermitenorm(16)
     else:

@@ -232,7 +232,9 @@ _DOMAINS = {"real": REAL, "positive": POSITIVE, "probability": PROBABILITY}
 
 
 def _own(given: Mapping[str, Field], formula: Formula, scope: Scope) -> Family:
-    """The user's family. In a regression the linear predictor is `eta`, or stands in for one parameter through its link."""
+    """The user's family. In a regression the linear predictor is `eta`, or stands in for one parameter through its
+    link.
+    """
     declared = given["parameters"].mapping() if "parameters" in given else {}
     domains = {name: _DOMAINS[kind.word(_DOMAINS, "kind of parameter")] for name, kind in declared.items()}
     tree = given["logpdf"].syntax()

@@ -26,7 +26,9 @@ from coverlab_kernels.tape import Tape
 
 _PROBLEMS = {
     status.INVALID_DATA: "the data have no finite mean, or are not always numbers, so there is no pseudo-true value",
-    status.RANK_DEFICIENT: "the model's columns are collinear in the population, so its coefficients are not identified",
+    status.RANK_DEFICIENT: (
+        "the model's columns are collinear in the population, so its coefficients are not identified"
+    ),
 }
 
 
@@ -86,7 +88,10 @@ class Model:
         y, valid = points.values([self.response, *substitute([self.family.valid], {Y: self.response})])
         if (share := (points.weights * (valid == 0)).sum(0).mean()) > 1e-7:
             example = np.broadcast_to(y, points.weights.shape).flat[np.argmax(points.weights * (valid == 0))]
-            problem = f"the {self.family.name} family needs responses that are {self.family.responses}, but some are {example:.3g}"
+            problem = (
+                f"the {self.family.name} family needs responses that are {self.family.responses}, "
+                f"but some are {example:.3g}"
+            )
             raise InputError(problem) if share * process.n > 1 else NoTruthError(problem)
 
     def population_nodes(self, clustered: bool) -> list[Node]:

@@ -110,7 +110,9 @@ class Points:
         return self._values(nodes, self.rows, ())
 
     def twin(self, nodes: Sequence[Node], same_row: bool, same_cluster: bool) -> tuple[list[np.ndarray], np.ndarray]:
-        """The nodes with fresh row-level draws, at the same fixed row or another of its cluster; and the pair's weights."""
+        """The nodes with fresh row-level draws, at the same fixed row or another of its cluster; and the pair's
+        weights.
+        """
         d, rows, clusters = len(self._draws), self.rows, self.process.clusters
         fresh = [
             k for k, draw in enumerate(self._draws) if not (same_cluster and draw.op == "draw" and draw.value.clustered)

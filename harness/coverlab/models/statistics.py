@@ -143,7 +143,7 @@ class Statistics:
         return StatisticEstimates(sample.tape, _Columns(self, sample))
 
     def with_quantiles(self, process: Process) -> "Statistics":
-        known = []
+        known: list[tuple[Node, float, float]] = []
         for a, nodes in self.quantiles.items():
             found = Population(process).quantiles(self.columns[a], np.array([node.value[0][2] for node in nodes]))
             known += zip(nodes, *map(np.ndarray.tolist, found), strict=True)
@@ -177,7 +177,10 @@ class Statistics:
 
 
 def sort_columns(tape: Tape, values: Tile) -> tuple[Tile, Tile]:
-    """values [t, n] in order, NaN last, and how many are not NaN [t]. One data set is left to NumPy's vectorised sort."""
+    """values [t, n] in order, NaN last, and how many are not NaN [t].
+
+    One data set is left to NumPy's vectorised sort.
+    """
     ordered, counts = tape.values(len(values), sorting.room(values.shape[1])), tape.values(len(values))
     tape.call(sorting.sort_each, values, ordered, counts, not tape.eager)
     if tape.eager:

@@ -37,7 +37,9 @@ class Linearisation:
     values: np.ndarray
     """[target, scrambling]."""
     influence: Callable[[int, bool], tuple[np.ndarray, np.ndarray]]
-    """For a target and a bread (expected or not): the influence's conditional mean and mean square [set, point, scrambling]."""
+    """For a target and a bread (expected or not): the influence's conditional mean and mean square [set, point,
+    scrambling].
+    """
     limits: dict[str, np.ndarray] = field(default_factory=dict)
     two_breads: bool = False
     problem: str = ""
@@ -82,7 +84,7 @@ def theory(estimand: Estimand, process: Process) -> Theory:
         if attempt.fitted.problem:
             raise NoTruthError(attempt.fitted.problem)
         rounding = 1e-12 * (abs(truth) + scale)
-        for t in np.flatnonzero(~(error <= rounding)):
+        for t in np.flatnonzero(~(error <= rounding)).tolist():
             terms = attempt.weights * abs(attempt.fitted.influence(t, False)[0][0])
             if not (np.isfinite(truth[t]) and _spread_out(terms, attempt.points, error[t] <= _GOAL * scale[t])):
                 raise NoTruthError(

@@ -32,7 +32,8 @@ class Generators:
     def __init__(self, sample: Sample, *purpose: object) -> None:
         self.key = streams.stream_key(*sample.process.key, *purpose)
         self.generator = np.random.Generator(np.random.SFC64(0))
-        # SFC64's C struct: four words of state, then a flag and a buffer for 32-bit draws. Compiled code can write to it.
+        # SFC64's C struct: four words of state, then a flag and a buffer for 32-bit draws. Compiled code can write to
+        # it.
         address = self.generator.bit_generator.ctypes.state_address
         self.state = np.ctypeslib.as_array((ctypes.c_uint64 * 5).from_address(address))
 
@@ -41,7 +42,7 @@ class Generators:
         tape = Tape(eager=True)
         tiles = -(-batch.count // tape.width)
         replicates, words = tape.values(tiles, dtype=np.uint64), tape.values(tiles, streams.STATE, dtype=np.uint64)
-        replicates.flat = np.arange(batch.first, batch.first + replicates.size)
+        replicates.flat[:] = np.arange(batch.first, batch.first + replicates.size)
         tape.call(streams.seed_each, words, self.key, replicates)
         found = np.zeros((replicates.size, 5), np.uint64)
         found[:, :4] = words[:, ::ROWS].transpose(0, 2, 1).reshape(-1, 4)
@@ -98,7 +99,9 @@ class Caller:
         return InputError(f"Numba cannot compile {self.user.name}, or use what it returns:\n{error}", self.user.place)
 
     def compiled(self, batch: Batch, out: np.ndarray, shared: Mapping[str, Any]) -> tuple[int, dict[int, float]]:
-        """For a function of (data, ...) that returns a tuple: fill out [replicate, part, target]; give the tuple's length."""
+        """For a function of (data, ...) that returns a tuple: fill out [replicate, part, target]; give the tuple's
+        length.
+        """
         given, failures, at = self.fixed | dict(shared), dict(batch.broken), np.zeros(2, np.int64)
         more = tuple(given[role] for role in list(self.wanted.values())[1:])
         parts = self.names, self.data(batch), self.generators.states(batch), self.generators.state

@@ -172,7 +172,10 @@ def hypertext(table: Layout) -> str:
     head, *rows = _cells(table, html.escape, entry)
     body = "\n".join(line(row, "td") for row in rows)
     notes = html.escape(" ".join([f"{table.title}.", *table.notes]))
-    return f"<table>\n<thead>{line(head, 'th')}</thead>\n<tbody>\n{body}\n</tbody>\n</table>\n<p><small>{notes}</small></p>\n"
+    return (
+        f"<table>\n<thead>{line(head, 'th')}</thead>\n<tbody>\n{body}\n</tbody>\n"
+        f"</table>\n<p><small>{notes}</small></p>\n"
+    )
 
 
 FORMATS = {"text": text, "markdown": markdown, "latex": latex, "csv": comma_separated, "html": hypertext}

@@ -189,7 +189,9 @@ def title(results: "Results") -> str:
 
 
 _TRUTHS = {
-    "pseudo-true": "pseudo-true (computed: the model's parameter closest to the data in KL, so not a causal or structural one)",
+    "pseudo-true": (
+        "pseudo-true (computed: the model's parameter closest to the data in KL, so not a causal or structural one)"
+    ),
     "population": "the population value (computed)",
     "supplied": "as supplied",
     "exact": "the exact value",
@@ -215,7 +217,8 @@ def _notes(results: "Results") -> list[str]:
         for (method, reason), count in failures.groupby(level=[1, 2], sort=False).sum().items()
     ]
     notes += [
-        f"Failed replicates, left out of the measures they lack: {'; '.join(counted[:12])}{'; ...' * (len(counted) > 12)}."
+        "Failed replicates, left out of the measures they lack: "
+        f"{'; '.join(counted[:12])}{'; ...' * (len(counted) > 12)}."
     ] * bool(counted)
     notes += results.manifest.get("messages", [])[:3]
     notes += ["The run is unfinished; the same command carries on with it."] * (not results.finished)

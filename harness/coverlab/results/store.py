@@ -71,7 +71,10 @@ class Results:
         columns: Sequence[str] | str | None = None,
         format: str = "text",
     ) -> str:
-        """As text, markdown, latex, csv or html. `rows` and `columns` take grid names, method, target, level and measure."""
+        """As text, markdown, latex, csv or html.
+
+        `rows` and `columns` take grid names, method, target, level and measure.
+        """
         from coverlab.results.formats import render
 
         return render(self, measures, rows, columns, format)

@@ -76,7 +76,7 @@ def from_records(
         found["rejection"] = group.measures(wald, 0, hypothesis)[0]["rejection"] if lower else found["rejection"]
         for k, cell in enumerate(group.cells):
             own = [name for name in wanted if group.reference not in (None, k) or name not in measures.PAIRED]
-            rows[scenario] += [(*cell, name, *(float(part[k]) for part in found[name])) for name in own]  # type: ignore[misc]
+            rows[scenario] += [(*cell, name, *(float(part[k]) for part in found[name])) for name in own]
             rows[scenario] += failure_rows(cell, counts[k], int(np.count_nonzero(group.cell == k)))
     sizes = keys.frame.groupby(["scenario", "target", "method"]).size()
     manifest = {

@@ -46,7 +46,8 @@ class CoveragePlan(IntervalPlan):
         }
         process, scope = processes.build(experiment, scenario)
         self.outcome: Node | None = None
-        self.process, self.locations = process, None
+        self.locations: Locations | None = None
+        self.process = process
         self.estimand = self._estimand(keys, scope, experiment, scenario)
         labels = self.estimand.labels if self.estimand else tuple(item.text() for item in keys["targets"].items())
         if len(set(labels)) < len(labels):
@@ -128,12 +129,12 @@ class CoveragePlan(IntervalPlan):
             [],
         )
         for t, label in enumerate(labels):
-            truth = (
-                (supplied[label], 0.0, "supplied")
-                if label in supplied or not self.theory
-                else (self.theory.truth[t], self.theory.error[t], kind)
+            aim = Aim(
+                label, supplied.get(label, 0.0), hypothesis=nulls.get(label, 0.0), on_curve=t >= len(labels) - curve
             )
-            aims.append(Aim(label, *truth, nulls.get(label, 0.0), t >= len(labels) - curve))
+            if self.theory and label not in supplied:
+                aim = replace(aim, truth=self.theory.truth[t], error=self.theory.error[t], kind=kind)
+            aims.append(aim)
         return aims
 
     def _whole(self, asked: Field, experiment: Experiment, frozen: Any) -> tuple[Model, np.ndarray]:

@@ -57,7 +57,8 @@ class DivergencePlan(IntervalPlan):
         for name, value in self.frozen.items():
             if math.isinf(value):
                 raise keys["q"].error(
-                    f"the exact {name} is infinite (p has mass or tails that q lacks), so no estimator can be scored against it"
+                    f"the exact {name} is infinite (p has mass or tails that q lacks), "
+                    "so no estimator can be scored against it"
                 )
         aims = [Aim(name, value, kind="exact") for name, value in self.frozen.items()]
         methods: dict[str, Estimator] = {}

@@ -24,7 +24,7 @@ class Cell(NamedTuple):
     level: float
 
 
-Row = tuple[str, str, float, str, float, float, int]
+Row = tuple[Any, ...]
 """method, target, level, measure, value, mcse, used"""
 
 

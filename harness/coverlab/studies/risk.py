@@ -56,7 +56,10 @@ def projections(candidates: Candidates, process: Process) -> Projections:
         model = candidates.model(c)
         model.check_response(process)
         nodes = [model.matrix.offset, *model.matrix.columns]
-        fits = [model.fit_population([[*y, *map(columns.get, nodes)]], weights)[0] for y, columns, weights in tables]
+        fits = [
+            model.fit_population([[*y, *(columns[node] for node in nodes)]], weights)[0]
+            for y, columns, weights in tables
+        ]
         fit, theta = fits[-1], np.array(fits[-1].estimate)
         if not (fit.status.max() <= status.BOUNDARY and np.isfinite(tables[-1][0][1]).all()):
             raise InputError(f"'risk' needs each candidate's pseudo-true value, and '{name}' has none")

@@ -30,7 +30,8 @@ from coverlab_kernels.tape import Tape, Tile
 
 KEYS = (*processes.KEYS, "candidates", "family", "true_model", "criteria", "risk")
 AVERAGE, EACH, ALL = "akaike_weights", "(candidates)", "(all)"
-"""The method that mixes the candidates, the one that describes each, and the target of a measure of a whole criterion."""
+"""The method that mixes the candidates, the one that describes each, and the target of a measure of a whole criterion.
+"""
 _LOSS, _LEAST = len(selection.CHOICE), len(selection.CHOICE) + 1
 """For a candidate's cell, these fields hold the two halves of its optimism, and VALUE its loss."""
 _PAIRS = (
@@ -69,7 +70,8 @@ class SelectionPlan(Plan):
             with at(keys["risk"].place):
                 if len(candidates) > limits.CANDIDATES_IN_FULL or self.process.generator:
                     raise InputError(
-                        f"'risk' takes at most {limits.CANDIDATES_IN_FULL:,} candidates, and data written as expressions"
+                        f"'risk' takes at most {limits.CANDIDATES_IN_FULL:,} candidates, "
+                        "and data written as expressions"
                     )
                 self.rule = rule(candidates.response, [*candidates.pool, *candidates.offsets], self.process)
                 if candidates.families[0].discrete not in (None, self.rule.discrete):
@@ -91,7 +93,7 @@ class SelectionPlan(Plan):
             self.methods |= {AVERAGE: Criterion(AVERAGE), EACH: Criterion(EACH)}
 
     def _criteria(self, given: Field, experiment: Experiment, scenario: Scenario) -> dict[str, Criterion]:
-        found = {}
+        found: dict[str, Criterion] = {}
         for item in given.items():
             if isinstance(item.value, str):
                 criterion = Criterion(label := criteria.read_criterion(item, self.candidates))

@@ -22,7 +22,7 @@ def by_target(given: Field | None, labels: Sequence[str], scope: Scope, curve: L
     if given is None:
         return {}
     entries = {labels[0]: given} if len(labels) == 1 and not isinstance(given.value, dict) else given.mapping()
-    spelled, found = {"".join(label.split()): label for label in labels}, {}
+    spelled, found = {"".join(label.split()): label for label in labels}, dict[str, float]()
     for key, field in entries.items():
         with at(field.place):
             if key == "mu" and curve:
