@@ -48,7 +48,11 @@ def run(
     overwrite: Annotated[bool, Option("--overwrite", help="Discard the folder's earlier results.")] = False,
 ) -> None:
     """Run an experiment, or carry on with it, and print its table."""
-    results = coverlab.run(file, out, threads, replicates, scheduler, overwrite, progress=True)
+    try:
+        results = coverlab.run(file, out, threads, replicates, scheduler, overwrite, progress=True)
+    except KeyboardInterrupt:
+        print("Stopped. What was finished is kept, and the same command carries on.", file=sys.stderr)
+        raise typer.Exit(130) from None
     print(results.table(), end="")
     print(f"Results are in {os.path.relpath(results.path or '')}", file=sys.stderr)
 

@@ -58,13 +58,21 @@ class Table:
         except (ValueError, csv.Error) as error:
             raise InputError(f"cannot read it as a table: {str(error).strip()}", str(path)) from None
 
+    def _positions(self, name: str) -> list[int]:
+        """Of the columns with that name; if none has it, in any letter case."""
+        exact = [k for k, own in enumerate(self.names) if own == name]
+        return exact or [k for k, own in enumerate(self.names) if own.casefold() == str(name).casefold()]
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._positions(name))
+
     def series(self, name: str) -> pd.Series:
-        if name not in self.names:
-            raise unknown("column", name, self.names, self.source)
-        if self.names.count(name) > 1:
-            raise InputError(f"two columns are named '{name}'", self.source)
         if name not in self._series:
-            self._series[name] = self.frame[self._labels[self.names.index(name)]]
+            if not (found := self._positions(name)):
+                raise unknown("column", name, self.names, self.source)
+            if len(found) > 1:
+                raise InputError(f"two columns are named '{name}'", self.source)
+            self._series[name] = self.frame[self._labels[found[0]]]
         return self._series[name]
 
     def place(self, position: Any) -> str:

@@ -82,10 +82,14 @@ def limits(
         column, count, estimate, se = ordered[t], counts[t], estimates[t], errors[t]
         status = flag(fitted[t], (count < 2.0) | (se != se), NOT_ESTIMABLE)
         finite, bias, a = count, like(count, 0.0), like(count, 0.0)
+        top = pick(column, where(count > 0.0, count - 1.0, 0.0)) if highest is None else -highest[t, 0]
+        # If the only resamples with an estimate are the sample itself, as with a dummy for each cluster, they say nothing.
+        alike = top - column[0] <= (like(top, 1e-7) if kind == STUDENTIZED else 1e-10 * abs(estimate))
+        status = flag(status, alike & (count < size), DEGENERATE)
         if acceleration is not None:
             tolerance = fma(1e-9, se, 1e-15 * abs(estimate))
             bias, a = qnorm(_share_below(column, size, count, estimate, tolerance)), acceleration[t]
-            flat = pick(column, where(count > 0.0, count - 1.0, 0.0)) - column[0] <= 2.0 * tolerance
+            flat = top - column[0] <= 2.0 * tolerance
             status = flag(flag(status, a != a, NOT_ESTIMABLE), flat | ~(abs(bias + a) < math.inf), DEGENERATE)
         if kind == STUDENTIZED:
             status, finite = flag(status, se == 0.0, DEGENERATE), like(count, 0.0)

@@ -115,6 +115,7 @@ def newton(
             climbed = height >= best
         finite = (abs(height) < math.inf) & (decrement < math.inf)
         if turn == 0:
+            finite &= dot(theta, theta) < math.inf
             state, active = flag(state, ~finite, NO_MAXIMUM), active & finite
         better = active & finite & (climbed | (last < _QUADRATIC))
         curvature = noise = like(state, 0.0)

@@ -27,6 +27,7 @@ def profile_limit(
     estimate: Array,
     signed_critical: float,
     reach: Array,
+    ceiling: Array,
     root: Array,
     work: Array,
     status: Array,
@@ -35,16 +36,23 @@ def profile_limit(
     """out [1] = the limit on the side of the sign, or NaN. Starts from the maximum, estimate [P].
 
     `evaluate` fills what `newton` needs at theta [P], and also the target [1] and its slope [P]. work is [4, P].
+    The search starts no higher than ceiling [P], because it could not find its way down from a plateau.
     """
     base, direction, ascent, along = work[0], work[1], work[2], work[3]
     copy(estimate, theta)
     active = status[0] <= BOUNDARY
     out[0] = floor = like(out, math.nan)
+    height, reached, stride = floor, floor, like(out, 0.0)
     last, length = like(out, math.inf), like(out, 1.0)
     for turn in range(_ITERATIONS):
         play(evaluate)
         if turn == 0:
-            floor = loglik[0] - 0.5 * abs(signed_critical)
+            floor, lowered = loglik[0] - 0.5 * abs(signed_critical), False
+            for j in range(len(theta)):
+                lowered |= any_lane(theta[j] > ceiling[j])
+                theta[j] = smaller(theta[j], ceiling[j])
+            if lowered:
+                play(evaluate)
         factor(information, root)
         copy(gradient, ascent)
         copy(slope, along)
@@ -57,8 +65,16 @@ def profile_limit(
         size = larger(0.0, fma(move, fma(move, variance, 2.0 * drift), decrement))
         finite = (distance < math.inf) & (variance > 0.0) & (abs(target[0]) < math.inf)
         better = active & finite & ((distance < last) | ((excess > 0.0) & (length < 0.1)))
-        done = better & (distance < fma(1e-14, abs(floor), 1e-10)) & (size < 1e-6)
+        noise = abs(floor)
+        for j in range(len(theta)):
+            noise = fma(abs(gradient[j]), abs(theta[j]), noise)
+        done = better & (distance < fma(1e-14, noise, 1e-9)) & (size < 1e-6)
         out[0] = where(done, target[0] + fma(move, variance, drift), out[0])
+        # Above the floor and level, though the parameters keep moving: the interval is open on this side.
+        level = better & ~done & (excess > 0.0) & (abs(loglik[0] - height) < 1e-9) & (stride > 1.0)
+        settled = abs(target[0] - reached) <= 1e-8
+        out[0] = where(level, where(settled, target[0], math.copysign(math.inf, signed_critical)), out[0])
+        done, height, reached = done | level, where(better, loglik[0], height), where(better, target[0], reached)
         shrink = like(out, 1.0)
         for j in range(len(theta)):
             ascent[j] = fma(move, along[j], ascent[j])
@@ -68,5 +84,6 @@ def profile_limit(
         for j in range(len(theta)):
             base[j], direction[j] = where(better, theta[j], base[j]), where(better, ascent[j], direction[j])
             theta[j] = where(active, fma(length, direction[j], base[j]), theta[j])
+            stride = larger(abs(theta[j] - base[j]), stride if j else like(stride, 0.0))
         if not any_lane(active):
             break

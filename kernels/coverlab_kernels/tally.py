@@ -103,7 +103,7 @@ def together(records: Array, truth: Plain, groups: Plain, per_span: int, out: Ar
 
 @kernel
 def extras(records: Array, truth: Plain, per_span: int, out: Array) -> None:
-    """out [span, cell, 4]: the count, sum and squares of the field after FIELDS, and its sum where the interval covers."""
+    """out [span, cell, 4]: the count, sum and squares of the extra field, and its sum where the interval covers."""
     for cell in range(records.shape[1]):
         for i in range(records.shape[2]):
             known = (records[STATUS + 1, cell, i] >= 0.0) & (records[ESTIMATE, cell, i] == records[ESTIMATE, cell, i])

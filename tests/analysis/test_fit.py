@@ -322,3 +322,42 @@ def test_the_delta_method_for_a_curve_and_a_ratio():
     assert fit.interval(targets="-Intercept / x").se.iloc[0] ** 2 == pytest.approx(
         gradient @ theirs.cov_params() @ gradient
     )
+
+
+@pytest.mark.parametrize("terms", ["x:g + x:h", "x + g:h"])
+def test_factors_that_overlap_keep_full_rank(terms):
+    data = DATA.assign(h=np.where(DATA.z > 2, "u", "v"))
+    assert coverlab.fit(f"gaussian ~ {terms}", data).loglik == pytest.approx(
+        smf.ols(f"gaussian ~ {terms}", data).fit().llf
+    )
+
+
+def test_profile_limits_near_the_poisson_limit():
+    for seed in range(40):
+        data = DATA.assign(y=np.random.default_rng(seed).poisson(np.exp(1 + 0.2 * DATA.x)))
+        fit = coverlab.fit("y ~ x", data, "negative_binomial")
+        for end in fit.interval("likelihood_ratio").loc["x", ["lower", "upper"]]:
+            held = coverlab.fit("y ~ offset(o)", data.assign(o=end * DATA.x), "negative_binomial")
+            assert 2 * (fit.loglik - held.loglik) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-6)
+
+
+@pytest.mark.parametrize("family", ["normal", "logistic", "cauchy"])
+def test_profile_limits_move_with_the_data(family):
+    near, far = (coverlab.fit("y", {"y": shift + DATA.x}, family).interval("likelihood_ratio") for shift in (0, 1e7))
+    assert_allclose(far[["lower", "upper"]] - [[1e7], [0]], near[["lower", "upper"]], atol=1e-6)
+
+
+def test_a_profile_interval_may_be_open():
+    y = stats.t.rvs(10, size=150, random_state=3)
+    fit, normal = (coverlab.fit("y", {"y": y}, family) for family in ("student_t", "normal"))
+    found = fit.interval("likelihood_ratio").loc["df"]
+    assert fit.status == "ok" and 2 * (fit.loglik - normal.loglik) < 3.84 and found.upper == np.inf
+    assert 2 * (fit.loglik - coverlab.fit("y", {"y": y}, f"student_t(df={found.lower})").loglik) == pytest.approx(
+        3.841459
+    )
+
+
+def test_resamples_that_are_only_the_sample_itself_give_no_interval():
+    fit = coverlab.fit("gaussian ~ x + C(c)", DATA.assign(c=DATA.id % 4), cluster="c")
+    assert fit.interval(bootstrap="cluster").status["x"] == "degenerate"
+    assert coverlab.fit("y", {"y": [0, 0, 0]}, "poisson").status == "no_maximum"

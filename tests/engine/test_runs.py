@@ -10,7 +10,8 @@ import pytest
 
 import coverlab
 from coverlab import InputError
-from coverlab.engine import chunk, request
+from coverlab.engine import chunk, request, simulator
+from coverlab.engine.job import Job
 from coverlab.engine.simulator import Simulator
 from coverlab.experiment import document
 from coverlab.results import folder as files
@@ -270,3 +271,24 @@ def test_a_dask_cluster_that_loses_a_worker(run, tmp_path):
     assert done.returncode == 0 and np.array_equal(
         coverlab.load(tmp_path / "cli").summary["value"], run(MEANS).summary["value"]
     )
+
+
+@pytest.mark.parametrize("chunks", [1, 7, 30, 52])
+def test_a_stopped_run_reaches_the_same_precision(run, tmp_path, monkeypatch, chunks):
+    study = LINE | {"replicates": {"mcse": 0.0035}, "methods": [BOOTSTRAP | {"resamples": 999}]}
+    absorb, calls = Job.absorb, iter(range(10**6))
+
+    def interrupted(self, *args):
+        if next(calls) == chunks:
+            self.tally_head()
+            self.ledger.save(self.number, self.labels)
+            raise KeyboardInterrupt
+        absorb(self, *args)
+        self.ledger.commit()
+
+    monkeypatch.setattr(simulator, "_BATCH_NANOSECONDS", 5e6)
+    monkeypatch.setattr(Job, "absorb", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        coverlab.run(study, tmp_path / "stopped")
+    monkeypatch.undo()
+    assert_same(coverlab.run(study, tmp_path / "stopped"), run(study))

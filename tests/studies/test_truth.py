@@ -149,3 +149,57 @@ def test_a_basis_is_settled_from_the_population(run):
         np.sin(1)
     )
     assert coverlab.check(study).methods == ["fisher", "hc3"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (
+            {"model": None, "data": normal(y="normal(1, 1)"), "targets": ["mean(y)", "mean(y) / mean(x)"]},
+            r"'mean\(y\) / mean\(x\)' does not",
+        ),
+        ({"data": normal(y="normal(x, 1)"), "targets": ["x", "x / Intercept"]}, "'x / Intercept' does not exist"),
+        (
+            {
+                "data": {"z": "normal(0, 1)", "x": "normal(z, 1)", "y": "normal(z, 1)"},
+                "targets": None,
+                "predict": {"x": 1},
+            },
+            "share a draw",
+        ),
+        (
+            {
+                "data": {"x": "bernoulli(0.5)", "y": "normal(x, 1)"},
+                "model": "y ~ C(x)",
+                "targets": None,
+                "curve": {"x": 2},
+            },
+            "not one of its levels",
+        ),
+        (
+            {"data": {"x": "poisson(1)", "y": "normal(x, 1)"}, "model": "y ~ C(x, levels=[0, 1])", "targets": None},
+            "also takes the value 2",
+        ),
+        ({"data": {"y": "beta(0.1, 0.1)"}, "model": "y", "family": "beta", "targets": None}, "some are 1"),
+    ],
+)
+def test_a_target_with_no_truth_is_refused(keys, message):
+    with pytest.raises(InputError, match=message):
+        theory(methods=["fisher"], **keys)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {
+            "data": normal(y="x + per_cluster(normal(0, 3)) + normal(0, 1)"),
+            "cluster_size": 2,
+            "model": "y ~ x + C(cluster)",
+        },
+        {"data": normal(y="x - mean(x) + normal(0, 0.1)"), "targets": ["Intercept"]},
+        {"data": {"x": "cauchy(0, 1)", "y": "normal(x, 1)"}, "targets": ["Intercept"]},
+    ],
+)
+def test_theory_is_withheld_where_it_does_not_apply(keys):
+    found = theory(**keys)
+    assert np.isnan(found.variance).all() and np.isfinite(found.truth).all()

@@ -35,7 +35,7 @@ class Dataset(Scope):
             )
         given = len(table.frame)
         if missing != "refuse" and option(missing, "missing").word(("refuse", "drop"), "value of missing") == "drop":
-            table = table.complete(name for name in (*names, cluster) if name in table.names)
+            table = table.complete(name for name in (*names, cluster) if name in table)
         self.dropped, clusters = given - len(table.frame), None
         if cluster is not None:
             labels = table.labels(cluster)
@@ -47,7 +47,7 @@ class Dataset(Scope):
         return self.table.names
 
     def find(self, name: str, factor: bool = False) -> Node | Syntax | None:
-        if name not in self.variables and name in self.table.names:
+        if name not in self.variables and name in self.table:
             self.variables[name] = Node("table", (), self.table.column(name, factor))
         if (found := super().find(name)) is None:
             raise unknown("column", name, self.table.names, self.table.source)

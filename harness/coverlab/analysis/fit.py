@@ -177,7 +177,7 @@ class Fitted:
         return frame
 
     def table(self, methods: Sequence[str] | None = None) -> pd.DataFrame:
-        """The estimates, with standard errors side by side: by default the model's own, the sandwich, and hc3 or cr1."""
+        """The estimates, with standard errors side by side: by default Fisher's, the sandwich, hc3 and cr1."""
         family = self._model.family
         usual = [self._usual(), "sandwich", *["hc3"] * (family.has_expected and family.mean is not None)]
         usual = [*usual, *["cr1"] * (len(self._data.process.clusters or ()) > 1)] if self.n > self._model.size else []

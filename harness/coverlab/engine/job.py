@@ -53,15 +53,19 @@ def _stride(count: int) -> int:
     return min(HEAD, max(SPAN, simulator.power_of_two(count / 8)))
 
 
+def _is_a_look(count: int) -> bool:
+    return count > 0 and count % _stride(count - 1) == 0
+
+
 def jobs(plan: Plan, number: int, ledger: Ledger, wanted: Replicates, keep: int) -> list["Job"]:
-    """What is left to do next. A run never shrinks, and methods that are behind catch up before a precision is pursued."""
+    """What is left to do next. A run never shrinks, and methods draw level before a precision is pursued."""
     progress = {label: ledger.of(number, label) for label in plan.methods}
-    furthest = max(p.count for p in progress.values())
+    furthest = max(p.stored for p in progress.values())
     stop, precision = max(furthest, wanted.most), None
     if wanted.mcse:
         if any(p.count < furthest for p in progress.values()):
             stop = furthest
-        elif furthest and is_precise(summary(plan, number, ledger), wanted):
+        elif _is_a_look(furthest) and is_precise(summary(plan, number, ledger), wanted):
             return []
         else:
             precision = wanted
@@ -69,11 +73,6 @@ def jobs(plan: Plan, number: int, ledger: Ledger, wanted: Replicates, keep: int)
     for label, p in progress.items():
         if p.count < stop:
             groups.setdefault((p.count, p.stored), []).append(label)
-    if precision and len(groups) > 1:
-        return [
-            Job(plan, labels, number, ledger, max(p.stored for p in progress.values()), keep)
-            for labels in groups.values()
-        ]
     return [Job(plan, labels, number, ledger, stop, keep, precision) for labels in groups.values()]
 
 
@@ -142,7 +141,7 @@ class Job:
 
     def absorb(self, start: int, stop: int, outcome: Outcome) -> None:
         """Outcomes come in order."""
-        self._reached, looking = stop, self.precision and stop % _stride(stop - 1) == 0 and stop >= self.count
+        self._reached, looking = stop, self.precision and _is_a_look(stop) and stop > self.stored
         if self.centres is not None:
             sums = outcome.sums if outcome.records is None else self.plan.tally(outcome.records, self.centres)
             self._add(self._settled, sums, self.centres)

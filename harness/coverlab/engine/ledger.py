@@ -69,6 +69,14 @@ class Ledger:
                 for identity, number, frozen in db.execute("select * from scenarios")
             }
 
+    @staticmethod
+    def has_progress(folder: Path) -> bool:
+        if not Ledger.path(folder).exists():
+            return False
+        with closing(sqlite3.connect(Ledger.path(folder))) as db:
+            made = db.execute("select 1 from sqlite_master where name = 'progress'").fetchone()
+            return bool(made and db.execute("select 1 from progress limit 1").fetchone())
+
     def add_scenarios(self, rows: Iterable[tuple[str, int, Any]]) -> None:
         self.db.executemany(
             "insert or ignore into scenarios values (?, ?, ?)", [(i, n, json.dumps(f)) for i, n, f in rows]

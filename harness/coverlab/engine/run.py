@@ -38,17 +38,17 @@ def run(
 ) -> None:
     started = time.monotonic()
     files.check_usable(folder)
-    resuming = (folder / files.MANIFEST).exists() and not overwrite
-    # A new run is checked before its folder is made or cleared.
-    plans = None if resuming else _checked(experiment, folder)
     try:
+        # A new run is checked before its folder is made or cleared.
+        resuming = not overwrite and _holds_results(folder)
+        plans = None if resuming else _checked(experiment, folder)
         with ExitStack() as stack:
             pool = stack.enter_context(workers.cluster(client)) if client is not None else None
             stack.enter_context(files.locked(folder))
-            if plans and (overwrite or not (folder / files.MANIFEST).exists()):
+            if plans and (overwrite or not _holds_results(folder)):
                 files.clear(folder)
                 files.write_manifest(folder, _new_manifest(experiment, plans[0]))
-            elif not Ledger.path(folder).exists() and files.read_manifest(folder)["finished"]:
+            elif not Ledger.path(folder).exists():
                 raise InputError(
                     "these results have no 'state' folder, so they cannot be extended; use --overwrite", str(folder)
                 )
@@ -66,6 +66,17 @@ def run(
         raise StoppedError(
             f"{folder}: the run stopped: {cause}. Once that is put right, the same command carries on"
         ) from error
+
+
+def _holds_results(folder: Path) -> bool:
+    """A run that stopped before its first chunk, say on a fault in the user's code, has left nothing to protect."""
+    if not (folder / files.MANIFEST).exists():
+        return False
+    return (
+        files.read_manifest(folder)["finished"]
+        or Ledger.has_progress(folder)
+        or any((folder / files.REPLICATES).glob("*"))
+    )
 
 
 def _checked(experiment: Experiment, folder: Path) -> list[Plan]:

@@ -1,7 +1,6 @@
 """An interval that holds every value of an expression. It may be wider than the values are."""
 
 import math
-from functools import lru_cache
 
 import numpy as np
 
@@ -12,7 +11,6 @@ Interval = tuple[float, float]
 EVERYTHING = (-math.inf, math.inf)
 
 
-@lru_cache(maxsize=1024)
 def bounds(root: Node) -> Interval:
     found: dict[Node, Interval] = {}
     with np.errstate(all="ignore"):

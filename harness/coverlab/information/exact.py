@@ -62,7 +62,7 @@ def _centred(*laws: Law) -> list[Law]:
 
 
 def _log_ratio(p: Law, q: Law) -> Node:
-    """For neighbours in one family the two logarithms would cancel, so the score is integrated from one to the other."""
+    """For neighbours in one family the two logarithms would cancel, so the score is integrated between them."""
     plain, a, b = q.log_density() - p.log_density(), p.member, q.member
     if not (a and b and a.law is b.law and a.support == b.support):
         return plain

@@ -48,7 +48,13 @@ class LikelihoodRatio(Method):
         likelihood, targets = Likelihood(fit, theta), tape.body()
         values, arguments = estimates.at(targets, theta)
         gradients = estimates.gradients_at(targets, arguments)
-        work = tape.constant(fit.reach), tape.values(fit.size, fit.size), tape.values(4, fit.size)
+        ceiling = [np.inf] * fit.p + [3.0 if scalar.unbounded else np.inf for scalar in fit.family.scalars]
+        work = (
+            tape.constant(fit.reach),
+            tape.constant(ceiling),
+            tape.values(fit.size, fit.size),
+            tape.values(4, fit.size),
+        )
         for t in range(len(values)):
             evaluate = tape.body()
             evaluate.extend(likelihood.steps)

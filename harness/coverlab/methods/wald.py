@@ -71,7 +71,9 @@ class Wald(Method):
                 raise given.error("the t reference needs more rows than parameters")
             if self.reference == "bell_mccaffrey":
                 setting.model(given, "the Bell-McCaffrey reference", least_squares=True)
-                if se.kind in (*MODEL_BASED, "jackknife") or setting.predicting:
+                if setting.predicting:
+                    raise given.error("the Bell-McCaffrey reference is not defined for a new observation")
+                if se.kind in (*MODEL_BASED, "jackknife"):
                     raise given.error(
                         f"the Bell-McCaffrey reference is for a sandwich such as hc2 or cr2, not {se.kind}"
                     )

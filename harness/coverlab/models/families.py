@@ -293,10 +293,10 @@ def family(given: Field | None, formula: Formula, scope: Scope) -> Family:
         tree = given.syntax()
         name = {"normal": "gaussian"}.get(tree.word.lower(), tree.word.lower())
         if not formula.iid:
+            if name in ("binomial", "bernoulli", "logit"):
+                raise InputError(f"a regression of a 0/1 response has the family 'logistic' or 'probit', not '{name}'")
             if name not in REGRESSIONS or tree.kind != "name":
-                raise unknown(
-                    "regression family", "logistic (binomial)" if name == "binomial" else tree.source, REGRESSIONS
-                )
+                raise unknown("regression family", tree.source, REGRESSIONS)
             return regression(name)
         name = "normal" if name == "gaussian" else name
         if name not in DISTRIBUTIONS:

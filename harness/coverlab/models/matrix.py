@@ -25,6 +25,8 @@ class Matrix:
     terms: tuple[int, ...] = ()
     """Each column's term; -1 for the intercept."""
     offset: Node = ZERO
+    factors: tuple[tuple[str, Node], ...] = ()
+    """For each factor, a node that is 1 where its value is one of its levels."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class _Coding:
     reduced: Columns
     full: Columns | None = None
     """For a factor or a spline, whose full set of columns sums to one."""
+    known: Node = ONE
 
 
 class _FormulaScope(Scope):
@@ -59,20 +62,23 @@ def matrix(formula: Formula, scope: Scope, population: Population) -> Matrix:
     present = set(formula.contents())
     found: list[tuple[str, Node, int]] = [("Intercept", ONE, -1)] if formula.intercept else []
     for index, term in enumerate(formula.terms):
-        parts = []
+        parts, spanned = [], [frozenset(term)]
         for factor in term:
-            coding, rest = codings[factor], frozenset(term) - {factor}
-            parts.append(coding.full if coding.full and rest not in present else coding.reduced)
-            if coding.full and not rest:
-                present.add(rest)
+            coding = codings[factor]
+            whole = coding.full if frozenset(term) - {factor} not in present else None
+            parts.append(whole or coding.reduced)
+            spanned += [rest - {factor} for rest in spanned] if whole else []
         if len(found) + math.prod(map(len, parts)) > limits.COEFFICIENTS:
             raise InputError(f"a model may have at most {limits.COEFFICIENTS:,} coefficients")
-        for chosen in itertools.product(*parts):
-            found.append(
-                (":".join(name for name, _ in chosen), math.prod((node for _, node in chosen), start=ONE), index)
-            )
+        # Whole sets of dummies add up to the term without them, which may be in the model already.
+        for chosen in list(itertools.product(*parts))[len(spanned) > 1 and spanned[-1] in present :]:
+            column = math.prod((node for _, node in chosen), start=ONE)
+            found.append((":".join(name for name, _ in chosen), column, index))
+        present.update(spanned)
     offset = total(scope.resolve(offset) for offset in formula.offsets)
-    return Matrix(tuple(c[0] for c in found), tuple(c[1] for c in found), tuple(c[2] for c in found), offset)
+    factors = tuple((factor.source, coding.known) for factor, coding in codings.items() if coding.known is not ONE)
+    labels, columns, terms = zip(*found, strict=True)
+    return Matrix(labels, columns, terms, offset, factors)
 
 
 def _code(factor: Syntax, scope: Scope, population: Population) -> _Coding:
@@ -98,7 +104,17 @@ def _code(factor: Syntax, scope: Scope, population: Population) -> _Coding:
     if len(levels) < 2:
         raise InputError(f"'{name}' has only one level")
     dummies = [(text, apply("equal", x, value)) for text, value in list(levels.items())[: limits.COEFFICIENTS + 2]]
-    return _Coding([(f"{name}[T.{t}]", d) for t, d in dummies[1:]], [(f"{name}[{t}]", d) for t, d in dummies])
+    known = total(dummy for _, dummy in dummies)
+    if "levels" in given:
+        if population.process.generator is None:
+            (inside, values), weights = population.sample([known, x], 1024)
+            if (outside := weights * (inside != 1)).sum(0).mean() > 1e-9:
+                example = values.flat[np.argmax(outside)]
+                raise InputError(
+                    f"'{name}' also takes the value {example:g}; list it, or pool levels as in C(min(g, 3))"
+                )
+        dummies = [(text, apply("where", known, dummy, math.nan)) for text, dummy in dummies]
+    return _Coding([(f"{name}[T.{t}]", d) for t, d in dummies[1:]], [(f"{name}[{t}]", d) for t, d in dummies], known)
 
 
 def _whole(tree: Syntax, scope: Scope, low: int, high: int) -> int:

@@ -59,6 +59,13 @@ class Model:
         return self.targets.labels
 
     @property
+    def nodes(self) -> tuple[Node, ...]:
+        return self.targets.nodes
+
+    def with_nodes(self, nodes: tuple[Node, ...]) -> "Model":
+        return self.aimed_at(Targets(("",) * len(nodes), nodes, self.targets.rows))
+
+    @property
     def size(self) -> int:
         """Its parameters, without a dispersion."""
         return len(self.matrix.columns) + len(self.family.scalars)
@@ -86,7 +93,7 @@ class Model:
             return
         points = Points(process, [self.response], 256)
         y, valid = points.values([self.response, *substitute([self.family.valid], {Y: self.response})])
-        if (share := (points.weights * (valid == 0)).sum(0).mean()) > 1e-7:
+        if (share := (points.weights * (valid == 0)).sum(0).mean()) > 1e-6:
             example = np.broadcast_to(y, points.weights.shape).flat[np.argmax(points.weights * (valid == 0))]
             problem = (
                 f"the {self.family.name} family needs responses that are {self.family.responses}, "

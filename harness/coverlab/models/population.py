@@ -182,7 +182,7 @@ class Population:
 
     def levels(self, x: Node, name: str) -> list[float]:
         if x.random and not math.isfinite(bounds(x)[1] - bounds(x)[0]):
-            raise InputError(f"'{name}' has no fixed set of levels; list them with levels=[0, 1, 2]")
+            raise InputError(f"'{name}' has no fixed set of levels; pool the high ones, as in C(min(g, 3))")
         values = np.unique(self.sample([x], 4096)[0][0] if x.random else evaluate([x])[0])
         if x.random and len(values) > 200:
             raise InputError(f"'{name}' takes more than 200 values, so it is not a factor")

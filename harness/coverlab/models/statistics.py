@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -142,12 +142,15 @@ class Statistics:
     def estimate(self, sample: Sample) -> "StatisticEstimates":
         return StatisticEstimates(sample.tape, _Columns(self, sample))
 
+    def with_nodes(self, nodes: tuple[Node, ...]) -> "Statistics":
+        return replace(self, labels=("",) * len(nodes), nodes=nodes)
+
     def with_quantiles(self, process: Process) -> "Statistics":
         known: list[tuple[Node, float, float]] = []
         for a, nodes in self.quantiles.items():
             found = Population(process).quantiles(self.columns[a], np.array([node.value[0][2] for node in nodes]))
             known += zip(nodes, *map(np.ndarray.tolist, found), strict=True)
-        return Statistics(self.labels, self.nodes, self.columns, tuple(known))
+        return replace(self, known=tuple(known))
 
     def population_nodes(self, clustered: bool) -> list[Node]:
         if len(self.columns) == 1 and self.means_only:

@@ -104,6 +104,11 @@ class Parameters(Scope):
         """The fitted mean at each point."""
         if self.family.mean is None:
             raise InputError("a curve needs a regression, such as y ~ x")
+        for factor, known in self.matrix.factors:
+            if not (inside := points.values([known])[0] == 1).all():
+                raise InputError(
+                    f"at {points.labels[np.argmin(inside)]}, '{factor}' has a value that is not one of its levels"
+                )
         *columns, offsets = points.values([*self.matrix.columns, self.matrix.offset])
         rows = np.column_stack([*columns, np.zeros((len(points), len(self.family.scalars)))])
         found = []
@@ -146,10 +151,17 @@ class Locations:
 
     def at(self, nodes: Sequence[Node]) -> list[Node]:
         """The nodes with one row a point. They may still draw, but may not use other fixed columns."""
+        given, behind = ", ".join(self.columns), set(walk(self.replacements))
         for part in walk(nodes, self.replacements.__contains__):
-            if part not in self.replacements and part.op in ("table", "mean", "input"):
+            if part in self.replacements:
+                continue
+            if part.op in ("table", "mean", "input"):
+                cause = "mean() or sd() over a replicate's rows" if part.op == "mean" else "another fixed column"
+                raise InputError(f"at points that give {given}, this cannot be evaluated: it also uses {cause}")
+            if part.op in ("draw", "table_row") and part in behind:
                 raise InputError(
-                    f"the points must give every variable that matters here, not only {', '.join(self.columns)}"
+                    f"a new response cannot be drawn given {given}, because they share a draw; "
+                    f"write the response in terms of {given} and draws of its own"
                 )
         return without_clusters(substitute(nodes, self.replacements))
 

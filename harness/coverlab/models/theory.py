@@ -8,7 +8,7 @@ import numpy as np
 
 from coverlab.errors import InputError
 from coverlab.experiment.process import Process
-from coverlab.expressions.graph import Node, walk
+from coverlab.expressions.graph import Node, evaluate, walk
 from coverlab.models.population import Points, mean_and_error
 from coverlab_kernels.tape import WIDTH
 
@@ -49,6 +49,11 @@ class Estimand(Protocol):
     @property
     def labels(self) -> tuple[str, ...]: ...
 
+    @property
+    def nodes(self) -> tuple[Node, ...]: ...
+
+    def with_nodes(self, nodes: tuple[Node, ...]) -> "Estimand": ...
+
     def population_nodes(self, clustered: bool) -> list[Node]: ...
 
     def linearise(self, sets: Sequence[Sequence[np.ndarray]], weights: np.ndarray) -> Linearisation: ...
@@ -59,7 +64,7 @@ class NoTruthError(InputError):
 
 
 def theory(estimand: Estimand, process: Process) -> Theory:
-    """Refine the points until the truth is accurate. Raises `NoTruthError` if that does not happen."""
+    """Refine the points until the truth is accurate. It is NaN for a target that has none; `NoTruthError` says that none has."""
     nodes = estimand.population_nodes(clustered=True)
     parts = walk(nodes, lambda node: not node.random)
     fixed = any(node.per_row and not node.random for node in parts)
@@ -73,10 +78,11 @@ def theory(estimand: Estimand, process: Process) -> Theory:
             variance, error = mean_and_error(found.variance)
             if attempt.points.exact or (not attempt.fitted.problem and (error <= 3e-4 * variance).all()):
                 break
+        regular = all(_spread_out(attempt.weights * column**2, attempt.points) for column in attempt.values[2:])
         # The truth does not depend on how rows are tied together, so more of the response can be integrated out.
         marginal = estimand.population_nodes(clustered=False) if linked else nodes
         for finer in [size] * (marginal != nodes) + [finer for finer in _SIZES if finer > size]:
-            accurate = (mean_and_error(attempt.fitted.values)[1] <= _GOAL * scale).all() and finer > size
+            accurate = not (mean_and_error(attempt.fitted.values)[1] > _GOAL * scale).any() and finer > size
             if accurate or attempt.points.exact or attempt.fitted.problem or finer * WIDTH * len(nodes) > _BUDGET:
                 break
             attempt = _attempt(estimand, process, marginal, finer, [])
@@ -86,12 +92,40 @@ def theory(estimand: Estimand, process: Process) -> Theory:
         rounding = 1e-12 * (abs(truth) + scale)
         for t in np.flatnonzero(~(error <= rounding)).tolist():
             terms = attempt.weights * abs(attempt.fitted.influence(t, False)[0][0])
-            if not (np.isfinite(truth[t]) and _spread_out(terms, attempt.points, error[t] <= _GOAL * scale[t])):
-                raise NoTruthError(
-                    f"the population value of '{estimand.labels[t]}' does not exist: it is not a finite integral"
-                )
+            if not _spread_out(terms, attempt.points, error[t] <= _GOAL * scale[t]):
+                truth[t] = np.nan
+    truth[~np.isfinite(truth) | _singular(estimand, process)] = np.nan
     found.truth, found.error = _tidy(truth, scale), np.where(error > rounding, error, 0.0)
+    regular = regular and not any(node.op == "mean" for node in parts) and not _absorbs_clusters(nodes, process)
+    found.variance[np.isnan(truth) | (not regular)] = np.nan
+    found.limits = {name: limit + 0 * found.variance for name, limit in found.limits.items()}
     return found
+
+
+def _singular(estimand: Estimand, process: Process) -> np.ndarray:
+    """Which targets divide by, or take the logarithm of, something whose truth is 0."""
+    poles = [{part.args[-1] for part in walk([node]) if part.op in ("divide", "log")} for node in estimand.nodes]
+    inner = tuple(pole for pole in set().union(*poles) if pole.random and pole.op != "exp" and _estimated(pole))
+    if not inner:
+        return np.zeros(len(poles), bool)
+    found = theory(estimand.with_nodes(inner), process)
+    zeros = {
+        pole for pole, value, error in zip(inner, found.truth, found.error, strict=True) if not abs(value) > 6 * error
+    }
+    return np.array([bool(own & zeros) for own in poles])
+
+
+def _estimated(node: Node) -> bool:
+    """Whether it is more than a function of the number of rows."""
+    return any(part.op == "input" and part.value[0] != "count" for part in walk([node]))
+
+
+def _absorbs_clusters(nodes: list[Node], process: Process) -> bool:
+    """With a coefficient for each cluster, the parameters grow with n, and H and J do not describe the fit."""
+    if not (clusters := process.clusters):
+        return False
+    columns = evaluate(node for node in nodes[2:] if node.per_row and not node.random)
+    return sum(len(np.unique(clusters.labels[column != 0])) == 1 for column in columns) >= max(2, len(clusters) / 2)
 
 
 @dataclass(frozen=True)
@@ -101,6 +135,7 @@ class _Attempt:
     pairs: dict[tuple[bool, bool], np.ndarray]
     """The weights of a point with each kind of twin."""
     fitted: Linearisation
+    values: list[np.ndarray]
 
 
 def _attempt(
@@ -110,7 +145,7 @@ def _attempt(
     others = [points.twin(nodes, *twin) for twin in twins]
     sets, weights = without_overflow([points.values(nodes), *(values for values, _ in others)], points.weights)
     pairs = {twin: pair * (weights > 0) for twin, (_, pair) in zip(twins, others, strict=True)}
-    return _Attempt(points, weights, pairs, estimand.linearise(sets, weights))
+    return _Attempt(points, weights, pairs, estimand.linearise(sets, weights), sets[0])
 
 
 def without_overflow(sets: list[list[np.ndarray]], weights: np.ndarray) -> tuple[list[list[np.ndarray]], np.ndarray]:
@@ -161,12 +196,11 @@ def _variances(attempt: _Attempt) -> tuple[Theory, np.ndarray]:
                 )
                 scale[t] = 1.5 * (weights * np.sqrt(np.sqrt(square[0]))).sum(0).mean() ** 2
     variance = found.pop("true")
-    finite = np.where(np.isfinite(variance), 1.0, np.nan)
-    limits = found | {name: limit * finite for name, limit in fitted.limits.items()}
-    return Theory(scale, scale, variance, limits), np.where(scale > 0, scale, 1.0)
+    limits = found | fitted.limits
+    return Theory(scale, scale, variance, limits), np.where((scale > 0) & (scale < np.inf), scale, 1.0)
 
 
 def _tidy(truth: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """Remove rounding error, so that a true 0 is 0: an interval [0, 0] has to cover it."""
-    digits = np.minimum(12 - np.floor(np.log10(scale)), 14 - np.floor(np.log10(abs(truth) + 1e-300)))
+    digits = np.minimum(12 - np.floor(np.log10(scale)), 14 - np.floor(np.log10(np.nan_to_num(abs(truth)) + 1e-300)))
     return np.array([round(float(value), int(places)) + 0.0 for value, places in zip(truth, digits, strict=True)])

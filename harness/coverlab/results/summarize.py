@@ -57,7 +57,7 @@ def from_records(
     Wald test's either way. `truth` and `df` are numbers or columns. With `out`, a result folder is written too.
     """
     table, level = Table.of(data), option(level, "level").number(0, 1)
-    se, method = (given or (name if name in table.names else None) for given, name in ((se, "se"), (method, "method")))
+    se, method = (given or (name if name in table else None) for given, name in ((se, "se"), (method, "method")))
     keys = _Keys(table, names(by), method, target or "", replicate, estimate)
     values, truths = _records(table, estimate, se, lower, upper, df, level), _per_row(table, truth, "truth")
     wald = _records(table, estimate, se, None, None, df, level) if se and lower else values
@@ -177,7 +177,7 @@ def _labels(table: Table, name: str | None, default: str) -> tuple[np.ndarray, l
 
 
 def _per_row(table: Table, given: float | str | None, key: str) -> np.ndarray:
-    if isinstance(given, str) and (given in table.names or option(given, key).decimal() is None):
+    if isinstance(given, str) and (given in table or option(given, key).decimal() is None):
         return table.numbers(given)
     return np.full(len(table.frame), np.nan if given is None else option(given, key).number())
 

@@ -118,11 +118,13 @@ class CoveragePlan(IntervalPlan):
             found = truths.computed(self.estimand, self.process, experiment) if self.estimand else None
         if isinstance(found, Theory):
             self.theory = truths.thaw(found, frozen.get("targets"))
-        elif missing := [label for label in labels if label not in supplied]:
-            problem = found.message if found else "there is nothing to compute a truth from"
-            raise InputError(
-                f"{problem}. To run the study anyway, say what '{missing[0]}' should cover under 'truth'", where
-            )
+        computed = dict(zip(labels, self.theory.truth, strict=True)) if self.theory else {}
+        for label in labels:
+            if label not in supplied and np.isnan(computed.get(label, np.nan)):
+                problem = getattr(found, "message", f"the population value of '{label}' does not exist")
+                raise InputError(
+                    f"{problem}. To run the study anyway, say what '{label}' should cover under 'truth'", where
+                )
         kind, curve, aims = (
             "pseudo-true" if isinstance(self.estimand, Model) else "population",
             len(self.locations or ()),
@@ -146,8 +148,10 @@ class CoveragePlan(IntervalPlan):
         known = {aim.label: aim.truth for aim in self.aims if aim.kind == "supplied"}
         if not known.keys() >= set(whole.labels):
             found = truths.computed(whole, self.process, experiment)
-            if not isinstance(found, Theory):
-                raise asked.error(f"{found.message}, so 'joint' needs every parameter as a target with a 'truth'")
+            if not isinstance(found, Theory) or np.isnan(found.truth).any():
+                raise asked.error(
+                    "a parameter has no pseudo-true value, so 'joint' needs each as a target with a 'truth'"
+                )
             found = truths.thaw(found, frozen.get("whole"))
             self.frozen["whole"], known = (
                 truths.freeze(found),
