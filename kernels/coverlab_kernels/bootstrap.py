@@ -83,7 +83,8 @@ def limits(
         status = flag(fitted[t], (count < 2.0) | (se != se), NOT_ESTIMABLE)
         finite, bias, a = count, like(count, 0.0), like(count, 0.0)
         top = pick(column, where(count > 0.0, count - 1.0, 0.0)) if highest is None else -highest[t, 0]
-        # If the only resamples with an estimate are the sample itself, as with a dummy for each cluster, they say nothing.
+        # If the only resamples with an estimate are the sample itself, as with a dummy for each cluster, they say
+        # nothing.
         alike = top - column[0] <= (like(top, 1e-7) if kind == STUDENTIZED else 1e-10 * abs(estimate))
         status = flag(status, alike & (count < size), DEGENERATE)
         if acceleration is not None:

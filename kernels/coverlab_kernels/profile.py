@@ -42,7 +42,7 @@ def profile_limit(
     copy(estimate, theta)
     active = status[0] <= BOUNDARY
     out[0] = floor = like(out, math.nan)
-    height, reached, stride = floor, floor, like(out, 0.0)
+    reached = floor
     last, length = like(out, math.inf), like(out, 1.0)
     for turn in range(_ITERATIONS):
         play(evaluate)
@@ -70,11 +70,13 @@ def profile_limit(
             noise = fma(abs(gradient[j]), abs(theta[j]), noise)
         done = better & (distance < fma(1e-14, noise, 1e-9)) & (size < 1e-6)
         out[0] = where(done, target[0] + fma(move, variance, drift), out[0])
-        # Above the floor and level, though the parameters keep moving: the interval is open on this side.
-        level = better & ~done & (excess > 0.0) & (abs(loglik[0] - height) < 1e-9) & (stride > 1.0)
-        settled = abs(target[0] - reached) <= 1e-8
-        out[0] = where(level, where(settled, target[0], math.copysign(math.inf, signed_critical)), out[0])
-        done, height, reached = done | level, where(better, loglik[0], height), where(better, target[0], reached)
+        # Still above the floor where a parameter is as good as infinite, and the target grows with it: an open end.
+        beyond = like(out, -math.inf)
+        for j in range(len(theta)):
+            beyond = larger(theta[j] - ceiling[j], beyond)
+        endless = better & (excess > 0.0) & (beyond > 25.0) & (target[0] / reached > 2.0) & (abs(reached) > 1.0)
+        out[0] = where(endless, math.copysign(math.inf, signed_critical), out[0])
+        done, reached = done | endless, where(better, target[0], reached)
         shrink = like(out, 1.0)
         for j in range(len(theta)):
             ascent[j] = fma(move, along[j], ascent[j])
@@ -84,6 +86,5 @@ def profile_limit(
         for j in range(len(theta)):
             base[j], direction[j] = where(better, theta[j], base[j]), where(better, ascent[j], direction[j])
             theta[j] = where(active, fma(length, direction[j], base[j]), theta[j])
-            stride = larger(abs(theta[j] - base[j]), stride if j else like(stride, 0.0))
         if not any_lane(active):
             break

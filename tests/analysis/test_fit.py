@@ -344,7 +344,7 @@ def test_profile_limits_near_the_poisson_limit():
 @pytest.mark.parametrize("family", ["normal", "logistic", "cauchy"])
 def test_profile_limits_move_with_the_data(family):
     near, far = (coverlab.fit("y", {"y": shift + DATA.x}, family).interval("likelihood_ratio") for shift in (0, 1e7))
-    assert_allclose(far[["lower", "upper"]] - [[1e7], [0]], near[["lower", "upper"]], atol=1e-6)
+    assert_allclose(far[["lower", "upper"]] - np.array([[1e7], [0]]), near[["lower", "upper"]], atol=1e-6)
 
 
 def test_a_profile_interval_may_be_open():

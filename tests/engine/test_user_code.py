@@ -1,10 +1,15 @@
+import sys
+from types import SimpleNamespace
+
 import numba
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import coverlab
 from coverlab import InputError
+from coverlab.experiment.fingerprint import fingerprint
 from helpers import LINE, assert_near, cli, records, value
 
 CODE = """
@@ -114,3 +119,64 @@ def test_only_run_and_replay_import_your_code(tmp_path):
     (tmp_path / "imported").unlink()
     for args in (["check", "s.yaml"], ["show", "a"], ["report", "a"]):
         assert cli(*args, cwd=tmp_path).returncode == 0 and not (tmp_path / "imported").exists()
+
+
+def _study(method):
+    return {"n": 5, "replicates": 20, "data": {"y": "normal(0, 1)"}, "model": "y", "methods": [method]}
+
+
+@pytest.mark.parametrize("init", [True, False])
+def test_an_edit_in_a_subpackage_is_followed_and_not_resumed(tmp_path, init):
+    (tmp_path / "lib").mkdir()
+    if init:
+        (tmp_path / "lib/__init__.py").write_text("")
+    (tmp_path / "lib/util.py").write_text("from .deep import SHIFT")
+    (tmp_path / "own.py").write_text("from lib import util\ndef f(data, rng, n):\n    return util.SHIFT + n, 1.0")
+    study = _study({"python": f"{tmp_path}/own.py:f"}) | {"targets": ["mean"]}
+    for shift in (1, 2):
+        (tmp_path / "lib/deep.py").write_text(f"SHIFT = {shift}")
+        assert (coverlab.run(study, tmp_path / f"out{shift}").replicates().estimate == shift + 5).all()
+    with pytest.raises(InputError, match=r"deep\.py has changed"):
+        coverlab.run(study, tmp_path / "out1", replicates=40)
+
+
+class _Constant:
+    def __init__(self, value):
+        self.value = value
+
+    def __call__(self, data):
+        return self.value, 1.0
+
+
+def _closure(held):
+    return lambda data: (held, 1.0)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        _Constant,
+        lambda a: _Constant(a).__call__,
+        lambda a: _closure({"a": [a]}),
+        lambda a: _closure(SimpleNamespace(a=a)),
+        lambda a: _closure(pd.DataFrame({"a": [a], "b": ["text"]})),
+        lambda a: _closure(stats.norm(a)),
+    ],
+)
+def test_a_callable_is_known_by_the_values_it_holds(make):
+    assert fingerprint(make(1.0)) == fingerprint(make(1.0)) != fingerprint(make(5.0))
+
+
+def test_an_exit_in_a_method_is_a_failed_replicate(tmp_path):
+    results = coverlab.run(_study(lambda data: sys.exit(0)) | {"targets": ["mean"]}, tmp_path / "out")
+    assert results.finished and results.replicates().status.str.contains("SystemExit").all()
+
+
+def test_a_criterion_s_series_is_matched_by_label(tmp_path):
+    def own(loglik, k, candidates):
+        return pd.Series(2 * k - 2 * loglik, candidates).sort_values()
+
+    study = {"study": "selection", "n": 30, "replicates": 50, "data": {"x": "normal(0, 1)", "y": "normal(x / 3, 1)"}}
+    found = coverlab.run(study | {"candidates": {"subsets": "y ~ x"}, "criteria": ["aic", own]}, tmp_path / "out")
+    first, second = (list(rows.target) for _, rows in found.replicates().groupby("method", observed=True))
+    assert first == second and len(set(first)) == 2

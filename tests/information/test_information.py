@@ -3,6 +3,7 @@ import math
 
 import mpmath as mp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -303,3 +304,16 @@ def test_other_targets_and_replay(run):
     assert_near(results, "coverage", 0.95, 0.002)
     found = coverlab.replay(results.path, 0, 11)
     assert found.fits["estimate"][1] == pytest.approx(-stats.gamma.logpdf(found.data["y"], 4).mean(), rel=1e-12)
+
+
+def test_series_are_read_by_their_labels():
+    assert coverlab.kl(pd.Series({"a": 0.9, "b": 0.1}), pd.Series({"b": 0.1, "a": 0.9})) == 0
+    assert coverlab.kl(pd.Series({"b": 1.0}), pd.Series({"a": 0.75, "b": 0.25})) == pytest.approx(np.log(4))
+    assert coverlab.kl(pd.Series({3: 1.0}), "poisson(2)") == pytest.approx(-stats.poisson.logpmf(3, 2))
+
+
+@pytest.mark.parametrize("weights", [[0.4, 0.25, 0.35], [0.5, 0.0001, 0.4999]])
+def test_the_closest_member_is_the_best_of_the_local_optima(weights):
+    p = f"mixture({weights}, [normal(-10, 1), normal(0, 1), normal(30, 1)])"
+    least = min(coverlab.kl(p, f"cauchy({loc}, 1)") for loc in (-10, -9.8, -0.35, 10, 29.8, 30))
+    assert least - 0.02 < coverlab.closest(p, "cauchy(scale=1)").kl <= least

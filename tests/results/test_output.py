@@ -171,3 +171,9 @@ def test_a_wheel_carries_the_templates_and_the_report(tmp_path):
             "coverlab/results/report.html",
             "coverlab_kernels/tape.py",
         } <= set(wheel.namelist())
+
+
+def test_records_of_several_levels_are_not_pooled():
+    records = pd.DataFrame({"estimate": [1, 2, 1, 2], "se": 1, "level": [0.95, 0.95, 0.8, 0.8]})
+    with pytest.raises(InputError, match="one level at a time"):
+        coverlab.summarize(records, truth=1)

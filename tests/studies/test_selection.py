@@ -195,3 +195,15 @@ def test_the_closest_of_several_wrong_models(run):
 def test_candidates_that_cannot_be_compared_are_refused(candidates, message):
     with pytest.raises(InputError, match=message):
         coverlab.check(SUBSETS | {"candidates": candidates})
+
+
+def test_heavy_tails_give_no_trace_and_heavier_ones_no_risk(tmp_path):
+    def trace(df):
+        study = {"study": "selection", "n": 20, "replicates": 20, "candidates": ["y ~ 1"], "risk": True}
+        summary = coverlab.run(study | {"data": {"y": f"student_t({df})"}}, tmp_path / str(df)).summary
+        return summary.value[summary.measure == "trace"].item()
+
+    assert trace(6) == pytest.approx(1 + (6 - 1) / 2, rel=1e-4)  # 1 + (kurtosis - 1) / 2
+    assert np.isnan([trace(4), trace(3)]).all()
+    with pytest.raises(InputError, match="too heavy"):
+        trace(2.2)

@@ -37,6 +37,7 @@ def select(
     contest = Contest(Sample(dataset.process, Tape(1, eager=True)), found, names)
     codes = np.array(contest.found["status"])[:, 0]
     fitted = (codes <= status.BOUNDARY) | (codes == status.SEPARATED)
+    codes[np.isposinf(np.array(contest.found["loglik"])[:, 0]) & fitted] = status.NO_MAXIMUM  # a perfect fit
     columns: dict[str, Any] = {
         "status": [status.NAMES[int(code)] for code in codes],
         "n": dataset.process.n,

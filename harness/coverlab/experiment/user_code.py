@@ -2,20 +2,23 @@
 
 import ast
 import hashlib
+import importlib.abc
 import inspect
-import marshal
+import itertools
 import sys
 import threading
 import types
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
 from coverlab.errors import InputError, unknown
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
+from coverlab.experiment.fingerprint import fingerprint
 from coverlab.experiment.grid import Scenario
 
 _lock = threading.Lock()
@@ -27,7 +30,7 @@ class UserFunction:
     place: str
     grid: Mapping[str, Any]
     modules: tuple[tuple[Path, bytes], ...] = ()
-    """The neighbouring files that it imports, then its own. They travel with it, so workers need no shared disk."""
+    """Its own file, then those beside it that it imports. They travel with it, so workers need no shared disk."""
     function: Callable[..., Any] | None = None
 
     def load(self) -> Callable[..., Any]:
@@ -72,33 +75,64 @@ def user_function(field: Field, experiment: Experiment | None, scenario: Scenari
     shared, folder = (experiment.shared, experiment.folder) if experiment else ({}, Path.cwd())
     field, files = scenario.choose(field), shared.setdefault("files", {})
     if callable(field.value):
-        files[f"the function {field.plain()}"] = _fingerprint(field.value, set())
+        files[f"the function {field.plain()}"] = fingerprint(field.value)
         return UserFunction(field.plain(), field.place, scenario.values, function=field.value)
     file, _, name = field.text().rpartition(":")
     if not file.endswith(".py") or not name.isidentifier():
         raise field.error(f"'python' takes file.py:function, not '{field.text()}'")
     if ("code", file) not in shared:
         found: dict[Path, bytes] = {}
-        _collect(folder / file, found, set(), field)
+        _collect(root := (folder / file).parent, folder / file, found, field)
         shared["code", file] = tuple(found.items())
-        files.update({str(Path(file).with_name(path.name)): source for path, source in found.items()})
+        files.update({str(Path(file).parent / path.relative_to(root)): source for path, source in found.items()})
     return UserFunction(name, field.place, scenario.values, shared["code", file])
 
 
-def _collect(path: Path, found: dict[Path, bytes], seen: set[Path], field: Field) -> None:
-    seen.add(path)
+def _collect(root: Path, path: Path, found: dict[Path, bytes], field: Field) -> None:
+    """The file, and those under `root` that it imports."""
     try:
-        tree = ast.parse(source := path.read_bytes(), str(path))
+        found[path] = path.read_bytes()
+        tree = ast.parse(found[path], str(path))
     except OSError as error:
         raise field.error(f"cannot read {path}: {error.strerror}") from None
     except (SyntaxError, ValueError) as error:
         raise InputError(str(getattr(error, "msg", error)), f"{path}, line {getattr(error, 'lineno', 1)}") from None
     for node in ast.walk(tree):
-        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        for name in [node.module] if isinstance(node, ast.ImportFrom) and node.module else names:
-            if (neighbour := path.with_name(f"{name}.py")) not in seen and neighbour.is_file():
-                _collect(neighbour, found, seen, field)
-    found[path] = source
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        package = path.relative_to(root).parts[: -getattr(node, "level", 0)]
+        for alias in node.names:
+            parts = [*package, *f"{getattr(node, 'module', None) or ''}.{alias.name}".strip(".").split(".")]
+            for stem in itertools.accumulate(parts, Path.joinpath, initial=root):
+                for file in (stem / "__init__.py", Path(f"{stem}.py")) if stem != root else ():
+                    if file not in found and file.is_file():
+                        _collect(root, file, found, field)
+
+
+class _Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Imports the collected files from memory. The first is called `name`."""
+
+    def __init__(self, modules: tuple[tuple[Path, bytes], ...], name: str) -> None:
+        self.root, self.files = modules[0][0].parent, {name: modules[0]}
+        for path, source in modules[1:]:
+            dotted = ".".join(path.relative_to(self.root).with_suffix("").parts)
+            self.files[dotted.removesuffix(".__init__")] = path, source
+        self.packages = {key[:dot] for key in self.files for dot, letter in enumerate(key) if letter == "."}
+        self.packages |= {key for key, (path, _) in self.files.items() if path.stem == "__init__"}
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if fullname not in {*self.files, *self.packages}:
+            return None
+        spec = ModuleSpec(fullname, self)
+        if fullname in self.packages:
+            spec.submodule_search_locations = [str(self.root.joinpath(*fullname.split(".")))]
+        return spec
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        if module.__name__ in self.files:
+            path, source = self.files[module.__name__]
+            module.__file__ = str(path)
+            exec(compile(source, path, "exec"), vars(module))
 
 
 def _run_modules(modules: tuple[tuple[Path, bytes], ...], place: str) -> types.ModuleType:
@@ -106,41 +140,20 @@ def _run_modules(modules: tuple[tuple[Path, bytes], ...], place: str) -> types.M
     name = f"coverlab_user_{hashlib.sha256(repr(modules).encode()).hexdigest()[:16]}"
     if name in sys.modules:
         return sys.modules[name]
-    names = [*(path.stem for path, _ in modules[:-1]), name]
-    displaced = {key: sys.modules[key] for key in names if key in sys.modules}
-    sys.path.append(folder := str(modules[-1][0].parent))
-    for key, (path, source) in zip(names, modules, strict=True):
-        module = sys.modules[key] = types.ModuleType(key)
-        module.__file__ = str(path)
-        try:
-            exec(compile(source, path, "exec"), vars(module))
-        except Exception as error:
-            del sys.modules[key]
-            sys.path.remove(folder)
-            raise InputError(f"importing {path.name} failed: {type(error).__name__}: {error}", place) from error
-    sys.modules.update(displaced)
-    return module
-
-
-def _fingerprint(value: Any, seen: set[int]) -> bytes:
-    """A function's code, with the values and the user's other functions that it refers to."""
-    value = getattr(value, "py_func", value)
-    if id(value) in seen:
-        return b""
-    if isinstance(value, types.CodeType):
-        parts = [value.co_code, marshal.dumps(value.co_names, 2), *(_fingerprint(c, seen) for c in value.co_consts)]
-    elif isinstance(value, types.FunctionType):
-        seen.add(id(value))
-        used = [value.__globals__.get(name) for name in value.__code__.co_names]
-        used += [cell.cell_contents for cell in value.__closure__ or ()]
-        own = [v for v in used if not callable(v) or getattr(v, "__module__", None) == value.__module__]
-        parts = [_fingerprint(part, seen) for part in (value.__code__, value.__defaults__, *own)]
-    elif hasattr(value, "func"):  # functools.partial
-        parts = [_fingerprint(part, seen) for part in (value.func, value.args, tuple(value.keywords.items()))]
-    elif isinstance(value, tuple):
-        parts = [_fingerprint(part, seen) for part in value]
-    elif hasattr(value, "tobytes") and not isinstance(value, type):
-        parts = [value.tobytes()]
-    else:  # lists, dicts and other objects may be state that a run itself changes
-        parts = [repr(value).encode() if isinstance(value, str | bytes | int | float) else b""]
-    return hashlib.sha256(b"|".join(parts)).digest()
+    sources = _Sources(modules, name)
+    displaced = {key: sys.modules.pop(key) for key in {*sources.files, *sources.packages} if key in sys.modules}
+    sys.meta_path.insert(0, sources)
+    sys.path.append(str(sources.root))
+    try:
+        for key in sources.files:
+            importlib.import_module(key)
+    except (Exception, SystemExit) as error:
+        sys.modules.pop(name, None)
+        sys.path.remove(str(sources.root))
+        problem = f"importing {sources.files[key][0].name} failed: {type(error).__name__}: {error}"
+        raise InputError(problem, place) from error
+    finally:
+        sys.meta_path.remove(sources)
+        # The user's own earlier imports come back; what an earlier run loaded is out of date.
+        sys.modules.update({k: m for k, m in displaced.items() if not isinstance(m.__loader__, _Sources)})
+    return sys.modules[name]

@@ -118,6 +118,8 @@ class View:
     @cached_property
     def focus(self) -> pd.Series:
         """The row whose coverage is farthest from its level."""
+        if not {"coverage", "mean"} & set(self.summary["measure"]):
+            raise InputError("this figure needs a study of estimates or intervals")
         rows = self.rows("coverage" if "coverage" in set(self.summary["measure"]) else "mean")
         return rows.iloc[int(np.argmax((rows["value"] - rows["level"]).abs().fillna(0)))]
 

@@ -17,7 +17,7 @@ from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import fill
 from coverlab.information import quadrature
 from coverlab.information.exact import between
-from coverlab.information.laws import Law, read, univariate
+from coverlab.information.laws import Law, read_pair, univariate
 from coverlab.models.families import Y
 from coverlab_kernels import linalg, streams
 from coverlab_kernels.tape import Tape, Tile, repeat
@@ -145,7 +145,7 @@ def kl_monte_carlo(
     seed: int = 1,
 ) -> Estimate:
     """KL(p, q) from fresh draws, in constant memory, or from your own `sample` of p."""
-    p, q = univariate(read(p)), univariate(read(q, name="q"))
+    p, q = map(univariate, read_pair(p, q))
     exact, z = between(p, q, ["kl"])["kl"], special.ndtri((1 + option(level, "level").number(0, 1)) / 2)
     controlled = option(method, "method").word(METHODS) == "control_variate" and math.isfinite(exact)
     n = option(draws, "draws").integer(2, limits.REPLICATES) if sample is None else np.size(sample)

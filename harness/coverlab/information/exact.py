@@ -17,7 +17,7 @@ from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import Node, constant, evaluate, substitute, total, variable
 from coverlab.information import closed_forms, quadrature
 from coverlab.information.closed_forms import excess
-from coverlab.information.laws import LOG_REST, LOG_Y, Law, Member, Multinormal, read, univariate
+from coverlab.information.laws import LOG_REST, LOG_Y, Law, Member, Multinormal, read, read_pair, univariate
 from coverlab.models.families import Y
 
 
@@ -154,7 +154,7 @@ def _unit(base: float) -> float:
 
 
 def _one(name: str, p: Any, q: Any, normalize: bool) -> float:
-    return between(read(p, normalize), read(q, normalize, "q"), [name])[name]
+    return between(*read_pair(p, q, normalize), [name])[name]
 
 
 def kl(p: Any, q: Any, base: float = math.e, normalize: bool = False) -> float:
@@ -208,7 +208,7 @@ def surprise(p: Any, y: Any, base: float = math.e, normalize: bool = False) -> A
 
 def distances(p: Any, q: Any, base: float = math.e, normalize: bool = False) -> dict[str, float]:
     """KL both ways, the entropies and cross-entropy, and for univariate laws the symmetric distances."""
-    p, q = read(p, normalize), read(q, normalize, "q")
+    p, q = read_pair(p, q, normalize)
     found = {
         "kl": kl(p, q, base),
         "kl_reverse": kl(q, p, base),

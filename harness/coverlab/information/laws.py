@@ -236,7 +236,22 @@ def of_member(law: Distribution, *parameters: float) -> Law:
     return Law((1.0,), (member,))
 
 
+def _labelled(given: Any) -> bool:
+    if (labelled := hasattr(given, "reindex") and given.ndim == 1) and not given.index.is_unique:
+        raise InputError("a Series of probabilities has a label twice")
+    return labelled
+
+
+def read_pair(p: Any, q: Any, normalize: bool = False) -> "tuple[Law | Multinormal, Law | Multinormal]":
+    """Two pandas Series are matched by label."""
+    if _labelled(p) and _labelled(q):
+        p, q = (one.reindex(p.index.union(q.index), fill_value=0) for one in (p, q))
+    return read(p, normalize), read(q, normalize, "q")
+
+
 def _vector(values: Any, normalize: bool, name: str) -> Law:
+    if _labelled(values) and values.index.dtype.kind in "iu" and 0 <= values.index.min() <= values.index.max() < 10**7:
+        values = values.reindex(range(values.index.max() + 1), fill_value=0)  # the labels are the outcomes
     try:
         masses = np.array(values, float)
     except (TypeError, ValueError):
@@ -343,5 +358,5 @@ def read(given: Any, normalize: bool = False, name: str = "p") -> Law | Multinor
 
 def univariate(law: Law | Multinormal) -> Law:
     if isinstance(law, Multinormal):
-        raise InputError("a multivariate normal has only entropy, cross-entropy and KL from another")
+        raise InputError("a multivariate normal works only in coverlab.kl, entropy, cross_entropy and distances")
     return law

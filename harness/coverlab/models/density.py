@@ -132,7 +132,8 @@ def _counts(branches: list[_Branch], process: Process) -> tuple[int, Node, Node,
             branch.value.op != "constant" or branch.value.value not in range(_MOST_NODES)
         ):
             raise InputError(
-                "'risk' needs a count response to be a draw itself, or a mixture of draws and whole numbers"
+                "'risk' needs a response that is still random given the predictors (none may depend on it), "
+                "and a count to be a draw itself or a mixture of draws and whole numbers"
             )
         lows.append(low)
         highs.append(high)

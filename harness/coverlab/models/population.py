@@ -101,6 +101,10 @@ class Points:
         distance = abs(self._z).max(0)
         return distance > max(6.0, 0.9 * distance.max())
 
+    def share_beyond(self, terms: np.ndarray, distance: float) -> float:
+        """How much of a sum comes from points that many standard deviations out."""
+        return 0.0 if self.exact else float(terms[abs(self._z).max(0) > distance].sum() / terms.sum())
+
     def _weights(self, dimensions: Iterable[int]) -> np.ndarray:
         squares = sum((np.square(self._z[k]) for k in dimensions), start=np.zeros((self.size, WIDTH)))
         return np.exp(-0.5 * (1 - self._spread**-2) * squares)

@@ -64,7 +64,10 @@ class NoTruthError(InputError):
 
 
 def theory(estimand: Estimand, process: Process) -> Theory:
-    """Refine the points until the truth is accurate. It is NaN for a target that has none; `NoTruthError` says that none has."""
+    """Refine the points until the truth is accurate.
+
+    It is NaN for a target that has none; `NoTruthError` says that none has.
+    """
     nodes = estimand.population_nodes(clustered=True)
     parts = walk(nodes, lambda node: not node.random)
     fixed = any(node.per_row and not node.random for node in parts)
@@ -78,7 +81,7 @@ def theory(estimand: Estimand, process: Process) -> Theory:
             variance, error = mean_and_error(found.variance)
             if attempt.points.exact or (not attempt.fitted.problem and (error <= 3e-4 * variance).all()):
                 break
-        regular = all(_spread_out(attempt.weights * column**2, attempt.points) for column in attempt.values[2:])
+        regular = all(spread_out(attempt.weights * column**2, attempt.points) for column in attempt.values[2:])
         # The truth does not depend on how rows are tied together, so more of the response can be integrated out.
         marginal = estimand.population_nodes(clustered=False) if linked else nodes
         for finer in [size] * (marginal != nodes) + [finer for finer in _SIZES if finer > size]:
@@ -92,7 +95,7 @@ def theory(estimand: Estimand, process: Process) -> Theory:
         rounding = 1e-12 * (abs(truth) + scale)
         for t in np.flatnonzero(~(error <= rounding)).tolist():
             terms = attempt.weights * abs(attempt.fitted.influence(t, False)[0][0])
-            if not _spread_out(terms, attempt.points, error[t] <= _GOAL * scale[t]):
+            if not spread_out(terms, attempt.points, error[t] <= _GOAL * scale[t]):
                 truth[t] = np.nan
     truth[~np.isfinite(truth) | _singular(estimand, process)] = np.nan
     found.truth, found.error = _tidy(truth, scale), np.where(error > rounding, error, 0.0)
@@ -163,7 +166,7 @@ def without_overflow(sets: list[list[np.ndarray]], weights: np.ndarray) -> tuple
     ], weights * ~bad
 
 
-def _spread_out(terms: np.ndarray, points: Points, settled: bool = False) -> bool:
+def spread_out(terms: np.ndarray, points: Points, settled: bool = False) -> bool:
     """An integral that is finite is not carried by a few points, nor by the farthest ones."""
     if points.exact:
         return bool(np.isfinite(terms.sum()))
@@ -186,7 +189,7 @@ def _variances(attempt: _Attempt) -> tuple[Theory, np.ndarray]:
             terms = weights * square[0]
             cross = {twin: pair * mean[0] * mean[k + 1] for k, (twin, pair) in enumerate(pairs.items())}
             shared, apart = ((neighbours * cross.get((False, same), 0 * terms[:1])).sum(0) for same in (True, False))
-            own = terms.sum(0) if _spread_out(terms, points) else np.full(WIDTH, np.nan)
+            own = terms.sum(0) if spread_out(terms, points) else np.full(WIDTH, np.nan)
             found["hc"][t], found["cluster"][t] = own, own + shared
             if not expected:
                 # With fixed rows, the part of an influence that is the same in every replicate adds no variance.

@@ -18,7 +18,7 @@ from coverlab_kernels.blocks import ROWS
 from coverlab_kernels.tape import Tape
 
 
-def error_code(batch: Batch, error: Exception) -> float:
+def error_code(batch: Batch, error: BaseException) -> float:
     """The status that stands for an exception's message."""
     message = f"error: {type(error).__name__}: {error}"[:300].encode(errors="replace").decode()
     if message not in batch.messages:
@@ -54,7 +54,10 @@ class Caller:
 
     def __init__(self, user: UserFunction, sample: Sample, offered: list[str], *purpose: object) -> None:
         self.user, self.function, self.generators = user, user.load(), Generators(sample, *purpose)
-        self.wanted, self.fixed = user.wants(offered), user.defaults() | {"rng": self.generators.generator}
+        self.wanted, self.fixed = (
+            user.wants([*offered, "n"]),
+            {"n": sample.n} | user.defaults() | {"rng": self.generators.generator},
+        )
         if "data" in self.wanted.values():
             variables = sample.process.variables
             self.names, self.levels = tuple(variables), [np.array(levels_of(node)) for node in variables.values()]
@@ -81,7 +84,7 @@ class Caller:
                 result = self.function(**{name: given[role] for name, role in self.wanted.items()})
             except numba.core.errors.TypingError as error:
                 raise self._not_compiled(error) from None
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 failures[r] = error_code(batch, error)
             else:
                 take(r, result)

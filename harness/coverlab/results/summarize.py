@@ -58,6 +58,7 @@ def from_records(
     """
     table, level = Table.of(data), option(level, "level").number(0, 1)
     se, method = (given or (name if name in table else None) for given, name in ((se, "se"), (method, "method")))
+    _check_level(table, level, bool(lower))
     keys = _Keys(table, names(by), method, target or "", replicate, estimate)
     values, truths = _records(table, estimate, se, lower, upper, df, level), _per_row(table, truth, "truth")
     wald = _records(table, estimate, se, None, None, df, level) if se and lower else values
@@ -93,6 +94,15 @@ def from_records(
         return _save(Path(out), manifest, keys.grid, rows, kept)
     summary, scenarios = tables(keys.grid, rows)
     return Results(summary.to_pandas(), scenarios.to_pandas(), manifest, None, kept)
+
+
+def _check_level(table: Table, level: float, with_limits: bool) -> None:
+    """A `level` column, as coverlab's own records have, must not be pooled over or contradicted."""
+    levels = pd.to_numeric(table.series("level"), errors="coerce") if "level" in table else pd.Series(dtype=float)
+    other = (levels.between(0, 1, "neither") & (abs(levels - level) > 1e-9)).to_numpy()
+    if other.any() and (with_limits or levels.nunique() > 1):
+        problem = f"this row's level is not {level:g}: summarize one level at a time, and give it as 'level'"
+        raise InputError(problem, table.place(np.argmax(other)))
 
 
 class _Keys:

@@ -12,9 +12,9 @@ from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
 from coverlab.experiment.grid import GridScope, Scenario
 from coverlab.experiment.process import Process, check_size, stream_identity
-from coverlab.expressions.graph import Node, variable
+from coverlab.expressions.graph import Node, constant, variable
 from coverlab.expressions.program import Program
-from coverlab.expressions.resolve import fill
+from coverlab.expressions.resolve import Scope, fill
 from coverlab.information import estimate, exact, laws
 from coverlab.methods.base import Limits
 from coverlab.methods.wald import critical_values
@@ -44,7 +44,7 @@ class DivergencePlan(IntervalPlan):
         self.place = "; ".join(f"{name} = {value}" for name, value in scenario.values.items())
         if n < 2:
             raise (keys.get("n") or scenario.entries["n"]).error("a standard error needs n to be at least 2")
-        self.p, self.q = (_law(experiment.need(name), scenario) for name in "pq")
+        self.p, self.q = (_law(experiment.need(name), scenario, n) for name in "pq")
         if self.p.discrete != self.q.discrete:
             raise keys["q"].error(
                 "one of p and q is discrete and the other is not, so KL is infinite and there is nothing to estimate"
@@ -154,9 +154,11 @@ class DivergencePlan(IntervalPlan):
         return {"y": estimate.draws(sample.tape, sample.stream("draws"), sample.n, self.draw)}
 
 
-def _law(given: Field, scenario: Scenario) -> laws.Law:
+def _law(given: Field, scenario: Scenario, n: int) -> laws.Law:
     with at(given.place):
-        return laws.univariate(laws.from_syntax(given.syntax(), GridScope(scenario), name=given.key))
+        return laws.univariate(
+            laws.from_syntax(given.syntax(), Scope({"n": constant(n)}, GridScope(scenario)), name=given.key)
+        )
 
 
 def _centre(aim: Aim) -> float:

@@ -18,7 +18,7 @@ from coverlab.models.families import ETA, Y, raw
 from coverlab.models.fitting import Fit
 from coverlab.models.population import Points, mean_and_error
 from coverlab.models.sample import Sample
-from coverlab.models.theory import without_overflow
+from coverlab.models.theory import spread_out, without_overflow
 from coverlab_kernels import rows, selection, status
 from coverlab_kernels.tape import Tile
 
@@ -46,9 +46,10 @@ def projections(candidates: Candidates, process: Process) -> Projections:
         and (family.least_squares or not family.with_dispersion)
         and all(f == family for f, _, _ in candidates.groups)
     )
-    tables = []
+    tables, grids = [], []
     for response in [(candidates.response, ZERO), *[moments(candidates.response, given)] * by_mean]:
         points = Points(process, nodes := [*response, *given], _POINTS)
+        grids.append(points)
         (values,), weights = without_overflow([points.values(nodes)], points.weights)
         tables.append((values[:2], dict(zip(given, values[2:], strict=True)), weights))
     parameters, traces, logliks = [], [], []
@@ -65,7 +66,14 @@ def projections(candidates: Candidates, process: Process) -> Projections:
             raise InputError(f"'risk' needs each candidate's pseudo-true value, and '{name}' has none")
         theta[: fit.p] = np.einsum("jkl,jl->kl", fit.design.basis, theta[: fit.p])
         parameters.append(theta.mean(1).tolist())
-        traces.append(tuple(map(float, mean_and_error(np.array(takeuchi(fits[0]))[0]))))
+        full, weights = fits[0].full, tables[0][2]
+        sizes, squares = both = full.tape.columns(2, full.n)
+        terms = full.family.loglik, sum((score * score for score in full.family.scores), ZERO)
+        full.write(full.tape, list(zip(terms, both, strict=True)), full.theta)
+        if grids[0].share_beyond(weights * abs(np.array(sizes)), 6) > 0.005:
+            raise InputError(f"the response's tails are too heavy for the risk of '{name}' to be computed")
+        trace = tuple(map(float, mean_and_error(np.array(takeuchi(fits[0]))[0])))
+        traces.append(trace if spread_out(weights * np.array(squares), grids[0]) else (np.nan, np.nan))
         logliks.append(np.array(fit.loglik)[0] / fit.n)
     behind = logliks[np.argmax(np.mean(logliks, 1))] - np.array(logliks)
     tied = behind.mean(1) <= 1e-10 + 4 * behind.std(1)

@@ -193,16 +193,20 @@ class SelectionPlan(Plan):
         def finish(batch: Batch, records: np.ndarray) -> None:
             own, out = {name: get(batch)[0].T for name, get in collected.items()}, records[:, cell]
             fitted = (own["status"] <= status.BOUNDARY) | (own["status"] == status.SEPARATED)
-            values = np.full(fitted.shape, np.nan)
+            values, labels = np.full(fitted.shape, np.nan), tuple(self.candidates.labels)
 
             def take(r: int, result: Any) -> None:
+                if hasattr(result, "reindex") and set(result.index) == set(labels):
+                    result = result.reindex(labels)
+                elif hasattr(result, "reindex"):
+                    result = result.reindex(range(len(k))) if set(result.index) == set(range(len(k))) else None
                 if np.shape(result) != k.shape:
                     raise InputError(
                         f"{user.name} must return one number for each of the {len(k)} candidates", user.place
                     )
                 values[r] = result
 
-            shared = {"k": k.astype(float), "n": sample.n, "candidates": tuple(self.candidates.labels)}
+            shared = {"k": k.astype(float), "n": sample.n, "candidates": labels}
             failures = caller.each(
                 batch, take, shared, loglik=np.ascontiguousarray(np.where(fitted, own["loglik"], np.nan))
             )
