@@ -47,6 +47,8 @@ def peer(kind: str, workload: str, **sizes: int) -> Callable[[np.random.Generato
 
 
 def _rate(make: Callable[[], Callable[[np.random.Generator, int], Any]], count: int, seed: int) -> float:
+    # Freeing a large block makes glibc reuse memory below that size. Otherwise page faults can double a peer's time.
+    np.empty(30 * 2**20, np.uint8)
     function, rng = make(), np.random.Generator(np.random.SFC64(seed))
     started = time.perf_counter()
     function(rng, count)
