@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections import defaultdict
+from unittest import mock
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -16,6 +17,13 @@ TABLES = defaultdict(list)
 
 def pytest_addoption(parser):
     parser.addoption("--write-docs", action="store_true", help="rewrite the tables of docs/performance.md")
+
+
+@pytest.fixture(autouse=True)
+def same_environment():
+    """Dask leaves MALLOC_TRIM_THRESHOLD_ behind, which would slow every later NumPy peer up to five times."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture
