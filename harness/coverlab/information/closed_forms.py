@@ -159,7 +159,7 @@ def kl(p: Member, q: Member) -> float | None:
 
 
 def multinormal_entropy(p: Multinormal) -> float:
-    return float(np.linalg.slogdet(2 * np.pi * np.e * p.cov)[1] / 2)
+    return float(np.linalg.slogdet(2 * np.pi * np.exp(1) * p.cov)[1] / 2)
 
 
 def multinormal_kl(p: Multinormal, q: Multinormal) -> float:
