@@ -11,7 +11,7 @@ from coverlab.experiment.document import option
 from coverlab.experiment.grid import Scenario
 from coverlab.experiment.process import words_in
 from coverlab.models.candidates import read_candidates
-from coverlab.models.criteria import Contest, read_criterion
+from coverlab.models.criteria import Contest, has_supremum, read_criterion
 from coverlab.models.sample import Sample
 from coverlab_kernels import status
 from coverlab_kernels.tape import Tape
@@ -35,15 +35,15 @@ def select(
     usual = [*_ON_THE_LIKELIHOOD_SCALE, *["cp", "loocv"] * found.gaussian]
     names = [read_criterion(item, found) for item in option(criteria or usual, "criteria").items()]
     contest = Contest(Sample(dataset.process, Tape(1, eager=True)), found, names)
-    codes = np.array(contest.found["status"])[:, 0]
-    fitted = (codes <= status.BOUNDARY) | (codes == status.SEPARATED)
-    codes[np.isposinf(np.array(contest.found["loglik"])[:, 0]) & fitted] = status.NO_MAXIMUM  # a perfect fit
+    codes, loglik = (np.array(contest.found[name])[:, 0] for name in ("status", "loglik"))
+    fitted = has_supremum(codes)
+    codes[np.isposinf(loglik) & fitted] = status.NO_MAXIMUM  # a perfect fit
     columns: dict[str, Any] = {
         "status": [status.NAMES[int(code)] for code in codes],
         "n": dataset.process.n,
         "k": found.k,
     }
-    columns["loglik"] = np.where(fitted, np.array(contest.found["loglik"])[:, 0], np.nan)
+    columns["loglik"] = np.where(fitted, loglik, np.nan)
     for name in names:
         values = np.array(contest.values[name])[:, 0]
         columns[name] = values = np.where(fitted & np.isfinite(values), values, np.nan)

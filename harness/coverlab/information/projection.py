@@ -90,9 +90,12 @@ def _best_fit(model: Model, law: Law, y: np.ndarray, weights: np.ndarray) -> Fit
         return model.fit_population([[y[:, None], np.zeros(()), np.zeros(())]], shares / shares.sum(0))[0]
 
     fits = [whole := fitted(weights)]
+    if len(law.components) == 1:
+        return whole
+    log_density = law.log_density_at(y)
     with np.errstate(all="ignore"):
-        for part in law.components if len(law.components) > 1 else ():
-            ratio = np.nan_to_num(np.exp(Law((1.0,), (part,)).log_density_at(y) - law.log_density_at(y)))
+        for part in law.components:
+            ratio = np.nan_to_num(np.exp(Law((1.0,), (part,)).log_density_at(y) - log_density))
             fits.append(fitted(weights * ratio[:, None]).refit(whole.tape, whole.weights))
     # Rounded, so that the first of equal fits is taken.
     return max(fits, key=lambda f: round(float(f.loglik[0, 0]) / f.n, 10) if f.status[0, 0] == status.OK else -math.inf)

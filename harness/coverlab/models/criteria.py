@@ -13,7 +13,7 @@ from coverlab.models.candidates import Candidates
 from coverlab.models.estimates import left_out, repeated
 from coverlab.models.fitting import Design, Fit, gaussian_loglik
 from coverlab.models.sample import Sample
-from coverlab_kernels import linalg, sandwich, selection
+from coverlab_kernels import linalg, sandwich, selection, status
 from coverlab_kernels.tape import Tape, Tile, play_if, repeat
 
 CRITERIA = {
@@ -42,6 +42,11 @@ def work(candidates: Candidates, criteria: Iterable[str], n: int) -> float:
     if candidates.sweep and set(criteria) <= set(_BY_SIZE):
         return n * len(candidates.pool) * (0.5 + len(candidates.pool) / 40) + len(candidates)
     return n * candidates.work() * (n if "loocv" in criteria and not candidates.gaussian else 1)
+
+
+def has_supremum(codes: np.ndarray) -> np.ndarray:
+    """Which statuses let a candidate compete."""
+    return (codes <= status.BOUNDARY) | (codes == status.SEPARATED)
 
 
 def takeuchi(fit: Fit) -> Tile:

@@ -192,7 +192,7 @@ class SelectionPlan(Plan):
 
         def finish(batch: Batch, records: np.ndarray) -> None:
             own, out = {name: get(batch)[0].T for name, get in collected.items()}, records[:, cell]
-            fitted = (own["status"] <= status.BOUNDARY) | (own["status"] == status.SEPARATED)
+            fitted = criteria.has_supremum(own["status"])
             values, labels = np.full(fitted.shape, np.nan), tuple(self.candidates.labels)
 
             def take(r: int, result: Any) -> None:
