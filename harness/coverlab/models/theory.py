@@ -181,7 +181,7 @@ def _variances(attempt: _Attempt) -> tuple[Theory, np.ndarray]:
     if clusters:
         sizes = np.diff(clusters.starts)[clusters.labels] - 1
         neighbours = sizes[points.rows, None] if points.fixed else sizes.mean()
-    found = {name: np.empty((count, WIDTH)) for name in ("true", "sandwich", "hc", "cluster")}
+    found = {name: np.empty((count, WIDTH)) for name in ("true", "sandwich", "hc", "cluster", "cluster_observed")}
     scale = np.empty(count)
     for t in range(count):
         for expected in (False, True)[: 1 + fitted.two_breads]:
@@ -192,6 +192,7 @@ def _variances(attempt: _Attempt) -> tuple[Theory, np.ndarray]:
             own = terms.sum(0) if spread_out(terms, points) else np.full(WIDTH, np.nan)
             found["hc"][t], found["cluster"][t] = own, own + shared
             if not expected:
+                found["cluster_observed"][t] = own + shared
                 # With fixed rows, the part of an influence that is the same in every replicate adds no variance.
                 found["sandwich"][t], found["true"][t] = (
                     own,
