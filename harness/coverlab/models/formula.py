@@ -1,10 +1,12 @@
 """Model formulas, as in R: the algebra of terms, without any data."""
 
 import itertools
+import re
 from dataclasses import dataclass
 
 from coverlab import limits
-from coverlab.errors import InputError, shorten
+from coverlab.errors import InputError, at, shorten
+from coverlab.experiment.document import Field
 from coverlab.expressions.syntax import Syntax
 
 Term = tuple[Syntax, ...]
@@ -25,10 +27,6 @@ class Formula:
         parts = [*map(label, self.terms), *(f"offset({offset.source})" for offset in self.offsets)]
         return f"{self.response.source} ~ {' + '.join(parts if self.intercept else ['0', *parts]) or '1'}"
 
-    def contents(self) -> frozenset[frozenset[Syntax]]:
-        """Its terms, whatever their order; the intercept is the empty one."""
-        return frozenset(map(frozenset, [*self.terms, *[()] * self.intercept]))
-
     def variables(self) -> list[str]:
         parts = [*(factor for term in self.terms for factor in term), *self.offsets]
         return list(dict.fromkeys(name for part in parts for name in part.names()))
@@ -38,12 +36,26 @@ def label(term: Term) -> str:
     return ":".join(factor.source for factor in term)
 
 
+def read_formula(given: Field) -> Formula:
+    with at(given.place):
+        if re.search(r"~.*%in%", given.expression()):
+            raise InputError("in a formula 'b %in% a' means nesting; for that write a:b, usually as a + a:b")
+        return formula(given.syntax())
+
+
 def formula(tree: Syntax) -> Formula:
     if tree.kind != "~":
         if tree.kind not in ("name", "call"):
             raise InputError(f"'{shorten(tree.source)}' is not a formula: write y ~ x, or y alone for an iid fit")
         return Formula(tree, iid=True)
     response, right = tree.args
+    if response.kind == "~":
+        raise InputError("a formula has one ~; instruments, as in y ~ x | d ~ z, are not fitted")
+    if _is_bar(response):
+        raise InputError(
+            f"the bar in '{shorten(response.source)}' would add weights or trials to the response, and these are not "
+            "fitted; for a logical or, write the word 'or'"
+        )
     intercept, terms = True, list[Term]()
     for part in right.args if right.kind == "sum" else [right]:
         removed = part.kind in ("minus", "neg")
@@ -103,11 +115,43 @@ def _expand(tree: Syntax) -> list[Term]:
         case "*" if all(arg.kind != "number" for arg in tree.args):
             left, right = map(_expand, tree.args)
             return sorted(_unique(left + right + _cross(left, right)), key=len)
-        case "^" if len(terms := _expand(tree.args[0])) > 1 and tree.args[1].word in ("2.0", "3.0", "4.0"):
+        case "^" if len(terms := _expand(tree.args[0])) > 1 and _is_order(tree.args[1]):
             crossed = terms
-            for _ in range(int(float(tree.args[1].word)) - 1):
+            for _ in range(min(int(float(tree.args[1].word)), len(terms)) - 1):
                 crossed = _unique(crossed + _cross(crossed, terms))
             return sorted(crossed, key=len)
-    raise InputError(
-        f"in a formula '{shorten(tree.source)}' is not arithmetic; for that write I({shorten(tree.source)})"
-    )
+    raise InputError(_advice(tree))
+
+
+def _is_order(power: Syntax) -> bool:
+    return power.kind == "number" and float(power.word) >= 1 and float(power.word).is_integer()
+
+
+def _is_bar(tree: Syntax) -> bool:
+    """The parser reads | as 'or', which is not what it means between terms."""
+    return tree.kind == "or" and tree.source[len(tree.args[0].source) :].lstrip().startswith("|")
+
+
+def _advice(tree: Syntax) -> str:
+    """For what is not a term. Where other programs give it a meaning, I(...) alone would fit another model."""
+    text = shorten(tree.source)
+    if _is_bar(tree):
+        group = tree.args[1]
+        dummies = " + ".join(f"C({shorten(part.source)})" for part in (group.args if group.kind == "sum" else [group]))
+        return (
+            f"the bar in '{text}' means fixed effects, or in brackets random effects. For fixed effects add the terms "
+            f"{dummies}. Random effects are not fitted, but cluster-robust errors allow for them"
+        )
+    if tree.kind == "/" and all(arg.kind != "number" for arg in tree.args):
+        outer, inner = (shorten(arg.source) for arg in tree.args)
+        within = ":".join(shorten(part.source) for part in dict.fromkeys(_factors(tree.args[0])))
+        return (
+            f"in a formula '{text}' means nesting; for that write {outer} + {within}:{inner}, and for a ratio I({text})"
+        )
+    if tree.kind == "number":
+        return f"'{text}' is not a term; 0 + or - 1 removes the intercept, outside any brackets"
+    return f"in a formula '{text}' is not arithmetic; for that write I({text})"
+
+
+def _factors(tree: Syntax) -> list[Syntax]:
+    return [tree] if tree.kind in ("name", "call") else [factor for arg in tree.args for factor in _factors(arg)]

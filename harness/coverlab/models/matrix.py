@@ -2,7 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+import operator
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +14,9 @@ from coverlab.errors import InputError, shorten
 from coverlab.expressions.graph import ONE, ZERO, Node, apply, total
 from coverlab.expressions.resolve import Scope, arguments, levels_of
 from coverlab.expressions.syntax import Syntax
+from coverlab.models.factors import read_factor
 from coverlab.models.formula import Formula
 from coverlab.models.population import Population
-
-Columns = list[tuple[str, Node]]
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,24 @@ class Matrix:
 
 
 @dataclass(frozen=True)
+class Cell:
+    """One of the products of a term's columns, with every level of its factors."""
+
+    term: int
+    parts: tuple[tuple[str, str], ...]
+    """For each of the term's factors, its column's label among all the levels, and beside a baseline."""
+    column: Node
+    covered_by: frozenset[int]
+    """The terms that make it redundant, if one of them is in the model; -1 is the intercept."""
+
+
+@dataclass(frozen=True)
 class _Coding:
-    reduced: Columns
-    full: Columns | None = None
-    """For a factor or a spline, whose full set of columns sums to one."""
+    labels: Sequence[tuple[str, str]]
+    """As in `Cell.parts`. A baseline has no second label."""
+    columns: Sequence[Node]
+    variable: Node | None = None
+    """What identifies a factor or a spline, whose columns sum to one and whose first column is the baseline."""
     known: Node = ONE
 
 
@@ -56,29 +71,78 @@ def response_of(formula: Formula, scope: Scope) -> Node:
 
 
 def matrix(formula: Formula, scope: Scope, population: Population) -> Matrix:
-    """A factor or spline drops its first column where the term without it is in the model already, as in R."""
+    """A term leaves out what the others span already, so that any mix of interactions has full rank."""
     scope = _FormulaScope(outer=scope)
-    codings = {factor: _code(factor, scope, population) for term in formula.terms for factor in term}
-    present = set(formula.contents())
-    found: list[tuple[str, Node, int]] = [("Intercept", ONE, -1)] if formula.intercept else []
-    for index, term in enumerate(formula.terms):
-        parts, spanned = [], [frozenset(term)]
-        for factor in term:
-            coding = codings[factor]
-            whole = coding.full if frozenset(term) - {factor} not in present else None
-            parts.append(whole or coding.reduced)
-            spanned += [rest - {factor} for rest in spanned] if whole else []
-        if len(found) + math.prod(map(len, parts)) > limits.COEFFICIENTS:
-            raise InputError(f"a model may have at most {limits.COEFFICIENTS:,} coefficients")
-        # Whole sets of dummies add up to the term without them, which may be in the model already.
-        for chosen in list(itertools.product(*parts))[len(spanned) > 1 and spanned[-1] in present :]:
-            column = math.prod((node for _, node in chosen), start=ONE)
-            found.append((":".join(name for name, _ in chosen), column, index))
-        present.update(spanned)
+    codings = _codings(formula, scope, population)
+    found = [("Intercept", ONE, -1)] if formula.intercept else []
+    for term, group in itertools.groupby(_cells(formula, codings), lambda cell: cell.term):
+        kept = [cell for cell in group if not cell.covered_by]
+        # A factor's levels are labelled as contrasts if its baseline is gone from the whole term.
+        reduced = [all(contrast for _, contrast in parts) for parts in zip(*(c.parts for c in kept), strict=True)]
+        for cell in kept:
+            names = [contrast if gone else level for (level, contrast), gone in zip(cell.parts, reduced, strict=True)]
+            found.append((":".join(names), cell.column, term))
     offset = total(scope.resolve(offset) for offset in formula.offsets)
     factors = tuple((factor.source, coding.known) for factor, coding in codings.items() if coding.known is not ONE)
     labels, columns, terms = zip(*found, strict=True)
     return Matrix(labels, columns, terms, offset, factors)
+
+
+def cells(formula: Formula, scope: Scope, population: Population) -> tuple[Cell, ...]:
+    """Every column that a model with some of the formula's terms could need, term by term."""
+    return _cells(formula, _codings(formula, _FormulaScope(outer=scope), population))
+
+
+def _codings(formula: Formula, scope: Scope, population: Population) -> dict[Syntax, _Coding]:
+    factors = dict.fromkeys(factor for term in formula.terms for factor in term)
+    return {factor: _code(factor, scope, population) for factor in factors}
+
+
+def _cells(formula: Formula, codings: Mapping[Syntax, _Coding]) -> tuple[Cell, ...]:
+    """Each cell stands for an effect: that of its numeric columns with the factors that are off their baseline.
+
+    So a[0]:b[1] stands for the main effect of b, and a[0]:b[0] for the intercept. A term's cells span all its effects,
+    and a cell is redundant where an earlier term has its effect.
+    """
+    terms = [[codings[factor] for factor in term] for term in formula.terms]
+    holders: dict[Hashable, list[int]] = {_effect([]): [-1]} if formula.intercept else {}
+    found, size = list[Cell](), int(formula.intercept)
+    for t in _margins_first(terms):
+        _check_size(math.prod(len(coding.columns) for coding in terms[t]))
+        effects = set()
+        for positions in itertools.product(*(range(len(coding.columns)) for coding in terms[t])):
+            chosen = list(zip(terms[t], positions, strict=True))
+            effects.add(effect := _effect(chosen))
+            at_baseline = any(coding.variable and k == 0 for coding, k in chosen)
+            covered_by = frozenset(holders.get(effect, ()) if at_baseline else ())
+            column = math.prod((coding.columns[k] for coding, k in chosen), start=ONE)
+            found.append(Cell(t, tuple(coding.labels[k] for coding, k in chosen), column, covered_by))
+            size += not covered_by
+        _check_size(size)
+        for effect in effects:
+            holders.setdefault(effect, []).append(t)
+    return tuple(sorted(found, key=lambda cell: cell.term))
+
+
+def _effect(chosen: Sequence[tuple[_Coding, int]]) -> Hashable:
+    numeric = Counter(coding.columns[k] for coding, k in chosen if not coding.variable)
+    return frozenset(numeric.items()), frozenset(coding.variable for coding, k in chosen if coding.variable and k)
+
+
+def _margins_first(terms: Sequence[Sequence[_Coding]]) -> list[int]:
+    """The terms without a factor, then the others as they are written, but each after those that it contains."""
+    contents = [frozenset(coding.variable or tuple(coding.columns) for coding in term) for term in terms]
+    order = [t for t, term in enumerate(terms) if not any(coding.variable for coding in term)]
+    with_factors = sorted(set(range(len(terms))) - set(order))
+    for t in with_factors:
+        order += sorted((m for m in with_factors if contents[m] < contents[t]), key=lambda m: len(contents[m]))
+        order.append(t)
+    return list(dict.fromkeys(order))
+
+
+def _check_size(coefficients: int) -> None:
+    if coefficients > limits.COEFFICIENTS:
+        raise InputError(f"a model may have at most {limits.COEFFICIENTS:,} coefficients")
 
 
 def _code(factor: Syntax, scope: Scope, population: Population) -> _Coding:
@@ -87,34 +151,20 @@ def _code(factor: Syntax, scope: Scope, population: Population) -> _Coding:
     if call == "poly":
         given = arguments(factor, ["x", "degree"], 2)
         x, degree = scope.resolve(given["x"]), _whole(given["degree"], scope, 1, 30)
-        powers = itertools.accumulate([x] * degree, lambda a, b: a * b)
-        return _Coding([(f"{name}[{k + 1}]", power) for k, power in enumerate(powers)])
+        labels = [f"{name}[{k + 1}]" for k in range(degree)]
+        return _Coding([(label, label) for label in labels], list(itertools.accumulate([x] * degree, operator.mul)))
     if call == "bs":
-        full = [(f"{name}[{k + 1}]", column) for k, column in enumerate(_spline(factor, scope, population))]
-        return _Coding(full[1:], full)
-    given = arguments(factor, ["x", "levels"], 1) if call == "c" else {"x": factor}
-    x = scope.column(given["x"], factor=call == "c")
-    if call != "c" and not levels_of(x):
-        return _Coding([(name, x)])
-    if levels_of(x):
-        levels = {text: float(k) for k, text in enumerate(levels_of(x))}
-    else:
-        listed = [scope.number(item) for item in scope.items(given["levels"])] if "levels" in given else None
-        levels = {f"{value:.15g}": value for value in listed or population.levels(x, name)}
-    if len(levels) < 2:
-        raise InputError(f"'{name}' has only one level")
-    dummies = [(text, apply("equal", x, value)) for text, value in list(levels.items())[: limits.COEFFICIENTS + 2]]
-    known = total(dummy for _, dummy in dummies)
-    if "levels" in given:
-        if population.process.generator is None:
-            (inside, values), weights = population.sample([known, x], 1024)
-            if (outside := weights * (inside != 1)).sum(0).mean() > 1e-9:
-                example = values.flat[np.argmax(outside)]
-                raise InputError(
-                    f"'{name}' also takes the value {example:g}; list it, or pool levels as in C(min(g, 3))"
-                )
-        dummies = [(text, apply("where", known, dummy, math.nan)) for text, dummy in dummies]
-    return _Coding([(f"{name}[T.{t}]", d) for t, d in dummies[1:]], [(f"{name}[{t}]", d) for t, d in dummies], known)
+        basis = _spline(factor, scope, population)
+        labels = [f"{name}[{k + 1}]" for k in range(len(basis))]
+        return _Coding(list(zip(labels, ["", *labels[1:]], strict=True)), basis, total(basis))
+    if call != "c" and not levels_of(x := scope.column(factor)):
+        return _Coding([(name, name)], [x])
+    coded = read_factor(factor, name, scope, population)
+    _check_size(len(coded.levels))
+    dummies, known = coded.dummies()
+    levels = [f"{name}[{level}]" for level in coded.levels]
+    contrasts = ["", *[f"{name}[T.{level}]" for level in coded.levels][1:]]
+    return _Coding(list(zip(levels, contrasts, strict=True)), dummies, coded.variable, known)
 
 
 def _whole(tree: Syntax, scope: Scope, low: int, high: int) -> int:
