@@ -2,23 +2,31 @@
 
 Records are [FIELDS, cell, tile], with NaN for what is missing. Sums are kept for each `SPAN` of replicates, so that
 their total does not depend on how a run is cut into chunks. d is an estimate less its cell's centre, v a squared
-standard error, w a width.
+standard error, w a width and r the reference's width. truth, null, centre and slack are [cell].
 """
 
 import math
 
-from coverlab_kernels.intervals import ESTIMATE, LOWER, SE, STATUS, UPPER
+from coverlab_kernels.confidence_sets import ConfidenceSet, confidence_set, holds
+from coverlab_kernels.intervals import ESTIMATE, SE, STATUS
 from coverlab_kernels.jit import Array, Lanes, Plain, inline, kernel
 from coverlab_kernels.lanes import any_lane, larger, like, smaller, where
 
 SPAN = 1024
-SINGLE = (
+HEAD = 65536
+"""A study's centres are the mean estimates of its first so many replicates."""
+MOMENTS = (
     *("estimates", "d", "d2", "d3", "d4"),
     *("errors", "v", "v2", "v_d", "v_d2", "d_if_v", "d2_if_v"),
-    *("intervals", "below", "above", "rejects", "covers_centre", "w", "w2"),
 )
-PAIRED = ("pairs", "gains", "losses", "pw", "pw2", "rw", "rw2", "pw_rw", "gaps", "gap", "gap2", "overlap", "overlap2")
+SETS = ("intervals", "unbounded", "w", "w2", "rejects", "covers_centre", "d_if_covers_centre", "wide", "narrow")
+PAIRED = ("pairs", "pw", "pw2", "rw", "rw2", "pw_rw", "gaps", "gap", "gap2", "overlap", "overlap2")
+EXTRAS = ("extras", "extra", "extra2")
+# These depend on the truth.
+COVERING = ("covers", "below")
+PAIRED_COVERING = ("gains", "losses")
 TOGETHER = ("bands", "band_covers")
+IF_SELECTED = ("selections", "selected_covers")
 
 
 @inline
@@ -27,34 +35,67 @@ def _one(mask: Lanes) -> Lanes:
 
 
 @inline
-def _covers(records: Array, cell: int, i: int, value: float) -> Lanes:
-    return (records[LOWER, cell, i] <= value) & (value <= records[UPPER, cell, i])
-
-
-@inline
 def _add(sums: Array, terms: tuple[Lanes, ...]) -> None:
     for k in range(len(terms)):
         sums[k] += terms[k]
 
 
+@inline
+def _deviation(records: Array, cell: int, i: int, centre: float) -> Lanes:
+    estimate = records[ESTIMATE, cell, i]
+    return where(estimate == estimate, estimate - centre, 0.0)
+
+
 @kernel
-def single(records: Array, truth: Plain, null: Plain, centre: Plain, per_span: int, out: Array) -> None:
-    """out [span, cell, SINGLE]."""
+def moments(records: Array, centre: Plain, per_span: int, out: Array) -> None:
+    """out [span, cell, MOMENTS]."""
     for cell in range(records.shape[1]):
         for i in range(records.shape[2]):
             estimate, se = records[ESTIMATE, cell, i], records[SE, cell, i]
-            lower, upper = records[LOWER, cell, i], records[UPPER, cell, i]
-            known, bounded = estimate == estimate, lower <= upper
+            known = estimate == estimate
             both = known & (se == se)
-            d = where(known, estimate - centre[cell], 0.0)
-            e, v, w = where(both, d, 0.0), where(both, se * se, 0.0), where(bounded, upper - lower, 0.0)
+            d = _deviation(records, cell, i, centre[cell])
+            e, v = where(both, d, 0.0), where(both, se * se, 0.0)
             sums = out[i // per_span, cell]
             _add(sums, (_one(known), d, d * d, d * d * d, (d * d) * (d * d)))
             _add(sums[5:], (_one(both), v, v * v, v * d, v * d * d, e, e * e))
-            below, above = _one(upper < truth[cell]), _one(lower > truth[cell])
-            rejects = _one((upper < null[cell]) | (lower > null[cell]))
-            centred = _one(_covers(records, cell, i, centre[cell]))
-            _add(sums[12:], (_one(bounded), below, above, rejects, centred, w, w * w))
+
+
+@inline
+def _rise(limits: ConfidenceSet, centre: float, step: float, slack: float) -> Lanes:
+    return _one(holds(limits, centre + step, slack)) - _one(holds(limits, centre - step, slack))
+
+
+@kernel
+def sets(records: Array, null: Plain, centre: Plain, slack: Plain, steps: Plain, per_span: int, out: Array) -> None:
+    """out [span, cell, SETS]. Widths are of the bounded sets.
+
+    `wide` and `narrow` are how many more sets hold centre + step than centre - step, for steps [span, cell, 2].
+    """
+    for cell in range(records.shape[1]):
+        middle, hypothesis, extra = centre[cell], null[cell], slack[cell]
+        for span in range(len(out)):
+            wide, narrow, sums = steps[span, cell, 0], steps[span, cell, 1], out[span, cell]
+            for i in range(span * per_span, min((span + 1) * per_span, records.shape[2])):
+                limits = confidence_set(records, cell, i, middle)
+                unbounded = limits.width == math.inf
+                w = where(unbounded, 0.0, limits.width)
+                rejects = limits.known & ~holds(limits, hypothesis, extra)
+                centred = holds(limits, middle, extra)
+                d = where(centred, _deviation(records, cell, i, middle), 0.0)
+                _add(sums, (_one(limits.known), _one(unbounded), w, w * w, _one(rejects), _one(centred), d))
+                _add(sums[7:], (_rise(limits, middle, wide, extra), _rise(limits, middle, narrow, extra)))
+
+
+@kernel
+def covering(records: Array, truth: Plain, centre: Plain, slack: Plain, per_span: int, out: Array) -> None:
+    """out [span, cell, COVERING]. Two half-lines miss on the side of the one that holds the estimate."""
+    for cell in range(records.shape[1]):
+        for i in range(records.shape[2]):
+            limits = confidence_set(records, cell, i, centre[cell])
+            covers = holds(limits, truth[cell], slack[cell])
+            below = where(limits.split, records[ESTIMATE, cell, i], limits.upper) < truth[cell]
+            _add(out[i // per_span, cell], (_one(covers), _one(limits.known & ~covers & below)))
 
 
 @kernel
@@ -68,49 +109,91 @@ def statuses(records: Array, per_span: int, out: Array) -> None:
                     out[i // per_span, cell, code] += _one(smaller(out.shape[2] - 1.0, status) == float(code))
 
 
+@inline
+def _distance(limit: Lanes, other: Lanes) -> Lanes:
+    return where(limit == other, 0.0, abs(limit - other))  # equal limits may be infinite
+
+
+@inline
+def _overlap(mine: ConfidenceSet, theirs: ConfidenceSet) -> Lanes:
+    """Intersection over union. For unbounded sets it is the limit within [-M, M], which only their tails decide."""
+    shared = larger(0.0, smaller(mine.upper, theirs.upper) - larger(mine.lower, theirs.lower))
+    union = mine.width + theirs.width - shared
+    tolerance = larger(mine.tolerance, theirs.tolerance)
+    same = _distance(mine.lower, theirs.lower) + _distance(mine.upper, theirs.upper) <= tolerance + tolerance
+    bounded = where(same, 1.0, where(smaller(mine.width, theirs.width) > 0.0, shared / union, 0.0))
+    my_left, their_left = mine.split | (mine.lower == -math.inf), theirs.split | (theirs.lower == -math.inf)
+    my_right, their_right = mine.split | (mine.upper == math.inf), theirs.split | (theirs.upper == math.inf)
+    tails = _one(my_left | their_left) + _one(my_right | their_right)
+    return where(tails > 0.0, (_one(my_left & their_left) + _one(my_right & their_right)) / tails, bounded)
+
+
 @kernel
-def paired(records: Array, truth: Plain, reference: Plain, per_span: int, out: Array) -> None:
+def paired(records: Array, centre: Plain, reference: Plain, per_span: int, out: Array) -> None:
     """out [span, cell, PAIRED], against the cell reference[cell] unless that is negative."""
     for cell in range(records.shape[1]):
         other = reference[cell]
         for i in range(records.shape[2] if other >= 0 else 0):
-            lower, upper = records[LOWER, cell, i], records[UPPER, cell, i]
-            low, high = records[LOWER, other, i], records[UPPER, other, i]
-            both = (lower <= upper) & (low <= high)
-            mine, theirs = _covers(records, cell, i, truth[cell]), _covers(records, other, i, truth[cell])
-            w, r = where(both, upper - lower, 0.0), where(both, high - low, 0.0)
+            mine = confidence_set(records, cell, i, centre[cell])
+            theirs = confidence_set(records, other, i, centre[other])
+            both = mine.known & theirs.known
+            w, r = where(both, mine.width, 0.0), where(both, theirs.width, 0.0)
             scaled = (r > 0.0) & (r < math.inf)
-            gap = where(scaled, (abs(lower - low) + abs(upper - high)) / (r + r), 0.0)
-            shared = larger(0.0, smaller(upper, high) - larger(lower, low))
-            overlap = where((lower == low) & (upper == high), 1.0, where(shared > 0.0, shared / (w + r - shared), 0.0))
-            overlap = where(both & (overlap == overlap), overlap, 0.0)
+            apart = where(mine.split, math.inf, abs(mine.lower - theirs.lower) + abs(mine.upper - theirs.upper))
+            gap = where(scaled, apart / (r + r), 0.0)
+            overlap = where(both, _overlap(mine, theirs), 0.0)
             sums = out[i // per_span, cell]
-            _add(sums, (_one(both), _one(both & mine & ~theirs), _one(both & theirs & ~mine)))
-            _add(sums[3:], (w, w * w, r, r * r, w * r, _one(scaled), gap, gap * gap, overlap, overlap * overlap))
+            _add(sums, (_one(both), w, w * w, r, r * r, w * r))
+            _add(sums[6:], (_one(scaled), gap, gap * gap, overlap, overlap * overlap))
 
 
 @kernel
-def together(records: Array, truth: Plain, groups: Plain, per_span: int, out: Array) -> None:
+def paired_covering(
+    records: Array, truth: Plain, centre: Plain, slack: Plain, reference: Plain, per_span: int, out: Array
+) -> None:
+    """out [span, cell, PAIRED_COVERING]: where the cell alone covers, and where its reference alone does."""
+    for cell in range(records.shape[1]):
+        other = reference[cell]
+        for i in range(records.shape[2] if other >= 0 else 0):
+            mine = confidence_set(records, cell, i, centre[cell])
+            theirs = confidence_set(records, other, i, centre[other])
+            covers, rival = holds(mine, truth[cell], slack[cell]), holds(theirs, truth[cell], slack[cell])
+            _add(out[i // per_span, cell], (_one(covers & theirs.known & ~rival), _one(rival & mine.known & ~covers)))
+
+
+@kernel
+def together(
+    records: Array, truth: Plain, centre: Plain, slack: Plain, groups: Plain, per_span: int, out: Array
+) -> None:
     """out [span, cell, TOGETHER] at the first cell of each of groups [group, member]."""
     for group in range(len(groups)):
         for i in range(records.shape[2]):
             whole = covers = like(records, 0.0) == 0.0
             for cell in groups[group]:
-                whole &= records[LOWER, cell, i] <= records[UPPER, cell, i]
-                covers &= _covers(records, cell, i, truth[cell])
+                limits = confidence_set(records, cell, i, centre[cell])
+                whole &= limits.known
+                covers &= holds(limits, truth[cell], slack[cell])
             _add(out[i // per_span, groups[group, 0]], (_one(whole), _one(covers)))
 
 
 @kernel
-def extras(records: Array, truth: Plain, per_span: int, out: Array) -> None:
-    """out [span, cell, 4]: the count, sum and squares of the extra field, and its sum where the interval covers."""
+def extras(records: Array, per_span: int, out: Array) -> None:
+    """out [span, cell, EXTRAS], of the field after the status."""
     for cell in range(records.shape[1]):
         for i in range(records.shape[2]):
             known = (records[STATUS + 1, cell, i] >= 0.0) & (records[ESTIMATE, cell, i] == records[ESTIMATE, cell, i])
             x = where(known, records[STATUS + 1, cell, i], 0.0)
-            _add(
-                out[i // per_span, cell], (_one(known), x, x * x, where(_covers(records, cell, i, truth[cell]), x, 0.0))
-            )
+            _add(out[i // per_span, cell], (_one(known), x, x * x))
+
+
+@kernel
+def if_selected(records: Array, truth: Plain, centre: Plain, slack: Plain, per_span: int, out: Array) -> None:
+    """out [span, cell, IF_SELECTED], where the field after the status is 1 for a target that was selected."""
+    for cell in range(records.shape[1]):
+        for i in range(records.shape[2]):
+            limits = confidence_set(records, cell, i, centre[cell])
+            selected = limits.known & (records[STATUS + 1, cell, i] == 1.0)
+            _add(out[i // per_span, cell], (_one(selected), _one(selected & holds(limits, truth[cell], slack[cell]))))
 
 
 @kernel

@@ -16,9 +16,8 @@ from coverlab.engine.ledger import Ledger
 from coverlab.experiment.description import Replicates
 from coverlab.results.parts import Part, file_name
 from coverlab.studies.plan import Plan, Row
-from coverlab_kernels.tally import SPAN
+from coverlab_kernels.tally import HEAD, SPAN
 
-HEAD = 65536
 _WORTH_HOLDING = 3000  # nanoseconds a record: cheaper ones are computed again rather than saved for a resumed run
 _PYTHON_CHUNK = 256
 _SHARES = ("coverage", "rejection", "miss_", "selected", "correct", "overfit", "underfit", "closest", "failed")

@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from coverlab.figures.style import COLOURS, GREY, legend, panels, plain, series
+from coverlab.results.layout import PARTIAL
+from coverlab.studies.measures import covers
 
 DRAWS = 15
 
@@ -17,27 +19,49 @@ def zip_plot(records: pd.DataFrame, truth: float) -> Figure:
     """Intervals ranked by how near they come to missing, so that the misses gather at the top."""
     groups = list(records.dropna(subset=["lower", "upper"]).groupby("method", sort=False, observed=True))
     figure, grid = panels(max(1, len(groups)), 2.0, 4, sharex=True, sharey=True)
-    ends = records[["lower", "upper"]].to_numpy()
-    low, high = np.quantile(np.append(ends[np.isfinite(ends)], [truth - 1e-9, truth + 1e-9]), [0.002, 0.998])
-    low, high = min(low, truth), max(high, truth)
+    low, high = _view(records[["lower", "upper"]].to_numpy(), truth)
+    left, right = 2 * low - high, 2 * high - low  # out of view
     for axes, (method, own) in zip(grid, groups, strict=False):
-        lower, upper = (own[side].clip(2 * low - high, 2 * high - low).to_numpy() for side in ("lower", "upper"))
-        order = np.argsort(abs((lower + upper) / 2 - truth) / np.maximum(upper - lower, 1e-300))
-        missed = ((lower > truth) | (upper < truth))[order]
-        ranks = 100 * (np.arange(len(order)) + 0.5) / len(order)
+        estimate, lower, upper = own[["estimate", "lower", "upper"]].to_numpy().T
+        missed, split = ~covers(estimate, lower, upper, truth), _half_lines(own)
+        lower, upper = lower.clip(left, right), upper.clip(left, right)
+        distance = abs((lower + upper) / 2 - truth) / np.maximum(abs(upper - lower), 1e-12 * (high - low))
+        order = np.lexsort([np.where(split, 0.25 / np.maximum(distance, 1e-12), distance), missed])
+        ranks = 100 * (np.argsort(order) + 0.5) / len(order)
+        colours = np.where(missed, "#7A2F00", "#9CCBEA")
         axes.hlines(
-            ranks, lower[order], upper[order], colors=np.where(missed, "#7A2F00", "#9CCBEA").tolist(), linewidth=0.5
+            np.append(ranks, ranks[split]),
+            np.append(lower, np.full(split.sum(), left)),
+            np.append(np.where(split, right, upper), upper[split]),
+            colors=np.append(colours, colours[split]).tolist(),
+            linewidth=0.5,
         )
         axes.axvline(truth, color="black", linewidth=0.8)
         axes.axhline(100 * own["level"].iloc[0], color="black", linewidth=0.8, linestyle=":")
-        axes.set(
-            title=f"{plain(method, 22)}\n{1 - missed.mean():.1%} of {len(missed):,} cover",
-            xlim=(low, high),
-            ylim=(0, 101),
-        )
+        title = f"{plain(method, 22)}\n{1 - missed.mean():.1%} of {len(missed):,} cover"
+        if absent := int((records["method"] == method).sum()) - len(own):
+            title += f"\n{PARTIAL} {absent:,} more have no interval"
+        axes.set(title=title, xlim=(low, high), ylim=(0, 101))
     figure.supxlabel(plain(f"intervals for {records['target'].iloc[0]}; dark ones miss"), fontsize=8)
     figure.supylabel("centile of distance from the truth", fontsize=8)
     return figure
+
+
+def _half_lines(records: pd.DataFrame) -> np.ndarray:
+    """Which records are two half-lines. Only they hold infinity with a finite upper limit."""
+    estimate, lower, upper = records[["estimate", "lower", "upper"]].to_numpy().T
+    return covers(estimate, lower, upper, np.inf) & (lower > upper)
+
+
+def _view(limits: np.ndarray, truth: float) -> tuple[float, float]:
+    """A range with the truth and nearly all finite limits, but not the far ones of nearly unbounded sets."""
+    finite = np.append(limits[np.isfinite(limits)], truth)
+    least, lower, upper, most = np.quantile(finite, [0.002, 0.25, 0.75, 0.998])
+    if upper > lower:
+        least, most = max(least, lower - 5 * (upper - lower)), min(most, upper + 5 * (upper - lower))
+    low, high = min(least, truth), max(most, truth)
+    margin = 0.01 * (high - low) if high - low > 1e-13 * abs(truth) else 1e-9 * abs(truth) or 1e-9
+    return low - margin, high + margin
 
 
 def distribution(estimates: np.ndarray, target: str, truth: float, errors: Mapping[str, float]) -> Figure:
@@ -59,7 +83,16 @@ def distribution(estimates: np.ndarray, target: str, truth: float, errors: Mappi
 
 
 def _band(axes: Axes, x: np.ndarray, band: pd.DataFrame, draws: np.ndarray) -> list[Any]:
-    shade = axes.fill_between(x, band["lower"], band["upper"], color="#9CCBEA", linewidth=0)
+    """Where the band is unbounded, bars run past its finite limits."""
+    lower, upper, split = band["lower"].to_numpy(), band["upper"].to_numpy(), _half_lines(band)
+    shade = axes.fill_between(x, np.where(split, np.nan, lower), upper, color="#9CCBEA", linewidth=0)
+    if (unbounded := split | np.isinf(lower) | np.isinf(upper)).any():
+        bottom, top = _view(band[["estimate", "lower", "upper"]].to_numpy(), band["estimate"].median())
+        bottom, top = bottom - (top - bottom) / 4, top + (top - bottom) / 4
+        lower, upper = lower.clip(bottom, top), upper.clip(bottom, top)
+        style: dict[str, Any] = {"color": "#9CCBEA", "linewidth": 3, "zorder": 0}
+        axes.vlines(x[unbounded], lower[unbounded], np.where(split, top, upper)[unbounded], **style)
+        axes.vlines(x[split], bottom, upper[split], **style)
     thin = axes.plot(x, draws[:DRAWS].T, color=GREY, linewidth=0.4, alpha=0.7)[:1] if len(draws) else []
     return [*axes.plot(x, band["estimate"], color="black", linewidth=1.3), shade, *thin]
 

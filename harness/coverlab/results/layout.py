@@ -15,9 +15,17 @@ if TYPE_CHECKING:
 Names = Sequence[str] | str | None
 NOMINAL = ("coverage", "joint_coverage", "coverage_if_selected", "bias_eliminated_coverage")
 _USUAL = ("truth", "bias", "empirical_se", "model_se", "coverage", "asymptotic_coverage", "width")
-_WHERE_PRESENT = ("joint_coverage", "simultaneous_coverage", "coverage_if_selected", "endpoint_distance")
+_WHERE_PRESENT = (
+    "joint_coverage",
+    "simultaneous_coverage",
+    "coverage_if_selected",
+    "endpoint_distance",
+    "unbounded",
+    "bounded_width",
+)
 _OF_SELECTION = ("correct", "overfit", "underfit", "closest", "kl_risk", "efficiency")
 _AT_A_GLANCE = 24
+PARTIAL = "\N{DAGGER}"
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ from coverlab_kernels import intervals
 from coverlab_kernels.tape import Tape, Tile
 
 KEYS = ("p", "q", "methods", "targets", "level", "compare_to")
+_ROUNDING_OF_LOGS = 1e-14
+"""A divergence has no unit, and however small it is, it is a difference of log densities of size 1 or more."""
 _TRUTHS = {"entropy": lambda p, q: exact.entropy(p), "cross_entropy": exact.cross_entropy}
 
 
@@ -60,7 +62,7 @@ class DivergencePlan(IntervalPlan):
                     f"the exact {name} is infinite (p has mass or tails that q lacks), "
                     "so no estimator can be scored against it"
                 )
-        aims = [Aim(name, value, kind="exact") for name, value in self.frozen.items()]
+        aims = [Aim(name, value, kind="exact", slack=_ROUNDING_OF_LOGS) for name, value in self.frozen.items()]
         methods: dict[str, Estimator] = {}
         for item in (keys.get("methods") or Field("monte_carlo", "")).items():
             if (name := item.word((*estimate.METHODS, "quadratic"), "method")) in methods:

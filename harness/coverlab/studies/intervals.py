@@ -14,6 +14,7 @@ from coverlab.models.sample import Batch, Sample
 from coverlab.studies import measures
 from coverlab.studies.plan import Cell, Finish, Plan, Row, failure_rows
 from coverlab_kernels import intervals
+from coverlab_kernels.tally import HEAD
 from coverlab_kernels.tape import Tile
 
 JOINT, BAND = "(joint)", "(band)"
@@ -29,6 +30,8 @@ class Aim:
     kind: str = "supplied"
     hypothesis: float = 0.0
     on_curve: bool = False
+    slack: float = 0.0
+    """The rounding in the truth and the limits, where it comes from numbers larger than they are."""
 
 
 def reference_in(given: Field | None, methods: Mapping[str, Any]) -> str:
@@ -107,10 +110,8 @@ class IntervalPlan(Plan):
             reference = np.array([position.get(cell._replace(method=self.reference), -1) for cell in cells])
         if any(aim.on_curve for aim in self.aims):
             groups = np.array(list(self._bands(cells, aims).values()))
-        truth, null = (
-            np.array(values, float) for values in zip(*((aim.truth, aim.hypothesis) for aim in aims), strict=True)
-        )
-        return measures.running_sums(records, truth, null, centres, reference, groups)
+        truth, null, error, slack = np.array([[a.truth, a.hypothesis, a.error, a.slack] for a in aims], float).T.copy()
+        return measures.running_sums(records, truth, null, centres, reference, groups, error, slack)
 
     @staticmethod
     def _bands(cells: Sequence[Cell], aims: Sequence[Aim]) -> dict[Cell, list[int]]:
@@ -122,13 +123,12 @@ class IntervalPlan(Plan):
 
     def summary(self, sums: np.ndarray, centres: np.ndarray, count: int) -> list[Row]:
         aims, cells, rows = self._cell_aims(), self.cells, list[Row]()
-        truth, error = (
-            np.array(values, float) for values in zip(*((aim.truth, aim.error) for aim in aims), strict=True)
-        )
-        found = measures.measures(sums, centres, truth, error)
+        truth, error = np.array([[aim.truth, aim.error] for aim in aims], float).T
+        found = measures.measures(sums, centres, truth, error, min(1.0, HEAD / count))
         by_cell = dict(zip(found, np.array(list(found.values())).transpose(0, 2, 1).tolist(), strict=True))
         for k, (cell, aim, counts) in enumerate(zip(cells, aims, measures.status_counts(sums), strict=True)):
-            rows += [(*cell, name, *by_cell[name][k]) for name in self.measures_of(cell.method, aim)]
+            names = measures.reported(self.measures_of(cell.method, aim), found, k)
+            rows += [(*cell, name, *by_cell[name][k]) for name in names]
             rows += failure_rows(cell, counts, count)
         for band, members in self._bands(cells, aims).items():
             if "coverage" in self.measures_of(band.method, aims[members[0]]):
