@@ -105,7 +105,7 @@ def test_levels_are_told_apart_by_value(levels, labels):
 
 
 def test_a_drawn_factor_of_computed_values_keeps_every_level(run):
-    data = {"k": "floor(uniform(0, 20))", "g": "exp(k / 7)", "y": "normal(k, 1)"}
+    data = {"k": "min(floor(uniform(0, 20)), 19)", "g": "exp(k / 7)", "y": "normal(k, 1)"}
     study = LINE | {"data": data, "n": 1000, "replicates": 2, "methods": "fisher"}
     del study["targets"]
     by_value, by_count = (records(run(study, model=f"y ~ 0 + C({name})")) for name in "gk")
