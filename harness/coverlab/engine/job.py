@@ -5,6 +5,7 @@ head is whole. Sums are then added one span at a time, in order. Nothing depends
 run that is stopped, extended or spread over workers has the same bits as one that is not.
 """
 
+import math
 import uuid
 from collections.abc import Iterator, Sequence
 
@@ -14,6 +15,7 @@ from coverlab.engine import simulator
 from coverlab.engine.chunk import Outcome
 from coverlab.engine.ledger import Ledger
 from coverlab.experiment.description import Replicates
+from coverlab.results.heavy_tails import Reported, rest_on_few
 from coverlab.results.parts import Part, file_name
 from coverlab.studies.plan import Plan, Row
 from coverlab_kernels.tally import HEAD, SPAN
@@ -37,13 +39,17 @@ def summary(plan: Plan, number: int, ledger: Ledger) -> list[Row]:
 
 
 def is_precise(rows: Sequence[Row], wanted: Replicates) -> bool:
-    """A share of 0 or 1 has an estimated error of 0, so a share also needs 1 / mcse replicates."""
+    """A share of 0 or 1 has an estimated error of 0, so a share also needs 1 / mcse replicates.
+
+    An error that rests on a few replicates is smallest just when the tail has not been seen, so it is never enough.
+    """
     assert wanted.mcse
     least = 1 / wanted.mcse if any(word in wanted.measure for word in _SHARES) else 0
+    reported = [Reported((method, target, str(level)), *rest) for method, target, level, *rest in rows]
     return all(
-        mcse <= wanted.mcse and used >= least
-        for *_, measure, _, mcse, used in rows
-        if measure == wanted.measure and used
+        row.mcse <= wanted.mcse and row.used >= least and not on_few
+        for row, on_few in zip(reported, rest_on_few(reported), strict=True)
+        if row.measure == wanted.measure and row.used and not math.isinf(row.value)  # an infinite mean stays so
     )
 
 

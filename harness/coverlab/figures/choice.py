@@ -13,6 +13,7 @@ from coverlab.errors import InputError, unknown
 from coverlab.figures import measures, records
 from coverlab.figures.style import SERIES, styled
 from coverlab.results.layout import label, main_measure
+from coverlab.results.marks import PARTIAL, SHARE, percent, share_used
 from coverlab.results.store import Results
 
 KINDS = ("measure", "lollipop", "nested_loop", "selection", "zip", "distribution", "curve", "densities")
@@ -31,7 +32,7 @@ class View:
     """The results, narrowed by `where`: values of grid names, scenario, method, target or level."""
 
     def __init__(self, results: Results, **where: Any) -> None:
-        self.results, summary = results, results.summary
+        self.results, summary = results, results.summary.assign(**{SHARE: share_used(results.summary)})
         for name, wanted in where.items():
             if name not in ("scenario", "method", "target", "level", *results.grid):
                 raise unknown("choice", name, ["measure", "x", "scenario", "method", "target", "level", *results.grid])
@@ -128,11 +129,11 @@ class View:
         values = ", ".join(f"{name} = {label(self.focus[name])}" for name in self.results.grid)
         return f" in the scenario {values}" if values else ""
 
-    def _values(self, measure: str, by: str, **fixed: Any) -> pd.Series:
+    def _values(self, measure: str, by: str, column: str = "value", **fixed: Any) -> pd.Series:
         rows = self.summary[(self.summary["measure"] == measure) & (self.summary["scenario"] == self.focus["scenario"])]
         for name, value in fixed.items():
             rows = rows[rows[name] == value]
-        return rows.groupby(by, sort=False)["value"].first().dropna()
+        return rows.groupby(by, sort=False)[column].first().dropna()
 
     def _records(self, first: int, targets: Any) -> pd.DataFrame:
         found = self.results.replicates(int(self.focus["scenario"]), first, list(targets))
@@ -160,13 +161,16 @@ class View:
     def distribution(self) -> Picture:
         target = self.focus["target"]
         found, errors = self._records(20_000, [target]), self._values("model_se", "method", target=target)
-        estimates = (
-            found["estimate"][found["method"] == found.dropna(subset="estimate")["method"].iloc[0]].dropna().to_numpy()
-        )
+        first = found.dropna(subset="estimate")["method"].iloc[0]
+        estimates = found["estimate"][found["method"] == first].to_numpy()
         caption = f"Estimates of {target}{self._place}, against the normals that the methods' standard errors imply."
-        errors = errors[(errors > 0) & (errors < np.inf)].iloc[:4]
+        shares = self._values("model_se", "method", SHARE, target=target)
+        normals = {
+            f"{method} {PARTIAL} of {percent(shares[method])} of the replicates" if shares[method] < 1 else method: se
+            for method, se in errors[(errors > 0) & (errors < np.inf)].iloc[:4].items()
+        }
         return Picture(
-            "distribution", caption, partial(records.distribution, estimates, target, self._truth(), errors.to_dict())
+            "distribution", caption, partial(records.distribution, estimates, target, self._truth(), normals)
         )
 
     def curve(self) -> Picture:
@@ -177,7 +181,12 @@ class View:
             raise InputError("this figure needs a 'curve' or 'predict' with several points")
         others = self.points.drop(columns=numeric[0])
         x = self.points[numeric[0]][(others == others.iloc[0]).all(axis=1)].sort_values()
-        draw = partial(records.curves, self._records(records.DRAWS + 1, x.index), x, self._values("truth", "target"))
+        shown = self.summary[
+            (self.summary["scenario"] == self.focus["scenario"]) & (self.summary["measure"] == "width")
+        ]
+        shares = shown[shown["target"].isin(x.index)].groupby("method")[SHARE].min().to_dict()
+        found = self._records(records.DRAWS + 1, x.index)
+        draw = partial(records.curves, found, x, self._values("truth", "target"), shares)
         return Picture("curve", f"Fitted curves and their pointwise bands{self._place}.", draw)
 
     def densities(self) -> Picture:
@@ -206,7 +215,8 @@ class View:
         wanted += (
             ["kl_risk", "optimism"] if study == "selection" else ["width", "se_ratio", "bias", "simultaneous_coverage"]
         )
-        wanted += ["failed"] * bool((self.summary["value"][self.summary["measure"] == "failed"] > 0).any())
+        occurred = set(self.summary["measure"][self.summary["value"] > 0])
+        wanted += [name for name in ("unbounded", "bounded_width", "failed") if name in occurred]
         makers: list[Callable[[], Picture]] = [
             partial(self.measure, None, name)
             for name in dict.fromkeys(wanted)

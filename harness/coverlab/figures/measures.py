@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from coverlab.figures.style import COLOURS, GREY, SERIES, legend, panels, plain, series
-from coverlab.results.layout import NOMINAL, label
+from coverlab.results.layout import label
+from coverlab.results.marks import NOMINAL, SHARE, percent
 
 THEORY = {
     "coverage": "asymptotic_coverage",
@@ -19,6 +20,7 @@ THEORY = {
     "model_se": "asymptotic_model_se",
     "optimism": "trace",
 }
+_HOLLOW: dict[str, Any] = {"linestyle": "", "markerfacecolor": "white", "markersize": 4.5, "zorder": 3}
 _GUIDES = {"bias": 0.0, "se_ratio": 1.0, "coverage_difference": 0.0, "width_ratio": 1.0}
 
 
@@ -65,6 +67,42 @@ def _handles(methods: Sequence[str]) -> list[Line2D]:
     return [Line2D([], [], **series(k)) for k in range(len(methods))]
 
 
+def _finite(rows: pd.DataFrame) -> pd.Series:
+    return rows["value"].where(np.isfinite(rows["value"]))
+
+
+def _mark(axes: Axes, rows: pd.DataFrame, at: Any, style: dict[str, Any], sideways: bool = False) -> None:
+    """Draw hollow the values that rest on part of the replicates, and infinite ones as arrows at the far edge.
+
+    `at` holds the rows' places along x, or along y if the figure is `sideways`.
+    """
+    at, value = np.asarray(at, float), rows["value"].to_numpy()
+    partial, infinite = (rows[SHARE] < 1).to_numpy(), value == np.inf
+    if (hollow := partial & np.isfinite(value)).any():
+        x, y = (value, at) if sideways else (at, value)
+        axes.plot(x[hollow], y[hollow], **style | _HOLLOW)
+    if infinite.any():
+        edge = np.ones(len(at))
+        x, y = (edge, at) if sideways else (at, edge)
+        transform = axes.get_yaxis_transform() if sideways else axes.get_xaxis_transform()
+        axes.plot(x[infinite], y[infinite], **style | _arrow(sideways), transform=transform, clip_on=False)
+
+
+def _arrow(sideways: bool) -> dict[str, Any]:
+    return {"marker": r"$\rightarrow$" if sideways else r"$\uparrow$", "markersize": 7, "linestyle": ""}
+
+
+def _legend(figure: Figure, rows: pd.DataFrame, entries: list[tuple[Any, Line2D]], sideways: bool = False) -> None:
+    """With an entry for each of `_mark`'s marks that the rows have."""
+    if (least := rows[SHARE][np.isfinite(rows["value"])].min()) < 1:
+        text = f"hollow: rests on part of the replicates ({percent(least)} at the least); the others failed"
+        entries = [*entries, (text, Line2D([], [], color=GREY, marker="o", **_HOLLOW))]
+    if (rows["value"] == np.inf).any():
+        entries = [*entries, ("infinite", Line2D([], [], color=GREY, **_arrow(sideways)))]
+    if entries:
+        legend(figure, [handle for _, handle in entries], [text for text, _ in entries])
+
+
 def _scale(axes: Axes, x: np.ndarray) -> None:
     if (
         x.dtype.kind in "iuf"
@@ -90,7 +128,8 @@ def against_grid(rows: pd.DataFrame, theory: pd.DataFrame, x: str, facets: Seque
     for axes, (page, (title, own)) in zip(grid, ((page, group) for page in pages for group in groups), strict=True):
         for k, method in enumerate(page):
             line = own[own["method"] == method].assign(at=lambda f: f[x].map(place)).sort_values("at")
-            axes.errorbar(line["at"], line["value"], 1.96 * line["mcse"].fillna(0), elinewidth=0.7, **series(k))
+            axes.errorbar(line["at"], _finite(line), 1.96 * line["mcse"].fillna(0), elinewidth=0.7, **series(k))
+            _mark(axes, line, line["at"], series(k))
             tends = limits.reindex(pd.MultiIndex.from_frame(line[["scenario", "target", "method"]])).to_numpy()
             axes.plot(line["at"], tends, color=COLOURS[k], linewidth=3, alpha=0.25, zorder=1)
         if guide is not None:
@@ -101,9 +140,10 @@ def against_grid(rows: pd.DataFrame, theory: pd.DataFrame, x: str, facets: Seque
         axes.set_title(plain(title, 36))
         if len(pages) > 1:
             axes.legend(_handles(page), [plain(method, 24) for method in page], fontsize=6, handlelength=2.8)
-    if len(pages) == 1:
-        shade = [Line2D([], [], color=GREY, linewidth=3, alpha=0.4)] * (len(limits) > 0)
-        legend(figure, _handles(methods) + shade, methods + ["theory"] * len(shade))
+    entries = list(zip(methods, _handles(methods), strict=True)) if len(pages) == 1 else []
+    if entries and len(limits):
+        entries.append(("theory", Line2D([], [], color=GREY, linewidth=3, alpha=0.4)))
+    _legend(figure, rows, entries)
     figure.supxlabel(plain(x), fontsize=8)
     figure.supylabel(_name(rows), fontsize=8)
     return figure
@@ -114,12 +154,14 @@ def lollipop(rows: pd.DataFrame, facets: Sequence[str]) -> Figure:
     figure, grid = panels(len(groups), 0.45 + 0.17 * len(methods), sharex=True, sharey=True)
     for axes, (title, own) in zip(grid, groups, strict=True):
         y = own["method"].map(methods.index)
-        axes.hlines(y, guide or 0, own["value"], color=GREY, linewidth=0.7)
-        axes.errorbar(own["value"], y, xerr=1.96 * own["mcse"].fillna(0), fmt="o", color=COLOURS[2], capsize=2)
+        axes.hlines(y, guide or 0, _finite(own), color=GREY, linewidth=0.7)
+        axes.errorbar(_finite(own), y, xerr=1.96 * own["mcse"].fillna(0), fmt="o", color=COLOURS[2], capsize=2)
+        _mark(axes, own, y, {"marker": "o", "color": COLOURS[2]}, sideways=True)
         axes.axvline(guide or 0, color=GREY, linewidth=0.8, linestyle=":")
         axes.set(title=plain(title, 32), ylim=(len(methods) - 0.4, -0.6))
         axes.set_yticks(range(len(methods)), [plain(method, 30) for method in methods])
         axes.locator_params(axis="x", nbins=4)
+    _legend(figure, rows, [], sideways=True)
     figure.supxlabel(_name(rows), fontsize=8)
     return figure
 
@@ -136,19 +178,16 @@ def nested_loop(rows: pd.DataFrame, factors: Sequence[str]) -> Figure:
     heights = [*[1.6] * len(pages), 0.1 + 0.36 * len(factors)]
     figure, grid = panels(len(heights), sum(heights) / len(heights), 1, True, sharex=True, height_ratios=heights)
     for axes, page in zip(grid, pages, strict=False):
+        lines = []
         for k, method in enumerate(page):
-            own = (
-                rows[rows["method"] == method]
-                .set_index(["scenario", "target"])
-                .reindex(index)
-                .replace([np.inf, -np.inf], np.nan)
-            )
+            own = rows[rows["method"] == method].set_index(["scenario", "target"]).reindex(index)
             value, error, style = (
-                own["value"].to_numpy(),
+                _finite(own).to_numpy(),
                 1.96 * own["mcse"].fillna(0).to_numpy(),
                 series(k, marked=False),
             )
-            axes.plot(np.repeat(edges, 2)[1:-1], np.repeat(value, 2), linewidth=0.8, **style)
+            lines += axes.plot(np.repeat(edges, 2)[1:-1], np.repeat(value, 2), linewidth=0.8, **style)
+            _mark(axes, own, edges[1:] - 0.5, series(k))
             axes.fill_between(
                 np.repeat(edges, 2)[1:-1],
                 np.repeat(value - error, 2),
@@ -160,7 +199,7 @@ def nested_loop(rows: pd.DataFrame, factors: Sequence[str]) -> Figure:
         if guide is not None:
             axes.axhline(guide, color=GREY, linewidth=0.8, linestyle=":")
         axes.legend(
-            axes.lines[: len(page)],
+            lines,
             [plain(m, 24) for m in page],
             loc="lower center",
             bbox_to_anchor=(0.5, 0.98),
@@ -182,6 +221,7 @@ def nested_loop(rows: pd.DataFrame, factors: Sequence[str]) -> Figure:
         xlim=edges[[0, -1]],
     )
     grid[-1].spines["left"].set_visible(False)
+    _legend(figure, rows, [])
     return figure
 
 
@@ -203,13 +243,15 @@ def selection_rates(rows: pd.DataFrame, facets: Sequence[str]) -> Figure:
             y = line["target"].map(shown.index) + 0.75 * ((k + 0.5) / len(methods) - 0.5)
             axes.hlines(y, 0, line["value"], color=COLOURS[k % SERIES], linewidth=0.6)
             axes.errorbar(line["value"], y, xerr=1.96 * line["mcse"].fillna(0), **_dot(k))
+            _mark(axes, line, y, _dot(k), sideways=True)
         axes.set(title=plain(title, 32), ylim=(len(shown) - 0.45, -0.55), xlim=(-0.02, None))
         axes.set_yticks(range(len(shown)), [plain(name, 32) for name in shown])
     grid[0].set_xlim(-0.02, 1.08 * np.nanmax([0.1, *rows["value"]]))
-    legend(figure, [Line2D([], [], **_dot(k)) for k in range(len(methods))], methods)
+    _legend(figure, rows, [(method, Line2D([], [], **_dot(k))) for k, method in enumerate(methods)])
     figure.supxlabel("share of replicates in which it is chosen", fontsize=8)
     return figure
 
 
 def _dot(k: int) -> dict[str, Any]:
-    return series(k) | {"linestyle": "", "markerfacecolor": "white" if k >= SERIES else COLOURS[k]}
+    """Once the colours are used up they come again with other markers."""
+    return series(k) | {"linestyle": "", "marker": series(k + k // SERIES)["marker"]}

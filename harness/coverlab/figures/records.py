@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from coverlab.figures.style import COLOURS, GREY, legend, panels, plain, series
-from coverlab.results.layout import PARTIAL
+from coverlab.results.marks import PARTIAL, percent
 from coverlab.studies.measures import covers
 
 DRAWS = 15
@@ -66,6 +66,9 @@ def _view(limits: np.ndarray, truth: float) -> tuple[float, float]:
 
 def distribution(estimates: np.ndarray, target: str, truth: float, errors: Mapping[str, float]) -> Figure:
     """The estimates, against the normal around the truth that each method's typical error implies."""
+    known = np.isfinite(estimates)
+    simulated = "simulated" if known.all() else f"simulated {PARTIAL} {percent(known.mean())} have an estimate"
+    estimates = estimates[known]
     figure, (axes,) = panels(1, 2.3)
     low, high = np.quantile(estimates, [0.001, 0.999])
     reach = 3.2 * max(errors.values(), default=0)
@@ -78,7 +81,7 @@ def distribution(estimates: np.ndarray, target: str, truth: float, errors: Mappi
         )
     axes.axvline(truth, color=GREY, linewidth=0.8, linestyle=":")
     axes.set(xlabel=plain(f"estimate of {target}"), ylabel="density")
-    legend(figure, handles, ["simulated", *errors])
+    legend(figure, handles, [simulated, *errors])
     return figure
 
 
@@ -97,12 +100,17 @@ def _band(axes: Axes, x: np.ndarray, band: pd.DataFrame, draws: np.ndarray) -> l
     return [*axes.plot(x, band["estimate"], color="black", linewidth=1.3), shade, *thin]
 
 
-def curves(records: pd.DataFrame, x: pd.Series, truth: pd.Series) -> Figure:
-    """Each method's band in the first replicate, with the fits of the next ones. `x` and `truth` are by target."""
+def curves(records: pd.DataFrame, x: pd.Series, truth: pd.Series, shares: Mapping[str, float]) -> Figure:
+    """Each method's first band, with the fits of the next replicates. `x` and `truth` are by target.
+
+    `shares` are of the replicates in which each method has a band.
+    """
     groups = list(records.groupby("method", sort=False, observed=True))
     figure, grid = panels(len(groups), 1.9, sharex=True, sharey=True)
     for axes, (method, own) in zip(grid, groups, strict=True):
         own = own.astype({"target": str})
+        banded = own["replicate"][own["lower"].notna()]
+        own = own[own["replicate"] >= banded.min()] if len(banded) else own
         first = own[own["replicate"] == own["replicate"].min()].set_index("target").reindex(x.index)
         others = (
             own.pivot(index="replicate", columns="target", values="estimate").reindex(columns=x.index).to_numpy()[1:]
@@ -116,7 +124,10 @@ def curves(records: pd.DataFrame, x: pd.Series, truth: pd.Series) -> Figure:
             if len(truth)
             else []
         )
-        axes.set_title(plain(method, 30))
+        title = plain(method, 30)
+        if shares.get(method, 1) < 1:
+            title += f"\n{PARTIAL} {percent(shares[method])} of the replicates have a band"
+        axes.set_title(title)
     legend(figure, handles, labels)
     figure.supxlabel(plain(x.name), fontsize=8)
     return figure

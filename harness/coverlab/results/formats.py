@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from coverlab.errors import unknown
 from coverlab.results.layout import Entry, Layout, Names, layout
+from coverlab.results.marks import HEAVY, PARTIAL
 
 if TYPE_CHECKING:
     from coverlab.results.store import Results
@@ -42,8 +43,9 @@ def _aligned(cells: list[list[str]], labels: int) -> list[list[str]]:
 
 
 def text(table: Layout) -> str:
-    marked = any(entry.off_nominal for entry in table.entries.values())
-    cells = _aligned(_cells(table, str, lambda e: str(e) + " " * (marked and not e.off_nominal)), len(table.row_names))
+    room = max((len(entry.marks(table.with_shares)) for entry in table.entries.values()), default=0)
+    entries = _cells(table, str, lambda e: e.unmarked() + e.marks(table.with_shares).ljust(room))
+    cells = _aligned(entries, len(table.row_names))
     head, *rows = ("  ".join(row).rstrip() for row in cells)
     return (
         "\n".join([_one_line(table.title), "", head, "-" * len(head), *rows, "", *map(_one_line, table.notes)]) + "\n"
@@ -55,7 +57,8 @@ def _markdown(label: str) -> str:
 
 
 def markdown(table: Layout) -> str:
-    head, *rows = _aligned(_cells(table, _markdown, lambda e: _markdown(str(e))), len(table.row_names))
+    cells = _cells(table, _markdown, lambda e: _markdown(e.unmarked() + e.marks(table.with_shares)))
+    head, *rows = _aligned(cells, len(table.row_names))
     rule = [
         "-" * max(3, len(c)) if k < len(table.row_names) else "-" * max(2, len(c) - 1) + ":" for k, c in enumerate(head)
     ]
@@ -81,6 +84,8 @@ _TEX |= {
     "\N{GREATER-THAN OR EQUAL TO}": r"$\ge$",
     "\N{MINUS SIGN}": "$-$",
     "\N{EN DASH}": "--",
+    PARTIAL: r"\ensuremath{\dagger}",
+    HEAVY: r"\ensuremath{\ddagger}",
 }
 _CAPITALS = ("GAMMA", "DELTA", "THETA", "LAMDA", "XI", "PI", "SIGMA", "UPSILON", "PHI", "PSI", "OMEGA")
 
@@ -100,18 +105,22 @@ def _tex(label: str) -> str:
     return "".join(map(_tex_character, label))
 
 
-def _tex_entry(entry: Entry) -> str:
+def _tex_entry(entry: Entry, with_share: bool) -> str:
     numbers = [
         re.sub(r"e\+?(-?)0*(\d+)", r"\\times10^{\1\2}", part).replace("inf", r"\infty") for part in entry.numbers()
     ]
     value, error = (
         part if part in ("", "n/a") else f"${part}$" if re.search(r"[-\\]", part) else part for part in numbers
     )
-    return value + f" ({error})" * bool(error) + r"\rlap{$^{*}$}" * entry.off_nominal
+    shown, marks = f"{value} ({error})" if error else value, entry.marks(with_share)
+    if marks == "*":  # it hangs in the margin, so that the digits line up
+        return shown + r"\rlap{$^{*}$}"
+    return rf"{shown}\textsuperscript{{{_tex(marks)}}}" if marks else shown
 
 
 def latex(table: Layout) -> str:
-    head, *rows = (f"{' & '.join(row)} \\\\" for row in _aligned(_cells(table, _tex, _tex_entry), len(table.row_names)))
+    cells = _cells(table, _tex, lambda e: _tex_entry(e, table.with_shares))
+    head, *rows = (f"{' & '.join(row)} \\\\" for row in _aligned(cells, len(table.row_names)))
     columns = "l" * len(table.row_names) + "r" * max(1, len(table.columns))
     notes = " ".join(_tex(_one_line(note)) for note in [f"{table.title}.", *table.notes])
     lines = [
@@ -140,18 +149,23 @@ def as_text(label: Any) -> Any:
 
 
 def comma_separated(table: Layout) -> str:
-    """Every digit, with each error in a column of its own."""
+    """Every digit, with each error in a column of its own. So is each kind of dagger that the table has."""
+    fields = {"": "value", "_mcse": "mcse"}
+    if any(entry.share < 1 for entry in table.entries.values()):
+        fields |= {"_used": "used", "_share_used": "share"}
+    if any(entry.heavy_tailed for entry in table.entries.values()):
+        fields["_heavy_tailed"] = "heavy_tailed"
     writer = csv.writer(stream := io.StringIO(), lineterminator="\n")
     truths = [note.removeprefix("Truth: ").rstrip(".") for note in table.notes if note.startswith("Truth: ")]
     head = [
         *table.row_names,
-        *(name + end for name in table.headings() for end in ("", "_mcse")),
+        *(name + end for name in table.headings() for end in fields),
         *["truth_is"] * len(truths),
     ]
     writer.writerow(map(as_text, head))
     for labels, row in zip(table.labels(repeat=True), table.body(), strict=True):
-        numbers = [x if x == x else "" for entry in row for x in ((entry.value, entry.mcse) if entry else ("", ""))]
-        writer.writerow([*map(as_text, labels), *numbers, *truths])
+        numbers = [getattr(entry, field) if entry else "" for entry in row for field in fields.values()]
+        writer.writerow([*map(as_text, labels), *(x if x == x else "" for x in numbers), *truths])
     return stream.getvalue()
 
 
@@ -159,7 +173,9 @@ def hypertext(table: Layout) -> str:
     def entry(e: Entry) -> str:
         value, error = e.numbers()
         shown = f"<strong>{value}*</strong>" if e.off_nominal else value
-        return shown + f' <span style="opacity:.6">({error})</span>' * bool(error)
+        if error:
+            shown += f' <span style="opacity:.6">({error})</span>'
+        return shown + html.escape(e.marks(table.with_shares).removeprefix("*"))
 
     def line(row: list[str], tag: str) -> str:
         sides = ("left" if k < len(table.row_names) else "right" for k in range(len(row)))

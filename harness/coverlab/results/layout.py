@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from coverlab.errors import InputError, unknown
+from coverlab.results import marks
 
 if TYPE_CHECKING:
     from coverlab.results.store import Results
 
 Names = Sequence[str] | str | None
-NOMINAL = ("coverage", "joint_coverage", "coverage_if_selected", "bias_eliminated_coverage")
 _USUAL = ("truth", "bias", "empirical_se", "model_se", "coverage", "asymptotic_coverage", "width")
 _WHERE_PRESENT = (
     "joint_coverage",
@@ -24,8 +24,8 @@ _WHERE_PRESENT = (
     "bounded_width",
 )
 _OF_SELECTION = ("correct", "overfit", "underfit", "closest", "kl_risk", "efficiency")
+_TROUBLES = ("failed", "failed_resamples", "failed_candidates", "separated_candidates", "boundary")
 _AT_A_GLANCE = 24
-PARTIAL = "\N{DAGGER}"
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,10 @@ class Entry:
     value: float
     mcse: float
     off_nominal: bool = False
+    used: int = 0
+    share: float = 1.0
+    """Of the replicates, that the value rests on."""
+    heavy_tailed: bool = False
 
     def numbers(self) -> tuple[str, str]:
         """The value to the last digit that its error leaves meaningful, and that error; an exact value has none."""
@@ -46,9 +50,17 @@ class Entry:
             return f"{self.value:.{digits}e}", f"{self.mcse:.1e}"
         return tuple(f"{round(x, places) + 0.0:.{max(0, places)}f}" for x in (self.value, self.mcse))  # type: ignore[return-value]
 
-    def __str__(self) -> str:
+    def marks(self, with_share: bool = False) -> str:
+        signs = {"*": self.off_nominal, marks.HEAVY: self.heavy_tailed, marks.PARTIAL: self.share < 1}
+        shown = "".join(sign for sign, applies in signs.items() if applies)
+        return shown + marks.percent(self.share) if with_share and self.share < 1 else shown
+
+    def unmarked(self) -> str:
         value, error = self.numbers()
-        return value + f" ({error})" * bool(error) + "*" * self.off_nominal
+        return f"{value} ({error})" if error else value
+
+    def __str__(self) -> str:
+        return self.unmarked() + self.marks()
 
 
 @dataclass(frozen=True)
@@ -60,6 +72,8 @@ class Layout:
     columns: list[tuple[Any, ...]]
     entries: dict[tuple[tuple[Any, ...], tuple[Any, ...]], Entry]
     notes: list[str]
+    with_shares: bool = False
+    """Whether a partial entry gives its share, as it does unless the table has `failed` itself."""
 
     def headings(self) -> list[str]:
         named = [name not in ("method", "measure", "target") for name in self.column_names]
@@ -90,12 +104,6 @@ def names(given: Names) -> list[str]:
     return [name.strip() for item in listed for name in item.split(",") if name.strip()]
 
 
-def off_nominal(frame: pd.DataFrame) -> pd.Series:
-    """Coverage that a two-sided test at 5% would tell from its level."""
-    error = (frame["level"] * (1 - frame["level"]) / frame["used"].clip(lower=1)) ** 0.5
-    return frame["measure"].isin(NOMINAL) & ((frame["value"] - frame["level"]).abs() > 1.959964 * error)
-
-
 def main_measure(results: "Results") -> str:
     present = set(results.summary["measure"][results.summary["used"] > 0])
     tested = "hypothesis" in results.manifest.get("request", {}).get("keys", {})
@@ -124,8 +132,12 @@ def usual_measures(results: "Results") -> list[str]:
         present -= {"simultaneous_coverage"} if len(results.manifest.get("points", ())) < 2 else set()
         usual = ("truth", "bias", "empirical_se", "model_se", main) if main == "rejection" else _USUAL
         found = [name for name in (*usual, *_WHERE_PRESENT) if name in present]
-    troubles = ("failed", "failed_resamples", "failed_candidates", "boundary")
-    return found + [name for name in troubles if (summary["value"][summary["measure"] == name] > 0).any()] or ["failed"]
+    return found + _troubles(summary) or ["failed"]
+
+
+def _troubles(summary: pd.DataFrame) -> list[str]:
+    occurred = set(summary["measure"][summary["value"] > 0])
+    return [name for name in _TROUBLES if name in occurred]
 
 
 def layout(
@@ -153,6 +165,8 @@ def layout(
             notes += ["Other measures: coverlab show DIR --measures bias,width (or all)"] * (
                 long and "width" in available
             )
+            if hidden := [name for name in _troubles(summary) if name != "failed"]:
+                notes.append(f"Not 0, and not in this table: {', '.join(hidden)}.")
     varying = [name for name in dimensions if frame[name].nunique() > 1 or name == "method"]
     if "scenario_name" in varying and not (rows or columns):
         varying = [
@@ -176,17 +190,37 @@ def layout(
         list(zip(*(frame[name].tolist() for name in side), strict=True)) if side else [()] * len(frame)
         for side in (rows, columns)
     ]
-    entries = map(Entry, frame["value"].tolist(), frame["mcse"].tolist(), off_nominal(frame).tolist())
+    entries = _entries(summary, frame.index)
     cells = dict(zip(zip(*keys, strict=True), entries, strict=True))
     ordered = [
         sorted(set(found), key=lambda key: [order[n][v] for n, v in zip(side, key, strict=True)])
         for found, side in zip(keys, (rows, columns), strict=True)
     ]
-    if any(entry.off_nominal for entry in cells.values()):
-        notes.insert(1, "* Differs from the nominal level by more than 1.96 Monte Carlo errors.")
-    return Layout(
-        f"{title(results)}{'; ' * bool(said)}{', '.join(said)}", rows, columns, ordered[0], ordered[1], cells, notes
-    )
+    with_shares = not (frame["measure"] == "failed").any()
+    notes[1:1] = _mark_notes(entries, with_shares)
+    heading = f"{title(results)}; {', '.join(said)}" if said else title(results)
+    return Layout(heading, rows, columns, ordered[0], ordered[1], cells, notes, with_shares)
+
+
+def _entries(summary: pd.DataFrame, shown: pd.Index) -> list[Entry]:
+    """The marks of the rows that are shown depend on other rows too."""
+    fields = [summary["value"], summary["mcse"], marks.off_nominal(summary), summary["used"]]
+    fields += [marks.share_used(summary), marks.heavy_tailed(summary)]
+    return list(map(Entry, *(field.loc[shown].tolist() for field in fields)))
+
+
+def _mark_notes(entries: Sequence[Entry], with_shares: bool) -> list[str]:
+    notes = []
+    if any(entry.off_nominal for entry in entries):
+        notes.append("* Differs from the nominal level by more than 1.96 Monte Carlo errors.")
+    if (least := min((entry.share for entry in entries), default=1)) < 1:
+        how_many = "the share shown" if with_shares else f"{marks.percent(least)} at the least"
+        notes.append(f"{marks.PARTIAL} Rests on part of the replicates ({how_many}): the others failed to give it.")
+    if any(entry.heavy_tailed for entry in entries):
+        notes.append(
+            f"{marks.HEAVY} Heavy tails: a few replicates decide this value or its error, so both may be far out."
+        )
+    return notes
 
 
 def title(results: "Results") -> str:
