@@ -14,7 +14,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 Option = typer.Option
 File = Annotated[Path, typer.Argument(help="An experiment file.")]
 Folder = Annotated[Path, typer.Argument(help="A folder of results.")]
-TableFile = Annotated[Path, typer.Argument(help="A CSV or Parquet file.")]
+TableFile = Annotated[Path, typer.Argument(help="A CSV, Excel, Parquet, Feather or Stata file.")]
 Replicates = Annotated[float | None, Option(help="Replicates a scenario, in place of the file's.")]
 Threads = Annotated[int | None, Option(help="Default: every core.")]
 Format = Annotated[str, Option("--format", help="text, markdown, latex, csv or html.")]
@@ -122,8 +122,10 @@ def summarize(
     df: Annotated[str | None, Option(help="Degrees of freedom for a t reference: a number, or a column.")] = None,
     level: float = 0.95,
     hypothesis: Annotated[float, Option(help="The value that rejection tests.")] = 0.0,
-    target: Annotated[str | None, Option(help="The column of targets.")] = None,
-    replicate: Annotated[str | None, Option(help="The column that pairs the methods' rows.")] = None,
+    target: Annotated[str | None, Option(help="The column of targets. Default: target, if there is one.")] = None,
+    replicate: Annotated[
+        str | None, Option(help="The column that pairs the methods' rows. Default: replicate.")
+    ] = None,
     compare_to: Annotated[str | None, Option(help="A method to pair the others with.")] = None,
     out: Annotated[Path | None, Option(help="Also write a result folder, for show and report.")] = None,
     kind: Format = "text",

@@ -1,4 +1,5 @@
 import contextlib
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 import coverlab
 from coverlab import InputError, studies
+from coverlab.errors import unknown
 from coverlab.experiment.document import read_yaml
 from coverlab.experiment.grid import scenarios
 from coverlab.expressions.resolve import Scope
@@ -91,6 +93,9 @@ def test_formulas(text, expected):
         ("[20, 50]", "[a]\n  a: [n]", 3, "defined by itself"),
         ("  x:", "\tx:", 5, "tab"),
         ("family: gaussian", "criteria: [aic]", 8, "study: selection"),
+        ("x: normal(0, 1)", "x: ! seen", 5, "tags are not allowed"),
+        ("[fisher, hc3]", "!!set [fisher, hc3]", 9, "tags are not allowed"),
+        ("replicates: 40", "replicates: 4_0", 1, "whole number"),
         ("family: gaussian", "level: 95", 8, "between 0 and 1"),
     ],
 )
@@ -104,6 +109,39 @@ def test_yaml_means_what_it_says(tmp_path):
     experiment = studies.read(path)
     assert (experiment.replicates.most, experiment.seed) == (10_000, 10)
     assert experiment.scenarios[0].values == {"concentration": 0.001, "y": "no"}
+
+
+def test_underscores_make_a_number_only_between_thousands(tmp_path):
+    (path := tmp_path / "s.yaml").write_text('replicates: 10_000\ngrid: {a: ["1_1", 1_2, "1_000", 11, 2_000]}')
+    experiment = studies.read(path)
+    assert experiment.replicates.most == 10_000
+    assert [scenario.values["a"] for scenario in experiment.scenarios] == ["1_1", "1_2", "1_000", 11, 2000]
+
+
+@pytest.mark.parametrize(
+    "name", ["lag", "atanh", "asin", "sinh", "qnorm", "dnorm", "rnorm", "log10", "log2", "sign", "rgamma", "mad"]
+)
+def test_another_function_is_not_taken_for_a_slip(name):
+    choices = ["log", "log1p", "tanh", "sin", "pnorm", "normal", "gamma", "max"]
+    assert "Did you mean" not in str(unknown("function", name, choices))
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("lgo", "log"), ("sqrtt", "sqrt"), ("poison", "poisson"), ("ormal", "normal"), ("bernouili", "bernoulli"),
+     ("negbinomial", None), ("nan", None), ("z", None), ("N", "n")],
+)  # fmt: skip
+def test_a_slip_of_the_keyboard_gets_a_hint(typed, meant):
+    message = str(unknown("name", typed, ["n", "log", "sqrt", "poisson", "normal", "bernoulli", "binomial"]))
+    assert f"Did you mean '{meant}'" in message if meant else "Did you mean" not in message
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_windows_file_is_legible_in_its_report(tmp_path, encoding):
+    (path := tmp_path / "study.yaml").write_bytes(f"# Größe\ndescription: Étude\n{CLEAN}".encode(encoding))
+    with mock.patch("coverlab.results.report.View"):
+        page = coverlab.run(path, tmp_path / "out").report().read_text(encoding="utf-8")
+    assert "# Größe\ndescription: Étude" in page
 
 
 def test_limits_are_refused(tmp_path):
@@ -183,6 +221,26 @@ def test_covariates_from_a_table(run, tmp_path):
         )
         drawn = coverlab.replay(results.path, 0, 3).data
         assert set(zip(drawn.x, drawn.g, strict=True)) == set(zip(table.x, table.g, strict=True))
+
+
+def test_covariates_in_any_letter_case_and_as_labels(run, tmp_path):
+    table = pd.DataFrame({"Dose": np.arange(12.0), "Age": ["18-29", "45+"] * 6, "lot": ["1.1"] * 5 + ["1.10"] * 7})
+    table.assign(Normal=np.nan, PI=np.nan, Y=np.nan).to_csv(tmp_path / "x.csv", index=False)
+    study = {
+        "covariates": {"file": str(tmp_path / "x.csv")},
+        "data": {"y": 'normal(pi * dose + 2 * (age == "45+") + 3 * (lot == "1.10"), 1)'},
+        "model": "y ~ dose + C(age) + C(lot)",
+        "methods": ["fisher"],
+        "replicates": 8,
+    }
+    results = run(study)
+    truths = [value(results, "truth", target=target) for target in ("dose", "C(age)[T.45+]", "C(lot)[T.1.10]")]
+    assert truths == pytest.approx([np.pi, 2, 3])
+    assert coverlab.replay(results.path, 0, 0).data["lot"].tolist() == table["lot"].tolist()
+    with pytest.raises(InputError, match=r"unknown name 'weight'.*lot.*Dose, Age, Normal"):
+        run(study, model="y ~ weight")
+    with pytest.raises(InputError, match="'lot' is used both as labels and as numbers"):
+        run(study, model="y ~ lot")
 
 
 WORDS = [

@@ -6,6 +6,7 @@ Every scalar stays text until the key that holds it says what it should be, so Y
 
 import io
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
@@ -20,8 +21,10 @@ from ruamel.yaml.nodes import MappingNode, ScalarNode
 from coverlab import limits
 from coverlab.errors import InputError, at, shorten, unknown
 from coverlab.expressions.syntax import Syntax, parse
+from coverlab.text import decode
 
 _NOTHING = ("", "~", "null")
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(_[0-9]{3})+")
 
 
 @dataclass(frozen=True)
@@ -56,9 +59,11 @@ class Field:
 
     def decimal(self) -> Decimal | None:
         """The value, if it is written as a number."""
+        if not isinstance(self.value, str) or "_" in self.value:  # Python would read the label 1_1 as 11
+            return None
         try:
             number = Decimal(self.value.replace("\N{MINUS SIGN}", "-").lower().replace(".inf", "inf"))
-        except (InvalidOperation, AttributeError):
+        except InvalidOperation:
             return None
         return None if number.is_nan() or abs(number.adjusted()) > 400 else number
 
@@ -104,6 +109,13 @@ class Field:
                 raise self.error(f"{f'{self.key!r}' if self.key else 'the experiment'} needs '{key}'")
         return self.value
 
+    def texts(self) -> list[str]:
+        """Every text value in it, at any depth."""
+        if isinstance(self.value, str):
+            return [self.value]
+        children = list(self.value.values()) if isinstance(self.value, dict) else self.value
+        return [text for child in children for text in child.texts()] if isinstance(children, list) else []
+
     def plain(self) -> Any:
         """Without the places. Numbers become numbers, and a function becomes its name."""
         if isinstance(self.value, dict):
@@ -129,27 +141,32 @@ def read_file(path: Path) -> tuple[Field, bytes]:
     return read_yaml(content, str(path)), content
 
 
-def read_yaml(content: bytes, name: str) -> Field:
+def read_yaml(content: bytes, name: str, refuse_tags: bool = True) -> Field:
+    text = decode(content)
     try:
         depth = 0
-        for event in YAML(typ="base", pure=True).parse(io.BytesIO(content)):
+        for event in YAML(typ="base", pure=True).parse(io.StringIO(text)):
+            place = f"{name}, line {event.start_mark.line + 1}"
+            if refuse_tags and getattr(event, "ctag", None) is not None:
+                problem = "YAML takes ! for a tag, and tags are not allowed; write 'not', or put text in quotes"
+                raise InputError(problem, place)
             depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
             if depth > limits.DEPTH:
-                raise InputError(f"nested more than {limits.DEPTH} deep", f"{name}, line {event.start_mark.line + 1}")
+                raise InputError(f"nested more than {limits.DEPTH} deep", place)
         yaml = YAML(typ="base", pure=True)
         yaml.composer.warn_double_anchors = False
-        root = yaml.compose(io.BytesIO(content))
+        root = yaml.compose(io.StringIO(text))
     except (YAMLError, AssertionError) as error:
-        raise _yaml_error(error, content, name) from None
+        raise _yaml_error(error, text, name) from None
     if root is None:
         raise InputError("the file is empty", name)
     return _Builder(name).from_yaml(root, "", root, 0)
 
 
-def _yaml_error(error: Any, content: bytes, name: str) -> InputError:
+def _yaml_error(error: Any, text: str, name: str) -> InputError:
     if hasattr(error, "position"):
-        line = content[: error.position].count(b"\n") + 1
-        return InputError(f"not UTF-8 text ({error.reason}); save the file as UTF-8", f"{name}, line {line}")
+        line = text[: error.position].count("\n") + 1
+        return InputError("it has a character that is not plain text; save the file as UTF-8", f"{name}, line {line}")
     mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", str(error))
     if "'\\t'" in problem:
         problem = "a tab, where YAML needs spaces"
@@ -201,7 +218,8 @@ class _Builder:
         place = f"{self.name}, line {anchor.start_mark.line + 1}"
         self.count(place, depth)
         if isinstance(node, ScalarNode):
-            return Field(node.value, place, key)
+            is_number = not node.style and _THOUSANDS.fullmatch(node.value)  # 10_000, without quotes
+            return Field(node.value.replace("_", "") if is_number else node.value, place, key)
         is_mapping = isinstance(node, MappingNode)
         if node.flow_style:
             _check_commas([part for pair in node.value for part in pair] if is_mapping else node.value, place)

@@ -14,6 +14,7 @@ from coverlab.experiment.document import Field
 from coverlab.expressions.graph import Node, constant
 from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import Syntax
+from coverlab.text import composed
 
 NAME_COLUMN = "scenario_name"
 _COLUMNS = ("scenario", NAME_COLUMN, "method", "target", "level", "measure", "value", "mcse", "used")
@@ -110,7 +111,8 @@ def spread(field: Field, most: int) -> list[Field]:
 def positions(field: Field) -> list[float | str]:
     """Where a curve is evaluated: numbers, or a factor's levels."""
     return [
-        item.text() if item.decimal() is None else item.number() for item in spread(field, limits.RECORDS_A_REPLICATE)
+        composed(item.text()) if item.decimal() is None else item.number()
+        for item in spread(field, limits.RECORDS_A_REPLICATE)
     ]
 
 
@@ -182,7 +184,7 @@ def _holds(condition: Field, scenario: Scenario) -> bool:
 
 
 def _same(first: object, second: object) -> bool:
-    return "".join(str(first).split()) == "".join(str(second).split())
+    return "".join(composed(str(first)).split()) == "".join(composed(str(second)).split())
 
 
 class _ConditionScope(GridScope):

@@ -1,13 +1,14 @@
 """The true process of one scenario: its rows, clusters and variables."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from coverlab import limits
-from coverlab.errors import at
+from coverlab.errors import InputError, at
+from coverlab.experiment.covariates import Covariates
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
 from coverlab.experiment.grid import GridScope, Scenario
@@ -15,7 +16,7 @@ from coverlab.experiment.user_code import UserFunction, user_function
 from coverlab.expressions.draws import Clusters, DataScope
 from coverlab.expressions.graph import Node, constant, evaluate, variable
 from coverlab.expressions.resolve import Scope
-from coverlab.tables import Table
+from coverlab.expressions.syntax import parse
 
 KEYS = ("data", "covariates", "cluster_size")
 _RANGE = re.compile(r"(\w*?)([0-9]{1,9})\s*\.\.\s*(\w*?)([0-9]{1,9})")
@@ -47,13 +48,13 @@ def build(experiment: Experiment, scenario: Scenario) -> tuple[Process, Scope]:
     keys, data = experiment.keys, experiment.need("data")
     covariates = _covariates(experiment) if "covariates" in keys else None
     sized = "n" in keys or "n" in scenario.entries
-    n = len(covariates[0].frame) if covariates and not sized else experiment.rows(scenario)
+    n = len(covariates.table) if covariates and not sized else experiment.rows(scenario)
     groups = _groups(data)
     check_size(n, sum(map(len, groups.values())), scenario.entries.get("n") or keys.get("n") or data)
     clusters = _clusters(keys["cluster_size"], scenario, n) if "cluster_size" in keys else None
     scope = DataScope(Scope({"n": constant(n)}, GridScope(scenario)), n, experiment.seed, clusters)
     if covariates:
-        scope.variables.update(_covariate_columns(experiment, *covariates, n))
+        covariates.add_to(scope, defined={name for names in groups.values() for name in names})
     generator = None
     for group, names in groups.items():
         field = data.value[group]
@@ -110,36 +111,18 @@ def _clusters(field: Field, scenario: Scenario, n: int) -> Clusters:
     return clusters
 
 
-def words_in(field: Field) -> Iterable[str]:
-    if isinstance(field.value, str):
-        return [quoted or word for quoted, word in re.findall(r"`([^`]+)`|(\w+(?:\.\w+)*)", field.value)]
-    children = (
-        field.value.values() if isinstance(field.value, dict) else field.value if isinstance(field.value, list) else []
-    )
-    return [word for child in children for word in words_in(child)]
+def words_in(field: Field) -> list[str]:
+    """The names that a field's texts mention. In an expression, functions, keywords and quoted levels are not names."""
+    words = []
+    for text in field.texts():
+        try:
+            words += parse(text).names()
+        except InputError:
+            words += [quoted or word for quoted, word in re.findall(r"`([^`]+)`|(\w+(?:\.\w+)*)", text)]
+    return words
 
 
-def _covariates(experiment: Experiment) -> tuple[Table, bool]:
-    given = experiment.keys["covariates"].mapping(("file", "sample"), ["file"])
-    path = experiment.folder / given["file"].text()
+def _covariates(experiment: Experiment) -> Covariates:
     if "covariates" not in experiment.shared:
-        experiment.shared["covariates"] = Table.of(path)
-        experiment.shared.setdefault("files", {})[given["file"].text()] = path.read_bytes()
-    return experiment.shared["covariates"], "sample" in given and given["sample"].word(
-        ("fixed", "resample")
-    ) == "resample"
-
-
-def _covariate_columns(experiment: Experiment, table: Table, resample: bool, n: int) -> dict[str, Node]:
-    """The table's columns that the experiment mentions."""
-    rows, mentioned = len(table.frame), set(words_in(experiment.root)) - experiment.keys["data"].value.keys()
-    if not resample and n != rows:
-        raise experiment.keys["covariates"].error(
-            f"the table has {rows} rows and n is {n}; leave n out, or draw rows with 'sample: resample'"
-        )
-    columns = {name: table.column(name, shared=True) for name in table.names if name in mentioned}
-    row = Node("table_row", (), rows)
-    return {
-        name: Node("lookup", (row,), column) if resample else Node("table", (), column)
-        for name, column in columns.items()
-    }
+        experiment.shared["covariates"] = Covariates(experiment, words_in(experiment.root))
+    return experiment.shared["covariates"]

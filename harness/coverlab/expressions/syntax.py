@@ -8,10 +8,11 @@ from functools import lru_cache
 
 from coverlab import limits
 from coverlab.errors import InputError, shorten
+from coverlab.text import composed
 
 _TOKEN = re.compile(
     r"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
-    |(?P<name>[^\W\d]\w*(?:\.\w+)*|`[^`]+`)
+    |(?P<name>[^\W\d][\w\u0300-\u036f]*(?:\.[\w\u0300-\u036f]+)*|`[^`]+`)
     |(?P<symbol>\*\*|<=|>=|==|!=|&&?|\|\|?|[-+*/^<>()\[\],=~:])
     |(?P<text>"[^"]*"|'[^']*')
     |(?P<other>\S))""",
@@ -65,7 +66,8 @@ class _Parser:
             span = match.span(kind)
             if kind == "other":
                 name = unicodedata.name(word, "a control character").lower()
-                raise InputError(f"cannot read '{shorten(text)}': {word!r} ({name}) has no meaning here")
+                problem = f"{word!r} ({name}) has no meaning here; backticks quote a name that holds one"
+                raise InputError(f"cannot read '{shorten(text)}': {problem}")
             if kind == "symbol" or word in ("and", "or", "not"):
                 kind = _SPELLINGS.get(word, word)
             self.tokens.append((kind, word, *span))
@@ -85,8 +87,8 @@ class _Parser:
         kind, word, start, _ = self.tokens[self.next]
         found = "the end" if kind == "end" else f"'{shorten(word)}' at character {start + 1}"
         hint = {"=": " (equality is ==)", ",": " (decimals take a point)"}.get(kind, "")
-        if kind in ("name", "(") and expected == "an operator":
-            hint = " (a product needs *)"
+        if kind in ("name", "number", "("):
+            hint = " (a product needs *, and backticks quote a name that has spaces, as in `body weight`)"
         return InputError(f"cannot read '{shorten(self.text)}': expected {expected}, found {found}{hint}")
 
     def make(self, first: int, kind: str, word: str = "", *args: Syntax) -> Syntax:
@@ -122,7 +124,7 @@ class _Parser:
         if self.take("number"):
             return self.make(first, "number", repr(float(word)))
         if self.take("text"):
-            return self.make(first, "text", word[1:-1])
+            return self.make(first, "text", composed(word[1:-1]))
         if self.take("name"):
             if self.take("("):
                 return self.make(first, "call", word, *self.items(")", depth))

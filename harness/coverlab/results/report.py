@@ -13,6 +13,7 @@ from coverlab.figures.choice import View
 from coverlab.results import folder as files
 from coverlab.results import formats, layout
 from coverlab.results.store import Results
+from coverlab.text import decode
 
 _SHOWN_ROWS = 300
 _SUFFIXES = {"latex": "tex", "markdown": "md", "csv": "csv"}
@@ -56,7 +57,8 @@ def _text(value: Any) -> str:
 
 def _design(results: Results) -> dict[str, Any]:
     path = results.path and results.path / files.EXPERIMENT
-    keys = read_yaml(path.read_bytes(), str(path)).plain() if path and path.exists() else {}
+    content = path.read_bytes() if path and path.exists() else b""
+    keys = read_yaml(content, str(path), refuse_tags=False).plain() if content else {}  # any stored file must open
 
     def listed(*names: str) -> list[tuple[str, str]]:
         return [(name, _text(keys[name])) for name in names if name in keys]
@@ -86,7 +88,7 @@ def _design(results: Results) -> dict[str, Any]:
             if m != "(candidates)"
         ],
         "options": listed("level", "compare_to"),
-        "source": path.read_bytes().decode(errors="replace") if path and keys else "",
+        "source": decode(content),
     }
 
 

@@ -14,19 +14,24 @@ import pyarrow.parquet as pq
 from coverlab import __version__
 from coverlab.errors import InputError, unknown
 from coverlab.experiment.document import option
+from coverlab.experiment.grid import NAME_COLUMN
 from coverlab.methods.wald import critical_values
 from coverlab.results import folder as files
 from coverlab.results import parts
-from coverlab.results.layout import label, names
+from coverlab.results.layout import names
 from coverlab.results.store import Results, load
 from coverlab.results.summary import COLUMNS, tables, write_tables
 from coverlab.studies import measures
 from coverlab.studies.plan import Cell, Row, failure_rows
 from coverlab.tables import Table
+from coverlab.tables.cells import Labels
 from coverlab_kernels import status
 from coverlab_kernels.intervals import ESTIMATE, FIELDS, LOWER, SE, STATUS, UPPER
 
 _NEED_A_TRUTH = ("truth", "bias", "mse", "rmse", "coverage", "miss_below", "miss_above", "coverage_difference")
+_SCENARIO_COLUMNS = ("scenario", NAME_COLUMN)
+_FOUND_BY_NAME = ("method", "target", "replicate", *_SCENARIO_COLUMNS)
+"""The keys of coverlab's own records. Rows that differ in one are never pooled unasked."""
 
 
 def summarize(data: Any, *columns: Any, **choices: Any) -> pd.DataFrame:
@@ -53,28 +58,37 @@ def from_records(
 ) -> Results:
     """Results from a table with a row for each replicate and method. The text arguments name its columns.
 
-    Without `lower` and `upper`, limits come from `se` and a normal or t(`df`) reference. With `se`, `rejection` is that
-    Wald test's either way. `truth` and `df` are numbers or columns. With `out`, a result folder is written too.
+    `se`, `method`, `target` and `replicate` default to the columns of those names, and "" says that there is none.
+    Without `lower` and `upper`, limits come from `se` and a normal or t(`df`) reference. `truth` and `df` are numbers
+    or columns. With `out`, a result folder is written too.
     """
-    table, level = Table.of(data), option(level, "level").number(0, 1)
-    se, method = (given or (name if name in table else None) for given, name in ((se, "se"), (method, "method")))
+    table, level, by = Table.of(data), option(level, "level").number(0, 1), names(by)
+    given = (estimate, se, truth, method, lower, upper, df, target, replicate, *by)
+    spoken_for = {name.casefold() for name in given if isinstance(name, str)}
+    unclaimed = {name for name in _FOUND_BY_NAME if name in table and name not in spoken_for}
+    se = "se" if se is None and "se" in table else se
+    method = "method" if method is None and "method" in unclaimed else method
+    target = "target" if target is None and "target" in unclaimed else target
+    if replicate is None and "replicate" in unclaimed and _numbers_replicates(table):
+        replicate = "replicate"
+    by += [name for name in _SCENARIO_COLUMNS if name in unclaimed and _splits_further(table, by, name)][:1]
     _check_level(table, level, bool(lower))
-    keys = _Keys(table, names(by), method, target or "", replicate, estimate)
+    keys = _Keys(table, by, method, target, replicate, estimate)
     values, truths = _records(table, estimate, se, lower, upper, df, level), _per_row(table, truth, "truth")
-    wald = _records(table, estimate, se, None, None, df, level) if se and lower else values
     if compare_to is not None and str(compare_to) not in keys.methods:
         raise unknown("method", str(compare_to), keys.methods)
-    wanted = [*measures.OF_ESTIMATES, *measures.OF_ERRORS * bool(se)]
-    wanted += (*measures.OF_INTERVALS, *measures.OF_TESTS, *measures.PAIRED) * bool(se or lower)
+    wanted = list(measures.OF_ESTIMATES)
+    if se:
+        wanted += measures.OF_ERRORS
+    if se or lower:
+        wanted += [*measures.OF_INTERVALS, *measures.OF_TESTS, *measures.PAIRED]
     wanted = [name for name in wanted if truth is not None or name not in _NEED_A_TRUTH]
     rows: dict[int, list[Row]] = {scenario: [] for scenario in keys.grid}
     for (scenario, t), members in sorted(keys.frame.groupby(["scenario", "target"]).indices.items()):
-        if truth is not None and (other := truths[members] != truths[members[0]]).any():
-            problem = "the truth is missing, or differs within a scenario; is a column missing from 'by'?"
-            raise InputError(problem, table.place(members[np.argmax(other)]))
+        if truth is not None:
+            _check_truth(table, truths, members)
         group = _Group.of(keys, members, keys.targets[t], level, None if compare_to is None else str(compare_to))
         found, counts = group.measures(values, truths[members[0]], hypothesis)
-        found["rejection"] = group.measures(wald, 0, hypothesis)[0]["rejection"] if lower else found["rejection"]
         for k, cell in enumerate(group.cells):
             own = [name for name in wanted if group.reference not in (None, k) or name not in measures.PAIRED]
             rows[scenario] += [(*cell, name, *(float(part[k]) for part in found[name])) for name in own]
@@ -96,37 +110,67 @@ def from_records(
     return Results(summary.to_pandas(), scenarios.to_pandas(), manifest, None, kept)
 
 
+def _numbers_replicates(table: Table) -> bool:
+    """A `replicate` column that has gaps, or only counts the rows, cannot pair the methods."""
+    cells = table.cells("replicate")
+    return not cells.missing.any() and len(_labels(table, "replicate").values) < len(table)
+
+
+def _splits_further(table: Table, by: list[str], name: str) -> bool:
+    return bool(_scenarios(table, [*by, name]).max() > _scenarios(table, by).max())
+
+
 def _check_level(table: Table, level: float, with_limits: bool) -> None:
     """A `level` column, as coverlab's own records have, must not be pooled over or contradicted."""
-    levels = pd.to_numeric(table.series("level"), errors="coerce") if "level" in table else pd.Series(dtype=float)
-    other = (levels.between(0, 1, "neither") & (abs(levels - level) > 1e-9)).to_numpy()
-    if other.any() and (with_limits or levels.nunique() > 1):
+    if "level" not in table:
+        return
+    levels = table.cells("level").floats
+    other = (levels > 0) & (levels < 1) & (abs(levels - level) > 1e-9)
+    if other.any() and (with_limits or np.nanmin(levels) < np.nanmax(levels)):
         problem = f"this row's level is not {level:g}: summarize one level at a time, and give it as 'level'"
         raise InputError(problem, table.place(np.argmax(other)))
+
+
+def _check_truth(table: Table, truths: np.ndarray, members: np.ndarray) -> None:
+    """`members` are the rows of one scenario and target."""
+    own = truths[members]
+    if np.isnan(own).any():
+        raise InputError(
+            "the truth is missing here; every row needs it", table.place(members[np.argmax(np.isnan(own))])
+        )
+    if (other := own != own[0]).any():
+        raise InputError(
+            f"the truth is {own[np.argmax(other)]} here, and {own[0]} earlier in the same scenario. If these are two "
+            "scenarios or targets, name the column that tells them apart in 'by' or 'target'. If each replicate has a "
+            "truth of its own, subtract it from the estimate and the limits, and give 0 as the truth",
+            table.place(members[np.argmax(other)]),
+        )
 
 
 class _Keys:
     """Each row's scenario, target, method and replicate, as numbers."""
 
     def __init__(
-        self, table: Table, by: list[str], method: str | None, target: str, replicate: str | None, default: str
+        self, table: Table, by: list[str], method: str | None, target: str | None, replicate: str | None, default: str
     ):
         if clash := set(by) & set(COLUMNS) - {"scenario"}:
             raise InputError(f"'{clash.pop()}' cannot be in 'by': the summary has a column of that name")
-        codes = pd.DataFrame({k: table.labels(name) for k, name in enumerate(by)} or {0: np.zeros(len(table.frame))})
-        self.frame = pd.DataFrame({"scenario": codes.groupby(list(codes)).ngroup()})
-        self.frame["target"], self.targets = _labels(table, target, default)
-        self.frame["method"], self.methods = _labels(table, method, "estimator")
-        self.numbered = replicate is not None
-        numbers = table.labels(replicate) if replicate else self.frame.groupby(list(self.frame)).cumcount()
+        self.frame = pd.DataFrame({"scenario": _scenarios(table, by)})
+        self.frame["target"], self.targets = _named(table, target, default)
+        self.frame["method"], self.methods = _named(table, method, "estimator")
+        self.numbered = bool(replicate)
+        numbers = _labels(table, replicate).codes if replicate else self.frame.groupby(list(self.frame)).cumcount()
         self.frame["replicate"] = numbers
-        if (twice := self.frame.duplicated().to_numpy()).any():
+        if replicate and (twice := self.frame.duplicated().to_numpy()).any():
             raise InputError(
-                "this replicate appears twice; is a column missing from 'by'?", table.place(np.argmax(twice))
+                f"this replicate appears twice; is a column missing from 'by'? If '{replicate}' does not number the "
+                "replicates of a scenario, give replicate=''",
+                table.place(np.argmax(twice)),
             )
+        columns = {f"{name}_given" if name == "scenario" else name: _labels(table, name) for name in by}
         self.grid = {
-            k: {f"{name}_given" if name == "scenario" else name: _plain(table.series(name).iloc[row]) for name in by}
-            for k, row in enumerate(np.unique(self.frame["scenario"], return_index=True)[1])
+            scenario: {name: _plain(labels.values[labels.codes[row]]) for name, labels in columns.items()}
+            for row, scenario in self.frame["scenario"].drop_duplicates().sort_values().items()
         }
 
     def with_values(self, values: np.ndarray, level: float) -> pa.Table:
@@ -174,22 +218,39 @@ class _Group:
 
 def _plain(value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, float) and value.is_integer():
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
         return int(value)
-    return value if type(value) in (int, float) else str(value)
+    return value if type(value) is float or (type(value) is int and abs(value) < 2**63) else str(value)
 
 
-def _labels(table: Table, name: str | None, default: str) -> tuple[np.ndarray, list[str]]:
+def _labels(table: Table, name: str) -> Labels:
+    cells = table.cells(name)
+    if cells.missing.any():
+        problem = f"column '{name}' is blank or NA here, so the row belongs to no group; write a label, such as none"
+        raise InputError(problem, table.place(np.argmax(cells.missing)))
+    return cells.labels
+
+
+def _scenarios(table: Table, by: list[str]) -> np.ndarray:
+    """[row]: a number from 0 for each combination of the columns, the first of which varies slowest."""
+    numbers = np.zeros(len(table), int)
+    for name in by:
+        labels = _labels(table, name)
+        numbers = pd.factorize(numbers * len(labels.values) + labels.codes, sort=True)[0]
+    return numbers
+
+
+def _named(table: Table, name: str | None, default: str) -> tuple[np.ndarray, list[str]]:
     if not name:
-        return np.zeros(len(table.frame), int), [default]
-    codes = table.labels(name)
-    return codes, [label(_plain(value)) for value in table.series(name).iloc[np.unique(codes, return_index=True)[1]]]
+        return np.zeros(len(table), int), [default]
+    codes, values = _labels(table, name)
+    return codes, [str(_plain(value)) for value in values]
 
 
 def _per_row(table: Table, given: float | str | None, key: str) -> np.ndarray:
     if isinstance(given, str) and (given in table or option(given, key).decimal() is None):
         return table.numbers(given)
-    return np.full(len(table.frame), np.nan if given is None else option(given, key).number())
+    return np.full(len(table), np.nan if given is None else option(given, key).number())
 
 
 def _records(
@@ -204,7 +265,7 @@ def _records(
     """[FIELDS, row]. A row without an estimate, or without limits, is a failure."""
     if (lower is None) != (upper is None):
         raise InputError("give both 'lower' and 'upper', or neither")
-    values = np.full((len(FIELDS), len(table.frame)), np.nan)
+    values = np.full((len(FIELDS), len(table)), np.nan)
     for field, name in ((ESTIMATE, estimate), (SE, se), (LOWER, lower), (UPPER, upper)):
         values[field] = table.numbers(name) if name else np.nan
     if (bad := (values[SE] < 0) | (values[LOWER] > values[UPPER])).any():
