@@ -2,7 +2,7 @@
 
 import math
 
-from coverlab_kernels.blocks import blocks
+from coverlab_kernels.blocks import blocks, fold, in_sample
 from coverlab_kernels.design import remove_means
 from coverlab_kernels.jit import Array, Lanes, Plain, inline, kernel
 from coverlab_kernels.lanes import fma, like, smaller, where
@@ -11,6 +11,7 @@ from coverlab_kernels.status import BOUNDARY, NOT_ESTIMABLE, OK, SEPARATED
 
 CHOICE = ("value", "chosen", "barred", "separated", "status")
 VALUE, CHOSEN, BARRED, SEPARATIONS, STATE = range(len(CHOICE))
+_ROUNDING = 4e-15**2  # that of numbers written with 15 digits
 
 
 @kernel
@@ -29,6 +30,35 @@ def file_under(values: Array, numbers: Plain, turn: Plain, out: Array) -> None:
         out[k, numbers[turn[0]]] = values[k]
 
 
+@kernel
+def sums_of_squares(columns: Array, out: Array) -> None:
+    """out [p] for columns [p, n]."""
+    x = blocks(columns)
+    for j in range(len(x)):
+        total = like(x, 0.0)
+        for i in range(x.shape[1]):
+            total += where(in_sample(columns, i), x[j, i] * x[j, i], 0.0)
+        out[j] = fold(total)
+
+
+@kernel
+def is_perfect(
+    rss: Array, theta: Array, basis: Array, squares: Array, members: Plain, turn: Plain, own: Array, out: Array
+) -> None:
+    """out [1] is 1 where rss [1] is only the rounding of the response and of the terms that were taken from it.
+
+    The coefficients of the columns members [turn] are theta [p] times basis [p, p]. Their sums of squares are among
+    squares [pool], and the response's is own [1].
+    """
+    size = own[0]
+    for k in range(len(basis)):
+        coefficient = like(out, 0.0)
+        for j in range(len(basis)):
+            coefficient = fma(theta[j], basis[j, k], coefficient)
+        size = fma(coefficient * coefficient, squares[members[turn[0], k]], size)
+    out[0] = where((rss[0] <= _ROUNDING * size) & (size < math.inf), 1.0, 0.0)
+
+
 @inline
 def _has_supremum(status: Lanes) -> Lanes:
     return (status <= BOUNDARY) | (status == SEPARATED)
@@ -40,18 +70,20 @@ def competes(loglik: Array, status: Array, out: Array) -> None:
 
 
 @kernel
-def choose(values: Array, numbers: Array, stands_for: Plain, statuses: Array, out: Array) -> None:
-    """out [CHOICE] for the smallest of values [entry]; the first wins a tie. Entry e is candidate numbers [e].
+def choose(values: Array, ranks: Array, numbers: Array, stands_for: Plain, statuses: Array, out: Array) -> None:
+    """out [CHOICE] for the smallest of values [entry]. Entry e is candidate numbers [e].
 
-    One that failed or whose value is undefined is barred, and counted stands_for [e] times. A separated one competes.
+    A tie goes to the smallest of ranks [entry], and then to the first. One that failed or whose value is undefined is
+    barred, and counted stands_for [e] times. A separated one competes.
     """
-    best, chosen = like(out, math.inf), like(out, math.nan)
+    best, best_rank, chosen = like(out, math.inf), like(out, math.inf), like(out, math.nan)
     barred = separated = reason = like(out, 0.0)
     for e in range(len(values)):
         fitted = _has_supremum(statuses[e])
-        able = fitted & (abs(values[e]) < math.inf)
-        wins = able & (values[e] < best)
-        best, chosen = where(wins, values[e], best), where(wins, numbers[e], chosen)
+        able = fitted & (values[e] == values[e])
+        wins = able & ((values[e] < best) | ((values[e] == best) & (ranks[e] < best_rank)))
+        best, best_rank = where(wins, values[e], best), where(wins, ranks[e], best_rank)
+        chosen = where(wins, numbers[e], chosen)
         barred += where(able, 0.0, stands_for[e])
         separated += where(statuses[e] == SEPARATED, 1.0, 0.0)
         reason = where(reason == OK, where(fitted, NOT_ESTIMABLE, statuses[e]), reason)

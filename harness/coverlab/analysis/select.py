@@ -10,8 +10,8 @@ from coverlab.analysis.dataset import Dataset
 from coverlab.experiment.document import option
 from coverlab.experiment.grid import Scenario
 from coverlab.experiment.process import words_in
-from coverlab.models.candidates import read_candidates
 from coverlab.models.criteria import Contest, has_supremum, read_criterion
+from coverlab.models.listing import read_candidates
 from coverlab.models.sample import Sample
 from coverlab_kernels import status
 from coverlab_kernels.tape import Tape
@@ -25,6 +25,7 @@ def select(
     """A row for each candidate: its status, n, k and log-likelihood, and each criterion with its difference and weight.
 
     All are fitted to the same rows. With `missing="drop"`, a row that any of them lacks is dropped from all.
+    A model that is listed twice has its weight in its first row, which a column `same_as` then names.
     """
     given = option(candidates, "candidates")
     dataset = Dataset(data, words_in(given), missing=missing)
@@ -32,8 +33,12 @@ def select(
         given, None if family is None else option(family, "family"), dataset, dataset.process, Scenario({})
     )
     dataset.check_finite(["the response", *found.names], [found.response, *found.pool])
+    offsets = list(dict.fromkeys(found.offsets))
+    dataset.check_finite(["the offset"] * len(offsets), offsets)
     usual = [*_ON_THE_LIKELIHOOD_SCALE, *["cp", "loocv"] * found.gaussian]
-    names = [read_criterion(item, found) for item in option(criteria or usual, "criteria").items()]
+    names = [
+        read_criterion(item, found) for item in option(usual if criteria is None else criteria, "criteria").items()
+    ]
     contest = Contest(Sample(dataset.process, Tape(1, eager=True)), found, names)
     codes, loglik = (np.array(contest.found[name])[:, 0] for name in ("status", "loglik"))
     fitted = has_supremum(codes)
@@ -45,12 +50,22 @@ def select(
     }
     columns["loglik"] = np.where(fitted, loglik, np.nan)
     for name in names:
-        values = np.array(contest.values[name])[:, 0]
-        columns[name] = values = np.where(fitted & np.isfinite(values), values, np.nan)
-        columns[f"delta_{name}"] = delta = values - np.fmin.reduce(values)
+        columns[name] = values = np.where(fitted, np.array(contest.values[name])[found.originals, 0], np.nan)
+        columns[f"delta_{name}"] = delta = _differences(values, found.k)
         if name in _ON_THE_LIKELIHOOD_SCALE:
             weights = np.nan_to_num(np.exp(-delta / 2))
+            weights[list(found.repeats)] = 0
             columns[f"weight_{name}"] = weights / (weights.sum() or np.nan)
+    if found.repeats:
+        columns["same_as"] = [found.labels[found.repeats[c]] if c in found.repeats else "" for c in range(len(found))]
     frame = pd.DataFrame(columns, pd.Index(found.labels, name="candidate"))
     frame.attrs["dropped"] = dataset.dropped
     return frame
+
+
+def _differences(values: np.ndarray, k: np.ndarray) -> np.ndarray:
+    """From the smallest value. Perfect fits are at minus infinity, and the smallest of them leave the rest behind."""
+    if (perfect := np.isneginf(values)).any():
+        return np.where(perfect & (k == k[perfect].min()), 0, np.where(np.isnan(values), np.nan, np.inf))
+    least = np.fmin.reduce(values)
+    return values - least if least < np.inf else np.full(len(values), np.nan)

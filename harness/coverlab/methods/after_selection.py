@@ -6,15 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from coverlab import limits
+from coverlab.errors import at
 from coverlab.experiment.document import Field
+from coverlab.experiment.grid import positions
 from coverlab.methods.base import Analysis, Limits, Method, Setting
 from coverlab.methods.wald import Wald
 from coverlab.models import criteria
-from coverlab.models.candidates import read_candidates
+from coverlab.models.carrying import Carrier
 from coverlab.models.estimates import ModelEstimates
-from coverlab.models.model import Model
+from coverlab.models.listing import read_candidates
 from coverlab.models.sample import Sample
-from coverlab.models.targets import Targets
+from coverlab.models.targets import Locations
 from coverlab_kernels import intervals, linalg, selection, status
 from coverlab_kernels.tape import play_if
 
@@ -39,24 +41,18 @@ class AfterSelection(Method):
                 "the candidates must have the model's response and family, so that a target keeps its meaning"
             )
         self.criterion = criteria.read_criterion(asked, self.candidates)
-        self.models = [self._aimed(model, self.candidates.model(c)) for c in range(len(self.candidates))]
+        curve = None
+        if "curve" in keys:
+            curve = Locations(
+                {name: positions(field) for name, field in keys["curve"].mapping().items()}, setting.scope
+            )
+        with at(given.place):
+            carrier = Carrier(model, self.candidates, setting.process, curve)
+            self.models = [carrier.aimed(c) for c in range(len(self.candidates))]
         wald = {"se": Field("fisher" if model.family.has_expected else "observed", asked.place)} | dict(options)
-        by_size = {one.size: one for one in self.models}
-        self.walds = {size: Wald(wald, replace(setting, estimand=one)) for size, one in by_size.items()}
+        self.walds = [Wald(wald, replace(setting, estimand=one)) for one in self.models]
         self.work = 4 + criteria.work(self.candidates, [self.criterion], setting.process.n) / (
             model.work * setting.process.n
-        )
-
-    @staticmethod
-    def _aimed(model: Model, candidate: Model) -> Model:
-        """The model's targets in the candidate's parameters. A coefficient that it lacks is 0."""
-        rows, p = np.array(model.targets.rows), len(model.matrix.columns)
-        position = {column: j for j, column in enumerate(model.matrix.columns)}
-        own = [
-            rows[:, position[column]] if column in position else 0 * rows[:, 0] for column in candidate.matrix.columns
-        ]
-        return candidate.aimed_at(
-            Targets(model.labels, model.targets.nodes, tuple(map(tuple, np.column_stack([*own, rows[:, p:]]))))
         )
 
     def attach(self, analysis: Analysis) -> Limits:
@@ -72,7 +68,7 @@ class AfterSelection(Method):
             own = replace(analysis, sample=Sample(sample.process, body))
             own.estimates = ModelEstimates(contest.fit(body, [c], np.zeros(1, np.int64)), model.targets)
             present = tape.constant(np.repeat(model.targets.uses(range(model.size)) > 0, len(analysis.levels)))
-            for source, into in ((self.walds[model.size].attach(own).cells, cells), (present, kept)):
+            for source, into in ((self.walds[c].attach(own).cells, cells), (present, kept)):
                 body.call(selection.merge, chosen, float(c), source.reshape(-1, width), into.reshape(-1, width))
             tape.call(play_if, chosen, float(c), body)
         return Limits(cells, kept)

@@ -1,23 +1,15 @@
-"""The candidate models of a selection: all subsets, a nested sequence, or named ones."""
+"""The candidate models of a selection, as members of one pool of columns."""
 
-import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from coverlab import limits
-from coverlab.errors import InputError, at
-from coverlab.experiment.document import Field
-from coverlab.experiment.grid import Scenario
-from coverlab.experiment.process import Process
 from coverlab.expressions.graph import ONE, Node
-from coverlab.expressions.resolve import Scope
 from coverlab.models.families import Family
-from coverlab.models.formula import Formula, label
 from coverlab.models.matrix import Matrix
-from coverlab.models.model import Model, read_model
+from coverlab.models.model import Model
 from coverlab.models.targets import Targets
 
 
@@ -33,17 +25,40 @@ class Candidates:
     members: Sequence[tuple[int, ...]]
     families: Sequence[Family]
     offsets: Sequence[Node]
+    factors: tuple[tuple[str, Node], ...]
+    """As in a `Matrix`, for the whole pool."""
+    repeats: Mapping[int, int] = field(default_factory=dict)
+    """Each candidate that is the same model as an earlier one, and the first of those."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
+    def only(self, kept: Sequence[int]) -> "Candidates":
+        return replace(
+            self,
+            labels=[self.labels[c] for c in kept],
+            members=[self.members[c] for c in kept],
+            families=[self.families[c] for c in kept],
+            offsets=[self.offsets[c] for c in kept],
+        )
+
+    @cached_property
+    def originals(self) -> np.ndarray:
+        """For each candidate, the first that is the same model."""
+        originals = np.arange(len(self))
+        originals[list(self.repeats)] = list(self.repeats.values())
+        return originals
+
     @cached_property
     def groups(self) -> dict[tuple[Family, Node, int], list[int]]:
         """The candidates that one loop can fit."""
-        found: dict[tuple[int, Node, int], list[int]] = {}
+        found: dict[tuple[int, Node, int], list[int]] = {}  # by id, since a family is slow to hash
         for c, (family, offset, members) in enumerate(zip(self.families, self.offsets, self.members, strict=True)):
             found.setdefault((id(family), offset, len(members)), []).append(c)
-        return {(self.families[group[0]], offset, p): group for (_, offset, p), group in found.items()}
+        groups: dict[tuple[Family, Node, int], list[int]] = {}
+        for (_, offset, p), group in found.items():
+            groups.setdefault((self.families[group[0]], offset, p), []).extend(group)
+        return groups
 
     @cached_property
     def gaussian(self) -> bool:
@@ -63,9 +78,8 @@ class Candidates:
 
     def model(self, c: int) -> Model:
         members = self.members[c]
-        columns = Matrix(
-            tuple(self.names[j] for j in members), tuple(self.pool[j] for j in members), offset=self.offsets[c]
-        )
+        labels, nodes = tuple(self.names[j] for j in members), tuple(self.pool[j] for j in members)
+        columns = Matrix(labels, nodes, offset=self.offsets[c], factors=self.factors)
         return Model(self.families[c], self.response, columns, Targets((), (), ()))
 
     def work(self) -> float:
@@ -78,6 +92,8 @@ class Candidates:
         """
         if not self.gaussian or len({offset for _, offset, _ in self.groups}) > 1:
             return None
+        if any(len(set(members)) < len(members) for members in self.members):
+            return None  # the pool's Gram matrix would not show that such a candidate is collinear
         intercept = self.pool[0] is ONE and all(0 in members for members in self.members)
         paths = sorted(
             (tuple(sorted(j - intercept for j in members if j >= intercept)), c)
@@ -94,98 +110,3 @@ class Candidates:
             program += [(len(path) - 1, len(path), path[-1], len(path), c)] if path else []
             last = path
         return np.array(program, np.int64).reshape(-1, 5), empty, intercept
-
-
-def read_candidates(
-    given: Field, family: Field | None, scope: Scope, process: Process, scenario: Scenario
-) -> Candidates:
-    given = scenario.choose(given)
-    entries = given.value if isinstance(given.value, dict) else {item.text(): item for item in given.items()}
-    if not entries:
-        raise given.error("'candidates' is empty")
-    if kind := next((key for key in ("subsets", "nested") if key in entries), ""):
-        field = scenario.choose(given.mapping([kind])[kind])
-        parsed, full = read_model(field, family, scope, process)
-        count = 2 ** len(parsed.terms) if kind == "subsets" else len(parsed.terms)
-        if parsed.iid or not parsed.terms or count > limits.CANDIDATES:
-            raise field.error(
-                f"'{kind}' needs a formula with terms, and may give at most "
-                f"{limits.CANDIDATES:,} candidates; this gives {count:,}"
-            )
-        # Where a factor's coding depends on which other terms are there, each candidate needs columns of its own.
-        coded = [term for name, term in zip(full.matrix.labels, full.matrix.terms, strict=True) if "[" in name]
-        if not any(len(parsed.terms[term]) > 1 or not parsed.intercept for term in coded):
-            return _sliced(kind, str(parsed), parsed, full.aimed_at(Targets((), (), ())))
-        with at(field.place):
-            formulas = [
-                replace(parsed, terms=tuple(parsed.terms[t] for t in terms)) for terms in _choices(kind, parsed)
-            ]
-            return pooled([(str(one), Model.of(one, family, scope, process)) for one in formulas])
-    if len(entries) > limits.CANDIDATES:
-        raise given.error(f"there may be at most {limits.CANDIDATES:,} candidates")
-    named = []
-    for name, entry in entries.items():
-        parts = entry.mapping(("model", "family"), ["model"]) if isinstance(entry.value, dict) else {"model": entry}
-        own = scenario.choose(parts["family"]) if "family" in parts else family
-        named.append((name, read_model(scenario.choose(parts["model"]), own, scope, process)[1]))
-    with at(given.place):
-        return pooled(named)
-
-
-def _choices(kind: str, parsed: Formula) -> list[tuple[int, ...]]:
-    """The terms of each candidate, smaller ones first."""
-    count = len(parsed.terms)
-    if kind == "nested":
-        return [tuple(range(size)) for size in range(1, count + 1)]
-    return [
-        terms for size in range(not parsed.intercept, count + 1) for terms in itertools.combinations(range(count), size)
-    ]
-
-
-@lru_cache(maxsize=16)
-def _sliced(kind: str, spelling: str, parsed: Formula, full: Model) -> Candidates:
-    """`spelling` is for the cache, because formulas that differ in spacing are equal."""
-    matrix, choices = full.matrix, _choices(kind, parsed)
-    columns = {t: tuple(j for j, term in enumerate(matrix.terms) if term == t) for t in range(-1, len(parsed.terms))}
-    texts = [label(term) for term in parsed.terms]
-    head, tail = (
-        f"{parsed.response.source} ~ {'' if parsed.intercept else '0 + '}",
-        [f"offset({o.source})" for o in parsed.offsets],
-    )
-    labels = [head + (" + ".join([*map(texts.__getitem__, terms), *tail]) or "1") for terms in choices]
-    members = [sum(map(columns.__getitem__, terms), columns[-1]) for terms in choices]
-    return Candidates(
-        full.response,
-        matrix.columns,
-        matrix.labels,
-        labels,
-        members,
-        [full.family] * len(choices),
-        [matrix.offset] * len(choices),
-    )
-
-
-def pooled(named: Sequence[tuple[str, Model]]) -> Candidates:
-    first, models = named[0], [model for _, model in named]
-    for name, model in named:
-        if model.response is not first[1].response:
-            raise InputError(
-                f"'{name}' and '{first[0]}' have different responses, so their likelihoods cannot be compared"
-            )
-    if {model.family.discrete for model in models} >= {True, False}:
-        raise InputError(
-            "the candidates mix discrete and continuous families: probabilities and densities cannot be compared"
-        )
-    pool = {
-        column: name for model in models for name, column in zip(model.matrix.labels, model.matrix.columns, strict=True)
-    }
-    index = {column: j for j, column in enumerate(sorted(pool, key=lambda column: column is not ONE))}
-    return Candidates(
-        first[1].response,
-        tuple(index),
-        tuple(pool[column] for column in index),
-        [name for name, _ in named],
-        [tuple(index[column] for column in model.matrix.columns) for model in models],
-        [model.family for model in models],
-        [model.matrix.offset for model in models],
-    )

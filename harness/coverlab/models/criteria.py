@@ -1,5 +1,6 @@
 """Selection criteria, and the contest in which candidates are fitted and compared. Smaller is better."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 
@@ -11,6 +12,7 @@ from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import fill
 from coverlab.models.candidates import Candidates
 from coverlab.models.estimates import left_out, repeated
+from coverlab.models.families import Family, Y
 from coverlab.models.fitting import Design, Fit, gaussian_loglik
 from coverlab.models.sample import Sample
 from coverlab_kernels import linalg, sandwich, selection, status
@@ -21,10 +23,12 @@ CRITERIA = {
     "aicc": "-2 * loglik + where(n - k - 1 > 0, 2 * k + 2 * k * (k + 1) / (n - k - 1), nan)",
     "bic": "-2 * loglik + log(n) * k",
     "hq": "-2 * loglik + 2 * log(log(n)) * k",
-    "tic": "-2 * loglik + 2 * trace",
-    "cp": "rss / variance - n + 2 * p",
+    "tic": "-2 * loglik + where(loglik < inf, 2 * trace, 0)",
+    "cp": "where(rss == 0, 0, rss / variance) - n + 2 * p",
     "loocv": "held_out",
 }
+_RANK = "where(loglik == inf, k, inf)"
+"""What settles a tie: perfect fits all have the same value, and the smallest of them wins."""
 _NEEDS = {"tic": "trace", "cp": "rss", "loocv": "held_out"}
 _BY_SIZE = ("aic", "aicc", "bic", "hq", "cp")
 """Among gaussian candidates of one size, these all prefer the smallest residual sum of squares."""
@@ -83,8 +87,8 @@ def _log_score(fit: Fit) -> Tile:
     return found
 
 
-Extra = Callable[[Fit, Callable[[], Tile], np.ndarray, np.ndarray], Mapping[str, Tile]]
-"""More numbers [1] for a candidate, from its fit, a way to get its own columns, the group's numbers and the turn."""
+Extra = Callable[[Fit, Callable[[Tile | None], Tile], np.ndarray, np.ndarray], Mapping[str, Tile]]
+"""More numbers [1] for a candidate, from its fit, a way to take its columns from a pool, the group and the turn."""
 
 
 class Contest:
@@ -109,6 +113,7 @@ class Contest:
         """Each criterion for every candidate."""
         self.pool = sample.columns(candidates.pool)
         self.y = sample.columns([candidates.response])[0]
+        self._by_family: dict[Family, Tile] = {}
         self.found = self._fit_all()
         self.choices = self._choose(self.steps, self.criteria, self.found, np.arange(len(candidates)), self.values)
         """[CHOICE] by criterion."""
@@ -119,10 +124,14 @@ class Contest:
     def _offsets(self) -> dict[Node, Tile | None]:
         return {node: None if node is ZERO else self.sample.columns([node])[0] for _, node, _ in self.candidates.groups}
 
-    def columns(self, tape: Tape, group: list[int], turn: np.ndarray) -> Tile:
-        members = np.array([self.candidates.members[c] for c in group], np.int64)
+    def _members(self, group: list[int]) -> np.ndarray:
+        return np.array([self.candidates.members[c] for c in group], np.int64)
+
+    def columns(self, tape: Tape, group: list[int], turn: np.ndarray, pool: Tile | None = None) -> Tile:
+        """Those of candidate group[turn], from the replicate's own pool unless another is given."""
+        members = self._members(group)
         x = tape.columns(members.shape[1], self.sample.n)
-        tape.call(selection.take_columns, self.pool, members, turn, x)
+        tape.call(selection.take_columns, self.pool if pool is None else pool, members, turn, x)
         return x
 
     def fit(self, tape: Tape, group: list[int], turn: np.ndarray) -> Fit:
@@ -144,12 +153,40 @@ class Contest:
                 if "held_out" in needs
                 else {}
             )
+            if fit.family.with_dispersion:
+                self._settle_perfect(fit, group, turn, own)
             own |= self.extra(fit, partial(self.columns, body, group, turn), numbers, turn) if self.extra else {}
             for name, value in own.items():
                 column = found.setdefault(name, body.columns(len(self.candidates)))
                 body.call(selection.file_under, value, numbers, turn, column[None])
             self.steps.call(repeat, body, len(group), turn)
         return found
+
+    @cached_property
+    def _squares(self) -> Tile:
+        """Each of the pool's sums of squares."""
+        squares = self.steps.values(len(self.pool))
+        self.steps.call(selection.sums_of_squares, self.pool, squares)
+        return squares
+
+    def _response_squares(self, family: Family) -> Tile:
+        """On the scale of the linear predictor. A logarithm is uncertain by the rounding of 1, however small it is."""
+        if family not in self._by_family:
+            square = family.start * family.start + (0 if family.least_squares else 1)
+            self._by_family[family] = self.steps.values(1)
+            Program(self.steps, self.sample.n, {Y: self.y}).write([(Node("sum", (square,)), self._by_family[family])])
+        return self._by_family[family]
+
+    def _settle_perfect(self, fit: Fit, group: list[int], turn: np.ndarray, own: Mapping[str, Tile]) -> None:
+        """Without residuals the dispersion tends to 0 and the likelihood to infinity. Put those limits in `own`."""
+        tape, perfect = fit.tape, fit.tape.values(1)
+        sizes = self._squares, self._members(group), turn, self._response_squares(fit.family)
+        tape.call(selection.is_perfect, fit.pearson, fit.theta, fit.design.basis, *sizes, perfect)
+        limits = {"loglik": math.inf, "rss": 0.0, "held_out": 0.0 if self.candidates.gaussian else -math.inf}
+        for name in own.keys() & limits.keys():
+            tape.call(selection.merge, perfect, 1.0, tape.constant([limits[name]]), own[name])
+        if fit.p >= fit.n:  # it would fit any responses at all
+            tape.call(selection.merge, fit.status, status.OK, tape.constant([status.NO_MAXIMUM]), fit.status)
 
     def _choose(
         self, tape: Tape, criteria: list[str], found: Mapping[str, Tile], examples: np.ndarray, values: dict[str, Tile]
@@ -165,12 +202,14 @@ class Contest:
             inputs[largest := variable("largest")] = found["rss"][np.argmax(p) :][:1]
             slots = {"loglik": gaussian_loglik(slots["rss"], n)} | slots | {"variance": largest / (n - int(p.max()))}
         values |= {name: tape.columns(len(p)) for name in criteria}
-        Program(tape, len(p), inputs).write([(fill(CRITERIA[name], **slots), values[name]) for name in criteria])
-        numbers = found["numbers"] if "numbers" in found else tape.constant(examples)
+        ranks = tape.columns(len(p))
+        outputs = [(fill(CRITERIA[name], **slots), values[name]) for name in criteria]
+        Program(tape, len(p), inputs).write([*outputs, (fill(_RANK, **slots), ranks)])
+        numbers = found["numbers"] if "numbers" in found else tape.constant(self.candidates.originals[examples])
         sizes = np.bincount(self.candidates.p)[p].astype(float) if "numbers" in found else np.ones(len(p))
         choices = {name: tape.values(len(selection.CHOICE)) for name in criteria}
         for name in criteria:
-            tape.call(selection.choose, values[name], numbers, sizes, found["status"], choices[name])
+            tape.call(selection.choose, values[name], ranks, numbers, sizes, found["status"], choices[name])
         return choices
 
     def _sweep(self) -> None:

@@ -22,7 +22,7 @@ _MOST_NODES = 1024
 
 @dataclass(frozen=True)
 class Rule:
-    """Nodes with `size` times n rows: entry k n + i is node k of row i. `given` says what their inputs stand for."""
+    """Nodes of `size` times `rows` entries: k rows + i is node k of row i. `given` says what their inputs stand for."""
 
     size: int
     discrete: bool
@@ -41,7 +41,7 @@ class _Branch:
     draw: Node | None
 
 
-def rule(response: Node, covariates: Iterable[Node], process: Process) -> Rule:
+def rule(response: Node, covariates: Iterable[Node], process: Process, rows: int) -> Rule:
     """The draws in the response's own definition are integrated; if it has none, those of its last variable."""
     own, others = own_draws(response, covariates), [node for node in process.variables.values() if node is not response]
     named = [node for node in others if response not in walk([node]) and own & set(walk([node]))]
@@ -62,7 +62,7 @@ def rule(response: Node, covariates: Iterable[Node], process: Process) -> Rule:
     discrete = {b.draw is None or b.draw.value.distribution.discrete for b in branches}
     if len(discrete) > 1:
         raise InputError("'risk' needs a response that is either continuous or a count")
-    size, *nodes = (_counts if True in discrete else _continuous)(branches, process)
+    size, *nodes = _counts(branches, process, rows) if True in discrete else _continuous(branches, rows)
     y, weight, log_density = substitute(nodes, slots)
     return Rule(size, True in discrete, y, weight, log_density, {slot: node for node, slot in slots.items()})
 
@@ -114,7 +114,7 @@ def _density_at(branch: _Branch, x: Node) -> Node:
     return apply("where", inside, apply("exp", law.formula(law.logpdf, args, y=x)), 0)
 
 
-def _counts(branches: list[_Branch], process: Process) -> tuple[int, Node, Node, Node]:
+def _counts(branches: list[_Branch], process: Process, rows: int) -> tuple[int, Node, Node, Node]:
     """Every value up to the far tail; where the mean is large, an even spread of them, which sums as exactly."""
     lows, highs = [], []
     for branch in branches:
@@ -143,7 +143,7 @@ def _counts(branches: list[_Branch], process: Process) -> tuple[int, Node, Node,
     if size > _MOST_NODES:
         raise InputError(f"'risk' sums over the response's values, and they spread over more than {_MOST_NODES:,}")
     step = fill("where(low > 0, floor((high - low) / size) + 1, 1)", low=low, high=high, size=size)
-    y = low + step * table(np.repeat(np.arange(size), process.n))
+    y = low + step * table(np.repeat(np.arange(size), rows))
     mass = total(b.probability * (_density_at(b, y) if b.draw else apply("equal", y, b.value)) for b in branches)
     return size, y, mass * step, apply("log", mass)
 
@@ -162,14 +162,14 @@ def _scores(normal: bool) -> tuple[np.ndarray, np.ndarray]:
     return z, w / w.sum()
 
 
-def _continuous(branches: list[_Branch], process: Process) -> tuple[int, Node, Node, Node]:
+def _continuous(branches: list[_Branch], rows: int) -> tuple[int, Node, Node, Node]:
     draws = [branch.draw for branch in branches if branch.draw]
     rules = [_scores(draw.value.distribution is NORMAL) for draw in draws]
     owner = np.concatenate([np.full(len(z), j) for j, (z, _) in enumerate(rules)])
     z, w = (np.concatenate(parts) for parts in zip(*rules, strict=True))
     y, weight, log_density = ZERO, ZERO, ZERO
     for j, (branch, draw) in enumerate(zip(branches, draws, strict=True)):
-        law, here = draw.value.distribution, table(np.repeat(owner == j, process.n)) if len(draws) > 1 else ONE
+        law, here = draw.value.distribution, table(np.repeat(owner == j, rows)) if len(draws) > 1 else ONE
         shapes = [
             law.defaults.get(name, arg.value if arg.op == "constant" else None)
             for name, arg in zip(law.parameters, draw.args, strict=True)
@@ -181,7 +181,7 @@ def _continuous(branches: list[_Branch], process: Process) -> tuple[int, Node, N
         x = law.formula(
             law.from_standard,
             draw.args,
-            q=table(np.repeat(law.inverse(special.ndtr(z), special.ndtr(-z), *shapes), process.n)),
+            q=table(np.repeat(law.inverse(special.ndtr(z), special.ndtr(-z), *shapes), rows)),
         )
         slope = derivative(branch.value, draw)
         low, high = bounds(slope)
@@ -199,4 +199,4 @@ def _continuous(branches: list[_Branch], process: Process) -> tuple[int, Node, N
             for b, (a, s) in zip(branches, lines, strict=True)
         )
         log_density = apply("log", total(parts))
-    return len(z), y, weight * table(np.repeat(w, process.n)), log_density
+    return len(z), y, weight * table(np.repeat(w, rows)), log_density

@@ -1,155 +1,146 @@
-"""What a fitted candidate loses: its KL divergence from the truth, summed over the replicate's own rows."""
+"""What a fitted candidate loses: its KL divergence from the truth, summed over a replicate's rows."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
-from coverlab.errors import InputError
-from coverlab.experiment.process import Process
 from coverlab.expressions.graph import ZERO, Node, constant, variable
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import fill
 from coverlab.models.candidates import Candidates
-from coverlab.models.conditional import moments
-from coverlab.models.criteria import takeuchi
 from coverlab.models.density import Rule
 from coverlab.models.families import ETA, Y, raw
 from coverlab.models.fitting import Fit
-from coverlab.models.population import Points, mean_and_error
 from coverlab.models.sample import Sample
-from coverlab.models.theory import spread_out, without_overflow
-from coverlab_kernels import rows, selection, status
-from coverlab_kernels.tape import Tile
+from coverlab.studies.projections import Projections
+from coverlab_kernels import linalg, rows, selection, status
+from coverlab_kernels.tape import Tape, Tile
 
-_POINTS = 2**13
-_WEIGHT, _OWN, _MIXED = (variable(name, per_row=True) for name in ("node weight", "true log density", "log mixture"))
+_WEIGHT, _TRUE, _MIXED = (variable(name, per_row=True) for name in ("node weight", "true log density", "log mixture"))
+_SEPARATED = variable("separated")
 _LOG_ADD = "where(able, max(a, b) + log1p(exp(-abs(a - b))), a)"
 _NOTHING = -1e300  # the logarithm of an empty sum
+_VANISHING = -18.0  # a separated fit stops when the probabilities that tend to 0 are near exp(-25)
 
 
-@dataclass(frozen=True)
-class Projections:
-    """Each candidate's pseudo-true parameters, tr(J inv(H)) with its error, and the candidate nearest the truth."""
+class _Nodes:
+    """The quadrature rule at n rows: for each of its nodes, the response, its weight and the true log density."""
 
-    parameters: list[list[float]]
-    traces: list[tuple[float, float]]
-    closest: int
+    def __init__(self, tape: Tape, rule: Rule, given: Tile, n: int) -> None:
+        self.rows, self._order = rule.size * n, np.tile(np.arange(n), rule.size)
+        spread = {slot: self.spread(tape, column) for slot, column in zip(rule.given, given, strict=True)}
+        self.inputs = dict(zip((Y, _WEIGHT, _TRUE), tape.columns(3, self.rows), strict=True))
+        outputs = zip((rule.y, rule.weight, rule.log_density), self.inputs.values(), strict=True)
+        Program(tape, self.rows, spread).write(list(outputs))
+
+    def spread(self, tape: Tape, column: Tile) -> Tile:
+        """A column [n], repeated for each node."""
+        repeated = tape.columns(self.rows)
+        tape.call(rows.take, column, self._order, repeated)
+        return repeated
+
+    def program(self, fit: Fit, theta: Tile, x: Tile, offset: Tile | None, more: Mapping[Node, Tile]) -> Program:
+        """For nodes in Y, ETA and the scalars, at the parameters theta for the columns x."""
+        tape, scalars = fit.tape, range(len(fit.family.full.scalars))
+        inputs = self.inputs | {raw(k): theta[fit.p + k :][:1] for k in scalars} | dict(more)
+        if fit.p:
+            eta = tape.columns(fit.n)
+            tape.call(linalg.combine, x, theta, eta)
+            if offset is not None:
+                shift = variable("offset", per_row=True)
+                eta = Program(tape, fit.n, {ETA: eta, shift: offset}).column(ETA + shift)
+            inputs[ETA] = self.spread(tape, eta)
+        return Program(tape, self.rows, inputs)
 
 
-def projections(candidates: Candidates, process: Process) -> Projections:
-    """All candidates use the same points, so that equal distances come out equal."""
-    given = [*candidates.pool, *{offset for _, offset, _ in candidates.groups}]
-    family = candidates.families[0]
-    by_mean = (
-        family.by_mean
-        and (family.least_squares or not family.with_dispersion)
-        and all(f == family for f, _, _ in candidates.groups)
-    )
-    tables, grids = [], []
-    for response in [(candidates.response, ZERO), *[moments(candidates.response, given)] * by_mean]:
-        points = Points(process, nodes := [*response, *given], _POINTS)
-        grids.append(points)
-        (values,), weights = without_overflow([points.values(nodes)], points.weights)
-        tables.append((values[:2], dict(zip(given, values[2:], strict=True)), weights))
-    parameters, traces, logliks = [], [], []
-    for c, name in enumerate(candidates.labels):
-        model = candidates.model(c)
-        model.check_response(process)
-        nodes = [model.matrix.offset, *model.matrix.columns]
-        fits = [
-            model.fit_population([[*y, *(columns[node] for node in nodes)]], weights)[0]
-            for y, columns, weights in tables
-        ]
-        fit, theta = fits[-1], np.array(fits[-1].estimate)
-        if not (fit.status.max() <= status.BOUNDARY and np.isfinite(tables[-1][0][1]).all()):
-            raise InputError(f"'risk' needs each candidate's pseudo-true value, and '{name}' has none")
-        theta[: fit.p] = np.einsum("jkl,jl->kl", fit.design.basis, theta[: fit.p])
-        parameters.append(theta.mean(1).tolist())
-        full, weights = fits[0].full, tables[0][2]
-        sizes, squares = both = full.tape.columns(2, full.n)
-        terms = full.family.loglik, sum((score * score for score in full.family.scores), ZERO)
-        full.write(full.tape, list(zip(terms, both, strict=True)), full.theta)
-        if grids[0].share_beyond(weights * abs(np.array(sizes)), 6) > 0.005:
-            raise InputError(f"the response's tails are too heavy for the risk of '{name}' to be computed")
-        trace = tuple(map(float, mean_and_error(np.array(takeuchi(fits[0]))[0])))
-        traces.append(trace if spread_out(weights * np.array(squares), grids[0]) else (np.nan, np.nan))
-        logliks.append(np.array(fit.loglik)[0] / fit.n)
-    behind = logliks[np.argmax(np.mean(logliks, 1))] - np.array(logliks)
-    tied = behind.mean(1) <= 1e-10 + 4 * behind.std(1)
-    return Projections(parameters, traces, int(np.argmin(np.where(tied, candidates.k, np.inf))))  # type: ignore[arg-type]
+def _loss(log_density: Node) -> Node:
+    return Node("sum", (fill("where(w > 0, w * (g - f), 0)", w=_WEIGHT, g=_TRUE, f=log_density),))
+
+
+def _in_the_limit(log_density: Node) -> Node:
+    """A separated fit is the limit in which some outcomes have probability 0, not where its search stopped."""
+    text = "where(separated * (f < vanishing), -inf, f)"
+    return fill(text, separated=_SEPARATED, f=log_density, vanishing=_VANISHING)
 
 
 class Losses:
-    """The `extra` of a contest. As the candidates go by it also mixes their densities with Akaike weights."""
+    """The `extra` of a contest. As the candidates go by it also mixes their densities with Akaike weights.
+
+    `loss` is on the replicate's own rows. The two halves of the optimism are `gain`, the log-likelihood at the estimate
+    less that at the pseudo-true value, and `excess`, the reverse on a new replicate whose responses are integrated out.
+    """
 
     def __init__(self, sample: Sample, rule: Rule, candidates: Candidates, pseudo_true: Projections) -> None:
         self.sample, self.candidates, self.pseudo_true = sample, candidates, pseudo_true
-        tape, self.rows = sample.tape, rule.size * sample.n
-        self.order = np.tile(np.arange(sample.n), rule.size)
-        given = dict(zip(rule.given, tape.columns(len(rule.given), self.rows), strict=True))
-        for column, spread in zip(sample.columns(list(rule.given.values())), given.values(), strict=True):
-            tape.call(rows.take, column, self.order, spread)
-        self.inputs = dict(zip((Y, _WEIGHT, _OWN, _MIXED), tape.columns(4, self.rows), strict=True))
-        self.total = tape.values(1)
-        nodes = rule.y, rule.weight, rule.log_density, constant(_NOTHING)
-        Program(tape, self.rows, given).write(
-            [*zip(nodes, self.inputs.values(), strict=True), (constant(_NOTHING), self.total)]
-        )
-
-    @staticmethod
-    def _loss(log_density: Node) -> Node:
-        return Node("sum", (fill("where(w > 0, w * (g - f), 0)", w=_WEIGHT, g=_OWN, f=log_density),))
-
-    def _program(self, fit: Fit, theta: Tile, eta: Tile, more: Mapping[Node, Tile]) -> Program:
-        inputs = (
-            self.inputs | {raw(k): theta[fit.p + k :][:1] for k in range(len(fit.family.full.scalars))} | dict(more)
-        )
-        if fit.p:
-            inputs[ETA] = fit.tape.columns(self.rows)
-            fit.tape.call(rows.take, eta, self.order, inputs[ETA])
-        return Program(fit.tape, self.rows, inputs)
+        tape, given = sample.tape, list(rule.given.values())
+        self.own = _Nodes(tape, rule, sample.columns(given), sample.n)
+        offsets = [offset for offset in dict.fromkeys(candidates.offsets) if offset is not ZERO]
+        redrawn = [*candidates.pool, *offsets, *given]
+        new = tape.columns(len(redrawn), sample.n)
+        Program(tape, sample.n, stream=sample.stream("new rows")).write(list(zip(redrawn, new, strict=True)))
+        self.new_pool = new[: len(candidates.pool)]
+        self.new_offsets = dict(zip(offsets, new[len(candidates.pool) :], strict=False))
+        self.new = _Nodes(tape, rule, new[len(redrawn) - len(given) :], sample.n)
+        self.mixed, self.total = tape.columns(self.own.rows), tape.values(1)
+        Program(tape, self.own.rows).write([(constant(_NOTHING), self.mixed), (constant(_NOTHING), self.total)])
 
     def __call__(
-        self, fit: Fit, columns: Callable[[], Tile], numbers: np.ndarray, turn: np.ndarray
+        self, fit: Fit, columns: Callable[[Tile | None], Tile], numbers: np.ndarray, turn: np.ndarray
     ) -> Mapping[str, Tile]:
-        tape, loglik, k = fit.tape, fit.family.full.loglik, int(self.candidates.k[numbers[0]])
-        found = {name: tape.values(1) for name in ("loss", "gain", "excess")}
-        best, able, total, least, at_truth = (variable(name) for name in ("best", "able", "total", "least", "at truth"))
-        known = {
-            best: fit.loglik,
-            able: tape.values(1),
-            total: self.total,
-            least: tape.values(1),
-            at_truth: tape.values(1),
-        }
-        eta, theta = tape.columns(fit.n), tape.columns(1, k)
-        # At the pseudo-true parameters, which belong to the columns as they were before conditioning.
-        table = tape.columns(len(numbers), k)
-        table[:] = np.array([self.pseudo_true.parameters[c] for c in numbers])[..., None]
-        tape.call(selection.take_columns, table, np.arange(len(numbers))[:, None].copy(), turn, theta)
-        fit.write(tape, [(Node("sum", (loglik,)), known[at_truth]), *[(ETA, eta)] * bool(fit.p)], theta[0], x=columns())
-        self._program(fit, theta[0], eta, {}).write([(self._loss(loglik), known[least])])
-        # At the estimate.
-        if fit.p:
-            fit.write(tape, [(ETA, eta)], fit.theta)
+        tape, loglik, first = fit.tape, fit.family.full.loglik, numbers[0]
+        best, able, state, at_truth = map(variable, ("best", "able", "status", "at truth"))
+        loss, new_loss, new_least = map(variable, ("loss", "new loss", "new least"))
+        known = {node: tape.values(1) for node in (able, _SEPARATED, at_truth, loss, new_loss, new_least)}
+        known |= {best: fit.loglik, state: fit.status}
         tape.call(selection.competes, fit.loglik, fit.status, known[able])
-        program = self._program(fit, fit.estimate, eta, known)
-        mixed = fill(_LOG_ADD, a=_MIXED, b=best - k + loglik, able=able)
-        program.write([(self._loss(loglik), found["loss"]), (mixed, self.inputs[_MIXED])])
-        program.stored[loss := variable("loss")] = found["loss"]
-        outputs = {"loss": loss, "gain": best - at_truth, "excess": loss - least}
-        program.write(
-            [
-                *((fill("where(able, a, nan)", a=node, able=able), found[name]) for name, node in outputs.items()),
-                (fill(_LOG_ADD, a=total, b=best - k, able=able), self.total),
-            ]
-        )
+        Program(tape, 1, known).write([(fill("a == b", a=state, b=status.SEPARATED), known[_SEPARATED])])
+
+        truth = _for_this_turn(tape, [self.pseudo_true.parameters[c] for c in numbers], turn)
+        fit.write(tape, [(Node("sum", (loglik,)), known[at_truth])], truth, x=columns(None))
+        x, offset = columns(self.new_pool), self.new_offsets.get(self.candidates.offsets[first])
+        self.new.program(fit, truth, x, offset, {}).write([(_loss(loglik), known[new_least])])
+        fitted = _in_the_limit(loglik)
+        self.new.program(fit, _unconditioned(fit), x, offset, known).write([(_loss(fitted), known[new_loss])])
+
+        # A model that was listed twice enters the mixture once.
+        original, total = variable("original"), variable("total")
+        known |= {original: _for_this_turn(tape, [[c not in self.candidates.repeats] for c in numbers], turn)}
+        known |= {total: self.total, _MIXED: self.mixed}
+        log_weight = best - int(self.candidates.k[first])
+        mixed = fill(_LOG_ADD, a=_MIXED, b=log_weight + fitted, able=able * original)
+        program = self.own.program(fit, fit.estimate, fit.x, fit.offset, known)
+        program.write([(_loss(fitted), known[loss]), (mixed, self.mixed)])
+
+        excess = fill("where(loss < inf, new - least, loss)", loss=loss, new=new_loss, least=new_least)
+        outputs = {"loss": loss, "gain": best - at_truth, "excess": excess}
+        found = {name: tape.values(1) for name in outputs}
+        written = [(fill("where(able, a, nan)", a=node, able=able), found[name]) for name, node in outputs.items()]
+        program.write([*written, (fill(_LOG_ADD, a=total, b=log_weight, able=able * original), self.total)])
         return found
 
     def averaged(self) -> Tile:
         """The mixture's loss [1], once every candidate has been added."""
         tape, total, found = self.sample.tape, variable("total"), self.sample.tape.values(1)
-        loss = fill("where(total > nothing, loss, nan)", total=total, nothing=_NOTHING, loss=self._loss(_MIXED - total))
-        Program(tape, self.rows, self.inputs | {total: self.total}).write([(loss, found)])
+        log_density = fill("where(mixed > nothing, mixed - total, -inf)", mixed=_MIXED, total=total, nothing=_NOTHING)
+        loss = fill("where(total > nothing, loss, nan)", total=total, nothing=_NOTHING, loss=_loss(log_density))
+        Program(tape, self.own.rows, self.own.inputs | {total: self.total, _MIXED: self.mixed}).write([(loss, found)])
         return found
+
+
+def _for_this_turn(tape: Tape, values: list[list[float]], turn: np.ndarray) -> Tile:
+    """Row turn[0] of values [candidate, k]."""
+    table, row = tape.columns(len(values), len(values[0])), tape.columns(1, len(values[0]))
+    table[:] = np.array(values, float)[..., None]
+    tape.call(selection.take_columns, table, np.arange(len(values))[:, None].copy(), turn, row)
+    return row[0]
+
+
+def _unconditioned(fit: Fit) -> Tile:
+    """The estimate, for the columns as they were before conditioning."""
+    theta = fit.tape.values(len(fit.estimate))
+    fit.tape.call(linalg.copy, fit.estimate, theta)
+    if fit.p:
+        fit.tape.call(
+            linalg.multiply, fit.estimate[None, : fit.p], fit.design.basis.swapaxes(0, 1), theta[None, : fit.p]
+        )
+    return theta

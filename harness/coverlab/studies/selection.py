@@ -15,15 +15,15 @@ from coverlab.experiment.document import Field
 from coverlab.experiment.grid import Scenario
 from coverlab.experiment.user_code import UserFunction, user_function
 from coverlab.expressions.resolve import Scope
-from coverlab.models import criteria
-from coverlab.models.candidates import read_candidates
-from coverlab.models.density import rule
-from coverlab.models.model import read_model
+from coverlab.models import criteria, nesting
+from coverlab.models.density import Rule, rule
+from coverlab.models.listing import read_candidate, read_candidates
 from coverlab.models.sample import Batch, Sample
 from coverlab.models.user_calls import Caller
 from coverlab.studies import measures
 from coverlab.studies.plan import Cell, Finish, Plan, Published, Row, failure_rows
-from coverlab.studies.risk import Losses, Projections, projections
+from coverlab.studies.projections import Projections, projections
+from coverlab.studies.risk import Losses
 from coverlab_kernels import intervals, selection, status, tally
 from coverlab_kernels.selection import BARRED, CHOSEN, SEPARATIONS, STATE, VALUE
 from coverlab_kernels.tape import Tape, Tile
@@ -63,32 +63,13 @@ class SelectionPlan(Plan):
             keys.get("criteria") or Field([Field("aic", ""), Field("bic", "")], ""), experiment, scenario
         )
         self.verdicts = (
-            self._verdicts(scenario.choose(keys["true_model"]), family, scope) if "true_model" in keys else {}
+            self._verdicts(scenario.choose(keys["true_model"]), family, scope, scenario) if "true_model" in keys else {}
         )
         self.fields, self.rule, self.pseudo_true = len(selection.CHOICE), None, None
         if experiment.flag("risk"):
             with at(keys["risk"].place):
-                if len(candidates) > limits.CANDIDATES_IN_FULL or self.process.generator:
-                    raise InputError(
-                        f"'risk' takes at most {limits.CANDIDATES_IN_FULL:,} candidates, "
-                        "and data written as expressions"
-                    )
-                self.rule = rule(candidates.response, [*candidates.pool, *candidates.offsets], self.process)
-                if candidates.families[0].discrete not in (None, self.rule.discrete):
-                    raise InputError(
-                        "of the response and the candidates one is discrete and one continuous, so there is no KL risk"
-                    )
-                if (
-                    key := (
-                        "projections",
-                        candidates.response,
-                        candidates.pool,
-                        tuple(candidates.labels),
-                        tuple(candidates.groups),
-                    )
-                ) not in experiment.shared:
-                    experiment.shared[key] = projections(candidates, self.process)
-            self.pseudo_true = Projections(**frozen) if frozen else experiment.shared[key]
+                self.rule = self._rule()
+                self.pseudo_true = Projections(**frozen) if frozen else self._projections(experiment)
             self.frozen, self.fields = asdict(self.pseudo_true), _LEAST + 1
             self.methods |= {AVERAGE: Criterion(AVERAGE), EACH: Criterion(EACH)}
 
@@ -106,21 +87,36 @@ class SelectionPlan(Plan):
             found[label] = criterion
         return found
 
-    def _verdicts(self, given: Field, family: Field | None, scope: Scope) -> dict[str, np.ndarray]:
-        """Which candidates are the true model, which contain it and more, and the rest."""
+    def _verdicts(self, given: Field, family: Field | None, scope: Scope, scenario: Scenario) -> dict[str, np.ndarray]:
         candidates = self.candidates
-        if given.text() in candidates.labels:
+        if not isinstance(given.value, dict) and given.text() in candidates.labels:
             true = candidates.model(candidates.labels.index(given.text()))
         else:
-            true = read_model(given, family, scope, self.process)[1]
+            true = read_candidate(given, family, scope, self.process, scenario)
         if true.response is not candidates.response:
             raise given.error("'true_model' must have the candidates' response")
-        needed = {candidates.pool.index(column) if column in candidates.pool else -1 for column in true.matrix.columns}
-        contains = np.array([needed.issubset(members) for members in candidates.members])
-        for (own, offset, _), group in candidates.groups.items():
-            contains[group] &= own == true.family and offset is true.matrix.offset
-        correct = contains & (candidates.p == len(needed))
-        return {"correct": correct, "overfit": contains & ~correct, "underfit": ~contains}
+        return nesting.verdicts(candidates, true, self.process)
+
+    def _rule(self) -> Rule:
+        candidates = self.candidates
+        if len(candidates) > limits.CANDIDATES_IN_FULL or self.process.generator:
+            raise InputError(
+                f"'risk' takes at most {limits.CANDIDATES_IN_FULL:,} candidates, and data written as expressions"
+            )
+        found = rule(candidates.response, [*candidates.pool, *candidates.offsets], self.process, self.process.n)
+        if any(family.discrete not in (None, found.discrete) for family, _, _ in candidates.groups):
+            raise InputError(
+                "of the response and the candidates one is discrete and one continuous, so there is no KL risk"
+            )
+        return found
+
+    def _projections(self, experiment: Experiment) -> Projections:
+        """Scenarios share them where the models and the data are the same. n matters only through those."""
+        models = tuple(map(self.candidates.model, range(len(self.candidates))))
+        key = "projections", models, tuple(self.process.variables.values()), self.process.clusters
+        if key not in experiment.shared:
+            experiment.shared[key] = projections(self.candidates, self.process)
+        return experiment.shared[key]
 
     def cells_of(self, label: str) -> list[Cell]:
         return [Cell(label, target, math.nan) for target in (self.candidates.labels if label == EACH else [ALL])]
@@ -134,7 +130,7 @@ class SelectionPlan(Plan):
     @property
     def nanoseconds(self) -> float:
         n, everything = self.process.n, ["tic"] * bool(self.rule or self.user_functions)
-        risk = 4 * n * self.rule.size * len(self.candidates) if self.rule else 0
+        risk = 6 * n * self.rule.size * len(self.candidates) if self.rule else 0
         return (
             n * len(self.process.variables) / 2
             + criteria.work(self.candidates, self._built_in() + everything, n)
@@ -145,7 +141,7 @@ class SelectionPlan(Plan):
     def doubles(self) -> int:
         groups = self.candidates.groups
         return super().doubles + self.process.n * sum(
-            p + 3 + 2 * (self.rule.size if self.rule else 0) for _, _, p in groups
+            p + 3 + 3 * (self.rule.size if self.rule else 0) for _, _, p in groups
         )
 
     def attach(self, sample: Sample, records: Tile) -> list[Finish]:
@@ -210,8 +206,11 @@ class SelectionPlan(Plan):
             failures = caller.each(
                 batch, take, shared, loglik=np.ascontiguousarray(np.where(fitted, own["loglik"], np.nan))
             )
-            able = fitted & np.isfinite(values)
-            chosen, some, rows = np.where(able, values, np.inf).argmin(1), able.any(1), np.arange(len(values))
+            able = fitted & ~np.isnan(values)
+            # As for the other criteria, a tie between perfect fits goes to the smallest.
+            ordered, ranks = np.where(able, values, np.inf), np.where(np.isposinf(own["loglik"]), k, np.inf)
+            chosen, rows = np.lexsort((ranks, ordered))[:, 0], np.arange(len(values))
+            some = ordered[rows, chosen] < np.inf
             out[[VALUE, CHOSEN]] = np.where(some, [values[rows, chosen], chosen], np.nan)
             out[BARRED], out[SEPARATIONS] = (~able).sum(1), (own["status"] == status.SEPARATED).sum(1)
             out[STATE] = np.where(some, status.OK, status.NOT_ESTIMABLE)
