@@ -112,7 +112,7 @@ def _members(
 
     members = []
     for terms in choices:
-        own = (0,) if intercept else ()
+        own: tuple[int, ...] = (0,) if intercept else ()
         for t in terms:
             own += positions(t, covering[t].intersection(terms))
         members.append(own)

@@ -106,7 +106,7 @@ class Space:
         targets = self.vectors[:, list(wanted)]
         coefficients = self.span(basis).express(targets)
         for j, column in enumerate(coefficients.T):  # again, without the rounding that the needless columns brought
-            needed = np.flatnonzero(column)
+            needed = np.flatnonzero(column).tolist()
             column[needed] = self.span(basis[k] for k in needed).express(targets[:, j : j + 1])[:, 0]
         return coefficients * self._scales[list(wanted)] / self._scales[list(basis), None]
 
