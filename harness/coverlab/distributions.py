@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import special as sp
 
-from coverlab.expressions.graph import Node
+from coverlab.expressions.graph import Node, evaluate, variable
 from coverlab.expressions.resolve import fill
 
 
@@ -28,8 +28,8 @@ class Domain:
 
 
 REAL = Domain("finite", "abs(a) < inf")
-POSITIVE = Domain("positive", "(0 < a) * (a < inf)", 0, link="exp(a)", unlink="log(a)")
-NONNEGATIVE = Domain("zero or more", "(0 <= a) * (a < inf)", 0, link="exp(a)", unlink="log(a)")
+POSITIVE = Domain("positive and finite", "(0 < a) * (a < inf)", 0, link="exp(a)", unlink="log(a)")
+NONNEGATIVE = Domain("zero or more, and finite", "(0 <= a) * (a < inf)", 0, link="exp(a)", unlink="log(a)")
 PROBABILITY = Domain("from 0 to 1", "(0 <= a) * (a <= 1)", 0, 1, "expit(a)", "logit(a)")
 COUNT = Domain("a whole number, zero or more", "(0 <= a) * (a < inf) * (floor(a) == a)", 0)
 
@@ -88,17 +88,31 @@ class Distribution:
         if self.quantile:
             return self.quantile(u, v, *parameters)
         u = np.minimum(u, 1 - 1e-15)
-        high = np.ones(np.broadcast_shapes(*map(np.shape, parameters)))
-        while (short := (self.cdf(high, *parameters) < 1 - 1e-15) & (high < 2**53)).any():
-            high = np.where(short, 4 * high, high)
-        if high.ndim == 0 and high < u.size:
-            return np.searchsorted(self.cdf(np.arange(float(high) + 1), *parameters), u).astype(float)
-        low, high = np.full(np.broadcast_shapes(u.shape, high.shape), -1.0), high + 0 * self.cdf(high, *parameters)
-        while (high - low > 1).any():
-            middle = np.ceil((low + high) / 2)
-            above = self.cdf(middle, *parameters) >= u
-            low, high = np.where(above, low, middle), np.where(above, middle, high)
-        return high
+        if all(np.ndim(parameter) == 0 for parameter in parameters) and u.size > 1:
+            top = float(self._search(np.array(1 - 1e-15), parameters))
+            if top < u.size:
+                return np.searchsorted(self.cdf(np.arange(top + 1), *parameters), u).astype(float)
+        return self._search(u, parameters)
+
+    @np.errstate(all="ignore")
+    def _search(self, u: np.ndarray, parameters: Sequence[Any]) -> np.ndarray:
+        """The smallest count whose distribution function reaches u, by bisection within Cantelli's bounds."""
+        shape = np.broadcast_shapes(np.shape(u), *map(np.shape, parameters))
+        u, *columns = (np.broadcast_to(np.asarray(a, float), shape).ravel() for a in (u, *parameters))
+        slots = [variable(name) for name in self.parameters]
+        moments = [self.formula(self.mean, slots), self.formula(self.variance, slots)]
+        mean, variance = evaluate(moments, dict(zip(slots, columns, strict=True)))
+        low = np.fmax(np.floor(mean - np.sqrt(variance * (1 - u) / u)) - 2, -1)
+        high = np.ceil(mean + np.sqrt(variance * u / (1 - u))) + 1
+        searching = np.arange(len(u))
+        while len(searching):
+            middle = np.ceil(low[searching] / 2 + high[searching] / 2)
+            # Above 2^53 neighbouring floats are more than 1 apart, so the test is whether anything lies between.
+            between = (low[searching] < middle) & (middle < high[searching])
+            searching, middle = searching[between], middle[between]
+            reached = self.cdf(middle, *(column[searching] for column in columns)) >= u[searching]
+            high[searching[reached]], low[searching[~reached]] = middle[reached], middle[~reached]
+        return high.reshape(shape)
 
 
 def _named(name: str) -> Distribution:
@@ -156,6 +170,13 @@ def _gamma_quantile(u: Any, v: Any, shape: Any) -> Any:
     eta = _symmetric(sp.ndtri, u, v) / np.sqrt(shape)
     eta = eta + np.polyval([1 / 1620, 1 / 36, -1 / 3], eta) / shape
     return shape * np.polyval([1 / 17010, 1 / 4320, -1 / 270, 1 / 36, 1 / 3, 1, 1], eta)
+
+
+def _negative_binomial_cdf(y: Any, mu: Any, size: Any) -> Any:
+    """From whichever of the two probabilities is the smaller, since the other may round to 1."""
+    if np.all(size <= 1e4 * mu):
+        return sp.betainc(size, y + 1, size / (size + mu))
+    return np.where(size <= mu, sp.betainc(size, y + 1, size / (size + mu)), sp.betaincc(y + 1, size, mu / (size + mu)))
 
 
 _LOCATION_SCALE = {"loc": REAL, "scale": NONNEGATIVE}
@@ -404,7 +425,7 @@ _ALL = [
         " - log_poisson(y + size, y + size) - log1p(y / size)",
         mean="mu",
         variance="mu + mu^2 / size",
-        cdf=lambda y, mu, size: np.where(y < 0, 0, sp.betainc(size, np.floor(y) + 1, size / (size + mu))),
+        cdf=lambda y, mu, size: np.where(y < 0, 0, _negative_binomial_cdf(np.floor(y), mu, size)),
         support=_positive,
         start=("m", "m^2 / max(v - m, m / 10)"),
         information=("size / (mu * (mu + size))", "0", "size_information(mu, size)"),

@@ -147,12 +147,18 @@ class DataScope(Scope):
         super().__init__(outer=outer)
         self.n, self.seed, self.clusters = n, seed, clusters
         self._group, self._member, self._size, self._count = "", 0, 1, 0
+        self._joint_draws = 0
+        """The mvnormal calls so far in this column."""
+        self._joint_counts: list[int] = []
+        """What tells those calls apart: the first column's `_count` at each. Other columns may draw more or less."""
+        self._depth = 0
+        """Of mixtures within mixtures."""
 
     def define(self, group: str, names: Sequence[str], tree: Syntax) -> None:
-        self._group, self._size = group, len(names)
+        self._group, self._size, self._joint_counts = group, len(names), []
         nodes = []
         for self._member in range(len(names)):
-            self._count = 0
+            self._count = self._joint_draws = 0
             nodes.append(self.column(tree))
         self.variables.update(zip(names, nodes, strict=True))
 
@@ -177,7 +183,10 @@ class DataScope(Scope):
 
     def _draw(self, distribution: Distribution, *parameters: Node | float) -> Node:
         self._count += 1
-        return Draw(distribution, (self._group, self._member, self._count)).node(*parameters)
+        return Draw(distribution, self._owner()).node(*parameters)
+
+    def _owner(self) -> tuple[object, ...]:
+        return self._group, self._member, self._count
 
     def _only(self, tree: Syntax) -> Node:
         return self.resolve(arguments(tree, ["x"], 1)["x"])
@@ -187,7 +196,9 @@ class DataScope(Scope):
 
     def _sd(self, tree: Syntax) -> Node:
         x = self._only(tree)
-        return apply("sqrt", mean((x - mean(x)) * (x - mean(x))) * self.n / (self.n - 1))
+        mean_square = mean((x - mean(x)) * (x - mean(x)))
+        variance = mean_square * self.n / (self.n - 1)
+        return apply("sqrt", apply("in_sample", variance, mean_square) if x.random else variance)
 
     def _linspace(self, tree: Syntax) -> Node:
         low, high = (self.number(arguments(tree, ["from", "to"], 2)[end]) for end in ("from", "to"))
@@ -202,11 +213,17 @@ class DataScope(Scope):
     def _mixture(self, tree: Syntax) -> Node:
         given = arguments(tree, ["weights", "components"], 2)
         weights = probabilities(given["weights"], self)
+        joint_draws_before = self._joint_draws
+        self._depth += 1
         components = [self.resolve(item) for item in self.items(given["components"])]
+        self._depth -= 1
         if len(weights) != len(components):
             raise InputError(f"'{shorten(tree.source)}' has {len(weights)} weights and {len(components)} components")
         self._count += 1
-        return self._guard(weights, mixture(weights, components, lambda k: (self._group, self._member, self._count, k)))
+        owner = self._owner()
+        if self._joint_draws > joint_draws_before:  # the columns of a multivariate component are chosen together
+            owner = self._group, "joint", self._joint_draws, "coin", self._depth
+        return self._guard(weights, mixture(weights, components, lambda k: (*owner, k)))
 
     @staticmethod
     def _guard(weights: Sequence[Node], value: Node) -> Node:
@@ -216,7 +233,11 @@ class DataScope(Scope):
     def _mvnormal(self, tree: Syntax) -> Node:
         given = arguments(tree, ["mean", "cov"], 2)
         self._count += 1
-        noise = [Draw(NORMAL, (self._group, "joint", self._count, j)).node(0, 1) for j in range(self._member + 1)]
+        if len(self._joint_counts) == self._joint_draws:
+            self._joint_counts.append(self._count)
+        owner = self._group, "joint", self._joint_counts[self._joint_draws]
+        self._joint_draws += 1
+        noise = [Draw(NORMAL, (*owner, j)).node(0, 1) for j in range(self._member + 1)]
         centre = self.expand(given["mean"])
         if centre.kind == "list" and len(centre.args) != self._size:
             raise InputError(f"'{shorten(centre.source)}' must have {self._size} entries, one for each variable")

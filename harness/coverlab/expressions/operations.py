@@ -48,6 +48,8 @@ OPERATIONS = {
     "less": Operation(_condition(np.less), "logic.less", ("0", "0"), public=False),
     "less_equal": Operation(_condition(np.less_equal), "logic.less_equal", ("0", "0"), public=False),
     "equal": Operation(_condition(np.equal), "logic.equal", ("0", "0"), public=False),
+    # a in a sample, and b in the population: sd() divides by n - 1 in the one and not in the other
+    "in_sample": Operation(lambda a, b: a, "{0}", ("1", "0"), increasing=True, public=False),
     "where": Operation(_choose, "logic.choose", ("0", "a != 0", "a == 0")),
     "min": Operation(np.minimum, "logic.minimum", ("a < b", "b <= a"), increasing=True),
     "max": Operation(np.maximum, "logic.maximum", ("b < a", "a <= b"), increasing=True),

@@ -57,7 +57,20 @@ def as_bernoulli(response: Node, own: set[Node]) -> tuple[Node, set[Node]]:
 
 
 def moments(response: Node, others: Iterable[Node]) -> tuple[Node, Node]:
-    """Its mean and variance over as many of its own draws as can be taken exactly. The rest stay in the result."""
+    """Its mean and variance over as many of its own draws as can be taken exactly. The rest stay in the result.
+
+    Draws in the parameters of others, such as an omitted variable, follow by the law of total variance. The two results
+    may keep different draws, so they serve only an expectation that is linear in the variance.
+    """
+    others = [*others, *(node for node in walk([response]) if node.op in ("mean", "per_cluster"))]
+    mean, variance = response, ZERO
+    while (inner := outer_moments(mean, others))[0] is not mean:
+        mean, variance = inner[0], inner[1] + outer_moments(variance, others)[0]
+    return mean, variance
+
+
+def outer_moments(response: Node, others: Iterable[Node]) -> tuple[Node, Node]:
+    """Its mean and variance given all that is left in them, over own draws that are in no other draw's parameters."""
     response, own = as_bernoulli(response, own_draws(response, others))
     own -= set(walk(arg for draw in own for arg in draw.args))
     found: dict[Node, tuple[Node, Node, frozenset[Node]]] = {}

@@ -19,7 +19,8 @@ from coverlab.models.conditional import moments, without_clusters
 from coverlab.models.estimates import Estimates, as_columns, as_draws, panel
 from coverlab.models.population import Population
 from coverlab.models.sample import Sample
-from coverlab.models.theory import Linearisation
+from coverlab.truth.estimand import Linearisation
+from coverlab.truth.existence import Integrands
 from coverlab_kernels import design, intervals, resampling, sorting
 from coverlab_kernels.blocks import ROWS
 from coverlab_kernels.tape import Tape, Tile
@@ -145,6 +146,13 @@ class Statistics:
     def with_nodes(self, nodes: tuple[Node, ...]) -> "Statistics":
         return replace(self, labels=("",) * len(nodes), nodes=nodes)
 
+    @property
+    def variables(self) -> list[Node]:
+        return list(self.columns)
+
+    def on(self, variables: Sequence[Node]) -> "Statistics":
+        return replace(self, columns=tuple(variables))
+
     def with_quantiles(self, process: Process) -> "Statistics":
         known: list[tuple[Node, float, float]] = []
         for a, nodes in self.quantiles.items():
@@ -170,13 +178,27 @@ class Statistics:
         signs = np.resize([1, -1], weights.shape[1]) * math.sqrt(weights.shape[1] - 1)  # a spread with that error
         given |= {node: value + error * signs for node, value, error in self.known} | {_COUNT: count}
         hidden = np.stack([np.broadcast_to(values[-1], weights.shape) for values in sets])
+        has_variance = bool(np.isfinite(hidden).all())
+        hidden = np.where(np.isfinite(hidden), hidden, 1.0)
 
         def influence(t: int, expected: bool) -> tuple[np.ndarray, np.ndarray]:
             u, slope = (count * v for v in evaluate([self.influences[t], derivative(self.nodes[t], _sum(0))], given))
             smooth = not any(node.value[0][0] == "quantile" for node in walk([self.nodes[t]]) if node.op == "input")
             return u + np.zeros(hidden.shape), (u * u + slope * slope * hidden) * (1.0 if smooth else np.nan)
 
-        return Linearisation(np.array([v + 0 * signs for v in evaluate(self.nodes, given)]), influence)
+        values = np.array([np.broadcast_to(value, signs.shape) for value in evaluate(self.nodes, given)])
+        return Linearisation(values, influence, self._integrands, has_variance)
+
+    def _integrands(self, values: Sequence[np.ndarray]) -> Integrands:
+        """For each target, the largest of the terms that its sums add up."""
+        *columns, hidden = (abs(value[..., 0]) for value in values)
+        given = {_centred(a): column for a, column in enumerate(columns)}
+        terms = dict(zip(self.sums, evaluate(self.sums.values(), given), strict=True))
+        score = np.zeros((len(self.nodes), *hidden.shape))
+        for t, node in enumerate(self.nodes):
+            for part in terms.keys() & set(walk([node])):
+                score[t] = np.fmax(score[t], terms[part])
+        return Integrands(score, np.fmax(score, np.sqrt(hidden)), np.zeros(score.shape))
 
 
 def sort_columns(tape: Tape, values: Tile) -> tuple[Tile, Tile]:

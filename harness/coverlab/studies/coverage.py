@@ -20,14 +20,15 @@ from coverlab.methods import read_methods
 from coverlab.methods.base import Analysis, Limits, Setting
 from coverlab.methods.wald import critical_values
 from coverlab.models.model import Model, read_model
-from coverlab.models.population import mean_and_error
 from coverlab.models.sample import Sample
 from coverlab.models.statistics import Statistics
 from coverlab.models.targets import Locations, Parameters, Targets
-from coverlab.models.theory import Theory
 from coverlab.studies import measures, truths
 from coverlab.studies.intervals import JOINT, Aim, IntervalPlan, reference_in
 from coverlab.studies.plan import Finish, Row
+from coverlab.truth.computed import computed
+from coverlab.truth.estimand import NoTruthError, Theory
+from coverlab.truth.scores import mean_and_error
 from coverlab_kernels import intervals, rows
 from coverlab_kernels.tape import Tile
 
@@ -115,13 +116,17 @@ class CoveragePlan(IntervalPlan):
         )
         where = (keys.get("model") or keys["targets"]).place
         with at(where):
-            found = truths.computed(self.estimand, self.process, experiment) if self.estimand else None
+            needed = any(label not in supplied for label in labels)
+            found = computed(self.estimand, self.process, needed, experiment.shared) if self.estimand else None
         if isinstance(found, Theory):
             self.theory = truths.thaw(found, frozen.get("targets"))
-        computed = dict(zip(labels, self.theory.truth, strict=True)) if self.theory else {}
+        values = dict(zip(labels, self.theory.truth, strict=True)) if self.theory else {}
+        why_not = self.theory.why_not if self.theory else "is not known"
         for label in labels:
-            if label not in supplied and np.isnan(computed.get(label, np.nan)):
-                problem = getattr(found, "message", f"the population value of '{label}' does not exist")
+            if label not in supplied and np.isnan(values.get(label, np.nan)):
+                problem = (
+                    found.message if isinstance(found, NoTruthError) else f"the population value of '{label}' {why_not}"
+                )
                 raise InputError(
                     f"{problem}. To run the study anyway, say what '{label}' should cover under 'truth'", where
                 )
@@ -147,7 +152,7 @@ class CoveragePlan(IntervalPlan):
         whole = self.estimand.aimed_at(Targets.of(parameters.whole, parameters.forms))
         known = {aim.label: aim.truth for aim in self.aims if aim.kind == "supplied"}
         if not known.keys() >= set(whole.labels):
-            found = truths.computed(whole, self.process, experiment)
+            found = computed(whole, self.process, True, experiment.shared)
             if not isinstance(found, Theory) or np.isnan(found.truth).any():
                 raise asked.error(
                     "a parameter has no pseudo-true value, so 'joint' needs each as a target with a 'truth'"
@@ -228,7 +233,7 @@ class CoveragePlan(IntervalPlan):
         with np.errstate(all="ignore"):
             se = np.sqrt(np.maximum(theory.variance, 0) / n)
             for label, method in self.methods.items():
-                if (limit := method.limit(theory.limits)) is None or method.only:
+                if method.only or (limit := method.limit(theory.limits)) is None:
                     continue
                 own = np.sqrt(limit / n)
                 covers = special.ndtr((z * own - distance) / se) - special.ndtr((-z * own - distance) / se)

@@ -1,20 +1,17 @@
 """A coverage study's truths: supplied in the file, or computed once for all the scenarios that share them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from coverlab.errors import InputError, at, unknown
-from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
-from coverlab.experiment.process import Process
 from coverlab.expressions.graph import evaluate
 from coverlab.expressions.resolve import Scope
-from coverlab.models.model import Model
-from coverlab.models.statistics import Statistics
 from coverlab.models.targets import Locations
-from coverlab.models.theory import NoTruthError, Theory, theory
+from coverlab.truth.estimand import Theory
 
 
 def by_target(given: Field | None, labels: Sequence[str], scope: Scope, curve: Locations | None) -> dict[str, float]:
@@ -40,32 +37,9 @@ def by_target(given: Field | None, labels: Sequence[str], scope: Scope, curve: L
     return found
 
 
-def computed(estimand: Model | Statistics, process: Process, experiment: Experiment) -> Theory | NoTruthError:
-    key = _key(estimand, process)
-    if key not in experiment.shared:
-        try:
-            if process.generator:
-                raise NoTruthError("the population behind a Python generator is unknown")
-            if isinstance(estimand, Model):
-                estimand.check_response(process)
-            experiment.shared[key] = theory(
-                estimand if isinstance(estimand, Model) else estimand.with_quantiles(process), process
-            )
-        except NoTruthError as error:
-            experiment.shared[key] = error
-    return experiment.shared[key]
-
-
-def _key(estimand: Model | Statistics, process: Process) -> tuple[object, ...]:
-    """n matters only through fixed columns, which the estimand holds, and through the clusters."""
-    return "theory", estimand, process.clusters
-
-
 def freeze(found: Theory | None) -> Any:
     return found and {"truth": found.truth.tolist(), "error": found.error.tolist()}
 
 
 def thaw(found: Theory, frozen: Mapping[str, list[float]] | None) -> Theory:
-    return (
-        Theory(np.array(frozen["truth"]), np.array(frozen["error"]), found.variance, found.limits) if frozen else found
-    )
+    return replace(found, truth=np.array(frozen["truth"]), error=np.array(frozen["error"])) if frozen else found

@@ -1,0 +1,110 @@
+"""A computed truth, checked against large samples.
+
+Quadrature is quick, and can be confidently wrong. So the real samplers and the real estimator are run on sixteen large
+samples. Their estimates should lie on both sides of the truth, which assumes nothing about their distribution. If they
+do not, larger samples decide; and where the quadrature is wrong or too rough, they give the truth themselves.
+"""
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from coverlab import limits
+from coverlab.experiment.process import Process
+from coverlab.truth.estimand import Estimand, Theory
+from coverlab.truth.large_sample import SAMPLES, LargeSamples, doubles_a_row, large_samples, nanoseconds_a_row
+from coverlab.truth.quadrature import rounding, without_theory
+
+_FIRST_NANOSECONDS, _MOST_NANOSECONDS = 1.5e7, 4e9
+_GROWTH = 12
+_NEGLIGIBLE = 0.05  # of a standard error: it moves a 95% coverage by 0.0003
+
+
+def size_class(n: int) -> int:
+    """The n that a truth is made accurate for. Scenarios in one class share it."""
+    return 4 ** max(4, math.ceil(math.log(n, 4) - 1e-9))
+
+
+def checked(found: Theory, estimand: Estimand, process: Process, within_clusters: bool, refine: bool) -> Theory:
+    """Without `refine` there is one quick look, and what fails it is NaN."""
+    n, cost = size_class(process.n), SAMPLES * nanoseconds_a_row(estimand)
+    most = int(min(limits.REPLICATE_BYTES / (32 * doubles_a_row(estimand)), _MOST_NANOSECONDS / cost))
+    rows = min(max(most, n // 4), int(max(4 * n, 4096, min(64 * n, _FIRST_NANOSECONDS / cost))))
+    wanted = ~np.isnan(found.truth)
+    if not wanted.any():
+        return found
+    with np.errstate(all="ignore"):
+        samples = earlier = large_samples(estimand, process, rows, within_clusters, SAMPLES)
+        while True:
+            wrong, too_variable = _disagrees(found, samples), _is_too_variable(found, samples)
+            unseen = wanted & ((_count(samples) <= SAMPLES / 2) | found.doubtful)
+            if not (wrong | too_variable | unseen).any() or not refine or 2 * rows > most:
+                break
+            rows = min(most, _GROWTH * rows)
+            earlier, samples = samples, large_samples(estimand, process, rows, within_clusters, SAMPLES)
+        standard_error = _spread(samples) / math.sqrt(n)
+        # With an infinite variance, or with few clusters, the samples' mean is no better than the quadrature.
+        rough = found.error > _NEGLIGIBLE * np.maximum(standard_error, np.sqrt(found.variance.min(1) / n))
+        if refine and rough.any() and samples.rows < (enough := min(most, int(n / (SAMPLES * _NEGLIGIBLE**2)))):
+            earlier, samples = samples, large_samples(estimand, process, enough, within_clusters, SAMPLES)
+        mean, error = _mean(samples), _spread(samples) / np.sqrt(samples.rows * _count(samples))
+        settled = (earlier is not samples) & _surrounds(earlier, mean, 0.0) & (_count(samples) == SAMPLES)
+        replaced = wrong | (rough & settled & (error < found.error))
+        truth = np.where(replaced, np.where(settled, mean, np.nan), found.truth)
+        found = replace(found, truth=truth, error=np.where(replaced, error, found.error))
+        if (wrong & ~settled).any():
+            found = replace(found, why_not="could not be found: quadrature and large samples disagree on it")
+        return without_theory(_simplified(found, standard_error), wrong | too_variable)
+
+
+def _count(samples: LargeSamples) -> np.ndarray:
+    return np.isfinite(samples.estimates).sum(1)
+
+
+def _mean(samples: LargeSamples) -> np.ndarray:
+    return np.nansum(samples.estimates, axis=1) / _count(samples)
+
+
+def _spread(samples: LargeSamples) -> np.ndarray:
+    """The estimates' standard deviation, scaled to one row."""
+    deviations = np.nan_to_num(samples.estimates - _mean(samples)[:, None])
+    return np.hypot.reduce(deviations, axis=1) * np.sqrt(samples.rows / (_count(samples) - 1))
+
+
+def _surrounds(samples: LargeSamples, values: np.ndarray, slack: np.ndarray | float) -> np.ndarray:
+    lowest, highest = np.fmin.reduce(samples.estimates, axis=1), np.fmax.reduce(samples.estimates, axis=1)
+    return (lowest - slack <= values) & (values <= highest + slack)
+
+
+def _disagrees(found: Theory, samples: LargeSamples) -> np.ndarray:
+    """The slack is for the truth's error, for the estimator's bias, and for what is too rare for a sample to hold."""
+    bias = (30 * found.size + 2 * _spread(samples)) / samples.rows
+    slack = 6 * found.error + bias + np.sqrt(found.reached / samples.rows) + 1e-9 * (abs(found.truth) + found.size)
+    return ~np.isnan(found.truth) & (_count(samples) > SAMPLES / 2) & ~_surrounds(samples, found.truth, slack)
+
+
+def _is_too_variable(found: Theory, samples: LargeSamples) -> np.ndarray:
+    """Chance gives five times the variance once in a billion. Too small a one may only mean a rare event."""
+    return _spread(samples) > np.sqrt(5 * found.variance.max(1)) + 1e-6 * (abs(found.truth) + found.size)
+
+
+def _simplified(found: Theory, standard_error: np.ndarray) -> Theory:
+    """A truth of 0, 1/2 or 3/10 has to be exactly that, because a limit can be exactly that too.
+
+    So a fraction is taken if it lies within the error, and is too simple to do so by chance. It must also lie so close
+    that taking it cannot move a coverage in any other way.
+    """
+    truth, error = found.truth.copy(), found.error.copy()
+    arithmetic = rounding(truth, found.size)
+    for t in np.flatnonzero(np.isfinite(truth)):
+        within = arithmetic[t] + min(6 * error[t], 2 * _NEGLIGIBLE * np.nan_to_num(standard_error[t]))
+        if within == 0:
+            continue
+        largest_denominator = int(math.sqrt(min(1e-3 / within, 1e12)))
+        simple = float(Fraction(truth[t]).limit_denominator(largest_denominator)) if largest_denominator else 0.0
+        if abs(simple - truth[t]) <= within:
+            error[t] = max(error[t], abs(simple - truth[t]) / 3) if error[t] else 0.0
+            truth[t] = simple
+    return replace(found, truth=truth, error=error)

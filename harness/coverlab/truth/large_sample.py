@@ -1,0 +1,75 @@
+"""The independent route to a truth: the study's own samplers and estimator, on samples much larger than its own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from coverlab.experiment.process import Process
+from coverlab.expressions.draws import Clusters
+from coverlab.expressions.graph import Column, Node, evaluate, rewrite, substitute, walk
+from coverlab.models.sample import Batch, Sample
+from coverlab.truth.estimand import Estimand
+from coverlab.truth.scores import Sources
+from coverlab_kernels.tape import WIDTH, Tape
+
+SAMPLES = 16
+_TILE_BYTES = 2**28
+
+
+@dataclass(frozen=True)
+class LargeSamples:
+    rows: int
+    estimates: np.ndarray
+    """[target, sample], NaN where there is none."""
+
+
+def doubles_a_row(estimand: Estimand) -> int:
+    return 2 * len(estimand.variables) + len(Sources.of(estimand.variables).draws) + 8
+
+
+def nanoseconds_a_row(estimand: Estimand) -> float:
+    return estimand.work + len(Sources.of(estimand.variables).draws)
+
+
+def large_samples(estimand: Estimand, process: Process, rows: int, within_clusters: bool, count: int) -> LargeSamples:
+    """`count` samples of about so many rows.
+
+    The design is repeated to that size: with more clusters, or if `within_clusters`, with larger ones. The stream is
+    the same for every study, so that the truth does not depend on the seed.
+    """
+    large, enlarge = _enlarged(process, rows, within_clusters, bool(Sources.of(estimand.variables).fixed))
+    tape = Tape(WIDTH if 8 * WIDTH * large.n * doubles_a_row(estimand) <= _TILE_BYTES else 1)
+    sample = Sample(large, tape, -(-count // tape.width))
+    estimates = sample.collect(estimand.on(enlarge(estimand.variables)).estimate(sample).values[None])
+    sample.play(sample.finish(), batch := Batch(0, count))
+    return LargeSamples(large.n, estimates(batch)[0].copy())
+
+
+def _enlarged(
+    process: Process, rows: int, within_clusters: bool, has_fixed_rows: bool
+) -> tuple[Process, Callable[[list[Node]], list[Node]]]:
+    """A process of about so many rows, and what its expressions become."""
+    clusters, key = process.clusters, ("large sample", rows)
+    if not (clusters or has_fixed_rows):
+        return Process(rows, {}, key=key), lambda nodes: nodes
+    times = -(-rows // process.n)
+    order = (np.repeat if within_clusters else np.tile)(np.arange(process.n), times)
+    if clusters:
+        sizes = np.diff(clusters.starts) * (times if within_clusters else 1)
+        clusters = Clusters(tuple(sizes.tolist()), len(order))
+
+    def in_the_new_clusters(node: Node) -> Node:
+        return Node("per_cluster", node.args, clusters) if node.op == "per_cluster" else node
+
+    def enlarge(nodes: list[Node]) -> list[Node]:
+        return rewrite(with_rows(nodes, order), in_the_new_clusters)
+
+    return Process(len(order), {}, clusters, key), enlarge
+
+
+def with_rows(nodes: list[Node], order: np.ndarray) -> list[Node]:
+    """With each fixed column's rows taken in that order."""
+    fixed = [node for node in walk(nodes, lambda node: not node.random) if node.per_row and not node.random]
+    columns = [Node("table", (), Column(values[order], shared=False)) for values in evaluate(fixed)]
+    return substitute(nodes, dict(zip(fixed, columns, strict=True)))

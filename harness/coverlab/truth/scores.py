@@ -1,0 +1,83 @@
+"""Every draw as a function of a standard normal score, so that an expectation is an integral over scores."""
+
+import math
+import os
+import uuid
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy import special
+
+from coverlab.errors import InputError
+from coverlab.expressions.draws import NORMAL
+from coverlab.expressions.graph import Node, walk
+from coverlab_kernels.native import cache_folder
+from coverlab_kernels.tape import WIDTH
+
+REACH = 12.0
+"""How far out the integrals go, in standard deviations."""
+_SAVED = 2**21  # sets up to this many numbers are kept on disk: importing scipy.stats takes longer than a small study
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What some expressions vary with: their draws, each after those that it depends on, and their fixed columns."""
+
+    draws: list[Node]
+    fixed: list[Node]
+
+    @staticmethod
+    def of(nodes: Iterable[Node]) -> "Sources":
+        parts = walk(nodes, lambda node: not node.random)
+        if any(node.op == "input" for node in parts):
+            raise InputError("the population behind a Python generator is unknown, so this must be given in the file")
+        draws = [node for node in parts if node.op in ("draw", "table_row")]
+        return Sources(draws, [node for node in parts if node.per_row and not node.random])
+
+
+def is_clustered(draw: Node) -> bool:
+    return draw.op == "draw" and draw.value.clustered
+
+
+@lru_cache(maxsize=8)
+def sobol_scores(dimensions: int, power: int) -> np.ndarray:
+    """Standard normal scores [dimension, 2^power, scrambling]."""
+    path = cache_folder() / f"sobol-{dimensions}-{power}.npy"
+    if path.exists():
+        return np.load(path)
+    from scipy.stats import qmc
+
+    cubes = [qmc.Sobol(dimensions, bits=32, rng=lane).random_base2(power).T for lane in range(WIDTH)]
+    scores = np.ascontiguousarray(special.ndtri(np.stack(cubes, axis=-1) + 2.0**-33))
+    if scores.size <= _SAVED:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.save(draft := path.with_name(f"{uuid.uuid4().hex}.npy"), scores)
+        os.replace(draft, path)
+    return scores
+
+
+def at_score(draw: Node, z: np.ndarray, parameters: Sequence[np.ndarray]) -> np.ndarray:
+    """The draw's quantile at the normal score z; NaN where its parameters are invalid."""
+    if draw.op == "table_row":
+        return np.minimum(special.ndtr(z) * draw.value, draw.value - 1).astype(int)
+    law = draw.value.distribution
+    if law is NORMAL:
+        value = parameters[0] + parameters[1] * z
+    else:
+        value = law.inverse(special.ndtr(z), special.ndtr(-z), *parameters)
+    for domain, parameter in zip(law.parameters.values(), parameters, strict=True):
+        if np.ndim(parameter) and domain.low > -math.inf:
+            value = np.where((parameter >= domain.low) & (parameter <= domain.high), value, np.nan)
+    return value
+
+
+def mean_and_error(by_scrambling: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Over the last axis. Where all the scramblings agree, the mean is their value to the bit."""
+    first = by_scrambling[..., :1]
+    deviations = np.where(by_scrambling == first, 0.0, by_scrambling - first)
+    shift = deviations.mean(-1, keepdims=True)
+    # hypot, because the squares of very small or very large numbers would leave the range of a float
+    error = np.hypot.reduce(deviations - shift, axis=-1) / math.sqrt(WIDTH * (WIDTH - 1))
+    return (first + shift)[..., 0], error
