@@ -3,24 +3,31 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from coverlab.analysis import culprits
+from coverlab.analysis.covariance import covariance
 from coverlab.analysis.dataset import Dataset, Intervals
-from coverlab.analysis.intervals import apply_method, one_data_set
-from coverlab.errors import InputError
+from coverlab.analysis.intervals import Found, apply_method, one_data_set
+from coverlab.errors import InputError, shorten
 from coverlab.experiment.document import option
 from coverlab.experiment.grid import positions
+from coverlab.expressions.graph import evaluate, walk
 from coverlab.expressions.resolve import fill
 from coverlab.methods.base import Setting
 from coverlab.models.estimates import ModelEstimates
+from coverlab.models.locations import Locations, Value
 from coverlab.models.model import read_model
-from coverlab.models.targets import Locations, Parameters, Targets
+from coverlab.models.targets import Parameters, Targets, apart_from
 from coverlab_kernels import status
-from coverlab_kernels.intervals import FIELDS
+from coverlab_kernels.intervals import FIELDS, SE
 
+_NAMING_KEYS = {"se", "bootstrap", "posterior", "select", "python"}
+"""The options that say what the method is."""
 _MEANINGS = {
     "boundary": "the likelihood is highest in a limit of the family (a Poisson, or a normal), and this is that fit",
     "rank_deficient": "the columns are collinear, so the coefficients are not identified",
@@ -34,6 +41,16 @@ _MEANINGS = {
 def _terms(labels: tuple[str, ...]) -> pd.Index:
     """Making an index of text takes as long as fitting a small table."""
     return pd.Index(labels, name="term")
+
+
+def _point_values(name: str, values: Any) -> list[Value]:
+    """A range or a single value is read as in an experiment. A list may be longer than a study's."""
+    if not np.iterable(values) or isinstance(values, str | Mapping):
+        return positions(option(values, f"points.{name}"))
+    column = pd.Series(list(values), dtype=object)
+    if (absent := column.isna()).any():
+        raise InputError(f"point {absent.argmax() + 1} has no value of '{name}'", "points")
+    return [float(v) if isinstance(v, Real) and not isinstance(v, bool) else str(v) for v in column]
 
 
 class Fitted:
@@ -88,7 +105,7 @@ class Fitted:
             self.status in ("ok", "boundary"),
         )
         own = {
-            s.name: math.inf
+            apart_from(self._model.matrix.labels, s.name): math.inf
             if s.unbounded and self.status == "boundary"
             else fill(s.domain.link, a=theta[self._fit.p + k]).value
             for k, s in enumerate(family.scalars)
@@ -109,23 +126,46 @@ class Fitted:
     def bic(self) -> float:
         return -2 * self.loglik + math.log(self.n) * self.k
 
-    def _usual(self) -> str:
+    def _model_based(self) -> str:
         return "fisher" if self._model.family.has_expected else "observed"
 
-    def _errors(self, method: Any, options: Mapping[str, Any], targets: Targets) -> np.ndarray:
-        shared = targets is self._model.targets and not isinstance(method, Mapping)
+    def _apply(
+        self,
+        method: Any,
+        options: Mapping[str, Any],
+        targets: Targets,
+        level: float = 0.95,
+        seed: int = 1,
+        predicting: bool = False,
+    ) -> Found:
+        """By default the errors are cr1 if there are clusters, and else model-based."""
+        if not method:
+            usual = "cr1" if self._data.process.clusters else self._model_based()
+            method = {} if options.keys() & _NAMING_KEYS else usual
+        # Resamples belong to their seed, so only a standard error's work can be kept for the next call.
+        shared = targets is self._model.targets and isinstance(method, str) and not options.keys() & _NAMING_KEYS
         estimates = self._estimates if shared else ModelEstimates(self._fit, targets)
-        return apply_method(method or self._usual(), options, self._setting(targets), 0.95, 1, estimates).values[1]
+        return apply_method(method, options, self._setting(targets, predicting), level, seed, estimates)
 
     def se(self, method: Any = None, **options: Any) -> pd.Series:
-        """Standard errors, NaN where they are undefined; `interval(...).status` says why."""
-        return pd.Series(self._errors(method, options, self._model.targets), self._index, name="se")
+        """Standard errors, NaN where they are undefined; `interval(...).status` says why.
+
+        Like every result of a method, it has the method's name in `.attrs["method"]`.
+        """
+        found = self._apply(method, options, self._model.targets)
+        errors = pd.Series(found.values[SE], self._index, name="se")
+        errors.attrs["method"] = found.method
+        return errors
 
     def cov(self, method: Any = None, **options: Any) -> pd.DataFrame:
-        variances, p = self._errors(method, options, self._model.targets.with_pairs()) ** 2, len(self._index)
-        matrix, (a, b) = np.diag(variances[:p]), np.tril_indices(p, -1)
-        matrix[a, b] = matrix[b, a] = (variances[p:] - variances[a] - variances[b]) / 2
-        return pd.DataFrame(matrix, self._index, self._index)
+        se = self.se(method, **options)
+
+        def errors(targets: Targets) -> np.ndarray:
+            return self._apply(method, options, targets).values[SE]
+
+        frame = pd.DataFrame(covariance(self._model.targets, se.to_numpy(), errors), self._index, self._index)
+        frame.attrs = se.attrs
+        return frame
 
     def interval(
         self,
@@ -144,32 +184,41 @@ class Fitted:
 
     def predict(self, points: Any, method: Any = None, level: float = 0.95, **options: Any) -> Intervals:
         """For a new observation."""
-        method = method or (None if options or self._model.family.least_squares else "plug_in")
+        if not method and not options.keys() & _NAMING_KEYS:
+            method = self._model_based() if options or self._model.family.least_squares else "plug_in"
         return self._curve("y", points, method, options, level, 1)
 
     def _curve(
         self, name: str, points: Any, method: Any, options: Mapping[str, Any], level: float, seed: int
     ) -> Intervals:
-        by_row = isinstance(points, pd.DataFrame)
-        given = option(
-            {k: points[k].tolist() for k in points if k in self._data.variables} if by_row else points, "points"
-        )
-        locations = Locations(
-            {name: positions(field) for name, field in given.mapping().items()}, self._data, not by_row
-        )
-        targets = Targets.of(self._parameters.curve(name, locations), self._parameters.forms)
+        locations = Locations(self._points(points), self._data, crossed=not isinstance(points, pd.DataFrame))
+        targets = self._parameters.curve_targets(name, locations)
         frame = self._intervals(method, options, targets, level, seed, predicting=name == "y")
         frame.points = pd.DataFrame(locations.columns, frame.index)
         return frame
 
+    def _points(self, points: Any) -> dict[str, list[Value]]:
+        """Of a DataFrame, just the columns that the model's right-hand side uses."""
+        if not isinstance(points, Mapping | pd.DataFrame):
+            raise InputError("'points' is a dict of each variable's values, or a DataFrame")
+        variables, used = self._data.variables, set(walk([*self._model.matrix.columns, self._model.matrix.offset]))
+        names = [name for name, node in variables.items() if node in used] or list(variables)
+        # A formula may write a column's name in another letter case.
+        spellings = {name.casefold(): name for name in names if name not in points}
+        given = {spellings.get(str(key).casefold(), str(key)): values for key, values in points.items()}
+        if isinstance(points, pd.DataFrame):
+            given = {name: values for name, values in given.items() if name in names}
+            if not given:
+                raise InputError(f"the points must give every variable of the model: {', '.join(names)}")
+        return {name: _point_values(name, values) for name, values in given.items()}
+
     def _intervals(
         self, method: Any, options: Mapping[str, Any], targets: Targets, level: float, seed: int, predicting: bool
     ) -> Intervals:
-        setting, estimates = self._setting(targets, predicting), ModelEstimates(self._fit, targets)
-        named = options.keys() & {"se", "bootstrap", "posterior", "select", "python"}
-        found = apply_method(method or ({} if named else self._usual()), options, setting, level, seed, estimates)
+        found = self._apply(method, options, targets, level, seed, predicting)
         index = pd.Index(targets.labels, name="term")
-        frame = Intervals(found.values.T, index, list(FIELDS[:4]))
+        frame = Intervals(found.values.T, index, pd.Index(FIELDS[:4], name=found.method))
+        frame.attrs["method"] = found.method
         frame.points = None
         frame.status = pd.Series(found.statuses, index, name="status")
         frame.draws = None if found.draws is None else pd.DataFrame(found.draws.T, columns=index)
@@ -177,22 +226,43 @@ class Fitted:
         return frame
 
     def table(self, methods: Sequence[str] | None = None) -> pd.DataFrame:
-        """The estimates, with standard errors side by side: by default Fisher's, the sandwich, hc3 and cr1."""
-        family = self._model.family
-        usual = [self._usual(), "sandwich", *["hc3"] * (family.has_expected and family.mean is not None)]
-        usual = [*usual, *["cr1"] * (len(self._data.process.clusters or ()) > 1)] if self.n > self._model.size else []
-        return pd.DataFrame({"estimate": self.coef} | {f"se_{method}": self.se(method) for method in methods or usual})
+        """The estimates, with standard errors side by side: by default cr1, Fisher's, the sandwich and hc3."""
+        methods = methods or self._usual_errors()
+        return pd.DataFrame({"estimate": self.coef} | {f"se_{method}": self.se(method) for method in methods})
+
+    def _usual_errors(self) -> list[str]:
+        """The default one first."""
+        if self.n <= self._model.size:
+            return []
+        family, kinds = self._model.family, [self._model_based(), "sandwich"]
+        if family.has_expected and family.mean is not None:
+            kinds.append("hc3")
+        return ["cr1", *kinds] if len(self._data.process.clusters or ()) > 1 else kinds
+
+    def _culprits(self) -> str:
+        """A sentence that names the columns at fault, where they can be found."""
+        matrix = self._model.matrix
+        if self.status not in ("rank_deficient", "separated") or not matrix.columns:
+            return ""
+        y, *columns = (np.broadcast_to(value, self.n) for value in evaluate([self._model.response, *matrix.columns]))
+        if self.status == "rank_deficient":
+            found, fault = culprits.collinear(np.column_stack(columns)), "Determined by the columns before"
+        else:
+            side = np.where(y == 0, -1, (y == 1) & (self._model.family.responses == "0 or 1"))
+            found, fault = culprits.separating(np.column_stack(columns), side), "Growing without bound"
+        return f" {fault}: {shorten(', '.join(matrix.labels[j] for j in found), 400)}." if found else ""
 
     def describe(self, methods: Sequence[str] | None = None) -> str:
         clusters = self._data.process.clusters
-        rows = f"{self.n:,} rows" + f" in {len(clusters or ()):,} clusters" * bool(clusters)
-        lines = [
-            f"{self.formula}  ({self.family}; {rows})",
-            *[f"{self.dropped:,} rows with missing values were dropped."] * bool(self.dropped),
-        ]
-        lines += [f"Status: {self.status}: {_MEANINGS.get(self.status, 'there is no estimate')}."] * (
-            self.status != "ok"
-        )
+        rows = f"{self.n:,} rows in {len(clusters):,} clusters" if clusters else f"{self.n:,} rows"
+        lines = [f"{self.formula}  ({self.family}; {rows})"]
+        if self.dropped:
+            lines.append(f"{self.dropped:,} rows with missing values were dropped.")
+        if self.status != "ok":
+            meaning = _MEANINGS.get(self.status, "there is no estimate")
+            lines.append(f"Status: {self.status}: {meaning}.{self._culprits()}")
+        elif "cr1" in self._usual_errors() and not methods:
+            lines.append("The default error is cr1; the others here take the rows as independent.")
         if self.status in ("ok", "boundary"):
             others = [f"{name} {value:.6g}" for name, value in self.parameters.iloc[len(self.coef) :].items()]
             table = self.table(methods).rename_axis(None).to_string(float_format="{:.6g}".format, na_rep="undefined")

@@ -18,6 +18,8 @@ from coverlab_kernels.tape import Tape
 
 @dataclass(frozen=True)
 class Found:
+    method: str
+    """Its label, as a study would give it."""
     values: np.ndarray
     """[estimate se lower upper, target]."""
     statuses: list[str]
@@ -44,7 +46,7 @@ def apply_method(
             "python" if callable(method) else method if method in ("plug_in", "likelihood_ratio") else "se": method
         }
     methods = read_methods(option({**method, **options} if options else method, "method"), setting)
-    chosen = next(iter(methods.values()))
+    label, chosen = next(iter(methods.items()))
     if len(methods) > 1 or chosen.only:
         raise InputError(
             "give one method that makes an interval; lists of options and tests with 'impose_null' are for studies"
@@ -65,5 +67,6 @@ def apply_method(
     failed = None
     if draws is not None and limits.extra is not None:
         failed = np.round(np.nan_to_num(np.asarray(limits.extra)[:, 0, 0], nan=1) * draws.shape[1]).astype(int)
-    statuses = [(*status.NAMES, *batch.messages)[int(code)] for code in cells[intervals.STATUS, :, 0, 0]]
-    return Found(cells[: intervals.STATUS, :, 0, 0], statuses, draws, failed)
+    names = (*status.NAMES, *batch.messages)
+    statuses = [names[int(code)] for code in cells[intervals.STATUS, :, 0, 0]]
+    return Found(label, cells[: intervals.STATUS, :, 0, 0], statuses, draws, failed)

@@ -147,6 +147,7 @@ class DataScope(Scope):
         super().__init__(outer=outer)
         self.n, self.seed, self.clusters = n, seed, clusters
         self._group, self._member, self._size, self._count = "", 0, 1, 0
+        self.definitions: list[tuple[str, Sequence[str], Syntax]] = []
         self._joint_draws = 0
         """The mvnormal calls so far in this column."""
         self._joint_counts: list[int] = []
@@ -155,6 +156,7 @@ class DataScope(Scope):
         """Of mixtures within mixtures."""
 
     def define(self, group: str, names: Sequence[str], tree: Syntax) -> None:
+        self.definitions.append((group, names, tree))
         self._group, self._size, self._joint_counts = group, len(names), []
         nodes = []
         for self._member in range(len(names)):

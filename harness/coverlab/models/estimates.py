@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from coverlab.expressions.graph import Node, substitute, variable
+from coverlab.expressions.graph import Node, substitute, variable, walk
 from coverlab.expressions.program import Program
+from coverlab.expressions.resolve import fill
 from coverlab.models.fitting import Fit
-from coverlab.models.targets import Targets, form
-from coverlab_kernels import intervals, least_squares, linalg, resampling, sandwich
+from coverlab.models.targets import Group, Targets, position
+from coverlab_kernels import chain_rule, intervals, least_squares, linalg, resampling, rows, sandwich
 from coverlab_kernels.blocks import ROWS
 from coverlab_kernels.tape import Tape, Tile, repeat
 
@@ -83,9 +84,13 @@ def as_columns(program: Program, nodes: Sequence[Node]) -> Tile:
     return found
 
 
-def as_draws(program: Program, nodes: Sequence[Node]) -> Tile:
+def _finite(node: Node) -> Node:
     """An infinite estimate counts as none."""
-    return as_columns(program, [node + 0 * node for node in nodes])
+    return fill("where(abs(a) < inf, a, nan)", a=node)
+
+
+def as_draws(program: Program, nodes: Sequence[Node]) -> Tile:
+    return as_columns(program, [_finite(node) for node in nodes])
 
 
 def panel(tape: Tape) -> Tile:
@@ -99,8 +104,13 @@ def left_out(body: Tape, starts: np.ndarray, turn: np.ndarray) -> Tile:
 
 
 class ModelEstimates(Estimates):
-    def __init__(self, fit: Fit, targets: Targets, parent: "ModelEstimates | None" = None) -> None:
+    """`given` holds the values of any forms past the targets' last row."""
+
+    def __init__(
+        self, fit: Fit, targets: Targets, parent: "ModelEstimates | None" = None, given: Tile | None = None
+    ) -> None:
         super().__init__()
+        self._given: Tile | None = parent._given if parent else given
         self.fit, self.targets = fit, targets
         self.tape, self.weights, self.n, self.p = fit.tape, fit.weights, fit.n, fit.size
         tape, p = fit.tape, fit.p
@@ -122,21 +132,39 @@ class ModelEstimates(Estimates):
         if self.targets.plain:
             return arguments, arguments
         values = tape.values(len(self.targets.nodes))
-        self._program(tape, arguments).write([(node, values[t:][:1]) for t, node in enumerate(self.targets.nodes)])
+        for group in self.targets.groups:
+            (column,) = as_columns(self._program(tape, group, arguments), [group.node])
+            tape.call(chain_rule.place, column, group.targets, values)
         return values, arguments
 
     def gradients_at(self, tape: Tape, arguments: Tile) -> Tile:
         if self.targets.plain:
             return self.forms
-        count = len(self.targets.nodes)
-        slopes, gradients = tape.values(count, len(arguments)), tape.values(count, self.p)
-        self._program(tape, arguments).write([(node, slopes[t, j:][:1]) for t, j, node in self.targets.slopes])
-        tape.call(linalg.multiply, slopes, self.forms.swapaxes(0, 1), gradients)
+        gradients = tape.values(len(self.targets.nodes), self.p)
+        for group in self.targets.groups:
+            slopes = as_columns(self._program(tape, group, arguments), group.slopes)
+            positions = np.array(list(group.forms.values()))
+            tape.call(chain_rule.gradients, slopes, positions, self.forms, group.targets, gradients)
         return gradients
 
-    @staticmethod
-    def _program(tape: Tape, arguments: Tile) -> Program:
-        return Program(tape, 1, {form(j): arguments[j:][:1] for j in range(len(arguments))})
+    def _program(self, tape: Tape, group: Group, arguments: Tile) -> Program:
+        """With a row for each of the group's targets."""
+        inputs = {slot: tape.columns(len(group.targets)) for slot in (*group.forms, *group.given, *group.numbers)}
+        for slot, positions in group.forms.items():
+            tape.call(rows.take, arguments, positions, inputs[slot])
+        for slot, positions in group.given.items():
+            tape.call(rows.take, self._given, positions - len(arguments), inputs[slot])
+        for slot, numbers in group.numbers.items():
+            inputs[slot][:] = numbers[:, None]
+        return Program(tape, len(group.targets), inputs)
+
+    def standardised_pairs(self, targets: Targets, centres: np.ndarray) -> "ModelEstimates":
+        """Those targets less their centres and over their model-based errors, then the sums of these in pairs.
+
+        A covariance is a difference of the pairs' variances, which loses no digits when they are on one scale.
+        """
+        variances = ModelEstimates(self.fit, targets).solved(False)[1]
+        return ModelEstimates(self.fit, targets.standardised(centres.tolist()).with_pairs(), given=variances)
 
     @cached_property
     def gradients(self) -> Tile:
@@ -174,14 +202,11 @@ class ModelEstimates(Estimates):
         fit, tape, body, turn = self.fit, self.tape, self.tape.body(), np.zeros(1, np.int64)
         if not fit.family.least_squares:
             return None
-        rows, thetas, work = (
-            np.zeros((fit.p, 2), np.int64),
-            tape.columns(fit.p, count),
-            tape.values(fit.p + 2, ROWS * fit.p),
-        )
-        fit.design.tape.call(least_squares.nonzero_rows, fit.x, rows)
+        spans = np.zeros((fit.p, 2), np.int64)
+        thetas, work = tape.columns(fit.p, count), tape.values(fit.p + 2, ROWS * fit.p)
+        fit.design.tape.call(least_squares.nonzero_rows, fit.x, spans)
         body.call(
-            least_squares.reweighted, fit.x, rows, fit.scores[0], fit.theta, fit.status, draw(body), work, turn, thetas
+            least_squares.reweighted, fit.x, spans, fit.scores[0], fit.theta, fit.status, draw(body), work, turn, thetas
         )
         tape.call(repeat, body, -(-count // ROWS), turn)
         arguments = tape.columns(len(self.forms), count)
@@ -189,10 +214,13 @@ class ModelEstimates(Estimates):
             tape.call(linalg.combine, thetas, weights, column)
         if self.targets.plain:
             return arguments
-        each = {form(j): variable(j, per_row=True) for j in range(len(arguments))}
-        return as_draws(
-            Program(tape, count, dict(zip(each.values(), arguments, strict=True))), substitute(self.targets.nodes, each)
-        )
+        draws = tape.columns(len(self.targets.nodes), count)
+        for node, column in zip(self.targets.nodes, draws, strict=True):
+            # The inputs are renamed in order, so that targets of one shape share their code.
+            each = {part: variable(k, per_row=True) for k, part in enumerate(walk([node])) if part.op == "input"}
+            program = Program(tape, count, {slot: arguments[position(part)] for part, slot in each.items()})
+            program.write([(_finite(substitute([node], each)[0]), column)])
+        return draws
 
     @cached_property
     def leverages(self) -> Tile:

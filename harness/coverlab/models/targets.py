@@ -1,26 +1,68 @@
 """The targets of a model: coefficients, parameters, smooth functions of them, and points on the fitted curve."""
 
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from coverlab import limits
 from coverlab.errors import InputError, at, unknown
 from coverlab.experiment.document import Field
 from coverlab.expressions.calculus import derivative
-from coverlab.expressions.graph import Node, evaluate, substitute, table, variable, walk
-from coverlab.expressions.resolve import Scope, levels_of
+from coverlab.expressions.graph import ZERO, Node, apply, constant, substitute, variable, walk
+from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import Syntax
-from coverlab.models.conditional import without_clusters
 from coverlab.models.families import ETA, Family, raw
+from coverlab.models.locations import Locations
 from coverlab.models.matrix import Matrix
 
 
 def form(j: int) -> Node:
     return variable(("form", j))
+
+
+@dataclass(frozen=True)
+class Group:
+    """Targets that are one function of different forms and numbers, as the points of a curve are.
+
+    They are computed as a column with a row for each, so the code does not grow with their count.
+    """
+
+    targets: np.ndarray
+    """Their positions [member]."""
+    node: Node
+    forms: Mapping[Node, np.ndarray]
+    """For some of the node's inputs, the position of the form [member] that it stands for."""
+    given: Mapping[Node, np.ndarray]
+    """Likewise for forms past the last row, which are given and do not depend on the parameters."""
+    numbers: Mapping[Node, np.ndarray]
+    """The values [member] of its other inputs."""
+
+    @staticmethod
+    def of(targets: Sequence[int], graphs: Sequence[Sequence[Node]], rows: int) -> "Group":
+        """From each member's nodes, in the order of `walk`."""
+        forms, given, numbers, template = {}, {}, {}, dict[Node, Node]()
+        for k, parts in enumerate(zip(*graphs, strict=True)):
+            first, slot = parts[0], variable(("member", k), per_row=True)
+            if first.op == "input":
+                positions = np.array([position(part) for part in parts])
+                (forms if positions[0] < rows else given)[slot] = positions
+                template[first] = slot
+            elif first.op == "constant" and any(part is not first for part in parts):
+                numbers[slot] = np.array([part.value for part in parts])
+                template[first] = slot
+        return Group(np.array(targets), substitute([graphs[0][-1]], template)[0], forms, given, numbers)
+
+    @cached_property
+    def slopes(self) -> list[Node]:
+        """The node's derivatives by its `forms`."""
+        return [derivative(self.node, slot) for slot in self.forms]
+
+
+def position(part: Node) -> int:
+    """j, of `form(j)`."""
+    (_, j), _ = part.value
+    return j
 
 
 @dataclass(frozen=True)
@@ -42,29 +84,51 @@ class Targets:
     @cached_property
     def plain(self) -> bool:
         """The targets are the forms themselves."""
-        return self.nodes == tuple(map(form, range(len(self.rows))))
+        return len(self.nodes) == len(self.rows) and all(
+            node.op == "input" and position(node) == j for j, node in enumerate(self.nodes)
+        )
 
     @cached_property
-    def slopes(self) -> list[tuple[int, int, Node]]:
-        """Target, form and derivative, where that is not zero."""
-        pairs = [(t, part) for t, node in enumerate(self.nodes) for part in walk([node]) if part.op == "input"]
-        return [(t, part.value[0][1], derivative(self.nodes[t], part)) for t, part in pairs]
+    def groups(self) -> list[Group]:
+        found: dict[Hashable, dict[int, list[Node]]] = {}
+        for t, node in enumerate(self.nodes):
+            places = {part: k for k, part in enumerate(walk([node]))}
+            shape = tuple(
+                position(part) < len(self.rows) if part.op == "input" else (part.op, *map(places.get, part.args))
+                for part in places
+            )
+            found.setdefault(shape, {})[t] = list(places)
+        return [Group.of(list(members), list(members.values()), len(self.rows)) for members in found.values()]
 
     @cached_property
     def linear(self) -> bool:
-        return all(slope.op == "constant" for *_, slope in self.slopes)
+        return self.plain or not any(part in group.forms for group in self.groups for part in walk(group.slopes))
 
     def with_pairs(self) -> "Targets":
         """These, then their sums in pairs."""
         nodes = (*self.nodes, *(a + b for j, a in enumerate(self.nodes) for b in self.nodes[:j]))
         return Targets(("",) * len(nodes), nodes, self.rows)
 
+    def standardised(self, centres: Sequence[float]) -> "Targets":
+        """Each less its centre, over the root of a variance that is given as a form past the last row."""
+        nodes = (
+            (node - centre) / apply("sqrt", form(len(self.rows) + t))
+            for t, (node, centre) in enumerate(zip(self.nodes, centres, strict=True))
+        )
+        return Targets(self.labels, tuple(nodes), self.rows)
+
     def uses(self, parameters: Sequence[int]) -> np.ndarray:
         """Whether each target depends on one of these parameters."""
-        found = np.zeros(len(self.nodes))
-        for t, j, _ in self.slopes:
-            found[t] += any(self.rows[j][k] for k in parameters)
+        found, weighted = np.zeros(len(self.nodes)), np.array([any(row[k] for k in parameters) for row in self.rows])
+        for group in self.groups:
+            for positions in group.forms.values():
+                found[group.targets] += weighted[positions]
         return found
+
+
+def apart_from(coefficients: Sequence[str], name: str) -> str:
+    """What a family's parameter is called in a model whose coefficients may have taken its name."""
+    return f"family.{name}" if name in coefficients else name
 
 
 def _squeezed(text: str) -> str:
@@ -79,11 +143,10 @@ class Parameters(Scope):
         inputs = [*(variable(("coefficient", j)) for j in range(p)), *map(raw, range(len(family.scalars)))]
         self.forms = dict(zip(inputs, np.eye(len(inputs)), strict=True))
         named = {scalar.name: family.natural(k) for k, scalar in enumerate(family.scalars)}
-        if clash := named.keys() & set(matrix.labels):
-            raise InputError(f"'{clash.pop()}' names both a coefficient and a parameter of the family")
+        aliases = {apart_from(matrix.labels, alias): 1 / named[name] for alias, name in family.aliases}
+        named = {apart_from(matrix.labels, name): node for name, node in named.items()}
         self.whole = [*zip(matrix.labels, inputs, strict=False), *named.items()]
         self.defaults = self.whole[:p] or self.whole
-        aliases = {alias: 1 / named[name] for alias, name in family.aliases}
         super().__init__(dict(self.whole) | aliases, outer)
         self._by_text = {_squeezed(label): node for label, node in self.variables.items()}
 
@@ -100,76 +163,34 @@ class Parameters(Scope):
             raise field.error(f"the target '{text}' does not depend on the model's parameters")
         return text, node
 
-    def curve(self, name: str, points: "Locations") -> list[tuple[str, Node]]:
-        """The fitted mean at each point."""
-        if self.family.mean is None:
+    def curve(
+        self, name: str, points: Locations, named: Matrix | None = None, response: Node = ZERO
+    ) -> list[tuple[str, Node]]:
+        """The fitted mean at each point, in inputs that are added to `forms`.
+
+        `named` is the matrix as read in `points.named`. The points may also give what a new `response` is drawn from.
+        """
+        targets = self.curve_targets(name, points, named, response)
+        inputs = [variable((name, j)) for j in range(len(points))]
+        self.forms.update(zip(inputs, np.array(targets.rows), strict=True))
+        nodes = substitute(targets.nodes, {form(j): eta for j, eta in enumerate(inputs)})
+        return list(zip(targets.labels, nodes, strict=True))
+
+    def curve_targets(
+        self, name: str, points: Locations, named: Matrix | None = None, response: Node = ZERO
+    ) -> Targets:
+        """The curve alone, with a form for each point."""
+        matrix, mean = named or self.matrix, self.family.mean
+        if mean is None:
             raise InputError("a curve needs a regression, such as y ~ x")
-        for factor, known in self.matrix.factors:
+        for factor, known in matrix.factors:
             if not (inside := points.values([known])[0] == 1).all():
                 raise InputError(
                     f"at {points.labels[np.argmin(inside)]}, '{factor}' has a value that is not one of its levels"
                 )
-        *columns, offsets = points.values([*self.matrix.columns, self.matrix.offset])
+        *columns, offsets = points.values([*matrix.columns, matrix.offset])
+        points.check_used([*matrix.columns, matrix.offset], response)
         rows = np.column_stack([*columns, np.zeros((len(points), len(self.family.scalars)))])
-        found = []
-        for where, row, offset in zip(points.labels, rows, offsets, strict=True):
-            self.forms[eta := variable((name, where))] = row
-            found.append(
-                (f"{name}({where})", substitute([self.family.mean], {ETA: eta + offset if offset else eta})[0])
-            )
-        return found
-
-
-class Locations:
-    """Values of some variables, at which a model's columns can be evaluated."""
-
-    def __init__(self, given: Mapping[str, Sequence[float | str]], scope: Scope, crossed: bool = True) -> None:
-        if crossed and np.prod([float(len(values)) for values in given.values()]) > limits.RECORDS_A_REPLICATE:
-            raise InputError(f"a curve may have at most {limits.RECORDS_A_REPLICATE:,} points")
-        rows = list(itertools.product(*given.values()) if crossed else zip(*given.values(), strict=True))
-        if not given or not rows:
-            raise InputError("a curve needs at least one point")
-        self.columns = {name: [row[k] for row in rows] for k, name in enumerate(given)}
-        self.labels = [
-            ", ".join(f"{k}={v if isinstance(v, str) else f'{v:.6g}'}" for k, v in zip(given, row, strict=True))
-            for row in rows
-        ]
-        self.replacements: dict[Node, Node] = {}
-        for name, values in self.columns.items():
-            node = scope.column(Syntax("name", name, source=name))
-            levels = levels_of(node)
-            values = [f"{value:.15g}" if levels and not isinstance(value, str) else value for value in values]
-            for value in values:
-                if levels and str(value) not in levels:
-                    raise unknown(f"level of {name}", str(value), levels)
-                if not levels and isinstance(value, str):
-                    raise InputError(f"'{name}' is a number, so it cannot be '{value}'")
-            self.replacements[node] = table([levels.index(str(value)) for value in values] if levels else values)
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def at(self, nodes: Sequence[Node]) -> list[Node]:
-        """The nodes with one row a point. They may still draw, but may not use other fixed columns."""
-        given, behind = ", ".join(self.columns), set(walk(self.replacements))
-        for part in walk(nodes, self.replacements.__contains__):
-            if part in self.replacements:
-                continue
-            if part.op in ("table", "mean", "input"):
-                cause = "mean() or sd() over a replicate's rows" if part.op == "mean" else "another fixed column"
-                raise InputError(f"at points that give {given}, this cannot be evaluated: it also uses {cause}")
-            if part.op in ("draw", "table_row") and part in behind:
-                raise InputError(
-                    f"a new response cannot be drawn given {given}, because they share a draw; "
-                    f"write the response in terms of {given} and draws of its own"
-                )
-        return without_clusters(substitute(nodes, self.replacements))
-
-    def values(self, nodes: Sequence[Node]) -> list[np.ndarray]:
-        placed = self.at(nodes)
-        if any(node.random for node in placed):
-            raise InputError(f"the points must give every variable of the model, not only {', '.join(self.columns)}")
-        values = [np.broadcast_to(value, len(self)) for value in evaluate(placed)]
-        if not np.isfinite(values).all():
-            raise InputError("the model's columns are not finite at every point")
-        return values
+        etas = [form(j) + constant(offset) if offset else form(j) for j, offset in enumerate(offsets.tolist())]
+        nodes = tuple(substitute([mean], {ETA: eta})[0] for eta in etas)
+        return Targets(tuple(f"{name}({where})" for where in points.labels), nodes, tuple(map(tuple, rows.tolist())))
