@@ -8,6 +8,10 @@ from numpy.testing import assert_allclose
 
 import coverlab
 from coverlab import InputError
+from coverlab.experiment.document import option
+from coverlab.experiment.grid import points
+from coverlab.expressions.graph import Column, Node, table
+from coverlab.expressions.resolve import Scope
 
 FRAME = pd.DataFrame({"x": np.arange(1.0, 9), "y": [2, 3, 1, 2, 7, 9, 6, 8.0], "g": [0, 1, 0, 1, 2, 2, 3, 3]})
 MEANS = FRAME.groupby("g")["y"].mean().to_numpy()
@@ -40,9 +44,9 @@ def test_labels_as_clusters_and_levels(saved, labels):
         fit = coverlab.fit("y ~ C(g)", data)
         assert fit.coef.index[1:].tolist() == [f"C(g)[T.{label}]" for label in labels[1:]]
         assert_allclose(fit.coef, CONTRASTS)
-        table = coverlab.select(["y ~ C(g)", f'y ~ I(g == "{labels[1]}")'], data)
+        compared = coverlab.select(["y ~ C(g)", f'y ~ I(g == "{labels[1]}")'], data)
         expected = [smf.ols(formula, FRAME).fit().llf for formula in ("y ~ C(g)", "y ~ I(g == 1)")]
-        assert_allclose(table["loglik"], expected)
+        assert_allclose(compared["loglik"], expected)
 
 
 def test_dates_and_long_whole_numbers_in_a_frame():
@@ -74,6 +78,12 @@ def test_a_word_among_numbers_is_refused_even_after_a_use_as_a_label():
 def test_a_band_at_levels_that_start_with_a_digit():
     fit = coverlab.fit("y ~ C(g)", FRAME.assign(g=np.array(LABELS[4])[FRAME.g]))
     assert_allclose(fit.band({"g": LABELS[4]}).estimate, MEANS)
+
+
+def test_points_keep_the_spelling_of_levels():
+    scope = Scope({"g": Node("table", (), Column([0, 1], ("1.1", "1.10"))), "x": table([0, 1])})
+    given = option({"g": ["1.10", "1.1"], "x": ["1.10"]}, "points").mapping()
+    assert points(given, scope) == {"g": ["1.10", "1.1"], "x": [1.1]}
 
 
 def test_a_series_of_clusters_goes_by_its_index(saved):

@@ -36,6 +36,7 @@ def fit(tmp_path, text, **more):
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace("y,x,g", "y,x,g,Année").encode("cp1252"),
         CLEAN.replace(",", "   "),
+        CLEAN.replace("\n", ",7\n").replace("g,7", "g,"),
         "# Made by a script\n# " + CLEAN,
         "# " + CLEAN.replace(",", " "),
         "".join(f"{k or '#'},{line}\n" for k, line in enumerate(CLEAN.splitlines())),
@@ -75,6 +76,8 @@ def test_a_spreadsheets_file_reads_as_the_clean_one(tmp_path, text):
         (CLEAN.replace(",", " ").replace("2.25 ", ""), "line 4: a value is left out"),
         ("1.5,2\n2.5,3\n", "line 1: the first row holds numbers"),
         ("y,x,g\n", "no rows"),
+        ('g,x,y\n"a",1,2,5\n"b",2,3,5\n"c",3,4,5\n', "line 2: more values"),
+        ("y;x;g\n1;0.5;a\n2;0,25;b\n4;1.351;a\n", "line 4: .*thousands or decimals"),
         pytest.param(CLEAN + "1,2,a\n" * 300 + "1,5,2,5,a\n", "line 308: more values", id="late"),
         (CLEAN.replace("2.25,a", '2.25,"a'), "line 4: a quote opens"),
         (b"PK\x03\x04\x14\x00", "not text"),
@@ -172,12 +175,18 @@ def test_the_shortest_texts_are_decoded(text, encoding):
         ("x\tz\n1.200\t1\n2.345\t1\n", [1.2, 2.345]),
         ("x,z\n\N{MINUS SIGN}1,1\nNA,1\n", [-1, np.nan]),
         ("x,z\nTRUE,1\nfalse,1\n", [1, 0]),
+        ("z\tx\ngene a\t1\t0.5\ngene b\t2\t1.5\n", [0.5, 1.5]),
         ("x\n1\n\n2\n\n", [1, np.nan, 2]),
     ],
 )
 def test_numbers_that_are_beyond_doubt(tmp_path, text, expected):
     (tmp_path / "t.csv").write_text(text, encoding="utf-8")
     np.testing.assert_array_equal(Table.of(tmp_path / "t.csv").numbers("x"), expected)
+
+
+def test_one_column_of_phrases_is_not_split_at_spaces(tmp_path):
+    (tmp_path / "t.csv").write_text("g\nlow dose\nhigh dose\nno dose\n")
+    assert Table.of(tmp_path / "t.csv").column("g").levels == ("high dose", "low dose", "no dose")
 
 
 def test_one_word_in_two_unicode_forms_is_one_level(tmp_path):

@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from coverlab import limits
 from coverlab.errors import InputError, at
 from coverlab.experiment.document import Field
 from coverlab.expressions.graph import Node, constant
-from coverlab.expressions.resolve import Scope
+from coverlab.expressions.resolve import Scope, levels_of
 from coverlab.expressions.syntax import Syntax
 from coverlab.text import composed
 
@@ -108,12 +108,20 @@ def spread(field: Field, most: int) -> list[Field]:
     ]
 
 
-def positions(field: Field) -> list[float | str]:
-    """Where a curve is evaluated: numbers, or a factor's levels."""
+def positions(field: Field, levels: Collection[str] = ()) -> list[float | str]:
+    """Where a curve is evaluated: numbers, or a factor's levels. One of `levels`, such as 1.10, stays as written."""
     return [
-        composed(item.text()) if item.decimal() is None else item.number()
+        composed(item.text()) if item.decimal() is None or item.text() in levels else item.number()
         for item in spread(field, limits.RECORDS_A_REPLICATE)
     ]
+
+
+def points(fields: Mapping[str, Field], scope: Scope) -> dict[str, list[float | str]]:
+    """The positions of each of a curve's variables."""
+    return {
+        name: positions(field, levels_of(scope.column(Syntax("name", name, source=name))))
+        for name, field in fields.items()
+    }
 
 
 def _exact(field: Field) -> Any:

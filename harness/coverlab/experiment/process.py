@@ -124,5 +124,6 @@ def words_in(field: Field) -> list[str]:
 
 def _covariates(experiment: Experiment) -> Covariates:
     if "covariates" not in experiment.shared:
-        experiment.shared["covariates"] = Covariates(experiment, words_in(experiment.root))
+        fields = [field for key, field in experiment.keys.items() if key != "covariates"]  # a path names no column
+        experiment.shared["covariates"] = Covariates(experiment, words_in(Field(fields, "")))
     return experiment.shared["covariates"]

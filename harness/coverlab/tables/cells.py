@@ -178,6 +178,8 @@ class _Text(Cells):
             advice = "; its separator could mark thousands or decimals, so save the column with a decimal point alone"
         elif matches(text, r"-?\d{1,3}([.,'\pZ]\d{3})+([.,]\d+)?")[0]:
             advice = "; save the column without thousands separators"
+        elif matches(text, r"-?\d+,\d+")[0]:
+            advice += "; if this is a decimal comma, save the column with decimal points"
         return self._error(f"has '{shorten(text[0].as_py())}', which is not a plain number{advice}", rows)
 
     def column(self, factor: bool, shared: bool) -> Column:
@@ -217,8 +219,9 @@ class _Text(Cells):
             return True
         values, words = self._parse(texts)
         numbers = values[np.isfinite(values)]
-        needed = words.sum() / 2 if (numbers % 1).any() else max(2, words.sum())
-        return bool(len(numbers) >= needed)
+        if (numbers % 1).any():  # fractions are seldom labels
+            return bool(len(numbers) >= words.sum() // 2 + 1)
+        return bool(len(numbers) >= max(2, words.sum()))
 
     def _levels(self) -> tuple[np.ndarray, list[str]]:
         """[row] positions, and the distinct texts with one Unicode form for each."""
@@ -342,8 +345,8 @@ class _Written(_Text):
 
     def numbers(self, advice: str = "") -> np.ndarray:
         values = super().numbers(advice)
-        if (doubtful := self.notation.doubtful(self._raw)) is not None and self._kept(doubtful).any():
-            raise self._not_a_number(self._kept(doubtful), advice)
+        if (doubtful := self._kept(self.notation.doubtful(self._raw))).any():
+            raise self._not_a_number(doubtful, advice)
         return values
 
     @cached_property
@@ -355,7 +358,7 @@ class _Written(_Text):
         return Labels(*self._levels())
 
     def _floats_keep_labels(self) -> bool:
-        return super()._floats_keep_labels() and self.notation.doubtful(self._distinct[1]) is None
+        return super()._floats_keep_labels() and not self.notation.doubtful(self._distinct[1]).any()
 
 
 def _cleaned(texts: pa.Array) -> pa.Array:

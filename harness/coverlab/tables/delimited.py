@@ -52,9 +52,10 @@ class _Layout:
     row_names: bool
     """Each row starts with a label that has no name in the header, as R's write.table leaves it."""
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
-        names = self.header.cells[: self.header.width]
+        """With empty ones for columns that are filled but have a blank above them."""
+        names = self.header.cells[: max(self.header.width, _commonest(row.width for row in self.body))]
         return ["", *names] if self.row_names else names
 
     @property
@@ -65,6 +66,8 @@ class _Layout:
     def plausibility(self) -> tuple[bool, float, int]:
         """The right separator splits the rows as it splits the header, and leaves numbers whole."""
         splits = _commonest(len(row.cells) for row in self.body) > 1
+        if self.delimiter == " ":  # or else it is one column of phrases
+            splits = splits and any(row.has_number for row in self.body)
         if not splits or not max(2, _commonest(row.width for row in self.body)) <= len(self.names):
             return False, 0, 0 if self.delimiter == " " else len(self.names)
         cells = [cell for row in self.body for cell in row.cells if cell]
@@ -97,7 +100,7 @@ def read_delimited(text: str, source: str, delimiters: str = ",;\t| ", unit: str
     layout = max((_layout(lines, delimiter) for delimiter in dict.fromkeys([",", *present])), key=_Layout.plausibility)
     if not layout.names:
         raise InputError("the file is empty", source)
-    if all(re.fullmatch(r"[-+.,\d eE]*\d", name) for name in layout.names):
+    if all(re.fullmatch(r"[-+.,\d eE]*\d", name) for name in layout.header.cells[: layout.header.width]):
         problem = "the first row holds numbers; it should name the columns"
         raise InputError(problem, f"{source}, {unit} {layout.header.line}")
     try:
@@ -157,10 +160,14 @@ def _has_row_names(header: _Row, body: list[_Row], lines: list[str], delimiter: 
         return False
     if _commonest(row.width for row in body) <= header.width:
         return False
-    if lines[header.line].startswith('"') or not any(map(_NUMBER.fullmatch, firsts)):
+    quoted, whole = lines[header.line].startswith('"'), all(map(str.isdecimal, firsts))
+    if quoted and whole:
         return True
-    counting = all(map(str.isdecimal, firsts)) and firsts == sorted(firsts, key=int)
-    return counting and (delimiter != "," or any("." in cell for row in body for cell in row.cells))
+    if delimiter == "," and not any("." in cell for row in body for cell in row.cells):
+        return False
+    if whole:
+        return firsts == sorted(firsts, key=int)
+    return (quoted or (delimiter in " \t" and header.width > 1)) and not any(map(_NUMBER.fullmatch, firsts))
 
 
 def _parse(text: str, start: int, layout: _Layout) -> pd.DataFrame:

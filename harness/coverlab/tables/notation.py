@@ -66,21 +66,26 @@ class Notation:
             return texts
         return pc.replace_substring(texts, ",", ".") if _shows_decimals(texts, ",") or self._commas else texts
 
-    def doubtful(self, texts: pa.Array) -> np.ndarray | None:
+    def doubtful(self, texts: pa.Array) -> np.ndarray:
         """Of a column of numbers, those such as 1.200 whose point may mark thousands."""
-        if _shows_decimals(texts[:FIRST_FEW], ".") or not _contains(texts, "."):
-            return None
+        none = np.zeros(len(texts), bool)
+        if not _contains(texts, "."):
+            return none
+        if self.delimiter != "," and _contains(texts, ","):  # both marks in one column
+            return could_be_thousands(pc.utf8_trim_whitespace(texts), ".")
+        if _shows_decimals(texts[:FIRST_FEW], "."):
+            return none
         texts = pc.utf8_trim_whitespace(texts)
         grouped = could_be_thousands(texts, ".")
         if not grouped.any() or _shows_decimals(texts, "."):
-            return None
+            return none
         if self.delimiter != "," and self._commas:
             return grouped
         # Semicolons come from countries with a decimal comma. Elsewhere the sign is 950 beside 1.200.
         suspect = self.delimiter == ";" or matches(texts, r"-?[1-9]\d\d").any()
         if self.delimiter == ",":
             suspect = suspect and matches(texts, r".*\.\d\d0").any()
-        return grouped if suspect and not self._points else None
+        return grouped if suspect and not self._points else none
 
     @cached_property
     def _commas(self) -> bool:
