@@ -84,6 +84,7 @@ def from_records(
         wanted += [*measures.OF_INTERVALS, *measures.OF_TESTS, *measures.PAIRED]
     wanted = [name for name in wanted if truth is not None or name not in _NEED_A_TRUTH]
     rows: dict[int, list[Row]] = {scenario: [] for scenario in keys.grid}
+    sizes: list[int] = []
     for (scenario, t), members in sorted(keys.frame.groupby(["scenario", "target"]).indices.items()):
         if truth is not None:
             _check_truth(table, truths, members)
@@ -92,15 +93,15 @@ def from_records(
         for k, cell in enumerate(group.cells):
             own = [name for name in wanted if group.reference not in (None, k) or name not in measures.PAIRED]
             rows[scenario] += [(*cell, name, *(float(part[k]) for part in found[name])) for name in own]
-            rows[scenario] += failure_rows(cell, counts[k], int(np.count_nonzero(group.cell == k)))
-    sizes = keys.frame.groupby(["scenario", "target", "method"]).size()
+            rows[scenario] += failure_rows(cell, counts[k], group.sizes[k])
+        sizes += group.sizes
     manifest = {
         "format_version": files.FORMAT_VERSION,
         "name": Path(table.source).stem,
         "study": "coverage",
         "finished": True,
         "truth": dict.fromkeys(keys.targets if truth is not None else (), "supplied"),
-        "replicates": {"least": int(sizes.min()), "most": int(sizes.max())},
+        "replicates": {"least": min(sizes), "most": max(sizes)},
         "versions": {"coverlab": __version__},
     }
     kept = keys.with_values(values, level)
@@ -188,32 +189,39 @@ class _Group:
     cell: np.ndarray
     position: np.ndarray
     cells: list[Cell]
+    sizes: list[int]
+    """How many rows each cell has."""
     reference: int | None
 
     @staticmethod
     def of(keys: _Keys, members: np.ndarray, target: str, level: float, compare_to: str | None) -> "_Group":
-        present, cell = np.unique(keys.frame["method"].to_numpy()[members], return_inverse=True)
-        if compare_to is not None and not keys.numbered and len(set(np.bincount(cell))) > 1:
+        cell, present = _ranks(keys.frame["method"].to_numpy()[members])
+        sizes = np.bincount(cell).tolist()
+        if compare_to is not None and not keys.numbered and len(set(sizes)) > 1:
             raise InputError("the methods have different numbers of rows, so pairing them needs the 'replicate' column")
-        position = np.unique(keys.frame["replicate"].to_numpy()[members], return_inverse=True)[1]
+        position = _ranks(keys.frame["replicate"].to_numpy()[members])[0]
         cells = [Cell(keys.methods[m], target, level) for m in present]
-        return _Group(
-            members, cell, position, cells, next((k for k, c in enumerate(cells) if c.method == compare_to), None)
-        )
+        reference = next((k for k, own in enumerate(cells) if own.method == compare_to), None)
+        return _Group(members, cell, position, cells, sizes, reference)
 
     def measures(self, values: np.ndarray, truth: float, null: float) -> tuple[dict[str, measures.Measure], np.ndarray]:
         """Also the counts of statuses."""
-        records, each = (
-            np.full((len(FIELDS), len(self.cells), self.position.max() + 1), np.nan),
-            np.ones(len(self.cells)),
-        )
-        records[:, self.cell, self.position] = values[:, self.members]
-        centres, paired = (
-            measures.centres_of(records),
-            None if self.reference is None else np.full(len(each), self.reference),
-        )
-        sums = measures.running_sums(records, truth * each, null * each, centres, paired).sum(0)
-        return dict(measures.measures(sums, centres, truth * each, 0 * each)), measures.status_counts(sums)
+        count = len(self.cells)
+        records = np.full((len(FIELDS), count, self.position.max() + 1), np.nan)
+        places = np.ravel_multi_index((self.cell, self.position), records.shape[1:])
+        for field, given in zip(records, values, strict=True):
+            field.put(places, given[self.members])
+        truths, centres = np.full(count, truth, float), measures.centres_of(records)
+        paired = None if self.reference is None else np.full(count, self.reference)
+        sums = measures.running_sums(records, truths, np.full(count, null, float), centres, paired).sum(0)
+        return dict(measures.measures(sums, centres, truths, np.zeros(count))), measures.status_counts(sums)
+
+
+def _ranks(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each code's position among those that occur, and those codes in order. It counts, where np.unique would sort."""
+    lowest = codes.min()
+    occurs = np.bincount(codes - lowest) > 0
+    return (np.cumsum(occurs) - 1)[codes - lowest], lowest + np.flatnonzero(occurs)
 
 
 def _plain(value: Any) -> Any:

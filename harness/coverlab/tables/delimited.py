@@ -166,7 +166,7 @@ def _has_row_names(header: _Row, body: list[_Row], lines: list[str], delimiter: 
     if delimiter == "," and not any("." in cell for row in body for cell in row.cells):
         return False
     if whole:
-        return firsts == sorted(firsts, key=int)
+        return len(firsts) > 1 and firsts == sorted(firsts, key=int)
     return (quoted or (delimiter in " \t" and header.width > 1)) and not any(map(_NUMBER.fullmatch, firsts))
 
 
