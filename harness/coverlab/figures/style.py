@@ -70,11 +70,15 @@ def panels(
 def legend(figure: Figure, handles: Sequence[Any], labels: Sequence[Any]) -> None:
     texts = [plain(text) for text in labels]
     room = int(figure.get_figwidth() * 15 / (7 + max(len(line) for text in texts for line in text.split("\n") or [""])))
+    columns = max(1, min(len(texts), room))
+    # The figure has room for one line; more must not come out of the panels.
+    lines = math.ceil(len(texts) / columns) + max(text.count("\n") for text in texts)
+    figure.set_figheight(figure.get_figheight() + 0.17 * (lines - 1))
     figure.legend(
         handles,
         texts,
         loc="outside upper center",
-        ncols=max(1, min(len(texts), room)),
+        ncols=columns,
         handlelength=2.8,
         columnspacing=1.2,
     )

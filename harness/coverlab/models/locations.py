@@ -105,7 +105,7 @@ class _WithStandIns(DataScope):
         super().__init__(data.outer, data.n, data.seed, data.clusters)
         self._data = data
         defined = {name for _, names, _ in data.definitions for name in names}
-        self.variables = {name: node for name, node in (data.variables | stand_ins).items() if name not in defined}
+        self.variables = {name: node for name, node in {**data.variables, **stand_ins}.items() if name not in defined}
         for group, names, tree in data.definitions:
             if not stand_ins.keys() >= set(names):
                 self.define(group, names, tree)

@@ -41,7 +41,10 @@ class Group:
     @staticmethod
     def of(targets: Sequence[int], graphs: Sequence[Sequence[Node]], rows: int) -> "Group":
         """From each member's nodes, in the order of `walk`."""
-        forms, given, numbers, template = {}, {}, {}, dict[Node, Node]()
+        forms: dict[Node, np.ndarray] = {}
+        given: dict[Node, np.ndarray] = {}
+        numbers: dict[Node, np.ndarray] = {}
+        template: dict[Node, Node] = {}
         for k, parts in enumerate(zip(*graphs, strict=True)):
             first, slot = parts[0], variable(("member", k), per_row=True)
             if first.op == "input":
