@@ -82,6 +82,12 @@ def test_a_separated_fit_loses_infinitely_but_a_mixture_with_it_need_not(run):
     assert value(all_zero, "kl_risk", method="akaike_weights") == np.inf
 
 
+def test_a_run_to_a_precision_stops_at_an_infinite_risk(run):
+    data = {"x": "linspace(-1, 1)", "y": "bernoulli(expit(4 * x))"}
+    results = run(LOGISTIC, data=data, candidates=["y ~ x"], replicates={"mcse": 0.01, "measure": "kl_risk"})
+    assert (rows(results, "kl_risk")["used"] < 5000).all()
+
+
 def test_a_group_of_zero_counts_loses_infinitely(run):
     results = run(LOGISTIC, family="poisson", data={"x": "row > 3", "y": "poisson(0.5 + 3 * x)"})
     assert list(np.isposinf(rows(results, "kl_risk", method="(candidates)")["value"])) == [False, True]

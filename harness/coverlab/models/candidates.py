@@ -61,6 +61,12 @@ class Candidates:
         return groups
 
     @cached_property
+    def differ_in_columns(self) -> bool:
+        """They are all regressions, and no two have the same members."""
+        sets = set(map(frozenset, self.members))
+        return len(sets) == len(self) and frozenset() not in sets
+
+    @cached_property
     def gaussian(self) -> bool:
         return all(family.least_squares for family, _, _ in self.groups)
 

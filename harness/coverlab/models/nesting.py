@@ -104,6 +104,8 @@ def repeats(candidates: Candidates, process: Process) -> dict[int, int]:
     """Each candidate that is the same model as an earlier one, and the first of those. Collinear ones have no fit."""
     spans, found = _Spans(candidates, process), dict[int, int]()
     entangled, classes = spans.space.entangled, _SpanClasses(spans.space, len(candidates))
+    if not entangled and candidates.differ_in_columns:
+        return found
     laws = {family: _laws(family)[0] for family, _, _ in candidates.groups}
     several_links = len({family.mean for family in laws}) > 1
     law_of = {c: laws[family] for (family, _, _), group in candidates.groups.items() for c in group}

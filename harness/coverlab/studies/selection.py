@@ -254,7 +254,7 @@ class SelectionPlan(Plan):
                 found: dict[str, Any] = {}
                 if cell.method == EACH and self.pseudo_true:
                     c -= self.spans()[EACH].start
-                    optimism = measures.average(both[1] + both[2], loss[3] + 2 * both[3] + least[3], both[0])
+                    optimism = _average(both[1] + both[2], loss[3] + 2 * both[3] + least[3], both[0])
                     found = {
                         "kl_risk": _mean(value),
                         "optimism": optimism,
@@ -268,6 +268,8 @@ class SelectionPlan(Plan):
                         "kl_risk": _mean(loss),
                         "efficiency": measures.ratio(both[2], both[1], tuple(squares), both[0]),
                     }
+                    if np.isinf(both[1]):
+                        found["efficiency"] = both[2] / both[1], 0.0, both[0]
                 if self.is_published(cell.method):
                     shares = zip(*(part.tolist() for part in measures.share(counts, counts.sum())[:2]), strict=True)
                     rows += [
@@ -287,4 +289,10 @@ class SelectionPlan(Plan):
 
 
 def _mean(sums: np.ndarray) -> measures.Measure:
-    return measures.average(sums[1], sums[3], sums[0])
+    return _average(sums[1], sums[3], sums[0])
+
+
+def _average(total: np.ndarray, squares: np.ndarray, used: np.ndarray) -> measures.Measure:
+    """One infinite loss shows for certain that the expected loss is infinite."""
+    value, error, used = measures.average(total, squares, used)
+    return value, np.where(np.isinf(value), 0.0, error)[()], used
