@@ -70,7 +70,8 @@ LOGISTIC = RISK | {"n": 12, "replicates": 200, "family": "logistic", "candidates
 
 def test_a_separated_fit_loses_infinitely_but_a_mixture_with_it_need_not(run):
     results = run(LOGISTIC, data={"x": "linspace(-1, 1)", "y": "bernoulli(expit(4 * x))"})
-    assert value(results, "separated_candidates") > 0
+    assert value(results, "separated_candidates") == rows(results, "separated")["value"].sum() > 0
+    assert results.failures.empty
     assert (value(results, "kl_risk", method="aic"), value(results, "efficiency", method="aic")) == (np.inf, 0)
     for measure in ("kl_risk", "optimism", "optimism_loss"):
         assert list(np.isposinf(rows(results, measure, method="(candidates)")["value"])) == [False, True]
@@ -112,6 +113,11 @@ def test_the_closest_candidate_has_a_small_effect_and_no_useless_one(y, family):
     for b, closest in (("0.002", 1), ("0", 0)):
         data = UNIFORM | {"y": y.replace("b *", f"{b} *")}
         assert pseudo_true(data, {"nested": "y ~ x1 + x2 + x3"}, family=family).closest == closest
+
+
+def test_the_closest_candidate_has_the_effect_of_a_rare_event():
+    data = UNIFORM | {"g": "categorical([0.5, 0.0001, 0.4999])", "y": "normal(x1 + 20 * x2 * (g == 1), 1)"}
+    assert pseudo_true(data, {"nested": "y ~ x1 + x2 + x3"}).closest == 1
 
 
 def test_many_useless_columns_do_not_bring_a_wrong_model_closer():

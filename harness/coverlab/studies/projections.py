@@ -8,7 +8,7 @@ import numpy as np
 
 from coverlab.errors import InputError
 from coverlab.experiment.process import Process
-from coverlab.expressions.graph import ZERO, Node, evaluate, walk
+from coverlab.expressions.graph import ZERO, Node, evaluate
 from coverlab.models.candidates import Candidates
 from coverlab.models.conditional import moments, own_draws
 from coverlab.models.criteria import takeuchi
@@ -18,11 +18,13 @@ from coverlab.models.fitting import Fit
 from coverlab.models.model import Model
 from coverlab.models.population import Points, mean_and_error
 from coverlab.models.theory import spread_out, without_overflow
+from coverlab.truth.scores import Sources, is_clustered
 from coverlab_kernels import status
 from coverlab_kernels.tape import WIDTH
 
 _POINTS = 2**13
 _ROWS = 2**15  # of points times the responses at each
+_MOST_ROWS = 2**19
 _FINER = 8
 
 
@@ -90,6 +92,8 @@ class _Tables:
 
     def _by_rule(self, size: int) -> _Table:
         points, weights, values = self._at_points(list(self.rule.given.values()), size)
+        if points.size * self.rule.size > _MOST_ROWS:  # a long table of covariates has points enough for a draw at each
+            return self._direct(self.response, ZERO, size)
         y, chances = _responses(self.rule, values, weights.shape)
         return _Table(points, weights * chances, y, np.zeros(1), values)
 
@@ -114,7 +118,8 @@ def projections(candidates: Candidates, process: Process) -> Projections:
         model = candidates.model(c)
         model.check_response(process)
         fit = for_distances.fit(model)
-        if not (fit.status.max() <= status.BOUNDARY and np.isfinite(for_distances.variance).all()):
+        finite = np.isfinite(for_distances.variance).all() and np.isfinite(fit.estimate).all()
+        if not (fit.status.max() <= status.BOUNDARY and finite):
             raise InputError(f"'risk' needs each candidate's pseudo-true value, and '{name}' has none")
         parameters.append(_parameters(fit).mean(1).tolist())
         logliks.append(_held_out_loglik(fit))
@@ -198,11 +203,11 @@ class _Ties:
     def __init__(self, tables: _Tables) -> None:
         self.rule, self.process, self.size = tables.rule, tables.process, tables.rule_points
         self.nodes = [*tables.rule.given.values(), *tables.columns]
-        parts = walk(self.nodes, lambda node: not node.random)
-        fixed = any(node.per_row and not node.random for node in parts)
+        sources = Sources.of(self.nodes)
+        fixed = bool(sources.fixed)
         self.signs = {(True, False): -1} if fixed else {}
         """For each kind of twin: whether it is the same row, and whether it shares the cluster's draws."""
-        if any(node.op == "draw" and node.value.clustered for node in parts):
+        if any(map(is_clustered, sources.draws)):
             self.signs |= {(False, True): 1, (False, False): -1} if fixed else {(False, True): 1}
 
     @cached_property
@@ -224,15 +229,20 @@ class _Ties:
         if not self.signs:
             return np.zeros(WIDTH)
         sets, weights = self._pairs
-        own, *twins = (self._mean_scores(model, fit, values, weights[0].shape) for values in sets)
-        return np.sum([(pair * own * twin).sum((0, 1)) for pair, twin in zip(weights, twins, strict=True)], axis=0)
+        found, step = np.zeros(WIDTH), _ROWS // self.rule.size
+        for start in range(0, len(weights[0]), step):  # in pieces, since every point has a rule of its own
+            piece = slice(start, start + step)
+            pieces = [{node: np.broadcast_to(v, weights[0].shape)[piece] for node, v in one.items()} for one in sets]
+            own, *twins = (self._mean_scores(model, fit, values) for values in pieces)
+            for pair, twin in zip(weights, twins, strict=True):
+                found += (pair[piece] * own * twin).sum((0, 1))
+        return found
 
-    def _mean_scores(
-        self, model: Model, fit: Fit, values: dict[Node, np.ndarray], shape: tuple[int, ...]
-    ) -> np.ndarray:
+    def _mean_scores(self, model: Model, fit: Fit, values: dict[Node, np.ndarray]) -> np.ndarray:
         """u [parameter, point, scrambling], averaged over the response."""
-        theta, (y, chances) = _parameters(fit), _responses(self.rule, values, shape)
-        x = np.array([np.broadcast_to(values[column], shape) for column in model.matrix.columns]).reshape(-1, *shape)
+        theta, shape = _parameters(fit), values[model.matrix.offset].shape
+        y, chances = _responses(self.rule, values, shape)
+        x = np.array([values[column] for column in model.matrix.columns]).reshape(-1, *shape)
         given = {Y: y, ETA: np.einsum("jil,jl->il", x, theta[: fit.p]) + values[model.matrix.offset]}
         given |= {raw(k): scalar for k, scalar in enumerate(theta[fit.p :])}
         scores = np.array([(chances * score).sum(0) for score in evaluate(fit.family.scores, given)])

@@ -261,6 +261,10 @@ class SelectionPlan(Plan):
                         "optimism_gain": _mean(loss),
                         "optimism_loss": _mean(least),
                     }
+                    # A separated fit is in all these measures, so it is not among the failures.
+                    is_separated = np.arange(len(states)) == status.SEPARATED
+                    found["separated"] = measures.share(states[is_separated].sum(), np.float64(count))
+                    states = np.where(is_separated, 0, states)
                     found |= {"k": (self.candidates.k[c], 0.0, 0), "trace": (*self.pseudo_true.traces[c], 0)}
                 elif self.rule:
                     squares = np.array([least[3], both[3], loss[3]])
