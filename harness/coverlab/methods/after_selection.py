@@ -9,14 +9,16 @@ from coverlab import limits
 from coverlab.errors import at
 from coverlab.experiment.document import Field
 from coverlab.experiment.grid import positions
+from coverlab.expressions.graph import total
+from coverlab.expressions.syntax import Syntax
 from coverlab.methods.base import Analysis, Limits, Method, Setting
 from coverlab.methods.wald import Wald
 from coverlab.models import criteria
-from coverlab.models.carrying import Carrier
+from coverlab.models.carrying import Carrier, Curve
 from coverlab.models.estimates import ModelEstimates
-from coverlab.models.listing import read_candidates
+from coverlab.models.listing import as_listed, read_candidates
+from coverlab.models.locations import Locations
 from coverlab.models.sample import Sample
-from coverlab.models.targets import Locations
 from coverlab_kernels import intervals, linalg, selection, status
 from coverlab_kernels.tape import play_if
 
@@ -41,11 +43,7 @@ class AfterSelection(Method):
                 "the candidates must have the model's response and family, so that a target keeps its meaning"
             )
         self.criterion = criteria.read_criterion(asked, self.candidates)
-        curve = None
-        if "curve" in keys:
-            curve = Locations(
-                {name: positions(field) for name, field in keys["curve"].mapping().items()}, setting.scope
-            )
+        curve = _curve(keys["curve"], given, setting) if "curve" in keys else None
         with at(given.place):
             carrier = Carrier(model, self.candidates, setting.process, curve)
             self.models = [carrier.aimed(c) for c in range(len(self.candidates))]
@@ -72,3 +70,10 @@ class AfterSelection(Method):
                 body.call(selection.merge, chosen, float(c), source.reshape(-1, width), into.reshape(-1, width))
             tape.call(play_if, chosen, float(c), body)
         return Limits(cells, kept)
+
+
+def _curve(given: Field, candidates: Field, setting: Setting) -> Curve:
+    points = Locations({name: positions(field) for name, field in given.mapping().items()}, setting.scope)
+    scope, scenario = points.named(setting.scope), setting.scenario
+    named = as_listed(scenario.choose(candidates), setting.family, scope, setting.process, scenario)
+    return Curve(points, named, total(scope.column(Syntax("name", name, source=name)) for name in points.columns))

@@ -6,6 +6,7 @@ covariates. If those can be combined into something that uses column j, as splin
 A difference between the two offsets counts as a column whose coefficient is 1.
 """
 
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -14,17 +15,37 @@ from coverlab.errors import InputError
 from coverlab.experiment.process import Process
 from coverlab.expressions.graph import ZERO, Node, substitute, variable
 from coverlab.models.candidates import Candidates
+from coverlab.models.locations import Locations
 from coverlab.models.model import Model
 from coverlab.models.spans import Space
-from coverlab.models.targets import Locations, Parameters, Targets, form
+from coverlab.models.targets import Parameters, Targets, form
 
 _CURVE = "mu"
 
 
-class Carrier:
-    """`curve` has the points of the model's last targets. Without it they too are carried over by span."""
+@dataclass(frozen=True)
+class Curve:
+    """The points of a model's last targets."""
 
-    def __init__(self, model: Model, candidates: Candidates, process: Process, curve: Locations | None) -> None:
+    points: Locations
+    candidates: Candidates
+    """As read in `points.named`."""
+    variables: Node
+    """Made of all that the points give, since a candidate is free to leave some of them out."""
+
+    def targets(self, label: str, parameters: Parameters) -> list[tuple[str, Node]]:
+        """The fitted mean of the candidate with this label, from its own columns and offset."""
+        named = self.candidates.model(self.candidates.labels.index(label)).matrix
+        try:
+            return parameters.curve(_CURVE, self.points, named, self.variables)
+        except InputError as error:
+            raise InputError(f"for the candidate '{label}', {error.message}") from None
+
+
+class Carrier:
+    """Without a `curve`, its points too are carried over by span, where that is possible."""
+
+    def __init__(self, model: Model, candidates: Candidates, process: Process, curve: Curve | None) -> None:
         self.model, self.candidates, self.curve = model, candidates, curve
         self.p, own_offset = len(model.matrix.columns), model.matrix.offset
         offsets = list(dict.fromkeys(candidates.offsets))
@@ -47,7 +68,7 @@ class Carrier:
         """Candidate c, with the model's targets."""
         candidate, targets = self.candidates.model(c), self.model.targets
         members, offset = list(self.candidates.members[c]), self._offsets[self.candidates.offsets[c]]
-        count = len(targets.labels) - len(self.curve or ())
+        count = len(targets.labels) - (len(self.curve.points) if self.curve else 0)
         self._check(c, count, tuple(j for j in (*members, offset) if not self._inside[j]))
         parameters = Parameters(candidate.matrix, candidate.family)
         forms: dict[Node, np.ndarray] = {}
@@ -58,10 +79,7 @@ class Carrier:
             replacements[form(j)] = carried + weights[offset] if weights[offset] else carried
         found = list(zip(targets.labels, substitute(targets.nodes[:count], replacements), strict=False))
         if self.curve:
-            try:
-                found += parameters.curve(_CURVE, self.curve)
-            except InputError as error:
-                raise InputError(f"for the candidate '{self.candidates.labels[c]}', {error.message}") from None
+            found += self.curve.targets(self.candidates.labels[c], parameters)
         return candidate.aimed_at(Targets.of(found, forms | parameters.forms))
 
     def _check(self, c: int, count: int, further: tuple[int, ...]) -> None:

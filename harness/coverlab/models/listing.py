@@ -24,24 +24,28 @@ def read_candidates(
 ) -> Candidates:
     """Of candidates that are one model, `subsets` keeps the first; those that the user listed stay, as repeats."""
     given = scenario.choose(given)
-    entries = given.value if isinstance(given.value, dict) else {item.text(): item for item in given.items()}
-    if not entries:
-        raise given.error("'candidates' is empty")
-    if kind := next((key for key in ("subsets", "nested") if key in entries), ""):
-        found = _of_one_formula(kind, scenario.choose(given.mapping([kind])[kind]), family, scope, process)
-    elif len(entries) > limits.CANDIDATES:
-        raise given.error(f"there may be at most {limits.CANDIDATES:,} candidates")
-    else:
-        named = [(name, read_candidate(entry, family, scope, process, scenario)) for name, entry in entries.items()]
-        with at(given.place):
-            found = _pooled(named)
+    found = as_listed(given, family, scope, process, scenario)
     with at(given.place):
         repeats = nesting.repeats(found, process)
     if not repeats:
         return found
-    if kind == "subsets":
+    if isinstance(given.value, dict) and "subsets" in given.value:
         return found.only([c for c in range(len(found)) if c not in repeats])
     return replace(found, repeats=repeats)
+
+
+def as_listed(given: Field, family: Field | None, scope: Scope, process: Process, scenario: Scenario) -> Candidates:
+    """Without looking for repeats."""
+    entries = given.value if isinstance(given.value, dict) else {item.text(): item for item in given.items()}
+    if not entries:
+        raise given.error("'candidates' is empty")
+    if kind := next((key for key in ("subsets", "nested") if key in entries), ""):
+        return _of_one_formula(kind, scenario.choose(given.mapping([kind])[kind]), family, scope, process)
+    if len(entries) > limits.CANDIDATES:
+        raise given.error(f"there may be at most {limits.CANDIDATES:,} candidates")
+    named = [(name, read_candidate(entry, family, scope, process, scenario)) for name, entry in entries.items()]
+    with at(given.place):
+        return _pooled(named)
 
 
 def read_candidate(given: Field, family: Field | None, scope: Scope, process: Process, scenario: Scenario) -> Model:

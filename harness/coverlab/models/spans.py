@@ -12,7 +12,7 @@ import numpy as np
 
 from coverlab.experiment.process import Process
 from coverlab.expressions.graph import Node, evaluate, walk
-from coverlab.models.population import Points
+from coverlab.truth.points import Points
 
 _ROUNDING = 1e-13
 _POINTS = 8192

@@ -16,9 +16,8 @@ from coverlab.models.density import Rule, rule
 from coverlab.models.families import ETA, Y, raw
 from coverlab.models.fitting import Fit
 from coverlab.models.model import Model
-from coverlab.models.population import Points, mean_and_error
-from coverlab.models.theory import spread_out, without_overflow
-from coverlab.truth.scores import Sources, is_clustered
+from coverlab.truth.points import Points, spread_out, without_overflow
+from coverlab.truth.scores import Sources, is_clustered, mean_and_error
 from coverlab_kernels import status
 from coverlab_kernels.tape import WIDTH
 

@@ -263,7 +263,7 @@ class SelectionPlan(Plan):
                     }
                     # A separated fit is in all these measures, so it is not among the failures.
                     is_separated = np.arange(len(states)) == status.SEPARATED
-                    found["separated"] = measures.share(states[is_separated].sum(), np.float64(count))
+                    found["separated"] = measures.share(states[is_separated].sum(), np.array(count)[()])
                     states = np.where(is_separated, 0, states)
                     found |= {"k": (self.candidates.k[c], 0.0, 0), "trace": (*self.pseudo_true.traces[c], 0)}
                 elif self.rule:
