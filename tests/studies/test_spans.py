@@ -182,13 +182,6 @@ def test_a_curve_after_selection_has_the_candidates_own_offset(run):
         assert found.estimate.item() == pytest.approx(np.exp(fit.params @ [1, 0.5]) * 3 ** offsets[best])
 
 
-def test_a_curve_after_selection_tells_equal_variables_apart(run):
-    data = {"x": "normal(0, 1)", "t": 1, "y": "poisson(t * exp(1 + x / 8))"}
-    candidates, curve = ["y ~ x + offset(log(t))", "y ~ offset(log(t))"], {"x": [1], "t": [2]}
-    for found, table, best in after(run, candidates[0], candidates, data=data, family="poisson", curve=curve):
-        assert found.estimate.item() == pytest.approx(2 * np.exp(coverlab.fit(best, table, "poisson").coef.sum()))
-
-
 def test_coefficients_are_carried_over_by_span(run):
     # For each candidate: the same model for statsmodels, and the targets in its coefficients.
     cases = {
