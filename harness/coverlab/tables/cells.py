@@ -194,11 +194,11 @@ class _Text(Cells):
     def _sorted_factor(self, shared: bool) -> Column:
         """Levels in numeric order if they are all numbers, and else in alphabetical order."""
         codes, texts = self._levels()
-        values, words = self._parse(pa.array(texts))
-        if words.any():
-            order = sorted(range(len(texts)), key=lambda k: (texts[k].casefold(), texts[k]))
-        else:
+        if self._all_numbers:
+            values = self._parse(pa.array(texts))[0]
             order = sorted(range(len(texts)), key=lambda k: (values[k], len(texts[k]), texts[k]))
+        else:
+            order = sorted(range(len(texts)), key=lambda k: (texts[k].casefold(), texts[k]))
         return _factor(codes, texts, order, shared)
 
     def _floats_keep_labels(self) -> bool:
@@ -286,6 +286,15 @@ class _Objects(_Text):
         return self._factorized[0] < 0
 
     @cached_property
+    def _has_digits(self) -> bool:
+        """If not, the column is a factor without more ado, even of the words true and false."""
+        return re.search(r"\d", "".join(self._distinct[1].to_pylist())) is not None
+
+    @property
+    def _all_numbers(self) -> bool:
+        return self._has_digits and super()._all_numbers
+
+    @cached_property
     def labels(self) -> Labels:
         self._require_all()
         codes, values = self._factorized
@@ -299,9 +308,7 @@ class _Objects(_Text):
             codes, texts = self._levels()
             own = self.series.cat.codes.to_numpy()[np.unique(codes, return_index=True)[1]]
             return _factor(codes, texts, np.argsort(own), shared)
-        if self._all_numbers and not matches(self._distinct[1], _LIKE_A_NUMBER).any():
-            return self._sorted_factor(shared)  # words such as "true" were given as text
-        return super().column(factor, shared)
+        return super().column(factor, shared) if self._has_digits else self._sorted_factor(shared)
 
 
 def _as_texts(values: pd.Index) -> list[str]:
