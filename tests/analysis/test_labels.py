@@ -75,9 +75,10 @@ def test_a_word_among_numbers_is_refused_even_after_a_use_as_a_label():
         coverlab.fit('y ~ I(x == "ND") + x', FRAME.assign(x=["ND", *"2345678"]))
 
 
-def test_a_band_at_levels_that_start_with_a_digit():
-    fit = coverlab.fit("y ~ C(g)", FRAME.assign(g=np.array(LABELS[4])[FRAME.g]))
-    assert_allclose(fit.band({"g": LABELS[4]}).estimate, MEANS)
+@pytest.mark.parametrize("labels", LABELS, ids=lambda labels: labels[1])
+def test_a_band_at_levels_that_start_with_a_digit(labels):
+    fit = coverlab.fit("y ~ C(g)", FRAME.assign(g=np.array(labels)[FRAME.g]))
+    assert_allclose(fit.band({"g": labels}).estimate, MEANS)
 
 
 def test_points_keep_the_spelling_of_levels():
