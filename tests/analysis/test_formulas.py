@@ -104,6 +104,10 @@ def test_levels_are_told_apart_by_value(levels, labels):
     assert_allclose(fit.coef, [2, 3, 9])
 
 
+def test_a_logical_columns_baseline():
+    assert_allclose(coverlab.fit("y ~ C(b, Treatment(True))", {"b": [True, False] * 3, "y": Y6}).coef, [5, 2])
+
+
 def test_a_drawn_factor_of_computed_values_keeps_every_level(run):
     data = {"k": "min(floor(uniform(0, 20)), 19)", "g": "exp(k / 7)", "y": "normal(k, 1)"}
     study = LINE | {"data": data, "n": 1000, "replicates": 2, "methods": "fisher"}

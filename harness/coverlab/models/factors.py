@@ -82,7 +82,8 @@ def _value(level: Syntax, x: Node, name: str, scope: Scope) -> float:
     """The value of x at a level that the user wrote."""
     texts = levels_of(x)
     if not texts:
-        return scope.number(level)
+        logical = level.kind == "name" and level.word not in scope.names() and level.word.lower() in ("true", "false")
+        return float(level.word.lower() == "true") if logical else scope.number(level)
     if level.kind == "name" and level.word not in scope.names():
         raise InputError(f"a level of '{name}' needs quotes: \"{level.word}\"")
     level = scope.expand(level)
