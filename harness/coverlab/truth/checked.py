@@ -1,8 +1,8 @@
 """A computed truth, checked against large samples.
 
 Quadrature is quick, and can be confidently wrong. So the real samplers and the real estimator are run on sixteen large
-samples. Their estimates should lie on both sides of the truth, which assumes nothing about their distribution. If they
-do not, larger samples decide; and where the quadrature is wrong or too rough, they give the truth themselves.
+samples. If their estimates disagree with the truth, larger samples decide; and where the quadrature is wrong or too
+rough, they give the truth themselves.
 """
 
 import math
@@ -79,15 +79,20 @@ def _surrounds(samples: LargeSamples, values: np.ndarray, slack: np.ndarray | fl
 
 
 def _disagrees(found: Theory, samples: LargeSamples) -> np.ndarray:
-    """The slack is for the truth's error, for the estimator's bias, and for what is too rare for a sample to hold."""
-    bias = (30 * found.size + 2 * _spread(samples)) / samples.rows
-    slack = 6 * found.error + bias + np.sqrt(found.reached / samples.rows) + 1e-9 * (abs(found.truth) + found.size)
-    return ~np.isnan(found.truth) & (_count(samples) > SAMPLES / 2) & ~_surrounds(samples, found.truth, slack)
+    """By a t test. The quadrature's own variance counts too, because it knows what is too rare for a sample to hold.
+
+    Where it has none, as for a quantile, the estimates need only lie on both sides of the truth.
+    """
+    spread = np.maximum(_spread(samples), np.sqrt(found.reached))
+    bias = (30 * found.size + 2 * spread) / samples.rows
+    slack = 6 * found.error + bias + 1e-9 * found.size + 1e-13 * abs(found.truth)
+    far = abs(_mean(samples) - found.truth) > slack + 4.5 * spread / np.sqrt(samples.rows * _count(samples))
+    return far & (_count(samples) > SAMPLES / 2) & ((found.reached > 0) | ~_surrounds(samples, found.truth, slack))
 
 
 def _is_too_variable(found: Theory, samples: LargeSamples) -> np.ndarray:
     """Chance gives five times the variance once in a billion. Too small a one may only mean a rare event."""
-    return _spread(samples) > np.sqrt(5 * found.variance.max(1)) + 1e-6 * (abs(found.truth) + found.size)
+    return _spread(samples) > np.sqrt(5 * found.variance.max(1)) + 1e-6 * found.size + 1e-9 * abs(found.truth)
 
 
 def _simplified(found: Theory, standard_error: np.ndarray) -> Theory:

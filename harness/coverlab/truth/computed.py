@@ -55,7 +55,7 @@ def _unchecked(estimand: Model | Statistics, process: Process, grows: bool, refi
     if grows and not refine:
         raise NoTruthError("there is no large-sample theory with a coefficient for each cluster")
     found = _by_either_route(estimand, process, grows, refine)
-    singular = _is_singular(estimand, process, grows, refine)
+    singular = _is_singular(estimand, process, grows)
     return without_theory(replace(found, truth=np.where(singular, np.nan, found.truth)), singular | grows)
 
 
@@ -65,14 +65,17 @@ def _by_either_route(estimand: Estimand, process: Process, grows: bool, refine: 
     return by_quadrature(estimand, process, refine)
 
 
-def _is_singular(estimand: Estimand, process: Process, grows: bool, refine: bool) -> np.ndarray:
+def _is_singular(estimand: Estimand, process: Process, grows: bool) -> np.ndarray:
     """Which targets divide by, or take the logarithm of, something whose truth is 0."""
     poles = [{part.args[-1] for part in walk([node]) if part.op in ("divide", "log")} for node in estimand.nodes]
     inner = tuple(pole for pole in walk(estimand.nodes) if any(pole in own for own in poles) and _can_vanish(pole))
     if not inner:
         return np.zeros(len(poles), bool)
-    found = _by_either_route(estimand.with_nodes(inner), process, grows, refine)
-    distinct = abs(found.truth) > 6 * found.error + rounding(found.truth, found.size)
+    for refine in (False, True):  # a rough value is enough to show that most are far from 0
+        found = _by_either_route(estimand.with_nodes(inner), process, grows, refine)
+        distinct = abs(found.truth) > (6 if refine else 30) * found.error + rounding(found.truth, found.size)
+        if distinct.all():
+            break
     zeros = {pole for pole, is_distinct in zip(inner, distinct, strict=True) if not is_distinct}
     return np.array([bool(own & zeros) for own in poles])
 

@@ -41,6 +41,8 @@ class Finite:
     """For each function, whether its expectation exists."""
 
     score: np.ndarray
+    noise: np.ndarray
+    """The spread itself, not squared. Without it a score whose conditional mean is 0 has no mean all the same."""
     spread: np.ndarray
     curvature: np.ndarray
 
@@ -48,7 +50,7 @@ class Finite:
 def finite_moments(nodes: Sequence[Node], n: int, means: Mapping[Node, np.ndarray], at: IntegrandsAt) -> Finite:
     rays = Rays(nodes, n, means)
     if not rays.sources.draws:
-        return Finite(np.array([True]), np.array([True]), np.array([True]))
+        return Finite(*np.ones((4, 1), bool))
     shape = (len(_RADII), rays.directions.shape[1], len(rays.rows))
     tails = at(_filled_out(rays.values(nodes, _RADII), shape))
     poles = [near for factor in _vanishing_factors(nodes) if (near := _beside_zeros(factor, nodes, rays))]
@@ -60,7 +62,7 @@ def finite_moments(nodes: Sequence[Node], n: int, means: Mapping[Node, np.ndarra
             finite &= _is_integrable(getattr(near, name), power)
         return finite
 
-    return Finite(is_finite("score", 1), is_finite("spread", 2), is_finite("curvature", 2))
+    return Finite(is_finite("score", 1), is_finite("spread", 1), is_finite("spread", 2), is_finite("curvature", 2))
 
 
 def _filled_out(values: list[np.ndarray], shape: tuple[int, ...]) -> list[np.ndarray]:

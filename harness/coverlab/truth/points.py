@@ -175,8 +175,9 @@ class Points:
             z = self._z[self._axes[draw]] if draw in self._axes else np.zeros(())
             lower = np.maximum(special.ndtr(z), np.where(below > 0, 1e-9, 0))
             upper = np.maximum(special.ndtr(-z), np.where(up_to < 1, 1e-9, 0))
-            value = law.inverse(below + lower * mass, (1 - up_to) + upper * mass, *parameters)
-            value = np.where(mass > 0, value, law.inverse(np.array(0.5), np.array(0.5), *parameters))
+            lower, upper = below + lower * mass, (1 - up_to) + upper * mass
+            score = np.copysign(special.ndtri(np.minimum(lower, upper)), lower - upper)
+            value = at_score(draw, np.where(mass > 0, score, 0.0), parameters)
         return np.where(valid, value, np.nan), np.where(valid, mass, 1 / len(cells))
 
 

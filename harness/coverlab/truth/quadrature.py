@@ -73,7 +73,7 @@ def by_quadrature(estimand: Estimand, process: Process, refine: bool) -> Theory:
             if finer > attempt.points.size:
                 attempt = _attempt(estimand, process, marginal, finer, [])
         found = replace(_where_it_exists(found, attempt), doubtful=_skirts_an_event(attempt.points))
-        if np.isnan(found.truth).all() and not attempt.points.exact:
+        if np.isnan(found.truth).all() and not attempt.points.exact and (attempt.fitted.problem or found.error.any()):
             found = _if_the_model_is_right(found, _attempt(estimand, process, marginal, 2**9, [], _BODY))
     if attempt.fitted.problem and np.isnan(found.truth).all():
         raise NoTruthError(attempt.fitted.problem)
@@ -106,8 +106,8 @@ def _where_it_exists(found: Theory, attempt: _Attempt) -> Theory:
     if attempt.fitted.problem or points.exact:
         return replace(found, truth=truth, error=error)
     finite = finite_moments(points.nodes, points.process.n, points.means, attempt.fitted.integrands)
-    # Where every set of points gives the same answer the model is right, and the fit tends to that in any case.
-    exists = (error == 0) | (finite.score & finite.curvature)
+    # Where every set of points gives the same answer the model is right, and infinite information only helps the fit.
+    exists = np.where(error == 0, finite.noise | ~finite.curvature, finite.score & finite.curvature)
     has_variance = np.broadcast_to(finite.spread & finite.curvature, len(truth)).copy()
     if denominators(points.nodes):  # a pole without a change of sign, as in 1 / (x^2 + z^2), shows as a few huge terms
         for t in range(len(truth)):

@@ -10,14 +10,19 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
+from coverlab.distributions import Distribution
 from coverlab.errors import InputError
 from coverlab.expressions.draws import NORMAL
-from coverlab.expressions.graph import Node, walk
+from coverlab.expressions.graph import Node, evaluate, variable, walk
 from coverlab_kernels.native import cache_folder
 from coverlab_kernels.tape import WIDTH
 
 REACH = 12.0
 """How far out the integrals go, in standard deviations."""
+_KNOTS = np.arange(-64 * REACH - 4, 64 * REACH + 5) / 64
+_LOG = np.log, np.exp
+_SCALES = {"gamma": _LOG, "chisq": _LOG, "beta": (special.logit, special.expit), "student_t": (np.arcsinh, np.sinh)}
+"""On which a law's quantile is a smooth function of the score, and the way back."""
 _SAVED = 2**21  # sets up to this many numbers are kept on disk: importing scipy.stats takes longer than a small study
 
 
@@ -66,10 +71,36 @@ def at_score(draw: Node, z: np.ndarray, parameters: Sequence[np.ndarray]) -> np.
     if law is NORMAL:
         value = parameters[0] + parameters[1] * z
     else:
-        value = law.inverse(special.ndtr(z), special.ndtr(-z), *parameters)
+        value = _quantile(law, z, parameters)
     for domain, parameter in zip(law.parameters.values(), parameters, strict=True):
         if np.ndim(parameter) and domain.low > -math.inf:
             value = np.where((parameter >= domain.low) & (parameter <= domain.high), value, np.nan)
+    return value
+
+
+def _quantile(law: Distribution, z: np.ndarray, parameters: Sequence[np.ndarray]) -> np.ndarray:
+    """SciPy finds these laws' quantiles by iteration, at microseconds each. A table in z is as good, and far quicker."""
+    shapes = [law.defaults.get(name, value) for name, value in zip(law.parameters, parameters, strict=True)]
+    if law.name not in _SCALES or z.size < 2 * len(_KNOTS) or any(map(np.ndim, shapes)):
+        return law.inverse(special.ndtr(z), special.ndtr(-z), *parameters)
+    there, back = _SCALES[law.name]
+    table = there(law.inverse(special.ndtr(_KNOTS), special.ndtr(-_KNOTS), *shapes))
+    standard = back(_interpolated(table, z))
+    if (lost := ~np.isfinite(there(standard)) | (abs(z) > REACH)).any():
+        standard[lost] = law.inverse(special.ndtr(z[lost]), special.ndtr(-z[lost]), *shapes)
+    slots = [variable(name) for name in (*law.parameters, "q")]
+    given = dict(zip(slots, [*parameters, standard], strict=True))
+    return evaluate([law.formula(law.from_standard, slots[:-1], q=slots[-1])], given)[0]
+
+
+def _interpolated(table: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """By the polynomial through the six nearest knots, in Newton's form. It is good to about 1e-12."""
+    position = (np.nan_to_num(z).clip(-REACH, REACH) - _KNOTS[0]) / (_KNOTS[1] - _KNOTS[0])
+    first = position.astype(np.intp) - 2
+    position -= first
+    value = np.diff(table, 5)[first]
+    for order in range(4, -1, -1):
+        value = np.diff(table, order)[first] + value * (position - order) / (order + 1)
     return value
 
 
