@@ -213,3 +213,10 @@ def test_a_target_with_no_meaning_in_a_candidate_is_refused(run):
         run(study, targets=["z", "exp(x)"])
     with pytest.raises(InputError, match=r"for the candidate 'y ~ x \+ w', the points must give every variable"):
         run(study, candidates=["y ~ x", "y ~ x + w"], curve={"x": [0.5], "z": [0]})
+
+
+def test_a_curve_after_selection_tells_equal_variables_apart(run):
+    data = {"x": "normal(0, 1)", "t": 1, "y": "poisson(t * exp(1 + x / 8))"}
+    candidates, curve = ["y ~ x + offset(log(t))", "y ~ offset(log(t))"], {"x": [1], "t": [2]}
+    for found, table, best in after(run, candidates[0], candidates, data=data, family="poisson", curve=curve):
+        assert found.estimate.item() == pytest.approx(2 * np.exp(coverlab.fit(best, table, "poisson").coef.sum()))

@@ -114,3 +114,11 @@ def test_the_truths_error_is_in_every_coverages_error():
         assert rough[name][0][k] == exact[name][0][k]
         assert rough[name][1][k] == pytest.approx(np.sqrt(exact[name][1][k] ** 2 + np.mean(np.square(moved))))
         assert rough[name][1][k] > 2 * exact[name][1][k]
+
+
+def test_another_programs_half_lines_are_scored():
+    records = pd.DataFrame(OPEN, columns=["estimate", "lower", "upper"])
+    found = coverlab.summarize(records, truth=0, lower="lower", upper="upper").set_index("measure")["value"]
+    assert found[["coverage", "unbounded", "bounded_width"]].tolist() == [3 / 7, 6 / 7, 4]
+    with pytest.raises(coverlab.InputError, match="reversed"):
+        coverlab.summarize(records[:1], truth=0, lower="upper", upper="lower")

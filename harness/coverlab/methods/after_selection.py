@@ -8,7 +8,7 @@ import numpy as np
 from coverlab import limits
 from coverlab.errors import at
 from coverlab.experiment.document import Field
-from coverlab.experiment.grid import positions
+from coverlab.experiment.grid import points
 from coverlab.expressions.graph import total
 from coverlab.expressions.syntax import Syntax
 from coverlab.methods.base import Analysis, Limits, Method, Setting
@@ -73,7 +73,7 @@ class AfterSelection(Method):
 
 
 def _curve(given: Field, candidates: Field, setting: Setting) -> Curve:
-    points = Locations({name: positions(field) for name, field in given.mapping().items()}, setting.scope)
-    scope, scenario = points.named(setting.scope), setting.scenario
+    places = Locations(points(given.mapping(), setting.scope), setting.scope)
+    scope, scenario = places.named(setting.scope), setting.scenario
     named = as_listed(scenario.choose(candidates), setting.family, scope, setting.process, scenario)
-    return Curve(points, named, total(scope.column(Syntax("name", name, source=name)) for name in points.columns))
+    return Curve(places, named, total(scope.column(Syntax("name", name, source=name)) for name in places.columns))

@@ -11,7 +11,6 @@ from coverlab.expressions.graph import variable
 from coverlab.expressions.program import Program
 from coverlab.methods.base import Analysis, Limits, Method, Setting
 from coverlab.methods.variances import MODEL_BASED, StandardError, Variance
-from coverlab.models.estimates import ModelEstimates
 from coverlab.models.model import Model
 from coverlab_kernels import intervals, linalg
 from coverlab_kernels.tape import Tile
@@ -99,8 +98,8 @@ class Wald(Method):
         return self.se.limit(limits, self.gaussian)
 
     def joint(self, analysis: Analysis, whole: Model, truth: np.ndarray) -> Tile:
-        tape, fit = analysis.sample.tape, analysis.fitted.fit
-        estimates = analysis.fitted.once("pairs", lambda: ModelEstimates(fit, whole.targets.with_pairs()))
+        tape, fitted, zeros = analysis.sample.tape, analysis.fitted, np.zeros(len(truth))
+        estimates = fitted.once("pairs", lambda: fitted.standardised_pairs(whole.targets, truth))
         found, work = tape.values(1), tape.values(2 * len(truth) + 1, len(truth))
-        tape.call(intervals.joint_wald, estimates.values, truth, *self.se.variance(estimates).parts, work, found)
+        tape.call(intervals.joint_wald, estimates.values, zeros, *self.se.variance(estimates).parts, work, found)
         return found

@@ -15,7 +15,7 @@ from coverlab.expressions.draws import BERNOULLI, NORMAL
 from coverlab.expressions.graph import ONE, ZERO, Node, apply, rewrite, substitute, table, total, variable, walk
 from coverlab.expressions.resolve import fill
 from coverlab.models.conditional import affine, as_bernoulli, own_draws
-from coverlab.models.population import Points
+from coverlab.truth.points import Points
 
 _MOST_NODES = 1024
 

@@ -11,7 +11,7 @@ from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import Node, apply, total
 from coverlab.expressions.resolve import Scope, arguments, levels_of
 from coverlab.expressions.syntax import Syntax
-from coverlab.models.population import Population
+from coverlab.truth.population import Population
 
 
 @dataclass(frozen=True)

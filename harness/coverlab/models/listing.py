@@ -16,7 +16,7 @@ from coverlab.models.candidates import Candidates
 from coverlab.models.formula import Formula, label, read_formula
 from coverlab.models.matrix import Cell, cells
 from coverlab.models.model import Model, read_model
-from coverlab.models.population import Population
+from coverlab.truth.population import Population
 
 
 def read_candidates(

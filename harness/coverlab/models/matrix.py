@@ -16,7 +16,7 @@ from coverlab.expressions.resolve import Scope, arguments, levels_of
 from coverlab.expressions.syntax import Syntax
 from coverlab.models.factors import read_factor
 from coverlab.models.formula import Formula
-from coverlab.models.population import Population
+from coverlab.truth.population import Population
 
 
 @dataclass(frozen=True)

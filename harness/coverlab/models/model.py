@@ -17,14 +17,14 @@ from coverlab.models.conditional import moments, outer_moments, without_clusters
 from coverlab.models.estimates import ModelEstimates
 from coverlab.models.families import ETA, Family, Y, raw
 from coverlab.models.fitting import Design, Fit
-from coverlab.models.formula import Formula, formula
+from coverlab.models.formula import Formula, read_formula
 from coverlab.models.matrix import Matrix, matrix, response_of
-from coverlab.models.population import Population
 from coverlab.models.sample import Sample
 from coverlab.models.targets import Parameters, Targets
 from coverlab.truth.estimand import Linearisation, NoTruthError
 from coverlab.truth.existence import Integrands
 from coverlab.truth.points import Points
+from coverlab.truth.population import Population
 from coverlab.truth.scores import mean_and_error
 from coverlab_kernels import sandwich, status
 from coverlab_kernels.tape import Tape
@@ -238,5 +238,5 @@ def _with_exact_moments(
 
 def read_model(given: Field, family: Field | None, scope: Scope, process: Process) -> tuple[Formula, Model]:
     with at(given.place):
-        parsed = formula(given.syntax())
+        parsed = read_formula(given)
         return parsed, Model.of(parsed, family, scope, process)

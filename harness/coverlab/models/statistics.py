@@ -17,10 +17,10 @@ from coverlab.expressions.resolve import Scope, arguments, fill
 from coverlab.expressions.syntax import Syntax
 from coverlab.models.conditional import moments, without_clusters
 from coverlab.models.estimates import Estimates, as_columns, as_draws, panel
-from coverlab.models.population import Population
 from coverlab.models.sample import Sample
 from coverlab.truth.estimand import Linearisation
 from coverlab.truth.existence import Integrands
+from coverlab.truth.population import Population
 from coverlab_kernels import design, intervals, resampling, sorting
 from coverlab_kernels.blocks import ROWS
 from coverlab_kernels.tape import Tape, Tile

@@ -92,6 +92,7 @@ def from_records(
         found, counts = group.measures(values, truths[members[0]], hypothesis)
         for k, cell in enumerate(group.cells):
             own = [name for name in wanted if group.reference not in (None, k) or name not in measures.PAIRED]
+            own = [*measures.reported(own, found, k)]
             rows[scenario] += [(*cell, name, *(float(part[k]) for part in found[name])) for name in own]
             rows[scenario] += failure_rows(cell, counts[k], group.sizes[k])
         sizes += group.sizes
@@ -276,7 +277,9 @@ def _records(
     values = np.full((len(FIELDS), len(table)), np.nan)
     for field, name in ((ESTIMATE, estimate), (SE, se), (LOWER, lower), (UPPER, upper)):
         values[field] = table.numbers(name) if name else np.nan
-    if (bad := (values[SE] < 0) | (values[LOWER] > values[UPPER])).any():
+    # Reversed limits are two half-lines if one of them holds the estimate, and else a mistake.
+    in_a_half_line = (values[ESTIMATE] > values[LOWER]) | (values[ESTIMATE] < values[UPPER])
+    if (bad := (values[SE] < 0) | ((values[LOWER] > values[UPPER]) & ~in_a_half_line)).any():
         raise InputError("the standard error is negative, or the limits are reversed", table.place(np.argmax(bad)))
     values[:LOWER][np.isinf(values[:LOWER])] = np.nan
     if lower is None:

@@ -12,8 +12,8 @@ from coverlab.errors import InputError, at
 from coverlab.experiment import process as processes
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
-from coverlab.experiment.grid import GridScope, Scenario, positions
-from coverlab.expressions.graph import Node
+from coverlab.experiment.grid import GridScope, Scenario, points
+from coverlab.expressions.graph import ZERO, Node
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import Scope
 from coverlab.methods import read_methods
@@ -26,6 +26,7 @@ from coverlab.models.targets import Locations, Parameters, Targets
 from coverlab.studies import measures, truths
 from coverlab.studies.intervals import JOINT, Aim, IntervalPlan, reference_in
 from coverlab.studies.plan import Finish, Row
+from coverlab.truth.checked import is_simple
 from coverlab.truth.computed import computed
 from coverlab.truth.estimand import NoTruthError, Theory
 from coverlab.truth.scores import mean_and_error
@@ -100,10 +101,12 @@ class CoveragePlan(IntervalPlan):
                         "'predict' is scored against new data, so targets, curves and truths need a study of their own"
                     )
                 with at(keys[key].place):
-                    self.locations = Locations({k: positions(v) for k, v in keys[key].mapping().items()}, scope)
-                    found += parameters.curve(name, self.locations)
+                    self.locations = Locations(points(keys[key].mapping(), scope), scope)
+                    named = read_model(keys["model"], keys.get("family"), self.locations.named(scope), self.process)[1]
+                    response = named.response if key == "predict" else ZERO
+                    found += parameters.curve(name, self.locations, named.matrix, response)
                     if key == "predict":
-                        self.outcome = self.locations.at([model.response])[0]
+                        self.outcome = self.locations.at([response])[0]
         return model.aimed_at(Targets.of(found, parameters.forms)) if found else model
 
     def _aims(
@@ -140,7 +143,8 @@ class CoveragePlan(IntervalPlan):
                 label, supplied.get(label, 0.0), hypothesis=nulls.get(label, 0.0), on_curve=t >= len(labels) - curve
             )
             if self.theory and label not in supplied:
-                aim = replace(aim, truth=self.theory.truth[t], error=self.theory.error[t], kind=kind)
+                truth, error = float(self.theory.truth[t]), float(self.theory.error[t])
+                aim = replace(aim, truth=truth, error=error, kind=kind, is_simple=is_simple(truth, error))
             aims.append(aim)
         return aims
 

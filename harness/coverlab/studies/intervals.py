@@ -30,6 +30,8 @@ class Aim:
     kind: str = "supplied"
     hypothesis: float = 0.0
     on_curve: bool = False
+    is_simple: bool = False
+    """The truth was found to be a number such as 0 or 1/2. Limits tie with it, so coverage takes it as exact."""
     slack: float = 0.0
     """The rounding in the truth and the limits, where it comes from numbers larger than they are."""
 
@@ -110,7 +112,9 @@ class IntervalPlan(Plan):
             reference = np.array([position.get(cell._replace(method=self.reference), -1) for cell in cells])
         if any(aim.on_curve for aim in self.aims):
             groups = np.array(list(self._bands(cells, aims).values()))
-        truth, null, error, slack = np.array([[a.truth, a.hypothesis, a.error, a.slack] for a in aims], float).T.copy()
+        truth, null, error, slack = np.array(
+            [[a.truth, a.hypothesis, 0.0 if a.is_simple else a.error, a.slack] for a in aims], float
+        ).T.copy()
         return measures.running_sums(records, truth, null, centres, reference, groups, error, slack)
 
     @staticmethod

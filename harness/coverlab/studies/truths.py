@@ -23,7 +23,7 @@ def by_target(given: Field | None, labels: Sequence[str], scope: Scope, curve: L
     for key, field in entries.items():
         with at(field.place):
             if key == "mu" and curve:
-                (node,) = curve.at([scope.resolve(field.syntax())])
+                (node,) = curve.at([curve.named(scope).resolve(field.syntax())])
                 if node.random:
                     raise InputError(f"'mu' may use only {', '.join(curve.columns)} and the grid")
                 values = np.broadcast_to(evaluate([node])[0], len(curve)).tolist()

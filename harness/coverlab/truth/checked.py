@@ -95,6 +95,17 @@ def _is_too_variable(found: Theory, samples: LargeSamples) -> np.ndarray:
     return _spread(samples) > np.sqrt(5 * found.variance.max(1)) + 1e-6 * found.size + 1e-9 * abs(found.truth)
 
 
+def _nearest_fraction(value: float, within: float) -> float:
+    """Among those so few that one lies that close to a number once in a thousand times; otherwise 0."""
+    largest_denominator = int(math.sqrt(min(1e-3 / within, 1e12)))
+    return float(Fraction(value).limit_denominator(largest_denominator)) if largest_denominator else 0.0
+
+
+def is_simple(truth: float, error: float) -> bool:
+    """Whether a truth with an error is exactly such a fraction, as only `_simplified` makes it."""
+    return error > 0 and _nearest_fraction(truth, error / 100) == truth
+
+
 def _simplified(found: Theory, standard_error: np.ndarray) -> Theory:
     """A truth of 0, 1/2 or 3/10 has to be exactly that, because a limit can be exactly that too.
 
@@ -107,8 +118,7 @@ def _simplified(found: Theory, standard_error: np.ndarray) -> Theory:
         within = arithmetic[t] + min(6 * error[t], 2 * _NEGLIGIBLE * np.nan_to_num(standard_error[t]))
         if within == 0:
             continue
-        largest_denominator = int(math.sqrt(min(1e-3 / within, 1e12)))
-        simple = float(Fraction(truth[t]).limit_denominator(largest_denominator)) if largest_denominator else 0.0
+        simple = _nearest_fraction(truth[t], within)
         if abs(simple - truth[t]) <= within:
             error[t] = max(error[t], abs(simple - truth[t]) / 3) if error[t] else 0.0
             truth[t] = simple

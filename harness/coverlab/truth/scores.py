@@ -68,10 +68,7 @@ def at_score(draw: Node, z: np.ndarray, parameters: Sequence[np.ndarray]) -> np.
     if draw.op == "table_row":
         return np.minimum(special.ndtr(z) * draw.value, draw.value - 1).astype(int)
     law = draw.value.distribution
-    if law is NORMAL:
-        value = parameters[0] + parameters[1] * z
-    else:
-        value = _quantile(law, z, parameters)
+    value = parameters[0] + parameters[1] * z if law is NORMAL else _quantile(law, z, parameters)
     for domain, parameter in zip(law.parameters.values(), parameters, strict=True):
         if np.ndim(parameter) and domain.low > -math.inf:
             value = np.where((parameter >= domain.low) & (parameter <= domain.high), value, np.nan)
@@ -79,7 +76,7 @@ def at_score(draw: Node, z: np.ndarray, parameters: Sequence[np.ndarray]) -> np.
 
 
 def _quantile(law: Distribution, z: np.ndarray, parameters: Sequence[np.ndarray]) -> np.ndarray:
-    """SciPy finds these laws' quantiles by iteration, at microseconds each. A table in z is as good, and far quicker."""
+    """SciPy finds some quantiles by iteration, at microseconds each. A table in z is as good, and far quicker."""
     shapes = [law.defaults.get(name, value) for name, value in zip(law.parameters, parameters, strict=True)]
     if law.name not in _SCALES or z.size < 2 * len(_KNOTS) or any(map(np.ndim, shapes)):
         return law.inverse(special.ndtr(z), special.ndtr(-z), *parameters)

@@ -9,8 +9,8 @@ from coverlab.errors import InputError
 from coverlab.experiment.process import Process
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import Node, evaluate
-from coverlab.truth.points import Points as Points
-from coverlab.truth.scores import mean_and_error as mean_and_error
+from coverlab.truth.points import Points
+from coverlab.truth.scores import mean_and_error
 
 
 class Population:
