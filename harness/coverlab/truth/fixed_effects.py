@@ -22,7 +22,8 @@ from coverlab.truth.estimand import LIMITS, NoTruthError, Theory
 from coverlab.truth.large_sample import with_rows
 from coverlab.truth.points import Points, without_overflow
 from coverlab.truth.quadrature import rounding
-from coverlab.truth.scores import Sources, is_clustered, mean_and_error, sobol_scores
+from coverlab.truth.scores import Sources, is_clustered, mean_and_error
+from coverlab.truth.sobol import sobol_scores
 from coverlab_kernels import status
 from coverlab_kernels.tape import WIDTH
 

@@ -17,7 +17,8 @@ from coverlab.experiment.process import Process
 from coverlab.expressions.graph import Node, evaluate
 from coverlab.truth.cells import Cells, Intervals, Outcomes, cells_of
 from coverlab.truth.rays import heavy_tailed
-from coverlab.truth.scores import REACH, Sources, at_score, is_clustered, sobol_scores
+from coverlab.truth.scores import REACH, Sources, at_score, is_clustered
+from coverlab.truth.sobol import sobol_scores
 from coverlab_kernels.tape import WIDTH
 
 _FEW_STRATA, _MANY_STRATA = 64, 2**17

@@ -1,11 +1,8 @@
 """Every draw as a function of a standard normal score, so that an expectation is an integral over scores."""
 
 import math
-import os
-import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from scipy import special
@@ -14,7 +11,6 @@ from coverlab.distributions import Distribution
 from coverlab.errors import InputError
 from coverlab.expressions.draws import NORMAL
 from coverlab.expressions.graph import Node, evaluate, variable, walk
-from coverlab_kernels.native import cache_folder
 from coverlab_kernels.tape import WIDTH
 
 REACH = 12.0
@@ -23,7 +19,6 @@ _KNOTS = np.arange(-64 * REACH - 4, 64 * REACH + 5) / 64
 _LOG = np.log, np.exp
 _SCALES = {"gamma": _LOG, "chisq": _LOG, "beta": (special.logit, special.expit), "student_t": (np.arcsinh, np.sinh)}
 """On which a law's quantile is a smooth function of the score, and the way back."""
-_SAVED = 2**21  # sets up to this many numbers are kept on disk: importing scipy.stats takes longer than a small study
 
 
 @dataclass(frozen=True)
@@ -44,23 +39,6 @@ class Sources:
 
 def is_clustered(draw: Node) -> bool:
     return draw.op == "draw" and draw.value.clustered
-
-
-@lru_cache(maxsize=8)
-def sobol_scores(dimensions: int, power: int) -> np.ndarray:
-    """Standard normal scores [dimension, 2^power, scrambling]."""
-    path = cache_folder() / f"sobol-{dimensions}-{power}.npy"
-    if path.exists():
-        return np.load(path)
-    from scipy.stats import qmc
-
-    cubes = [qmc.Sobol(dimensions, bits=32, rng=lane).random_base2(power).T for lane in range(WIDTH)]
-    scores = np.ascontiguousarray(special.ndtri(np.stack(cubes, axis=-1) + 2.0**-33))
-    if scores.size <= _SAVED:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        np.save(draft := path.with_name(f"{uuid.uuid4().hex}.npy"), scores)
-        os.replace(draft, path)
-    return scores
 
 
 def at_score(draw: Node, z: np.ndarray, parameters: Sequence[np.ndarray]) -> np.ndarray:
