@@ -17,7 +17,17 @@ from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import Node, constant, evaluate, substitute, total, variable
 from coverlab.information import closed_forms, quadrature
 from coverlab.information.closed_forms import excess
-from coverlab.information.laws import LOG_REST, LOG_Y, Law, Member, Multinormal, read, read_pair, univariate
+from coverlab.information.laws import (
+    LOG_REST,
+    LOG_Y,
+    Law,
+    Member,
+    Multinormal,
+    read_alone,
+    read_outcomes,
+    read_pair,
+    univariate,
+)
 from coverlab.models.families import Y
 
 
@@ -184,7 +194,7 @@ def kolmogorov(p: Any, q: Any, normalize: bool = False) -> float:
 
 def entropy(p: Any, base: float = math.e, normalize: bool = False) -> float:
     """The mean surprise. For a continuous distribution it may be negative."""
-    law = read(p, normalize)
+    law = read_alone(p, normalize)
     if isinstance(law, Multinormal):
         return closed_forms.multinormal_entropy(law) / _unit(base)
     value = closed_forms.entropy(law.member) if law.member else None
@@ -202,7 +212,7 @@ def cross_entropy(p: Any, q: Any, base: float = math.e, normalize: bool = False)
 
 def surprise(p: Any, y: Any, base: float = math.e, normalize: bool = False) -> Any:
     """Minus the log-probability or log-density at y, a number or an array."""
-    found = -univariate(read(p, normalize)).log_density_at(y) / _unit(base) + 0.0
+    found = -univariate(read_outcomes(p, normalize)).log_density_at(y) / _unit(base) + 0.0
     return found if np.ndim(y) else float(found)
 
 

@@ -21,6 +21,7 @@ LOG_Y, LOG_REST = apply("log", Y), apply("log1p", -Y)
 """Quadrature supplies these too, since y itself may round to 0 or 1."""
 _LARGE = 1e3
 _TINY = 1e-280
+_MOST_OUTCOMES = 10**7
 
 
 @dataclass(frozen=True)
@@ -242,16 +243,64 @@ def _labelled(given: Any) -> bool:
     return labelled
 
 
+def _outcomes(series: Any) -> np.ndarray | None:
+    """A Series' labels if they are all numbers, of whatever type; text such as "3" is one too."""
+    try:
+        numbers = np.array([float(label) for label in series.index])
+    except (TypeError, ValueError):
+        return None
+    return numbers if len(np.unique(numbers)) == len(numbers) else None  # long ids, or 1.1 beside 1.10, are only labels
+
+
+def _are_counts(outcomes: np.ndarray | None) -> bool:
+    if outcomes is None or not len(outcomes):
+        return False
+    return bool(((outcomes >= 0) & (outcomes <= _MOST_OUTCOMES) & (outcomes == np.floor(outcomes))).all())
+
+
+def _in_order(series: Any) -> Any:
+    try:
+        return series.sort_index()
+    except TypeError:  # labels of several kinds have no order
+        return series
+
+
+def read_alone(p: Any, normalize: bool = False) -> "Law | Multinormal":
+    """Where only the probabilities matter, and not which outcomes have them."""
+    return read(p.to_numpy() if _labelled(p) else p, normalize)
+
+
+def read_outcomes(given: Any, normalize: bool = False, name: str = "p") -> "Law | Multinormal":
+    """Where it matters which numbers have the probabilities."""
+    if _labelled(given) and _outcomes(given) is None:
+        raise InputError(
+            f"the labels of {name} are not numbers, so it can be compared only with another Series, or in order with "
+            "a list"
+        )
+    return read(given, normalize, name)
+
+
 def read_pair(p: Any, q: Any, normalize: bool = False) -> "tuple[Law | Multinormal, Law | Multinormal]":
     """Two pandas Series are matched by label."""
     if _labelled(p) and _labelled(q):
-        p, q = (one.reindex(p.index.union(q.index), fill_value=0) for one in (p, q))
-    return read(p, normalize), read(q, normalize, "q")
+        if _outcomes(p) is not None and _outcomes(q) is not None:
+            p, q = (one.set_axis(_outcomes(one)) for one in (p, q))
+        p, q = (one.reindex(p.index.union(q.index, sort=False), fill_value=0) for one in (p, q))
+        if not _are_counts(_outcomes(p)):  # only the matching matters, and for Kolmogorov's distance the order
+            p, q = (_in_order(one).to_numpy() for one in (p, q))
+    if any(isinstance(one, list | tuple | np.ndarray) for one in (p, q)):
+        return read(p, normalize), read(q, normalize, "q")
+    return read_outcomes(p, normalize), read_outcomes(q, normalize, "q")
 
 
 def _vector(values: Any, normalize: bool, name: str) -> Law:
-    if _labelled(values) and values.index.dtype.kind in "iu" and 0 <= values.index.min() <= values.index.max() < 10**7:
-        values = values.reindex(range(values.index.max() + 1), fill_value=0)  # the labels are the outcomes
+    if _labelled(values) and (outcomes := _outcomes(values)) is not None:
+        if not _are_counts(outcomes):
+            raise InputError(
+                f"the labels of {name} are its outcomes, so they must be whole numbers from 0 to {_MOST_OUTCOMES:,}; "
+                "to take the probabilities in order as those of 0, 1, 2, ..., give its .to_numpy()"
+            )
+        values = values.set_axis(outcomes.astype(int)).reindex(range(int(outcomes.max()) + 1), fill_value=0)
     try:
         masses = np.array(values, float)
     except (TypeError, ValueError):
@@ -346,6 +395,25 @@ def _from_scipy(frozen: Any) -> Law:
     return of_member(DISTRIBUTIONS[name], *parameters)
 
 
+_NEW_SCIPY = {
+    "Normal": ("normal", ("mu", "sigma")),
+    "StandardNormal": ("normal", ("mu", "sigma")),
+    "Uniform": ("uniform", ("a", "b")),
+    "Binomial": ("binomial", ("n", "p")),
+}
+
+
+def _from_new_scipy(variable: Any) -> Law:
+    """From the classes such as stats.Normal."""
+    if (kind := type(variable).__name__) not in _NEW_SCIPY or any(np.ndim(end) for end in variable.support()):
+        raise InputError(
+            f"of SciPy's distribution classes one Normal, Uniform or Binomial can be read, but not this {kind}; "
+            "give a frozen distribution such as stats.gamma(4), or text"
+        )
+    name, parameters = _NEW_SCIPY[kind]
+    return of_member(DISTRIBUTIONS[name], *(float(getattr(variable, parameter)) for parameter in parameters))
+
+
 def read(given: Any, normalize: bool = False, name: str = "p") -> Law | Multinormal:
     if isinstance(given, Law | Multinormal):
         return given
@@ -353,6 +421,8 @@ def read(given: Any, normalize: bool = False, name: str = "p") -> Law | Multinor
         return from_syntax(parse(given), Scope(), normalize, name)
     if type(given).__name__ == "multivariate_normal_frozen":
         return Multinormal(given.mean, given.cov)
+    if type(given).__module__.startswith("scipy.stats") and not hasattr(given, "dist"):
+        return _from_new_scipy(given)
     return _from_scipy(given) if hasattr(given, "dist") else _vector(given, normalize, name)
 
 
