@@ -222,7 +222,7 @@ def test_columns_that_are_drawn_together(run, text, expected):
         ("gamma", (0.05, 2.0), stats.gamma(0.05, scale=0.5)),
         ("chisq", (3.0,), stats.chi2(3)),
         ("beta", (0.7, 2.0), stats.beta(0.7, 2)),
-        ("student_t", (2.5, 1.0, 3.0), stats.t(2.5, 1, 3)),
+        ("student_t", (2.5, 0.0, 3.0), stats.t(2.5, 0, 3)),
     ],
 )
 def test_tabulated_quantiles(name, parameters, oracle):

@@ -1,66 +1,182 @@
-"""A digest of a Python callable, which changes when its code or the values that it refers to do."""
+"""A digest of a Python callable, which changes when its code or anything that it refers to does.
 
+It follows the user's own functions, classes and modules wherever they lead. Installed packages are known by name alone.
+When in doubt it counts a thing in: a needless refusal costs a rerun, and a missed edit mixes two methods' results.
+"""
+
+import dis
 import hashlib
+import importlib.util
+import itertools
+import pickle
+import re
+import site
+import sys
+import sysconfig
 import types
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+_OURS = ("coverlab", "coverlab_kernels")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+
 
 def fingerprint(function: Any) -> bytes:
-    seen: dict[int, Any] = {}
-    inner = function.func if isinstance(function, partial) else function
-    home = getattr(inner, "__module__", None)
+    return _Digester().digest(function)
 
-    def parts_of(value: Any, inside_library: bool) -> list[Any]:
-        if isinstance(value, types.CodeType):
-            return [value.co_code, value.co_names, value.co_consts]
-        if isinstance(value, types.FunctionType):
-            if value.__module__ != home:
-                return [value.__qualname__]
-            used = [value.__globals__.get(name) for name in _names(value.__code__)]
-            used += [cell.cell_contents for cell in value.__closure__ or ()]
-            logs = "append" in value.__code__.co_names  # then a list is a record of the run, not a setting
-            used = [v for v in used if not (logs and isinstance(v, list))]
-            return [value.__code__, value.__defaults__, value.__kwdefaults__, *used]
-        if isinstance(value, types.MethodType):
-            return [value.__func__, value.__self__]
-        if isinstance(value, partial):
-            return [value.func, value.args, value.keywords]
-        if isinstance(value, type):
-            own = [v for k, v in vars(value).items() if callable(v) or not k.startswith("_")]
-            return [*value.__bases__, *own] if value.__module__ == home else [value.__qualname__]
-        if isinstance(value, tuple | list | Mapping):
-            return list(value.items() if isinstance(value, Mapping) else value)
-        if isinstance(value, set | frozenset):
-            return sorted(map(repr, value))
-        if hasattr(value, "__array__"):
-            array = np.asarray(value)
-            return [array.shape, array.tolist() if array.dtype.hasobject else array.tobytes()]
-        if isinstance(value, types.ModuleType) or inside_library:
-            return [type(value)]
-        own_class = type(value).__module__ == home
-        attributes = {k: v for k, v in getattr(value, "__dict__", {}).items() if own_class or not k.startswith("_")}
-        return [type(value), attributes]
 
-    def digest(value: Any, inside_library: bool = False) -> bytes:
-        """Of a library's object only the public values count, and not the objects among them, which may be caches."""
+@cache
+def _library_folders() -> tuple[Path, ...]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    return tuple(Path(folder).resolve() for folder in (*folders, *site.getsitepackages(), site.getusersitepackages()))
+
+
+@cache
+def _is_installed_file(file: str) -> bool:
+    path = Path(file).resolve()
+    return "site-packages" in path.parts or any(map(path.is_relative_to, _library_folders()))
+
+
+def _is_installed(module_name: str | None) -> bool:
+    """A module with no file, such as a notebook's, is the user's own unless it is built into Python."""
+    name = module_name or ""
+    if name.partition(".")[0] in (*_OURS, *sys.builtin_module_names):
+        return True
+    module = sys.modules.get(name)
+    file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
+    return file is not None and name != "__main__" and _is_installed_file(file)
+
+
+class _Digester:
+    def __init__(self) -> None:
+        self._seen: dict[int, tuple[int, Any]] = {}
+        """Objects in the order that they were met. Holding them keeps their ids from being used again."""
+
+    def digest(self, value: Any) -> bytes:
         if isinstance(value, str | bytes | int | float | complex | None):
-            return value if isinstance(value, bytes) else repr(value).encode()
-        value = vars(value).get("py_func", value) if hasattr(value, "__dict__") else value
+            return hashlib.sha256(repr(value).encode()).digest()
         if not isinstance(value, tuple):
-            if id(value) in seen:
-                return b""
-            seen[id(value)] = value
-        library = hasattr(value, "__dict__") and not callable(value) and type(value).__module__ != home
-        found = [digest(part, inside_library or library) for part in parts_of(value, inside_library)]
-        return hashlib.sha256(b"|".join(found)).digest()
+            if id(value) in self._seen:
+                return self.digest(("met before", self._seen[id(value)][0]))
+            self._seen[id(value)] = len(self._seen), value
+        return hashlib.sha256(b"".join(map(self.digest, self._parts(value)))).digest()
 
-    return digest(function)
+    def _parts(self, value: Any) -> list[Any]:
+        match value:
+            case types.CodeType():
+                return [value.co_code, value.co_names, value.co_varnames, value.co_consts]
+            case types.FunctionType():
+                return _of_function(value)
+            case types.MethodType():
+                return [value.__func__, value.__self__]
+            case partial():
+                return [value.func, value.args, value.keywords]
+            case staticmethod() | classmethod():
+                return [value.__func__]
+            case property():
+                return [value.fget]
+            case types.ModuleType():
+                return [value.__name__] if _is_installed(value.__name__) else _public(vars(value))
+            case type():
+                return [value.__qualname__] if _is_installed(value.__module__) else _of_class(value)
+            case tuple() | list():
+                return list(value)
+            case Mapping():
+                return list(value.items())
+            case set() | frozenset():
+                return sorted(map(repr, value))
+            case np.ndarray() | np.generic():
+                return [value.shape, value.tolist() if value.dtype.hasobject else _hash(value.tobytes())]
+        return _of_object(value)
 
 
-def _names(code: types.CodeType) -> list[str]:
-    nested = [name for inner in code.co_consts if isinstance(inner, types.CodeType) for name in _names(inner)]
-    return [*code.co_names, *nested]
+def _hash(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()
+
+
+def _public(namespace: Mapping[str, Any]) -> list[Any]:
+    return [(name, value) for name, value in namespace.items() if not name.startswith("__")]
+
+
+def _of_class(kind: type) -> list[Any]:
+    methods = [(name, value) for name, value in vars(kind).items() if isinstance(value, types.FunctionType)]
+    return [*kind.__bases__, *methods, *(pair for pair in _public(vars(kind)) if pair[0] != "_abc_impl")]
+
+
+def _of_object(value: Any) -> list[Any]:
+    attributes = getattr(value, "__dict__", {})
+    for wrapped in ("py_func", "__wrapped__", "pyfunc"):  # as Numba, functools and NumPy keep the function
+        if wrapped in attributes:
+            return [attributes[wrapped]]
+    if hasattr(value, "__array__") and hasattr(value, "axes"):
+        return [np.asarray(value), *map(np.asarray, value.axes)]
+    if not _is_installed(type(value).__module__):
+        slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ())]
+        return [type(value), attributes, [getattr(value, name, None) for name in slots]]
+    if attributes and not isinstance(value, np.ufunc):
+        # A library's object may cache things and share a random state with its like, under names that are private.
+        return [type(value), [pair for pair in attributes.items() if not _is_volatile(*pair)]]
+    with suppress(Exception):
+        return [_hash(pickle.dumps(value, 4))]
+    return [type(value), re.sub(r"0x[0-9a-fA-F]+", "", repr(value))]
+
+
+def _is_volatile(name: str, value: Any) -> bool:
+    return name.startswith("_") and not isinstance(value, np.ndarray | float | types.FunctionType)
+
+
+def _of_function(function: types.FunctionType) -> list[Any]:
+    code, cells = function.__code__, dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    held = {}
+    for name, cell in cells.items():
+        with suppress(ValueError):  # not yet assigned
+            held[name] = cell.cell_contents
+    if _is_installed(function.__globals__.get("__name__")):  # it may be a decorator's wrapper of the user's function
+        return [function.__qualname__, *(value for value in held.values() if callable(value))]
+    steps = list(_instructions(code))
+    names = dict.fromkeys(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    held |= {name: function.__globals__[name] for name in names if name in function.__globals__}
+    used = [_as_used(name, value, steps) for name, value in held.items()]
+    imported = [_source_of(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
+    return [code, function.__defaults__, function.__kwdefaults__, vars(function), *used, *imported]
+
+
+def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+    yield from (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _instructions(constant)
+
+
+def _as_used(name: str, value: Any, steps: list[dis.Instruction]) -> Any:
+    """What a function can see of a value, from the attribute that it takes at each use; None is any other use."""
+    uses = [
+        after.argval if after.opname in _ATTRIBUTE_LOADS else None
+        for step, after in itertools.pairwise(steps)
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF") and step.argval == name
+    ]
+    if isinstance(value, list) and set(uses) == {"append"}:
+        return "a log that is only added to"
+    if isinstance(value, types.ModuleType) and not _is_installed(value.__name__) and None not in uses:
+        return [getattr(value, attribute, None) for attribute in dict.fromkeys(uses)]
+    return value
+
+
+def _source_of(module_name: str) -> Any:
+    """For an import inside a function, which may not have happened yet: the files of the user's own package."""
+    try:
+        spec = importlib.util.find_spec(module_name.partition(".")[0])
+    except (ImportError, ValueError):
+        return module_name
+    if spec is None or spec.name in _OURS or not (spec.has_location or spec.submodule_search_locations):
+        return module_name
+    folders = list(spec.submodule_search_locations or ())
+    if _is_installed_file(folders[0] if folders else str(spec.origin)):
+        return module_name
+    files = [file for folder in folders for file in sorted(Path(folder).rglob("*.py"))] or [Path(str(spec.origin))]
+    return [_hash(file.read_bytes()) for file in files]
