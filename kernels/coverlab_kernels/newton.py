@@ -21,7 +21,6 @@ from coverlab_kernels.tape import play
 _CONVERGED = 1e-16  # the decrement is the squared distance from the maximum, in standard errors
 _LEVEL = 1e-11
 _QUADRATIC = 1e-4  # from here a full step is safe, and its gain may be lost in the log-likelihood's rounding
-_ITERATIONS = 300
 
 
 @inline
@@ -89,6 +88,7 @@ def newton(
     reach: Plain,
     codes: Plain,
     work: Array,
+    iterations: int,
     before: Array,
     status: Array,
 ) -> None:
@@ -99,10 +99,10 @@ def newton(
     gives the status for a parameter that runs off. root [P, P] ends as the `factor` of the information. work is [3, P].
     """
     base, direction, step = work[0], work[1], work[2]
-    state = before[0]
-    active = state <= BOUNDARY
+    active = before[0] <= BOUNDARY
+    state = where(active, OK, before[0])
     best, last, length = like(state, -math.inf), like(state, math.inf), like(state, 1.0)
-    for turn in range(_ITERATIONS):
+    for turn in range(iterations):
         play(evaluate)
         definite = factor(information, root) > 0.0
         copy(gradient, step)
@@ -119,17 +119,19 @@ def newton(
             state, active = flag(state, ~finite, NO_MAXIMUM), active & finite
         better = active & finite & (climbed | (last < _QUADRATIC))
         curvature = noise = like(state, 0.0)
-        shrink = like(state, 1.0)
+        shrink = like(state, math.inf)
         for j in range(len(theta)):
             curvature = fma(abs(information[j, j]), step[j] * step[j], curvature)
             noise = fma(abs(information[j, j]), theta[j] * theta[j], noise)
             shrink = smaller(shrink, reach[j] / abs(step[j])) if reach[j] < math.inf else shrink
         converged = better & definite & (decrement < fma(1e-31, noise, _CONVERGED))
         level = better & ~converged & (decrement < _LEVEL * larger(1.0, curvature)) & (decrement > 0.05 * last)
+        # Far along a plateau the decrement is as small as at a maximum, but a logarithm's step stays long.
+        level |= converged & (shrink < 20.0)
         if any_lane(level):
             escape = _escape(theta, step, design, codes)
             state = where(level, where((escape == OK) & ~definite, NOT_CONVERGED, larger(escape, state)), state)
-        length = where(better, shrink, 0.25 * length)
+        length = where(better, smaller(shrink, 1.0), 0.25 * length)
         stuck = active & (length < 1e-40)
         state = flag(state, stuck, NOT_CONVERGED)
         active = active & ~(converged | level | stuck)

@@ -18,8 +18,7 @@ from coverlab.expressions.resolve import Scope
 from coverlab.information import exact, quadrature
 from coverlab.information.laws import Law, Member, of_member, read, univariate
 from coverlab.models.families import Y, raw
-from coverlab.models.fitting import Fit
-from coverlab.models.model import Model, read_model
+from coverlab.models.model import read_model
 from coverlab_kernels import status
 from coverlab_kernels.tape import WIDTH
 
@@ -57,7 +56,8 @@ def closest(p: Any, family: Any = "normal") -> Projection:
             raise InputError(f"p has values that the {chosen.name} family cannot, so every member is infinitely far")
         kept = valid & (abs(found.given[Y]) < 1e70) & (abs(found.weights) > 1e-200)
         weights = np.tile(found.weights[kept, None], WIDTH)
-        fit = _best_fit(model, law, found.given[Y][kept], weights)
+        points = [found.given[Y][kept, None], np.zeros(()), np.zeros(())]
+        fit = model.fit_population([points], weights / weights.sum(0))[0]
         if (state := float(fit.status[0, 0])) != status.OK:
             raise InputError(f"no member of the {chosen.name} family is closest ({status.NAMES[int(state)]})")
         at = {raw(k): value for k, value in enumerate(np.array(fit.theta)[:, 0])}
@@ -81,24 +81,6 @@ def closest(p: Any, family: Any = "normal") -> Projection:
     )
     parameters = pd.Series(evaluate(map(chosen.natural, range(count)), at), names, float)
     return Projection(parameters, float(distance), *(pd.DataFrame(matrix, names, names) for matrix in (h, j, sandwich)))
-
-
-def _best_fit(model: Model, law: Law, y: np.ndarray, weights: np.ndarray) -> Fit:
-    """Each component of a mixture may hold a local optimum, so the search also starts from the fit to each."""
-
-    def fitted(shares: np.ndarray) -> Fit:
-        return model.fit_population([[y[:, None], np.zeros(()), np.zeros(())]], shares / shares.sum(0))[0]
-
-    fits = [whole := fitted(weights)]
-    if len(law.components) == 1:
-        return whole
-    log_density = law.log_density_at(y)
-    with np.errstate(all="ignore"):
-        for part in law.components:
-            ratio = np.nan_to_num(np.exp(Law((1.0,), (part,)).log_density_at(y) - log_density))
-            fits.append(fitted(weights * ratio[:, None]).refit(whole.tape, whole.weights))
-    # Rounded, so that the first of equal fits is taken.
-    return max(fits, key=lambda f: round(float(f.loglik[0, 0]) / f.n, 10) if f.status[0, 0] == status.OK else -math.inf)
 
 
 def _symmetric(lower: np.ndarray, size: int) -> np.ndarray:

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from coverlab.distributions import DISTRIBUTIONS, POSITIVE, PROBABILITY, REAL, Distribution, Domain
 from coverlab.errors import InputError, at, unknown
 from coverlab.experiment.document import Field
+from coverlab.expressions.bounds import bounds
 from coverlab.expressions.calculus import derivative, sharing_exponentials, split_terms, stabilise
 from coverlab.expressions.graph import ONE, ZERO, Node, apply, constant, mean, substitute, variable, walk
 from coverlab.expressions.resolve import Scope, arguments, fill
@@ -19,6 +21,18 @@ Y, ETA = variable("y", per_row=True), variable("eta", per_row=True)
 def raw(k: int) -> Node:
     """The k-th scalar parameter, on its unconstrained scale."""
     return variable(("raw", k))
+
+
+class Role(Enum):
+    """What a scalar parameter does, as far as is known. It says where a search for other maxima should start it."""
+
+    LOCATION = auto()
+    SCALE = auto()
+    TAILS = auto()
+    SIZE = auto()
+    REAL = auto()
+    POSITIVE = auto()
+    PROBABILITY = auto()
 
 
 @dataclass(frozen=True)
@@ -57,6 +71,8 @@ class Family:
 
     slopes: tuple[Node, Node] | None = None
     """The score and curvature in ETA, where they have a shorter form than differentiation finds."""
+    roles: tuple[Role, ...] | None = None
+    """One for each scalar, if the likelihood can have several maxima."""
 
     @property
     def concave(self) -> bool:
@@ -147,6 +163,13 @@ def _counts(name: str, loglik: Node, parameters: tuple[Node, ...], **more: Any) 
     return replace(family, **more)
 
 
+def _gamma_loglik(shape: str, log_mean: str) -> str:
+    """In a form whose terms do not cancel, however large the shape. A sample far from 0 has a huge one."""
+    gap = f"(log(y) - {log_mean})"
+    normalising = f"(0.5 * log({shape}) - stirling({shape}))"
+    return f"{shape} * ({gap} - expm1({gap})) + {normalising} - log(y) - 0.5 * log(2 * pi)"
+
+
 REGRESSIONS = ("gaussian", "logistic", "probit", "poisson", "gamma", "negative_binomial")
 
 
@@ -180,15 +203,15 @@ def regression(name: str) -> Family:
             )
             shape = Scalar("shape", POSITIVE, _row("1 / mean((y * exp(-eta) - 1)^2)"))
             full = _counts(name, _row(text, k=scalar), (scalar, scalar / mu), scalars=(shape,))
-            return _dispersed(
-                replace(full, start=_row("log(y + 0.1 * mean(y))"), valid=_row("0 < y"), responses="positive")
-            )
+            full = replace(full, start=_row("log(y + 0.1 * mean(y))"), valid=_row("0 < y"), responses="positive")
+            exact = _row(_gamma_loglik("k", "eta"), k=scalar)
+            return replace(_dispersed(full), with_dispersion=replace(full, loglik=exact))
     law = DISTRIBUTIONS[name]
     size = Scalar(
         "size", POSITIVE, _row("mean(exp(2 * eta)) / max(mean((y - exp(eta))^2 - y), 0.1 * mean(exp(eta)) )"), True
     )
     loglik = stabilise(law.formula(law.logpdf, (mu, scalar), y=Y))
-    return _counts(name, loglik, (mu, scalar), scalars=(size,), weight=mu / (1 + mu / scalar))
+    return _counts(name, loglik, (mu, scalar), scalars=(size,), weight=mu / (1 + mu / scalar), roles=(Role.SIZE,))
 
 
 def _robust_start() -> dict[str, Node]:
@@ -199,6 +222,24 @@ def _robust_start() -> dict[str, Node]:
         weight = fill("1 / (1 + ((y - c) / s)^2)", y=Y, c=middle, s=spread)
         middle = mean(weight * Y) / mean(weight)
     return {"middle": middle, "spread": spread}
+
+
+_LOGLIKS = {"gamma": _gamma_loglik("shape", "(log(shape) - log(rate))")}
+_ROLES = {"loc": Role.LOCATION, "scale": Role.SCALE, "df": Role.TAILS, "size": Role.SIZE}
+
+
+def _multimodal(law: Distribution, held: Mapping[str, float]) -> bool:
+    """Most likelihoods are concave in some parameters. These three are not.
+
+    With at least one degree of freedom, a t has one maximum in its location and scale together, or in its scale alone.
+    A negative binomial has one in its mean and size together.
+    """
+    if law.name == "negative_binomial":
+        return "mu" in held
+    if law.name not in ("cauchy", "student_t"):
+        return False
+    df = 1.0 if law.name == "cauchy" else held.get("df")
+    return df is None or ("loc" not in held and (df < 1 or "scale" in held))
 
 
 @lru_cache(maxsize=256)
@@ -216,7 +257,7 @@ def iid(law: Distribution, held: tuple[tuple[str, float], ...] = ()) -> Family:
     valid = fill("(low <= y) * (y <= high)" if law.discrete else "(low < y) * (y < high)", low=low, high=high, y=Y)
     return Family(
         law.name,
-        stabilise(law.formula(law.logpdf, parameters, y=Y)),
+        stabilise(law.formula(_LOGLIKS.get(law.name, law.logpdf), parameters, y=Y)),
         tuple(
             Scalar(name, law.parameters[name], fill(starts[name], **moments), name == law.unbounded) for name in free
         ),
@@ -225,6 +266,7 @@ def iid(law: Distribution, held: tuple[tuple[str, float], ...] = ()) -> Family:
         information=tuple(information[a, b] * slopes[a] * slopes[b] for k, a in enumerate(free) for b in free[: k + 1]),
         law=(law, parameters),
         aliases=tuple((alias, name) for alias, name in law.reciprocals.items() if name in free),
+        roles=tuple(_ROLES[name] for name in free) if _multimodal(law, dict(held)) else None,
     )
 
 
@@ -280,8 +322,14 @@ def _own(given: Mapping[str, Field], formula: Formula, scope: Scope) -> Family:
 
 @lru_cache(maxsize=256)
 def _interned(family: Family) -> Family:
-    """One object for equal families, so that their derivatives are taken once."""
-    return family
+    """One object for equal families, so that their derivatives are taken once.
+
+    Unless its one curvature is plainly never negative, a user's likelihood may have several maxima.
+    """
+    if len(family.predictors) == 1 and bounds(family.curvatures[0][0])[0] >= 0:
+        return family
+    roles = {REAL: Role.REAL, POSITIVE: Role.POSITIVE, PROBABILITY: Role.PROBABILITY}
+    return replace(family, roles=tuple(roles[scalar.domain] for scalar in family.scalars))
 
 
 def family(given: Field | None, formula: Formula, scope: Scope) -> Family:

@@ -14,12 +14,16 @@ from coverlab.distributions import REAL
 from coverlab.expressions.graph import ONE, Node, substitute, variable
 from coverlab.expressions.program import WEIGHT, Program
 from coverlab.expressions.resolve import fill
-from coverlab.models.families import ETA, Family, Y, raw
+from coverlab.models.families import ETA, Family, Role, Y, raw
+from coverlab.models.restarts import restarts
 from coverlab_kernels import design as design_kernels
 from coverlab_kernels import least_squares, linalg, newton, status
+from coverlab_kernels import restarts as restart_kernels
 from coverlab_kernels.tape import Tape, Tile
 
 _OFFSET = variable("offset", per_row=True)
+_ITERATIONS = 300
+_RESTART_ITERATIONS = 60  # a poor start is given up sooner, since there are others
 
 
 class Design:
@@ -125,7 +129,35 @@ class Fit:
             status.BOUNDARY if s.unbounded else status.NO_MAXIMUM for s in family.scalars
         ]
         guards = self.design.gram, self.reach, np.array(codes), tape.values(3, self.size)
-        tape.call(newton.newton, *state, likelihood.gradient, self.information, self.root, *guards, before, self.status)
+        climb = *state, likelihood.gradient, self.information, self.root, *guards
+        tape.call(newton.newton, *climb, _ITERATIONS, before, self.status)
+        if family.roles is not None:
+            again, attempt = tape.body(), tape.values(2)
+            again.call(newton.newton, *climb, _RESTART_ITERATIONS, attempt, attempt[1:])
+            self._find_highest(family.roles, likelihood, again, before, attempt)
+
+    def _find_highest(
+        self, roles: tuple[Role, ...], likelihood: "Likelihood", climb: Tape, before: Tile, attempt: Tile
+    ) -> None:
+        """Go on from the first maximum to the highest. The arguments are as `highest_maximum` takes them."""
+        tape, p, plan, turn = self.tape, self.p, restarts(self.p, roles, self.n), np.zeros(1, np.int64)
+        assert likelihood.value is not None
+        first, totals = tape.values(self.size), tape.constant(np.arange(1.0, self.n + 1))
+        tape.call(linalg.copy, self.theta, first)
+        if self.weights is not None:
+            tape.call(restart_kernels.running_total, self.weights, totals)
+
+        look = tape.body()
+        rows = self.x, self._less_offset(self.family.start), totals, self.design.gram
+        starts = first, plan.shares, plan.moves, plan.recipes, plan.centre, turn
+        look.call(restart_kernels.propose, *rows, *starts, tape.values(2 * p + 2, p), self.theta)
+        self.write(look, [(Node("sum", (self.family.objective,)), likelihood.value)], self.theta)
+
+        state = self.theta, likelihood.value, self.information, self.root
+        # A maximum lower by more than 1 a row is an outlier's own, and no sign that there are others.
+        rounds = plan.ends, plan.shared_rounds, float(self.n), turn, tape.values(2, self.size)
+        steps = look, climb, likelihood.steps
+        tape.call(restart_kernels.highest_maximum, *steps, *state, *rounds, before, attempt, self.status)
 
     @property
     def reach(self) -> np.ndarray:
