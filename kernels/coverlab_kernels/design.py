@@ -18,6 +18,18 @@ WELL_CONDITIONED = 1e-4
 SINGULAR = 1e-12
 _COLLINEAR = 1e-13**2  # a residual this small beside the columns it came from is their rounding error
 _ROUNDS = 8
+SMALLEST = 1e-140
+"""The squares of data below this are too near underflow to be summed, divided and inverted."""
+
+
+@kernel
+def underflows(column: Array) -> Lanes:
+    """Whether column [n] is not all zero, and yet too small to square."""
+    x = blocks(column)
+    total = like(x, 0.0)
+    for i in range(len(x)):
+        total += abs(x[i])
+    return (fold(total) > 0.0) & (fold(total) < SMALLEST * len(column))
 
 
 @kernel
@@ -51,6 +63,9 @@ def condition(
             if turn == 0:
                 norms[j] = matrix[j, j]
                 state = where(norms[j] < math.inf, state, INVALID_DATA)
+                small = norms[j] < SMALLEST**2
+                if any_lane(small):
+                    state = where(small & underflows(columns[j]), INVALID_DATA, state)
             size = norms[j]
             for k in range(j if turn else 0):
                 size = fma(basis[j, k] * basis[j, k], norms[k], size)
@@ -71,7 +86,7 @@ def reweigh(columns: Array, weights: Array, matrix: Array, root: Array, before: 
 
 @kernel
 def remove_means(columns: Array, means: Array, out: Array, status: Array) -> None:
-    """out [c, n] = columns less their means [c]. status [1] says whether those are finite."""
+    """out [c, n] = columns less their means [c]. status [1] says whether the data can be used."""
     x, centred = blocks(columns), blocks(out)
     status[0] = like(status, OK)
     for c in range(len(x)):
@@ -79,6 +94,6 @@ def remove_means(columns: Array, means: Array, out: Array, status: Array) -> Non
         for i in range(x.shape[1]):
             total += x[c, i]
         means[c] = fold(total) / columns.shape[1]
-        status[0] = where(abs(means[c]) < math.inf, status[0], INVALID_DATA)
+        status[0] = where((abs(means[c]) < math.inf) & ~underflows(columns[c]), status[0], INVALID_DATA)
         for i in range(x.shape[1]):
             centred[c, i] = where(in_sample(columns, i), x[c, i] - means[c], 0.0)

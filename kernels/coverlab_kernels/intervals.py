@@ -3,13 +3,40 @@
 import math
 
 from coverlab_kernels.elementary import exp
-from coverlab_kernels.jit import Array, Plain, kernel
-from coverlab_kernels.lanes import fma, larger, like, sqrt, where
+from coverlab_kernels.jit import Array, Lanes, Plain, inline, kernel
+from coverlab_kernels.lanes import any_lane, fma, larger, like, sqrt, where
 from coverlab_kernels.linalg import factor, solve
 from coverlab_kernels.status import BOUNDARY, NO_LIMIT, NOT_ESTIMABLE, flag
 
 FIELDS = ("estimate", "se", "lower", "upper", "status")
 ESTIMATE, SE, LOWER, UPPER, STATUS = range(len(FIELDS))
+_SQUARABLE = 1e-149  # a standard error between this and its reciprocal has a variance with all its digits
+
+
+@kernel
+def root_products(variances: Array, scale: Array, times: float, out: Array) -> None:
+    """out [t] = sqrt(variances [t] times scale [1] and `times`), even where that product would underflow."""
+    for t in range(len(out)):
+        out[t] = sqrt(variances[t]) * sqrt(scale[0] * times)
+
+
+@inline
+def finite(estimate: Lanes) -> Lanes:
+    """An infinite estimate is recorded as none."""
+    return where(abs(estimate) < math.inf, estimate, math.nan)
+
+
+@inline
+def lost_in_rounding(se: Lanes, estimate: Lanes, noise: Lanes, precision: float) -> Lanes:
+    """Whether a standard error is only what floating point has made of it.
+
+    Rounding in the data can make one as large as `noise`, and rounding in the estimate one of `precision` times it.
+    Data that do not vary have no noise, and their error of exactly 0 stands.
+    """
+    cancelled = (noise > 0.0) & (se <= noise)
+    too_small = (se > 0.0) & (se < larger(precision * abs(estimate), _SQUARABLE))
+    underflowed = (se == 0.0) & (estimate != 0.0) & (abs(estimate) < 1e16 * _SQUARABLE)
+    return cancelled | too_small | underflowed | (se > 1.0 / _SQUARABLE)
 
 
 @kernel
@@ -45,9 +72,20 @@ def wald(
         status = flag(status, ~(se * critical[t, 0] < math.inf), NOT_ESTIMABLE)
         se = where(status <= BOUNDARY, se, math.nan)
         for level in range(critical.shape[1]):
-            out[ESTIMATE, t, level], out[SE, t, level], out[STATUS, t, level] = estimates[t], se, status
+            out[ESTIMATE, t, level], out[SE, t, level], out[STATUS, t, level] = finite(estimates[t]), se, status
             out[LOWER, t, level] = estimates[t] - critical[t, level] * se
             out[UPPER, t, level] = estimates[t] + critical[t, level] * se
+
+
+@kernel
+def discard_rounding(noise: Array, precision: float, cells: Array) -> None:
+    """Take the errors and limits out of cells [FIELDS, t, level] where they are `lost_in_rounding`."""
+    for t in range(len(noise)):
+        lost = lost_in_rounding(cells[SE, t, 0], cells[ESTIMATE, t, 0], noise[t], precision)
+        for level in range(cells.shape[2] if any_lane(lost) else 0):
+            cells[STATUS, t, level] = flag(cells[STATUS, t, level], lost, NOT_ESTIMABLE)
+            for field in (SE, LOWER, UPPER):
+                cells[field, t, level] = where(lost, math.nan, cells[field, t, level])
 
 
 @kernel
@@ -61,6 +99,20 @@ def settle(values: Array, fitted: Array, blocked: Array | None, status: Array) -
         if blocked is not None:
             state = flag(state, (state == BOUNDARY) & (blocked[t] != 0.0), NOT_ESTIMABLE)
         values[t], status[t] = where(state <= BOUNDARY, values[t], math.nan), state
+
+
+@kernel
+def take_limits(
+    values: Array, settled: Array, fitted: Array, at_infinity: Array, far_out: Array, out: Array, status: Array
+) -> None:
+    """out [t] and status [t] = values [t] and their statuses, with limits for those that a boundary left without one.
+
+    fitted [1] is the fit's status. The limit is the value at_infinity [t], or far_out [t] where that is undefined.
+    """
+    for t in range(len(values)):
+        limit = where(at_infinity[t] == at_infinity[t], at_infinity[t], far_out[t])
+        taken = (fitted[0] == BOUNDARY) & (settled[t] != BOUNDARY) & (limit == limit)
+        out[t], status[t] = where(taken, limit, values[t]), where(taken, BOUNDARY, settled[t])
 
 
 @kernel
@@ -113,11 +165,9 @@ def bounded(estimates: Array, fitted: Array, out: Array) -> None:
     """Complete out [FIELDS, t, level], whose limits have been found by search and have no standard error."""
     for t in range(len(estimates)):
         for level in range(out.shape[2]):
-            status = flag(fitted[t], ~(out[LOWER, t, level] <= out[UPPER, t, level]), NO_LIMIT)
-            out[ESTIMATE, t, level], out[SE, t, level], out[STATUS, t, level] = (
-                estimates[t],
-                like(status, math.nan),
-                status,
-            )
+            lower, upper = out[LOWER, t, level], out[UPPER, t, level]
+            status = flag(fitted[t], (lower != lower) | (upper != upper), NO_LIMIT)
+            out[ESTIMATE, t, level] = finite(estimates[t])
+            out[SE, t, level], out[STATUS, t, level] = like(status, math.nan), status
             for side in (LOWER, UPPER):
                 out[side, t, level] = where(status <= BOUNDARY, out[side, t, level], math.nan)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from coverlab_kernels.blocks import blocks, fold
-from coverlab_kernels.design import SINGULAR, WELL_CONDITIONED
+from coverlab_kernels.design import SINGULAR, SMALLEST, WELL_CONDITIONED, underflows
 from coverlab_kernels.jit import Array, Lanes, Plain, inline, kernel
 from coverlab_kernels.lanes import any_lane, fma, like, where
 from coverlab_kernels.linalg import combination, cross, exact_combination, solve, weighted
@@ -48,6 +48,9 @@ def least_squares(
     fitted = project(columns, root, response, weights, coefficients)
     rss[0] = _subtract(columns, coefficients, response, weights, residuals)
     status[0] = flag(before[0], ~(rss[0] < math.inf), INVALID_DATA)
+    small = rss[0] + fitted < SMALLEST**2
+    if any_lane(small):
+        status[0] = flag(status[0], small & underflows(response), INVALID_DATA)
     # Where the residuals are small beside the response they have lost digits, and one refinement brings them back.
     close = rss[0] < WELL_CONDITIONED * fitted
     if not any_lane(close):

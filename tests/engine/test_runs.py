@@ -74,7 +74,7 @@ def test_seeds(run):
 def test_the_streams_are_those_of_their_version(run):
     """If this fails, raise `streams.VERSION` with it, so that older results are not extended."""
     data = {"y": "normal(0, 1) + gamma(0.5, 1) + poisson(40) + binomial(9, 0.5) + fixed(uniform(0, 1))"}
-    found = records(run(MEANS, n=500, grid={"m": [0]}, data=data, methods=[BOOTSTRAP])).iloc[-1]
+    found = records(run(MEANS, n=500, level=0.9, grid={"m": [0]}, data=data, methods=[BOOTSTRAP])).iloc[-1]
     assert (request.VERSION, found["estimate"], found["upper"]) == pytest.approx(
         (1, 45.73395715844407, 46.02602743472033), rel=1e-12
     )

@@ -122,7 +122,7 @@ MIXED = {
     "model": "y ~ x + I(x^2)",
     "family": "negative_binomial",
     "targets": ["x"],
-    "methods": ["hc3", "cr2", "likelihood_ratio", {"bootstrap": "parametric", "resamples": 9}],
+    "methods": ["hc3", "cr2", "likelihood_ratio", {"bootstrap": "parametric", "resamples": 39}],
 }
 
 

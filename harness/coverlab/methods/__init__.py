@@ -69,6 +69,8 @@ def _options(item: Field) -> tuple[str, dict[str, Field]]:
             raise unknown("key", name, [*METHODS, *sorted(known)], options[name].place)
         raise item.error(f"a method needs one of the keys {', '.join(METHODS)}")
     Field(options, item.place).mapping([key, "name", *METHODS[key].OPTIONS])
+    if key in _WORDS and str(options[key].plain()).lower() in ("false", "no", "0"):
+        raise options[key].error(f"'{key}: false' names no method; leave the entry out")
     return key, options
 
 

@@ -33,6 +33,11 @@ class Setting:
     predicting: bool = False
     family: Field | None = None
 
+    @property
+    def levels(self) -> tuple[float, ...]:
+        """A study's levels. A table's is known only when a method is attached."""
+        return self.experiment.levels() if self.experiment else ()
+
     def model(self, asked: Field, what: str, least_squares: bool = False) -> Model:
         if not isinstance(self.estimand, Model):
             raise asked.error(f"{what} needs a 'model'; it is not defined for a statistic")
@@ -109,8 +114,12 @@ class Method(ABC):
         """Add its steps to the tape."""
 
     def limit(self, limits: Mapping[str, np.ndarray]) -> np.ndarray | None:
-        """n times the variance that its interval behaves as if it had, in large samples."""
+        """What n times its squared standard error tends to, given what each kind of variance tends to."""
         return None
+
+    def interval_limit(self, limits: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        """n times the variance that its interval behaves as if it had, in large samples."""
+        return self.limit(limits)
 
     def joint(self, analysis: Analysis, whole: Model, truth: np.ndarray) -> Tile | None:
         """The chi-square statistic [1] for the whole parameter, if it has one."""

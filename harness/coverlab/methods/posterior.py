@@ -1,7 +1,7 @@
 """Credible and predictive intervals for a linear model with a Gaussian prior."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from coverlab.expressions.draws import NORMAL, Draw, constant_root
 from coverlab.expressions.graph import variable
 from coverlab.expressions.program import Program
 from coverlab.methods.base import Analysis, Limits, Method, Setting
-from coverlab.methods.bootstrap import MOST_RESAMPLES, Draws
+from coverlab.methods.draws import MOST_DRAWS, USUAL_DRAWS, Draws, enough_draws
+from coverlab.methods.rounding import no_rounding
 from coverlab.methods.variances import StandardError, Variance
 from coverlab.methods.wald import critical_values, wald_limits, with_noise
 from coverlab.models.estimates import repeated
@@ -37,7 +38,10 @@ class Posterior(Method):
             else None
         )
         self.tau = math.inf if tau is None or tau.decimal() == math.inf else tau.number(0)
-        self.count = number(options["draws"]).integer(2, MOST_RESAMPLES) if "draws" in options else 999
+        self.draws = number(options["draws"]).integer(2, MOST_DRAWS) if "draws" in options else None
+        self.exact = model.targets.linear
+        with at(asked.place):
+            self.count = self._count(setting.levels)
         sigma = options.get("sigma")
         word = sigma.text().lower() if sigma else "jeffreys" if self.tau == math.inf else "estimate"
         if word == "jeffreys" and self.tau < math.inf:
@@ -55,6 +59,9 @@ class Posterior(Method):
             self.precision = _precision(given, model.size, setting) / self.tau
         self.work = 1.0 if model.targets.linear else 1 + self.count / 20
 
+    def _count(self, levels: Sequence[float]) -> int:
+        return self.draws or (USUAL_DRAWS if self.exact else enough_draws(levels))
+
     def attach(self, analysis: Analysis) -> Limits:
         estimates, tape, fit = analysis.fitted, analysis.sample.tape, analysis.fitted.fit
         (scale, times), noise, squares = self.se.dispersion_of(estimates), tape.values(1), variable("squares")
@@ -71,7 +78,9 @@ class Posterior(Method):
         if not estimates.targets.linear:
             assert draws is not None
             found = Draws(draws, estimates)
-            return found.limits(analysis, "percentile", values, found.spread, None)
+            return found.limits(
+                analysis, "percentile", (values, estimates.status), found.spread, no_rounding(estimates)
+            )
         variance = Variance(tape.values(len(values)), noise, 1.0, tape.values(1))
         tape.call(linalg.solve_each, root, estimates.gradients, tape.values(len(values), fit.p), variance.values)
         variance = with_noise(analysis, variance, (noise, 1.0)) if analysis.predicting else variance
@@ -80,7 +89,8 @@ class Posterior(Method):
         return limits
 
     def _draws(self, analysis: Analysis, centre: Tile, root: Tile, noise: Tile) -> Tile:
-        stream, p = analysis.sample.stream("posterior", self.count), len(centre)
+        count = self._count(analysis.levels)
+        stream, p = analysis.sample.stream("posterior", count), len(centre)
 
         def one(body: Tape, turn: np.ndarray) -> Tile:
             z, theta, divisor = (
@@ -95,7 +105,7 @@ class Posterior(Method):
             body.call(posterior.draw, centre, root, noise, z, divisor, theta)
             return analysis.fitted.at(body, theta)[0]
 
-        return repeated(analysis.sample.tape, self.count, one)
+        return repeated(analysis.sample.tape, count, one)
 
     def limit(self, limits: Mapping[str, np.ndarray]) -> np.ndarray | None:
         return self.se.limit(limits, True) if self.tau == math.inf else None

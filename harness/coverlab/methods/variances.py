@@ -10,6 +10,7 @@ from coverlab.expressions.draws import Clusters
 from coverlab.expressions.graph import apply, variable
 from coverlab.expressions.program import Program
 from coverlab.methods.base import Setting, describe
+from coverlab.methods.rounding import Rounding, no_rounding, rounding
 from coverlab.models.estimates import Estimates, ModelEstimates
 from coverlab.models.model import Model
 from coverlab_kernels import clusters, resampling, sandwich
@@ -72,6 +73,15 @@ class StandardError:
 
     def variance(self, estimates: Estimates) -> Variance:
         return estimates.once(self, lambda: self._build(estimates))
+
+    def rounding(self, estimates: Estimates) -> Rounding:
+        if isinstance(self.dispersion, float):
+            return no_rounding(estimates)
+        if self.kind not in ("jackknife", "cr3") or (
+            isinstance(estimates, ModelEstimates) and estimates.exactly_linear
+        ):
+            return rounding(estimates)
+        return rounding(estimates, len(self.clusters) if self.clusters else estimates.n)
 
     def _build(self, estimates: Estimates) -> Variance:
         tape, kind, n, p = estimates.tape, self.kind, estimates.n, estimates.p
@@ -140,12 +150,18 @@ class StandardError:
         return df
 
     def limit(self, limits: Mapping[str, np.ndarray], gaussian: bool) -> np.ndarray | None:
+        """What n times the variance tends to. Refits follow the observed information, whatever the family expects."""
         if isinstance(self.dispersion, float):
-            return limits["unit"] * self.dispersion**2
+            same_bread = gaussian or self.kind == "fisher"
+            unit = limits["unit"] if same_bread else limits["unit"] * limits["observed"] / limits["fisher"]
+            return unit * self.dispersion**2
         if self.dispersion == "ml" and not gaussian:
             return None
-        name = {"jackknife": "sandwich"}.get(self.kind, "cluster" if self.clusters else self.kind)
-        return limits.get(name, limits["hc"])
+        if self.clusters:
+            return limits["cluster_observed" if self.kind == "cr3" else "cluster"]
+        if self.kind in ("sandwich", "jackknife"):
+            return limits["sandwich"]
+        return limits.get(self.kind, limits["hc"])  # on a mean, `fisher` is a sandwich
 
 
 def jackknife(estimates: Estimates, groups: Clusters | None) -> Tile:

@@ -10,6 +10,8 @@ from coverlab.experiment.document import Field
 from coverlab.expressions.graph import variable
 from coverlab.expressions.program import Program
 from coverlab.methods.base import Analysis, Limits, Method, Setting
+from coverlab.methods.boundary import with_limits
+from coverlab.methods.rounding import Rounding, no_rounding
 from coverlab.methods.variances import MODEL_BASED, StandardError, Variance
 from coverlab.models.model import Model
 from coverlab_kernels import intervals, linalg
@@ -18,23 +20,27 @@ from coverlab_kernels.tape import Tile
 
 def critical_values(levels: Sequence[float], df: float | np.ndarray = np.inf) -> np.ndarray:
     tails = (1 - np.array(levels)) / 2
-    return -(special.ndtri(tails) if np.all(df == np.inf) else special.stdtrit(df, tails))
+    return abs(special.ndtri(tails) if np.all(df == np.inf) else special.stdtrit(df, tails))
 
 
 @lru_cache
 def _t_series(levels: tuple[float, ...]) -> np.ndarray:
     """For `intervals.t_critical`; good to 1e-11 at the usual levels."""
     nodes = np.polynomial.chebyshev.chebpts1(48)
-    values = np.log([critical_values(levels, 2 / (x + 1)) for x in nodes])
+    values = np.log([np.maximum(critical_values(levels, 2 / (x + 1)), 1e-300) for x in nodes])
     return np.ascontiguousarray(np.polynomial.chebyshev.chebfit(nodes, values, 47).T)
 
 
-def wald_limits(analysis: Analysis, values: Tile, variance: Variance, critical: np.ndarray | Tile) -> Limits:
+def wald_limits(
+    analysis: Analysis, values: Tile, variance: Variance, critical: np.ndarray | Tile, rounding: Rounding | None = None
+) -> Limits:
     """`critical` is [level], or a tile [target, level]."""
     tape, cells = analysis.sample.tape, analysis.cells()
     if not isinstance(critical, Tile):
         critical = tape.constant(np.broadcast_to(critical, cells.shape[1:3]))
     tape.call(intervals.wald, values, *variance.parts, critical, analysis.estimates.status, variance.status, cells)
+    rounding = rounding or no_rounding(analysis.estimates)
+    tape.call(intervals.discard_rounding, rounding.noise, rounding.precision, cells)
     return Limits(cells)
 
 
@@ -92,7 +98,7 @@ class Wald(Method):
             )
             shared = tape if self.se.clusters else analysis.fitted.target_tape
             shared.call(intervals.t_critical, df, _t_series(analysis.levels), critical)
-        return wald_limits(analysis, estimates.values, variance, critical)
+        return wald_limits(analysis, with_limits(estimates)[0], variance, critical, self.se.rounding(estimates))
 
     def limit(self, limits: Mapping[str, np.ndarray]) -> np.ndarray | None:
         return self.se.limit(limits, self.gaussian)
