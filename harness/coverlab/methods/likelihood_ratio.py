@@ -6,17 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from coverlab.experiment.document import Field
+from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import Node, constant, substitute, total, variable
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import fill
 from coverlab.methods.base import Analysis, Limits, Method, Setting
+from coverlab.methods.boundary import with_limits
+from coverlab.methods.images import Ends, denominator_sign, inputs_of, is_linear, peel
 from coverlab.methods.variances import StandardError
 from coverlab.methods.wald import critical_values, wald_limits
+from coverlab.models.estimates import ModelEstimates
 from coverlab.models.families import ETA, Y, raw
 from coverlab.models.fitting import Design, Fit, Likelihood
 from coverlab.models.model import Model
+from coverlab.models.targets import form
 from coverlab_kernels import intervals, linalg, profile
-from coverlab_kernels.tape import Tile
+from coverlab_kernels.tape import Tape, Tile
 
 
 class LikelihoodRatio(Method):
@@ -32,39 +37,16 @@ class LikelihoodRatio(Method):
 
     def attach(self, analysis: Analysis) -> Limits:
         estimates, tape, squares = analysis.fitted, analysis.sample.tape, critical_values(analysis.levels) ** 2
+        values, statuses = with_limits(estimates)
         if estimates.exactly_linear:  # twice the drop is n log(1 + z^2 / n), with the maximum-likelihood error
             variance, n = StandardError("fisher", dispersion="ml").variance(estimates), estimates.n
-            limits = wald_limits(analysis, estimates.values, variance, np.sqrt(n * np.expm1(squares / n)))
+            limits = wald_limits(analysis, values, variance, np.sqrt(n * np.expm1(squares / n)))
         else:
-            limits = Limits(analysis.cells())
-            self._search(analysis, squares, limits.cells)
-        tape.call(intervals.bounded, estimates.values, estimates.status, limits.cells)
+            limits, search = Limits(analysis.cells()), _Search(estimates)
+            for t, node in enumerate(estimates.targets.nodes):
+                search.find(node, squares, statuses[t:], limits.cells[:, t])
+        tape.call(intervals.bounded, values, statuses, limits.cells)
         return limits
-
-    @staticmethod
-    def _search(analysis: Analysis, squares: np.ndarray, cells: Tile) -> None:
-        estimates, tape, fit = analysis.fitted, analysis.sample.tape, analysis.fitted.fit.full
-        theta, slope = tape.values(fit.size), tape.values(fit.size)
-        likelihood, targets = Likelihood(fit, theta), tape.body()
-        values, arguments = estimates.at(targets, theta)
-        gradients = estimates.gradients_at(targets, arguments)
-        ceiling = [np.inf] * fit.p + [3.0 if scalar.unbounded else np.inf for scalar in fit.family.scalars]
-        work = (
-            tape.constant(fit.reach),
-            tape.constant(ceiling),
-            tape.values(fit.size, fit.size),
-            tape.values(4, fit.size),
-        )
-        for t in range(len(values)):
-            evaluate = tape.body()
-            evaluate.extend(likelihood.steps)
-            evaluate.extend(targets)
-            evaluate.call(linalg.copy, gradients[t], slope[: estimates.p])
-            state = evaluate, theta, likelihood.value, likelihood.gradient, likelihood.information, values[t:], slope
-            for level, square in enumerate(squares):
-                for side, signed in ((intervals.LOWER, -square), (intervals.UPPER, square)):
-                    ends = estimates.status[t:], cells[side, t, level:]
-                    tape.call(profile.profile_limit, *state, fit.theta, float(signed), *work, *ends)
 
     def limit(self, limits: Mapping[str, np.ndarray]) -> np.ndarray | None:
         return limits["observed"] if self.gaussian or not self.dispersed else None
@@ -86,3 +68,54 @@ class LikelihoodRatio(Method):
         best, other, found = variable("best"), variable("other"), tape.values(1)
         Program(tape, 1, {best: fit.loglik, other: at_truth}).write([(2 * (best - other), found)])
         return found
+
+
+class _Search:
+    """Profiles one fit's likelihood, a target at a time."""
+
+    def __init__(self, estimates: ModelEstimates) -> None:
+        self.tape, self.forms, self.fit = estimates.tape, estimates.forms, estimates.fit.full
+        self.positions = {form(j): j for j in range(len(self.forms))}
+        tape, fit = self.tape, self.fit
+        self.theta, self.slope, self.target = tape.values(fit.size), tape.values(fit.size), tape.values(2)
+        self.likelihood = Likelihood(fit, self.theta)
+        ceiling = [np.inf] * fit.p + [3.0 if scalar.unbounded else np.inf for scalar in fit.family.scalars]
+        self.guards = tape.constant(fit.reach), tape.constant(ceiling)
+        self.work = tape.values(fit.size, fit.size), tape.values(8, fit.size)
+
+    def find(self, target: Node, squares: np.ndarray, status: Tile, cells: Tile) -> None:
+        """Put the limits for the chi-square quantiles `squares` [level] in cells [FIELDS, level]."""
+        tape, likelihood = self.tape, self.likelihood
+        core, images = peel(target)
+        model = likelihood.value, likelihood.gradient, likelihood.information
+        state = self._evaluation(core), self.theta, *model, self.target, self.slope, self.fit.theta
+        image = Ends(variable("lower"), variable("upper"))
+        for step in images:
+            image = step(image)
+        for level, square in enumerate(squares.tolist()):
+            ends, crossings = tape.values(2, 2)
+            for side, signed in enumerate((-square, square)):
+                arguments = *state, signed, *self.guards, *self.work, status, ends[side:]
+                if is_linear(core):
+                    tape.call(profile.linear_limit, *arguments)
+                else:
+                    tape.call(profile.curved_limit, *arguments, crossings[side:])
+            tape.call(profile.join_ends, crossings, ends)
+            homes = cells[intervals.LOWER, level:][:1], cells[intervals.UPPER, level:][:1]
+            program = Program(tape, 1, {variable("lower"): ends[:1], variable("upper"): ends[1:]})
+            program.write(list(zip(image, homes, strict=True)))
+
+    def _evaluation(self, core: Node) -> Tape:
+        """Steps that give the likelihood at theta, and the target with its denominator's sign and its slope."""
+        tape, inputs, p = self.tape, inputs_of(core), self.forms.shape[1]
+        forms, (arguments, partials) = tape.values(len(inputs), p), tape.values(2, len(inputs))
+        for node, row in zip(inputs, forms, strict=True):
+            tape.call(linalg.copy, self.forms[self.positions[node]], row)
+        body = tape.body()
+        body.extend(self.likelihood.steps)
+        body.call(linalg.multiply, self.theta[None, :p], forms, arguments[None])
+        outputs = [(core, self.target[:1]), (denominator_sign(core), self.target[1:])]
+        outputs += [(derivative(core, node), partials[j:][:1]) for j, node in enumerate(inputs)]
+        Program(body, 1, {node: arguments[j:][:1] for j, node in enumerate(inputs)}).write(outputs)
+        body.call(linalg.multiply, partials[None], forms.swapaxes(0, 1), self.slope[None, :p])
+        return body
