@@ -19,18 +19,37 @@ from coverlab_kernels.jit import kernel
 from coverlab_kernels.lanes import like, where
 """
 
+Output = tuple[Node, Tile]
 
-def fuse(tape: Tape, outputs: Sequence[tuple[Node, Tile]], stored: Mapping[Node, Tile], rows: int) -> None:
+
+def summand(node: Node) -> Node:
+    """What an output computes in each row."""
+    return node.args[0] if node.op == "sum" else node
+
+
+def fills_column(node: Node, tile: Tile, rows: int) -> bool:
+    return len(tile) == rows and (rows > 1 or node.per_row)
+
+
+def call_text(kernel: str, args: Sequence[str]) -> tuple[str, str]:
+    """An `Operation.kernel` applied to these texts, and the line that imports it."""
+    if "{" in kernel:
+        return kernel.format(*args), ""
+    module, function = kernel.split(".")
+    return f"{function}({', '.join(args)})", f"from coverlab_kernels.{module} import {function}\n"
+
+
+def fuse(tape: Tape, outputs: Sequence[Output], stored: Mapping[Node, Tile], rows: int) -> None:
     """Add a step that writes each node to its tile: a column [rows], or [1] for a `sum` or one number a replicate.
 
     `stored` holds the leaves. Where `rows` is 1, columns are written as numbers.
     """
     source = _Source(stored)
-    roots = [node.args[0] if node.op == "sum" else node for node, _ in outputs]
+    roots = [summand(node) for node, _ in outputs]
     for node in walk(roots, stored.__contains__):
         source.define(node)
     for (node, tile), root in zip(outputs, roots, strict=True):
-        source.write(root, tile, node.op == "sum", len(tile) == rows and (rows > 1 or node.per_row))
+        source.write(root, tile, node.op == "sum", fills_column(node, tile, rows))
     columns = [tile for tile in source.tiles if len(tile) == rows]
     tape.call(source.text(), (columns or source.tiles)[0], np.array(source.constants, float), *source.tiles)
 
@@ -66,13 +85,9 @@ class _Source:
             self.constants.append(node.value)
         else:
             kernel = OPERATIONS[node.op].kernel if node.op in OPERATIONS else node.value
-            args = [self.wide(arg) if node.per_row else self.names[arg] for arg in node.args]
-            if "{" in kernel:
-                value = kernel.format(*(self.names[arg] for arg in node.args))
-            else:
-                module, function = kernel.split(".")
-                self.imports.add(f"from coverlab_kernels.{module} import {function}\n")
-                value = f"{function}({', '.join(args)})"
+            widen = node.per_row and "{" not in kernel  # operators widen their own arguments
+            value, imports = call_text(kernel, [self.wide(arg) if widen else self.names[arg] for arg in node.args])
+            self.imports.add(imports)
         name = self.names[node] = f"v{len(self.names)}"
         (self.loop if node.per_row else self.before).append(f"{name} = {value}")
 
