@@ -19,6 +19,7 @@ from coverlab_kernels.status import BOUNDARY, INVALID_DATA, NO_MAXIMUM, NOT_CONV
 from coverlab_kernels.tape import play
 
 _CONVERGED = 1e-16  # the decrement is the squared distance from the maximum, in standard errors
+_RESOLVED = 1e-13  # a smaller relative pivot has under three digits, and so would the standard errors
 _LEVEL = 1e-11
 _QUADRATIC = 1e-4  # from here a full step is safe, and its gain may be lost in the log-likelihood's rounding
 
@@ -104,7 +105,8 @@ def newton(
     best, last, length = like(state, -math.inf), like(state, math.inf), like(state, 1.0)
     for turn in range(iterations):
         play(evaluate)
-        definite = factor(information, root) > 0.0
+        pivot = factor(information, root)
+        definite = pivot > 0.0
         copy(gradient, step)
         decrement = solve(root, step)
         if loglik is None:  # on a concave function, a step that ends uphill has climbed
@@ -124,13 +126,14 @@ def newton(
             curvature = fma(abs(information[j, j]), step[j] * step[j], curvature)
             noise = fma(abs(information[j, j]), theta[j] * theta[j], noise)
             shrink = smaller(shrink, reach[j] / abs(step[j])) if reach[j] < math.inf else shrink
-        converged = better & definite & (decrement < fma(1e-31, noise, _CONVERGED))
+        converged = better & (pivot > _RESOLVED) & (decrement < fma(1e-31, noise, _CONVERGED))
         level = better & ~converged & (decrement < _LEVEL * larger(1.0, curvature)) & (decrement > 0.05 * last)
         # Far along a plateau the decrement is as small as at a maximum, but a logarithm's step stays long.
         level |= converged & (shrink < 20.0)
         if any_lane(level):
             escape = _escape(theta, step, design, codes)
-            state = where(level, where((escape == OK) & ~definite, NOT_CONVERGED, larger(escape, state)), state)
+            unresolved = (escape == OK) & ~(pivot > _RESOLVED)
+            state = where(level, where(unresolved, NOT_CONVERGED, larger(escape, state)), state)
         length = where(better, smaller(shrink, 1.0), 0.25 * length)
         stuck = active & (length < 1e-40)
         state = flag(state, stuck, NOT_CONVERGED)

@@ -127,3 +127,8 @@ def test_a_negative_binomial_with_a_large_size(size):
     best = sizes[stats.nbinom.logpmf(y, sizes, sizes / (sizes + means)).sum(1).argmax(), 0]
     fit = coverlab.fit("y ~ x", {"x": x, "y": y}, "negative_binomial")
     assert fit.status == "ok" and fit.parameters["size"] == pytest.approx(best, rel=2e-3)
+
+
+def test_information_that_is_lost_in_rounding_gives_no_errors():
+    family = {"logpdf": "-(y - a - b)^2 / 2 - (b - 1)^2 / 1e18", "parameters": {"a": "real", "b": "real"}}
+    assert coverlab.fit("y", {"y": [1, 2, 4]}, family).se().isna().all()

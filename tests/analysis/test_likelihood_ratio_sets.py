@@ -117,3 +117,10 @@ def test_replicates_and_resamples_at_the_boundary_stay_in(run):
     assert set(frame.status) == {"ok", "boundary"} and frame[["estimate", "lower", "upper"]].notna().all(axis=None)
     assert value(results, "failed_resamples", target="1 / size") == 0
     assert_near(results, "coverage", 0.96, 0.01, method="likelihood_ratio")
+
+
+@pytest.mark.parametrize("spread", [0.8, 1.2])
+def test_a_mean_of_huge_counts_near_the_boundary(spread):
+    y = np.round(np.random.default_rng(1).normal(1e6, spread * 1e3, 100))
+    ((lower, upper),) = limits(coverlab.fit("y", {"y": y}, "negative_binomial"), "mu")
+    assert upper - lower == pytest.approx(2 * np.sqrt(CRITICAL * max(y.var(), y.mean()) / 100), rel=0.02)

@@ -79,8 +79,13 @@ class _Search:
         tape, fit = self.tape, self.fit
         self.theta, self.slope, self.target = tape.values(fit.size), tape.values(fit.size), tape.values(2)
         self.likelihood = Likelihood(fit, self.theta)
-        ceiling = [np.inf] * fit.p + [3.0 if scalar.unbounded else np.inf for scalar in fit.family.scalars]
-        self.guards = tape.constant(fit.reach), tape.constant(ceiling)
+        # The likelihood is nearly flat in a df beyond 20, or a size beyond that and the mean.
+        ceiling = tape.constant(np.full(fit.size, np.inf))
+        edge = fill("max(3, log(mean(y)))", y=Y) if fit.family.discrete else constant(3)
+        for k, scalar in enumerate(fit.family.scalars):
+            if scalar.unbounded:
+                Program(tape, fit.n, {Y: fit.y}).write([(edge, ceiling[fit.p + k :][:1])])
+        self.guards = tape.constant(fit.reach), ceiling
         self.work = tape.values(fit.size, fit.size), tape.values(8, fit.size)
 
     def find(self, target: Node, squares: np.ndarray, status: Tile, cells: Tile) -> None:
