@@ -41,6 +41,15 @@ def run(
     try:
         # A new run is checked before its folder is made or cleared.
         resuming = not overwrite and _holds_results(folder)
+        if resuming and (manifest := files.read_manifest(folder))["format_version"] < files.FORMAT_VERSION:
+            unchanged = manifest["finished"] and (folder / files.EXPERIMENT).read_bytes() == experiment.content
+            if unchanged and (
+                experiment.replicates.mcse or experiment.replicates.most <= manifest["replicates"]["least"]
+            ):
+                return
+            raise InputError(
+                "an earlier release made these results, so they cannot be extended; use --overwrite", str(folder)
+            )
         plans = None if resuming else _checked(experiment, folder)
         with ExitStack() as stack:
             pool = stack.enter_context(workers.cluster(client)) if client is not None else None

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from coverlab.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, EXPERIMENT, SUMMARY, SCENARIOS = "manifest.json", "experiment.yaml", "summary.parquet", "scenarios.parquet"
 REPLICATES, REPORT, STATE = "replicates", "report", "state"
 _LOCK = ".lock"
