@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: study test lint bench gallery
+.PHONY: study test test-lowest fuzz lint bench gallery
 
 study: .venv/run
 	$(BIN)/coverlab run experiments/sandwich.yaml
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto
+
+# With the oldest release of each dependency that pyproject.toml allows.
+test-lowest: .venv-lowest/dev
+	.venv-lowest/bin/pytest -q -n auto $(TESTS)
+
+fuzz: .venv/dev
+	COVERLAB_SEEDS=0:300 $(BIN)/pytest -q -n auto tests/properties
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -31,3 +38,9 @@ $(BIN)/python:
 .venv/dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@ .venv/run
+
+.venv-lowest/dev: pyproject.toml .ci/lowest.py
+	$(PYTHON) -m venv --clear .venv-lowest
+	$(PYTHON) .ci/lowest.py > .venv-lowest/constraints.txt
+	.venv-lowest/bin/pip install -q -c .venv-lowest/constraints.txt -e ".[dev]"
+	touch $@
