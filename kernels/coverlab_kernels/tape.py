@@ -24,6 +24,8 @@ WIDTH = 8
 """Replicates in a tile. A tile of one lane serves a single data set, and replicates too large to hold eight of."""
 
 _STEP = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # ctypes releases the GIL around a call
+_NOTHING_ADDRESS = ctypes.cast(ctypes.pythonapi.PyThread_get_thread_ident, ctypes.c_void_p).value
+"""A C function that changes nothing and needs no GIL. A kernel would have to be compiled just when time is short."""
 
 
 class Tile(np.ndarray):
@@ -49,6 +51,8 @@ class Tape:
         self.width, self.eager = width, eager
         self._steps: list[tuple[int, int]] = []
         self._alive: list[Any] = []
+        self._inner: list[Tape] = []
+        self._handed_out: list[np.ndarray] = []
 
     def body(self) -> "Tape":
         """An empty tape of the same width, to hand to a kernel that loops."""
@@ -87,14 +91,29 @@ class Tape:
             _STEP(step)(packed)
         else:
             self._steps.append((step, ctypes.addressof(packed)))
-            self._alive.append((packed, args, bound))
+            self._alive.append((packed, bound))
+            self._inner += [arg for arg in args if isinstance(arg, Tape)]
 
     def extend(self, other: "Tape") -> None:
         self._steps += other._steps
-        self._alive.append(other)
+        self._inner.append(other)
 
     def steps(self) -> np.ndarray:
-        return np.array(self._steps, np.int64).reshape(-1, 2)
+        """[step, 2]: the addresses of each function and of its arguments."""
+        if not self._handed_out or len(self._handed_out[-1]) < len(self._steps):
+            self._handed_out.append(np.array(self._steps, np.int64).reshape(-1, 2))
+        return self._handed_out[-1]
+
+    def halt(self) -> None:
+        """End a play that another thread is in, and leave the tape useless.
+
+        Every step, here and in the tapes inside, becomes one that does nothing. So a play need not look for a signal.
+        """
+        self.steps()  # for a play that is about to start
+        for steps in self._handed_out:
+            steps[:, 0] = _NOTHING_ADDRESS
+        for tape in self._inner:
+            tape.halt()
 
     def play(self, times: int = 1, counter: np.ndarray | None = None) -> None:
         self.now().call(repeat, self, times, np.zeros(1, np.int64) if counter is None else counter)

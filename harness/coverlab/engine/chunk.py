@@ -1,26 +1,27 @@
 """The unit of work. Its outcome is a pure function of the plan and the range, wherever it runs."""
 
-import pickle
 import threading
+import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from coverlab.engine.parcels import Parcels, unpack
 from coverlab.engine.simulator import Simulator
 from coverlab.errors import InputError
 from coverlab.results.parts import Part, encode
 from coverlab.studies.plan import Plan
 from coverlab_kernels.streams import VERSION
 
-_local = threading.local()
-
 
 @dataclass(frozen=True)
 class Chunk:
     job: str
     """Chunks of one job have the same plan, so a worker keeps its simulator."""
-    plan: Plan | bytes
+    plan: Plan | None
+    """A worker in another process gets it in parcels."""
     start: int
     stop: int
     longest: int
@@ -29,7 +30,6 @@ class Chunk:
     part: Part | None
     draft: Path | None = None
     """Where to write the part. A worker with no shared disk returns it."""
-    cancelled: threading.Event | None = None
     version: int = VERSION
 
 
@@ -42,21 +42,61 @@ class Outcome:
     """The file's bytes, as an array, which Dask sends without a copy."""
 
 
-def run_chunks(chunks: list[Chunk]) -> list[Outcome]:
-    return list(map(_run, chunks))
+class _Station:
+    """What one thread keeps between chunks."""
+
+    def __init__(self) -> None:
+        self.run = self.job = ""
+        self.ready: tuple[Plan, Simulator] | None = None
+        self.writing = threading.Lock()
 
 
-def _run(chunk: Chunk) -> Outcome:
+_stations = weakref.WeakKeyDictionary[threading.Thread, _Station]()
+_ended: set[str] = set()
+
+
+def run_chunks(run: str, chunks: list[Chunk], parcels: Mapping[str, Parcels] | None = None) -> list[Outcome]:
+    """`run` is a name to give to `end`. `parcels` holds each job's plan, for chunks that have none."""
+    station = _stations.setdefault(threading.current_thread(), _Station())
+    station.run = run
+    return [_run(station, chunk, parcels or {}) for chunk in chunks]
+
+
+def end(run: str) -> None:
+    """Stop what this process is doing for a run, and free its memory. No file is written for it after this."""
+    _ended.add(run)
+    for thread in threading.enumerate():
+        if (station := _stations.get(thread)) and station.run == run:
+            with station.writing:
+                ready, station.ready = station.ready, None
+            if ready:
+                ready[1].halt()
+
+
+def _check_wanted(station: _Station) -> None:
+    if station.run in _ended:
+        station.ready = None
+        raise InterruptedError
+
+
+def _run(station: _Station, chunk: Chunk, parcels: Mapping[str, Parcels]) -> Outcome:
     if chunk.version != VERSION:
         raise InputError(
             "a worker has a release of coverlab whose random streams differ; install the same one everywhere"
         )
-    if getattr(_local, "job", None) != chunk.job:
-        _local.job = _local.simulator = None
-        _local.plan = pickle.loads(chunk.plan) if isinstance(chunk.plan, bytes) else chunk.plan
-        _local.simulator, _local.job = Simulator(_local.plan, chunk.longest), chunk.job
-    records, messages = _local.simulator.run(chunk.start, chunk.stop, chunk.cancelled)
-    part = encode(chunk.part, _local.plan, records, chunk.start, messages, chunk.draft) if chunk.part else None
+    ready = station.ready if station.job == chunk.job else None
+    if ready is None:
+        station.ready = None  # before the next one is made
+        _check_wanted(station)
+        plan = chunk.plan or unpack(parcels[chunk.job])
+        ready = station.ready = plan, Simulator(plan, chunk.longest)
+        station.job = chunk.job
+    _check_wanted(station)
+    plan, simulator = ready
+    records, messages = simulator.run(chunk.start, chunk.stop)
+    with station.writing:
+        _check_wanted(station)
+        part = encode(chunk.part, plan, records, chunk.start, messages, chunk.draft) if chunk.part else None
     if chunk.centres is None:
         return Outcome(records.copy(), None, messages, part)
-    return Outcome(None, _local.plan.tally(records, chunk.centres), messages, part)
+    return Outcome(None, plan.tally(records, chunk.centres), messages, part)

@@ -1,22 +1,21 @@
 """Hands out chunks and takes their outcomes back in order."""
 
+import errno
 import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 from coverlab.engine.chunk import Chunk, Outcome, run_chunks
 from coverlab.engine.job import Job
 from coverlab.engine.ledger import Ledger
-from coverlab.engine.workers import Workers
+from coverlab.engine.pools import Task, Workers
 
 _COMMIT_SECONDS = 0.05
-_SET_UP, _DASK_TASK = (
-    5e5,
-    2.5e8,
-)  # nanoseconds: Python's part in a chunk, and the work that makes a Dask task worth sending
+_SET_UP = 5e5  # nanoseconds: Python's part in a chunk
+_DASK_TASK = 2.5e8  # nanoseconds: the work that makes a Dask task worth sending
 
 
 @dataclass(frozen=True)
@@ -28,15 +27,10 @@ class Done:
 
 def _chunks(jobs: Sequence[Job], workers: Workers, ledger: Ledger) -> Iterator[tuple[Job, Chunk]]:
     for job in jobs:
-        plan: Any = job.plan
-        if workers.kind != "threads":
-            from cloudpickle import dumps
-
-            plan = dumps(plan)
         for start, stop in job.ranges():
             part = job.part(start, stop)
             draft = (ledger.drafts / part.name).absolute() if part and workers.kind != "dask" else None
-            yield job, Chunk(job.name, plan, start, stop, job.longest, job.centres, part, draft, workers.cancelled)
+            yield job, Chunk(job.name, job.plan, start, stop, job.longest, job.centres, part, draft)
 
 
 def _tasks(chunks: Iterator[tuple[Job, Chunk]], nanoseconds: float) -> Iterator[tuple[list[tuple[Job, Chunk]], float]]:
@@ -52,25 +46,46 @@ def _tasks(chunks: Iterator[tuple[Job, Chunk]], nanoseconds: float) -> Iterator[
         yield task, spent
 
 
+def tasks_in_flight(workers: int) -> int:
+    return 3 * workers + 1
+
+
+@contextmanager
+def _keeping(ledger: Ledger) -> Iterator[None]:
+    """Around a call to the workers. The ledger is then between chunks, so what it has is kept if the call fails."""
+    try:
+        yield
+    except BaseException as error:
+        ledger.commit()
+        if isinstance(error, MemoryError):
+            raise OSError(errno.ENOMEM, "the memory ran out; try fewer threads") from error
+        raise
+
+
 def carry_out(jobs: Sequence[Job], workers: Workers, ledger: Ledger, report: Callable[[Done], None]) -> None:
     """A few tasks a worker are in flight, so memory does not grow with the run."""
-    flying: deque[tuple[list[tuple[Job, Chunk]], Any]] = deque()
+    flying: deque[tuple[list[tuple[Job, Chunk]], Task | None]] = deque()
     tasks = _tasks(_chunks(jobs, workers, ledger), _DASK_TASK if workers.kind == "dask" else 0)
     committed, counted, depth = time.monotonic(), -math.inf, 0
     while True:
         if time.monotonic() > counted + 5:  # a cluster may grow
-            counted, depth = time.monotonic(), 3 * workers.count() + 1
+            with _keeping(ledger):
+                counted, depth = time.monotonic(), tasks_in_flight(workers.count())
         while len(flying) < depth and (item := next(tasks, None)):
-            # A task that is nearly all set-up holds the GIL, and another thread would only contend for it.
-            here = workers.kind == "threads" and item[1] < 2 * _SET_UP
-            flying.append((item[0], None if here else workers.submit(run_chunks, [chunk for _, chunk in item[0]])))
+            task, nanoseconds = item
+            # A task that is nearly all set-up holds the GIL, and another thread would only contend for it. The time
+            # of the user's own code is not known.
+            here = workers.kind == "threads" and nanoseconds < 2 * _SET_UP and not task[0][0].plan.user_functions
+            with _keeping(ledger):
+                flying.append((task, None if here else workers.start([chunk for _, chunk in task])))
         if not flying:
             return ledger.commit()
         task, future = flying.popleft()
         if time.monotonic() > committed + _COMMIT_SECONDS / (10 if future and not future.done() else 1):
             ledger.commit()
             committed = time.monotonic()
-        outcomes = future.result() if future else run_chunks([chunk for _, chunk in task])
+        with _keeping(ledger):
+            outcomes = workers.outcomes(future) if future else run_chunks(workers.name, [chunk for _, chunk in task])
         for (job, chunk), outcome in zip(task, outcomes, strict=True):
             if chunk.start < job.stop:
                 _accept(job, chunk, outcome, ledger)

@@ -6,7 +6,7 @@ import numpy as np
 
 from coverlab.models.sample import Batch, Sample
 from coverlab.studies.plan import Plan
-from coverlab_kernels import intervals
+from coverlab_kernels import background, intervals
 from coverlab_kernels.tape import WIDTH, Tape
 
 _TILE_BYTES = 2**26  # a larger tile streams from memory, and one lane at a time is then as quick
@@ -38,22 +38,36 @@ class Simulator:
         self.finishes = plan.attach(self.sample, records)
         self.tape = self.sample.finish()
         self.records = np.asarray(records).reshape(*records.shape[:2], -1)
+        self._slow = tape.width * plan.nanoseconds > _BATCH_NANOSECONDS
+        self._halted = False
 
-    def run(self, start: int, stop: int, cancelled: threading.Event | None = None) -> tuple[np.ndarray, list[str]]:
+    def halt(self) -> None:
+        """From another thread: make `run` raise InterruptedError soon, even in the middle of a tile."""
+        self._halted = True
+        self.tape.halt()
+
+    def run(self, start: int, stop: int) -> tuple[np.ndarray, list[str]]:
         """Records [field, cell, replicate], which the next call may overwrite, and the text of any extra statuses."""
         size, messages = self.records.shape[2], list[str]()
         if stop - start <= size:
             return self._play(Batch(start, stop - start, messages)), messages
         found = np.empty((*self.records.shape[:2], stop - start))
         for first in range(start, stop, size):
-            if cancelled and cancelled.is_set():
-                raise InterruptedError
             batch = Batch(first, min(size, stop - first), messages)
             found[..., first - start :][..., : batch.count] = self._play(batch)
         return found, messages
 
     def _play(self, batch: Batch) -> np.ndarray:
-        self.sample.play(self.tape, batch)
+        if self._slow and threading.current_thread() is threading.main_thread():
+            try:  # Ctrl-C cannot reach a thread that is in a kernel
+                background.result_of(background.start(self.sample.play, self.tape, batch))
+            except KeyboardInterrupt:
+                self.halt()
+                raise
+        else:
+            self.sample.play(self.tape, batch)
+        if self._halted:
+            raise InterruptedError
         records = self.records[..., : batch.count]
         for finish in self.finishes:
             finish(batch, records)

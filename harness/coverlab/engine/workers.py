@@ -1,77 +1,45 @@
 """Where chunks run: threads, processes for plain Python, or a Dask cluster."""
 
-import os
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+import multiprocessing
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
+import loky
+
+from coverlab.engine.pools import Alone, Threads
+from coverlab.engine.pools import Workers as Workers
+from coverlab.engine.processes import Processes
 from coverlab.errors import InputError
-
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-
-
-@dataclass(frozen=True)
-class Workers:
-    submit: Callable[..., Any]
-    count: Callable[[], int]
-    kind: str
-    cancelled: threading.Event | None = None
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may use, given its affinity and its container's quota."""
+    return int(loky.cpu_count())
 
 
-@contextmanager
-def local(threads: int, in_python: bool) -> Iterator[Workers]:
-    if in_python and threads > 1:
-        from loky import get_reusable_executor
+def local(threads: int, in_python: bool) -> AbstractContextManager[Workers]:
+    if not in_python:
+        return _closing(Threads(threads))
+    # A daemon, such as a worker of multiprocessing.Pool, may not start processes.
+    if threads == 1 or multiprocessing.current_process().daemon:
+        return _closing(Alone(1))
+    return _closing(Processes(threads))
 
-        processes = get_reusable_executor(threads, env=_ONE_THREAD, initializer=_serve, timeout=60)
-        try:
-            yield Workers(processes.submit, lambda: threads, "processes")
-        except BaseException:
-            processes.shutdown(kill_workers=True)
-            raise
-        return
-    cancelled = threading.Event()
-    pool = ThreadPoolExecutor(threads)
+
+def cluster(client: object) -> AbstractContextManager[Workers]:
+    """`client` is a Dask client, a cluster, or a scheduler's address."""
     try:
-        yield Workers(pool.submit, lambda: threads, "threads", cancelled)
-    finally:
-        cancelled.set()
-        pool.shutdown(cancel_futures=True)
-
-
-def _serve() -> None:
-    """In a worker process: leave Ctrl-C to the run, and do not outlive a run that is killed."""
-    import signal
-    import time
-
-    def watch(parent: int) -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, args=(os.getppid(),), daemon=True).start()
+        from coverlab.engine.dask_cluster import Dask
+    except ImportError:
+        raise InputError("a cluster needs Dask: install coverlab with its 'dask' extra") from None
+    return _closing(Dask(client))
 
 
 @contextmanager
-def cluster(client: Any) -> Iterator[Workers]:
-    """`client` is a distributed.Client, or a scheduler's address."""
-    with ExitStack() as stack:
-        if isinstance(client, str):
-            try:
-                from distributed import Client
-
-                client = stack.enter_context(Client(client, timeout=10, set_as_default=False))
-            except ImportError:
-                raise InputError("a cluster needs Dask: install coverlab with its 'dask' extra") from None
-            except (OSError, ValueError) as error:
-                raise InputError(f"cannot reach a Dask scheduler at {client}: {error}") from None
-        yield Workers(partial(client.submit, pure=False), lambda: max(1, sum(client.nthreads().values())), "dask")
+def _closing(workers: Workers) -> Iterator[Workers]:
+    finished = False
+    try:
+        yield workers
+        finished = True
+    finally:
+        workers.close(finished)

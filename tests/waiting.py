@@ -1,0 +1,52 @@
+"""For tests that stop a run."""
+
+import _thread
+import threading
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from coverlab.engine.simulator import Simulator
+from coverlab.models.sample import Sample
+
+HEAVY = {
+    "replicates": 64,
+    "n": 100_000,
+    "data": {"x": "normal(0, 1)", "y": "bernoulli(expit(x))"},
+    "model": "y ~ x",
+    "family": "logistic",
+    "targets": ["x"],
+    "methods": [{"bootstrap": "pairs", "resamples": 99_999}],
+}
+"""One tile of this takes many minutes."""
+
+
+def wait_for(condition):
+    """The limit is generous: it tells a hang from an answer, and times nothing."""
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@contextmanager
+def interrupted_in_a_tile(monkeypatch):
+    """Press Ctrl-C once a long tile is under way. The block must then end, and so must every tile."""
+    plain_run, playing = Simulator.run, []
+
+    def run(simulator, *args):
+        def play(*args):
+            playing.append(ended := threading.Event())
+            if playing[0] is ended:
+                threading.Timer(0.3, _thread.interrupt_main).start()
+            Sample.play(simulator.sample, *args)
+            ended.set()
+
+        simulator.sample.play = play
+        return plain_run(simulator, *args)
+
+    monkeypatch.setattr(Simulator, "run", run)
+    with pytest.raises(KeyboardInterrupt):
+        yield
+    assert playing and all(ended.wait(60) for ended in playing)
