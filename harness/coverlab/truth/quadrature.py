@@ -18,6 +18,7 @@ _VARIANCE_GOALS = {2**9: 3e-4, 2**12: 1e-2, 2**14: 0.0}
 """Points, and the relative error at which they are enough. Variances need fewer digits than the truth does."""
 _GOAL = 5e-5  # of one row's standard deviation: 0.0016 of a standard error at n = 1,000
 _BUDGET = 2**23  # numbers in one table of points
+_POINTS_A_COLUMN = 40  # with fewer, the inverse of the information is too large by more than its error shows
 _BODY = 3.5  # standard deviations within which nothing ordinary overflows
 
 
@@ -54,13 +55,18 @@ def by_quadrature(estimand: Estimand, process: Process, refine: bool) -> Theory:
     if linked and sources.draws:
         twins += [_NEIGHBOUR, _STRANGER] if sources.fixed else [_NEIGHBOUR]
     most_points = _BUDGET // (WIDTH * max(len(nodes), len(sources.draws)))
+    if not refine and most_points < _POINTS_A_COLUMN * len(nodes) and sources.draws:
+        raise NoTruthError("there are too many columns for the asymptotic measures")
+    least_points = 1 << (2 * len(nodes)).bit_length()
     with np.errstate(all="ignore"):
         for size, goal in _VARIANCE_GOALS.items():
+            size = max(size, least_points)
             attempt = _attempt(estimand, process, nodes, size, twins)
             found = _variances(attempt)
             variance, error = mean_and_error(found.variance)
-            settled = not attempt.fitted.problem and not (error > goal * variance).any()
-            if attempt.points.exact or settled or 4 * size > most_points or (size > 2**9 and not refine):
+            enough = attempt.points.exact or attempt.points.size >= _POINTS_A_COLUMN * len(nodes)
+            settled = not (attempt.fitted.problem or (error > goal * variance).any()) or (size > 2**9 and not refine)
+            if attempt.points.exact or (enough and settled) or 4 * size > most_points:
                 break
         # The truth does not depend on how rows are tied together, so more of the response can be integrated out.
         marginal = estimand.population_nodes(clustered=False) if linked else nodes
@@ -74,10 +80,12 @@ def by_quadrature(estimand: Estimand, process: Process, refine: bool) -> Theory:
                 attempt = _attempt(estimand, process, marginal, finer, [])
         found = replace(_where_it_exists(found, attempt), doubtful=_skirts_an_event(attempt.points))
         if np.isnan(found.truth).all() and not attempt.points.exact and (attempt.fitted.problem or found.error.any()):
-            found = _if_the_model_is_right(found, _attempt(estimand, process, marginal, 2**9, [], _BODY))
+            found = _if_the_model_is_right(
+                found, _attempt(estimand, process, marginal, max(2**9, least_points), [], _BODY)
+            )
     if attempt.fitted.problem and np.isnan(found.truth).all():
         raise NoTruthError(attempt.fitted.problem)
-    has_theory = ~np.isnan(found.truth) & (not any(node.op == "mean" for node in walk(nodes)))
+    has_theory = ~np.isnan(found.truth) & (enough and not any(node.op == "mean" for node in walk(nodes)))
     return without_theory(found, ~has_theory)
 
 
