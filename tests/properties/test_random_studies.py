@@ -36,15 +36,15 @@ def oracle(study, data, terms):
         return sm.GLM(data["y"], x, family, offset).fit(tol=1e-13, tol_criterion="params")
 
 
-def standard_errors(fit, cluster_size):
-    """From the textbook formulas, with the expected information."""
+def standard_errors(fit, cluster_size, others):
+    """From the textbook formulas. `others` counts the parameters beside the coefficients."""
     x, family, mu = fit.model.exog, fit.family, fit.mu
     weights = family.weights(mu)
     bread = np.linalg.inv(x.T @ (x * weights[:, None]))
     influence = (x * (weights * (fit.model.endog - mu) * family.link.deriv(mu))[:, None]) @ bread
     leverage = weights * np.einsum("ij,jk,ik->i", x, bread, x)
     by_cluster, (n, p) = influence.reshape(-1, cluster_size, x.shape[1]).sum(1), x.shape
-    correction = len(by_cluster) / (len(by_cluster) - 1) * (n - 1) / (n - p)
+    correction = len(by_cluster) / (len(by_cluster) - 1) * (n - 1) / (n - p - others)
     variances = {
         "fisher": np.diag(bread) * fit.scale,
         "hc0": (influence**2).sum(0),
@@ -80,7 +80,7 @@ def test_a_model_its_errors_and_its_truth(run, seed):
     for data, fits in replays(results):
         if (fits["status"] == "ok").all():
             fit = oracle(study, data, study.terms)
-            expected = standard_errors(fit, study.cluster_size)
+            expected = standard_errors(fit, study.cluster_size, others=study.family == "negative_binomial")
             for method, own in fits.groupby("method", observed=True):
                 assert_allclose(own["estimate"], fit.params, rtol=1e-6, atol=1e-7)
                 assert_allclose(own["se"], expected[method], rtol=1e-5)

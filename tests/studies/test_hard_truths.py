@@ -231,3 +231,12 @@ def test_tabulated_quantiles(name, parameters, oracle):
     with np.errstate(all="ignore"):
         found = at_score(Draw(DISTRIBUTIONS[name], ()).node(*parameters), z, parameters)
     np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-300)
+
+
+def test_a_level_that_only_rounding_reaches_is_not_one():
+    assert theory({"g": "floor(uniform(0, 3))", "y": "normal(g, 1)"}, model="y ~ C(g)").truth.tolist() == [0, 1, 2]
+
+
+def test_a_mean_that_fails_to_exist_only_where_no_draw_goes():
+    expected = integrate.quad(lambda x: np.exp(0.2 * x) * stats.t.pdf(x, 12), -50, 50, points=[0])[0]
+    assert theory({"x": "student_t(12)"}, targets=["mean(exp(0.2 * x))"]).truth[0] == pytest.approx(expected, rel=1e-8)

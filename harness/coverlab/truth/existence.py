@@ -15,8 +15,8 @@ from coverlab.expressions.graph import Node, walk
 from coverlab.truth.rays import Rays
 from coverlab.truth.scores import REACH
 
-_RADII = np.array([0.13, 1.57, 3.07, 4.61, REACH])  # not round, so that no ray lands on a pole
-_POLE_REACH = 7.0  # a pole further out has a probability under 1e-12 beyond it, and no study will meet it
+_BODY = (0.13, 1.57, 3.07, 4.61)  # radii that are not round, so that no ray lands on a pole
+_POLE_REACH = 7.0  # no study will meet a pole that is further out
 _SEGMENTS = 16
 
 
@@ -47,17 +47,19 @@ class Finite:
     curvature: np.ndarray
 
 
-def finite_moments(nodes: Sequence[Node], n: int, means: Mapping[Node, np.ndarray], at: IntegrandsAt) -> Finite:
-    rays = Rays(nodes, n, means)
+def finite_moments(
+    nodes: Sequence[Node], n: int, means: Mapping[Node, np.ndarray], at: IntegrandsAt, reach: float
+) -> Finite:
+    rays, radii = Rays(nodes, n, means), np.array([*_BODY, reach])
     if not rays.sources.draws:
         return Finite(*np.ones((4, 1), bool))
-    shape = (len(_RADII), rays.directions.shape[1], len(rays.rows))
-    tails = at(_filled_out(rays.values(nodes, _RADII), shape))
+    shape = (len(radii), rays.directions.shape[1], len(rays.rows))
+    tails = at(_filled_out(rays.values(nodes, radii), shape))
     poles = [near for factor in _vanishing_factors(nodes) if (near := _beside_zeros(factor, nodes, rays))]
     near_poles = [at(values) for values in poles]
 
     def is_finite(name: str, power: int) -> np.ndarray:
-        finite = _dies_away(power * np.log(getattr(tails, name)))
+        finite = _dies_away(power * np.log(getattr(tails, name)), radii)
         for near in near_poles:
             finite &= _is_integrable(getattr(near, name), power)
         return finite
@@ -70,12 +72,15 @@ def _filled_out(values: list[np.ndarray], shape: tuple[int, ...]) -> list[np.nda
     return [np.broadcast_to(value, (*shape, value.shape[-1] if value.ndim else 1)) for value in values]
 
 
-def _dies_away(logs: np.ndarray) -> np.ndarray:
+def _dies_away(logs: np.ndarray, radii: np.ndarray) -> np.ndarray:
     """logs is [function, radius, ray, start]. NaN is a value outside some function's domain, and says nothing."""
-    heights = np.where(np.isnan(logs), -np.inf, logs) - _RADII[:, None, None] ** 2 / 2
+    heights = np.where(np.isnan(logs), -np.inf, logs) - radii[:, None, None] ** 2 / 2
     body, end = heights[:, :-1].max(1), heights[:, -1]
     highest = np.where(np.isfinite(body), body, -np.inf).max((1, 2), keepdims=True)
-    persists = (end > body - math.log(1e3)) & (end > highest - math.log(1e9)) | np.isposinf(end)
+    fall = (
+        1e3 if radii[-1] >= REACH else 1e5
+    )  # nearer in, the integrand must be in a deep valley, for it may rise again
+    persists = (end > body - math.log(fall)) & (end > highest - math.log(1e9)) | np.isposinf(end)
     return ~persists.any((1, 2))
 
 

@@ -36,7 +36,7 @@ class Population:
 
     def _possible(self, x: Node) -> np.ndarray:
         (values,), weights = self.sample([x], 4096)
-        return values[(weights > 0) & ~np.isnan(values)]
+        return values[(weights > 1e-14) & ~np.isnan(values)]
 
     def quantiles(self, x: Node, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Values and their errors."""

@@ -8,16 +8,17 @@ from coverlab.experiment.process import Process
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import Node, walk
 from coverlab.truth.estimand import Estimand, Linearisation, NoTruthError, Theory
-from coverlab.truth.existence import denominators, finite_moments, has_a_mean
+from coverlab.truth.existence import Finite, denominators, finite_moments, has_a_mean
 from coverlab.truth.points import Points, without_overflow
-from coverlab.truth.scores import REACH, Sources, is_clustered, mean_and_error
+from coverlab.truth.scores import REACH, SAMPLED_REACH, Sources, is_clustered, mean_and_error
 from coverlab_kernels.tape import WIDTH
 
 _SIZES = (2**12, 2**14, 2**16, 2**17)
 _VARIANCE_GOALS = {2**9: 3e-4, 2**12: 1e-2, 2**14: 0.0}
 """Points, and the relative error at which they are enough. Variances need fewer digits than the truth does."""
 _GOAL = 5e-5  # of one row's standard deviation: 0.0016 of a standard error at n = 1,000
-_BUDGET = 2**23  # numbers in one table of points
+_NUMBERS = 2**23  # in one table of points
+_WORK = 3.2e7  # points times the estimator's nanoseconds a row
 _POINTS_A_COLUMN = 40  # with fewer, the inverse of the information is too large by more than its error shows
 _BODY = 3.5  # standard deviations within which nothing ordinary overflows
 
@@ -48,45 +49,90 @@ def by_quadrature(estimand: Estimand, process: Process, refine: bool) -> Theory:
 
     Without `refine` it is only as accurate as the variances need.
     """
-    nodes = estimand.population_nodes(clustered=True)
-    sources = Sources.of(nodes)
-    linked = process.clusters is not None and (bool(sources.fixed) or any(map(is_clustered, sources.draws)))
-    twins = [_AGAIN] if sources.fixed and sources.draws else []
-    if linked and sources.draws:
-        twins += [_NEIGHBOUR, _STRANGER] if sources.fixed else [_NEIGHBOUR]
-    most_points = _BUDGET // (WIDTH * max(len(nodes), len(sources.draws)))
-    if not refine and most_points < _POINTS_A_COLUMN * len(nodes) and sources.draws:
-        raise NoTruthError("there are too many columns for the asymptotic measures")
-    least_points = 1 << (2 * len(nodes)).bit_length()
     with np.errstate(all="ignore"):
-        for size, goal in _VARIANCE_GOALS.items():
-            size = max(size, least_points)
-            attempt = _attempt(estimand, process, nodes, size, twins)
+        found, problem = _Quadrature(estimand, process, REACH).theory(refine)
+        if np.isnan(found.truth).any():
+            # exp(x) has no mean if x is a Student t, but that is through values which no study will ever draw.
+            nearer, still = _Quadrature(estimand, process, SAMPLED_REACH).theory(refine)
+            if np.isnan(nearer.truth).sum() < np.isnan(found.truth).sum():
+                found, problem = nearer, still
+        if np.isnan(found.truth).all() and (problem or found.error.any()):
+            found = _Quadrature(estimand, process, _BODY).if_the_model_is_right()
+    if problem and np.isnan(found.truth).all():
+        raise NoTruthError(problem)
+    return found
+
+
+class _Quadrature:
+    """Over normal scores up to `reach`."""
+
+    def __init__(self, estimand: Estimand, process: Process, reach: float) -> None:
+        self.estimand, self.process, self.reach = estimand, process, reach
+        self.nodes = estimand.population_nodes(clustered=True)
+        sources = Sources.of(self.nodes)
+        self.twins = [_AGAIN] if sources.fixed and sources.draws else []
+        if process.clusters and sources.draws and sources.fixed:
+            self.twins += [_NEIGHBOUR, _STRANGER]
+        elif any(map(is_clustered, sources.draws)):
+            self.twins += [_NEIGHBOUR]
+        # The truth does not depend on how rows are tied together, so more of the response can be integrated out.
+        self.marginal = estimand.population_nodes(clustered=False) if _NEIGHBOUR in self.twins else self.nodes
+        self.least_points = max(min(_VARIANCE_GOALS), 1 << (2 * len(self.nodes)).bit_length())
+        self.points_for_theory = _POINTS_A_COLUMN * len(self.nodes) if sources.draws else 0
+        self.most_points = min(_NUMBERS / max(len(self.nodes), len(sources.draws)), _WORK / estimand.work) / WIDTH
+
+    def theory(self, refine: bool) -> tuple[Theory, str]:
+        """With the cause, if the fit to the population failed."""
+        if not refine and self.most_points < self.points_for_theory:
+            raise NoTruthError("there are too many columns for the asymptotic measures")
+        attempt, found = self._for_variances(refine)
+        has_theory = attempt.points.exact or attempt.points.size >= self.points_for_theory
+        has_theory &= not any(node.op == "mean" for node in walk(self.nodes))
+        if self.twins:
+            attempt = self._attempt(self.marginal, attempt.points.size, [])
+        if refine and not self._is_accurate(attempt, found) and _has_a_truth(attempt, self.reach):
+            attempt = self._refined(attempt, found)
+        found = replace(_where_it_exists(found, attempt, self.reach), doubtful=_skirts_an_event(attempt.points))
+        return without_theory(found, np.isnan(found.truth) | (not has_theory)), attempt.fitted.problem
+
+    def if_the_model_is_right(self) -> Theory:
+        """A model with the right mean has its truth on any part of the population, even where the tails overflow."""
+        attempt = self._attempt(self.marginal, self.least_points, [])
+        found = _variances(attempt)
+        truth, error = _truth_of(attempt, found.size)
+        found = replace(found, truth=np.where(error == 0, truth, np.nan), error=error)
+        return without_theory(found, np.ones(len(truth), bool))
+
+    def _for_variances(self, refine: bool) -> tuple[_Attempt, Theory]:
+        for turn, (size, goal) in enumerate(_VARIANCE_GOALS.items()):
+            attempt = self._attempt(self.nodes, max(size, self.least_points), self.twins)
             found = _variances(attempt)
             variance, error = mean_and_error(found.variance)
-            enough = attempt.points.exact or attempt.points.size >= _POINTS_A_COLUMN * len(nodes)
-            settled = not (attempt.fitted.problem or (error > goal * variance).any()) or (size > 2**9 and not refine)
-            if attempt.points.exact or (enough and settled) or 4 * size > most_points:
+            precise = not attempt.fitted.problem and not (error > goal * variance).any()
+            settled = attempt.points.size >= self.points_for_theory and (precise or (turn > 0 and not refine))
+            if attempt.points.exact or settled or 4 * attempt.points.size > self.most_points:
                 break
-        # The truth does not depend on how rows are tied together, so more of the response can be integrated out.
-        marginal = estimand.population_nodes(clustered=False) if linked else nodes
-        if twins:
-            attempt = _attempt(estimand, process, marginal, size, [])
-        for finer in _SIZES if refine else ():
-            accurate = not ((mean_and_error(attempt.fitted.values)[1] > _GOAL * found.size) & (found.size > 0)).any()
-            if accurate or attempt.points.exact or attempt.fitted.problem or finer > most_points:
-                break
-            if finer > attempt.points.size:
-                attempt = _attempt(estimand, process, marginal, finer, [])
-        found = replace(_where_it_exists(found, attempt), doubtful=_skirts_an_event(attempt.points))
-        if np.isnan(found.truth).all() and not attempt.points.exact and (attempt.fitted.problem or found.error.any()):
-            found = _if_the_model_is_right(
-                found, _attempt(estimand, process, marginal, max(2**9, least_points), [], _BODY)
-            )
-    if attempt.fitted.problem and np.isnan(found.truth).all():
-        raise NoTruthError(attempt.fitted.problem)
-    has_theory = ~np.isnan(found.truth) & (enough and not any(node.op == "mean" for node in walk(nodes)))
-    return without_theory(found, ~has_theory)
+        return attempt, found
+
+    def _refined(self, attempt: _Attempt, found: Theory) -> _Attempt:
+        for size in _SIZES:
+            if attempt.points.size < size <= self.most_points and not self._is_accurate(attempt, found):
+                attempt = self._attempt(self.marginal, size, [])
+        return attempt
+
+    @staticmethod
+    def _is_accurate(attempt: _Attempt, found: Theory) -> bool:
+        """Or as accurate as it can be made."""
+        rough = (mean_and_error(attempt.fitted.values)[1] > _GOAL * found.size) & (found.size > 0)
+        return attempt.points.exact or bool(attempt.fitted.problem) or not rough.any()
+
+    def _attempt(self, nodes: list[Node], size: int, twins: list[_Twin]) -> _Attempt:
+        points = Points(self.process, nodes, size, twins=bool(twins), reach=self.reach)
+        first = points.values(nodes)
+        others = [points.twin(nodes, twin.same_row, twin.same_cluster) for twin in twins]
+        sets, weights = without_overflow([first, *(values for values, _ in others)], points.weights)
+        pairs = {twin: pair * (weights > 0) for twin, (_, pair) in zip(twins, others, strict=True)}
+        return _Attempt(points, weights, pairs, self.estimand.linearise(sets, weights))
 
 
 def without_theory(found: Theory, targets: np.ndarray) -> Theory:
@@ -108,12 +154,23 @@ def _truth_of(attempt: _Attempt, size: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return truth, np.where(error <= rounding(truth, size) + 1e-12 * abs(truth), 0.0, error)
 
 
-def _where_it_exists(found: Theory, attempt: _Attempt) -> Theory:
+def _finite_moments(attempt: _Attempt, reach: float) -> Finite:
+    points = attempt.points
+    return finite_moments(points.nodes, points.process.n, points.means, attempt.fitted.integrands, reach)
+
+
+def _has_a_truth(attempt: _Attempt, reach: float) -> bool:
+    """For some target, as far as a rough fit can tell."""
+    finite = _finite_moments(attempt, reach)
+    return bool((finite.score & finite.curvature).any())
+
+
+def _where_it_exists(found: Theory, attempt: _Attempt, reach: float) -> Theory:
     truth, error = _truth_of(attempt, found.size)
     points = attempt.points
     if attempt.fitted.problem or points.exact:
         return replace(found, truth=truth, error=error)
-    finite = finite_moments(points.nodes, points.process.n, points.means, attempt.fitted.integrands)
+    finite = _finite_moments(attempt, reach)
     # Where every set of points gives the same answer the model is right, and infinite information only helps the fit.
     exists = np.where(error == 0, finite.noise | ~finite.curvature, finite.score & finite.curvature)
     has_variance = np.broadcast_to(finite.spread & finite.curvature, len(truth)).copy()
@@ -135,24 +192,6 @@ def _skirts_an_event(points: Points) -> bool:
         if one_sided and low < 0 < high and abs(values).min() < 0.01 * np.median(abs(values)):
             return True
     return False
-
-
-def _if_the_model_is_right(found: Theory, attempt: _Attempt) -> Theory:
-    """A model with the right mean has its truth on any part of the population, even where the tails overflow."""
-    size = _variances(attempt).size
-    truth, error = _truth_of(attempt, size)
-    found = replace(found, truth=np.where(error == 0, truth, np.nan), error=error, size=size)
-    return without_theory(found, np.ones(len(truth), bool))
-
-
-def _attempt(
-    estimand: Estimand, process: Process, nodes: list[Node], size: int, twins: list[_Twin], reach: float = REACH
-) -> _Attempt:
-    points = Points(process, nodes, size, twins=bool(twins), reach=reach)
-    first, others = points.values(nodes), [points.twin(nodes, twin.same_row, twin.same_cluster) for twin in twins]
-    sets, weights = without_overflow([first, *(values for values, _ in others)], points.weights)
-    pairs = {twin: pair * (weights > 0) for twin, (_, pair) in zip(twins, others, strict=True)}
-    return _Attempt(points, weights, pairs, estimand.linearise(sets, weights))
 
 
 def _variances(attempt: _Attempt) -> Theory:

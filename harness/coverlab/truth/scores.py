@@ -15,6 +15,8 @@ from coverlab_kernels.tape import WIDTH
 
 REACH = 12.0
 """How far out the integrals go, in standard deviations."""
+SAMPLED_REACH = 7.5
+"""How far out a study goes: one draw in 10^13 is further."""
 _KNOTS = np.arange(-64 * REACH - 4, 64 * REACH + 5) / 64
 _LOG = np.log, np.exp
 _SCALES = {"gamma": _LOG, "chisq": _LOG, "beta": (special.logit, special.expit), "student_t": (np.arcsinh, np.sinh)}
