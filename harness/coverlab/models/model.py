@@ -86,7 +86,7 @@ class Model:
     @property
     def work(self) -> float:
         """Roughly, nanoseconds a row."""
-        passes = 0.6 if self.family.least_squares else 3 if self.family.by_mean else 30
+        passes = 0.6 if self.family.least_squares else 3 if self.family.by_mean else 100
         return (2 + self.size + self.size**2 / 20) * passes
 
     def fit(self, sample: Sample) -> Fit:

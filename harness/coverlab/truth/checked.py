@@ -17,7 +17,8 @@ from coverlab.truth.estimand import Estimand, Theory
 from coverlab.truth.large_sample import SAMPLES, LargeSamples, doubles_a_row, large_samples, nanoseconds_a_row
 from coverlab.truth.quadrature import rounding, without_theory
 
-_FIRST_NANOSECONDS, _MOST_NANOSECONDS = 1.5e7, 4e9
+# Of work: on the first samples; on larger ones where the estimator fails in those; and on settling a doubt.
+_FIRST_NANOSECONDS, _RETRY_NANOSECONDS, _MOST_NANOSECONDS = 1.5e7, 1e8, 4e9
 _GROWTH = 12
 _NEGLIGIBLE = 0.05  # of a standard error: it moves a 95% coverage by 0.0003
 
@@ -39,7 +40,8 @@ def checked(found: Theory, estimand: Estimand, process: Process, within_clusters
         samples = earlier = large_samples(estimand, process, rows, within_clusters, SAMPLES)
         while True:
             wrong, too_variable = _disagrees(found, samples), _is_too_variable(found, samples)
-            unseen = wanted & ((_count(samples) <= SAMPLES / 2) | found.doubtful)
+            failed = (_count(samples) <= SAMPLES / 2) & (_GROWTH * rows * cost <= _RETRY_NANOSECONDS)
+            unseen = wanted & (failed | found.doubtful)
             if not (wrong | too_variable | unseen).any() or not refine or 2 * rows > most:
                 break
             rows = min(most, _GROWTH * rows)

@@ -18,7 +18,7 @@ _VARIANCE_GOALS = {2**9: 3e-4, 2**12: 1e-2, 2**14: 0.0}
 """Points, and the relative error at which they are enough. Variances need fewer digits than the truth does."""
 _GOAL = 5e-5  # of one row's standard deviation: 0.0016 of a standard error at n = 1,000
 _NUMBERS = 2**23  # in one table of points
-_WORK = 3.2e7  # points times the estimator's nanoseconds a row
+_WORK = 8e7  # points times the estimator's nanoseconds a row
 _POINTS_A_COLUMN = 40  # with fewer, the inverse of the information is too large by more than its error shows
 _BODY = 3.5  # standard deviations within which nothing ordinary overflows
 
