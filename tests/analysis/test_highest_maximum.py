@@ -106,15 +106,22 @@ def test_the_closest_student_t_to_a_mixture(parts):
     assert_allclose(coverlab.closest(p, "student_t").parameters, [np.exp(best[0]), best[1], np.exp(best[2])], atol=2e-3)
 
 
-def test_a_gamma_far_from_zero_is_nearly_a_normal():
-    y = 1e6 + np.random.default_rng(4).normal(size=100)
+@pytest.mark.parametrize("shift", [1e6, 1e9])
+def test_a_gamma_far_from_zero_is_nearly_a_normal(shift):
+    y = shift + np.random.default_rng(4).normal(size=100)
     shape, loglik = y.mean() ** 2 / y.var(), stats.norm.logpdf(y, y.mean(), y.std()).sum()
     for model in ("y", "y ~ 1"):
         fit = coverlab.fit(model, {"y": y}, "gamma")
         assert fit.status == "ok"
         assert_allclose([fit.parameters["shape"], fit.loglik], [shape, loglik], rtol=1e-5)
     for method in ("fisher", "observed"):
-        assert coverlab.fit("y", {"y": y}, "gamma").se(method)["shape"] == pytest.approx(shape / 50**0.5, rel=2e-3)
+        assert coverlab.fit("y", {"y": y}, "gamma").se(method)["shape"] == pytest.approx(shape / 50**0.5, rel=1e-5)
+
+
+def test_a_narrow_beta_is_nearly_a_normal():
+    y = 0.3 + 1e-8 * np.random.default_rng(4).normal(size=100)
+    fit, total = coverlab.fit("y", {"y": y}, "beta"), 0.21 / y.var()
+    assert_allclose([fit.parameters, fit.se("fisher") * 50**0.5], [[0.3 * total, 0.7 * total]] * 2, rtol=1e-5)
 
 
 @pytest.mark.parametrize("size", [1e3, 1e5])

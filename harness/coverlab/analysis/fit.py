@@ -17,9 +17,9 @@ from coverlab.errors import InputError, shorten
 from coverlab.experiment.document import option
 from coverlab.experiment.grid import positions
 from coverlab.expressions.graph import evaluate, walk
-from coverlab.expressions.resolve import fill
 from coverlab.methods.base import Setting
 from coverlab.models.estimates import ModelEstimates
+from coverlab.models.families import raw
 from coverlab.models.locations import Locations, Value
 from coverlab.models.model import read_model
 from coverlab.models.targets import Parameters, Targets, apart_from
@@ -104,10 +104,11 @@ class Fitted:
             np.array(self._fit.estimate)[:, 0],
             self.status in ("ok", "boundary"),
         )
+        scalars = {raw(k): value for k, value in enumerate(theta[self._fit.p :])}
         own = {
             apart_from(self._model.matrix.labels, s.name): math.inf
             if s.unbounded and self.status == "boundary"
-            else fill(s.domain.link, a=theta[self._fit.p + k]).value
+            else float(evaluate([family.natural(k)], scalars)[0])
             for k, s in enumerate(family.scalars)
         }
         return pd.Series(

@@ -70,9 +70,12 @@ def closest(p: Any, family: Any = "normal") -> Projection:
         loglik, *entries = quadrature.nodes([law], integrand).means()
         if not math.isfinite(loglik):
             raise InputError(f"p's tails are too heavy for the {chosen.name} family: every member is infinitely far")
-        slopes = np.array(evaluate([derivative(chosen.natural(k), raw(k)) for k in range(count)], at))
-        h, j = (_symmetric(half, count) / np.outer(slopes, slopes) for half in np.split(np.array(entries), 2))
-        sandwich = np.linalg.inv(h) @ j @ np.linalg.inv(h)
+        slopes = [derivative(chosen.natural(a), raw(b)) for a in range(count) for b in range(count)]
+        jacobian = np.reshape(evaluate(slopes, at), (count, count))
+        h, j = (_symmetric(half, count) for half in np.split(np.array(entries), 2))
+        bread, inverse = jacobian @ np.linalg.inv(h), np.linalg.inv(jacobian)
+        sandwich = bread @ j @ bread.T
+        h, j = (inverse.T @ matrix @ inverse for matrix in (h, j))
     names = [scalar.name for scalar in chosen.scalars]
     distance = (
         exact.kl(law, of_member(chosen.law[0], *evaluate(chosen.law[1], at)))

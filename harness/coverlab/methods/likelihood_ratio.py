@@ -62,7 +62,8 @@ class LikelihoodRatio(Method):
             held = replace(family.with_dispersion, mean=None)
             at_truth = Fit(tape, held, Design(tape, fit.x[:0]), fit.y, offset).loglik
         else:
-            known = {raw(k): fill(s.domain.unlink, a=constant(truth[fit.p + k])) for k, s in enumerate(family.scalars)}
+            scalars = family.unconstrained([constant(value) for value in truth[fit.p :]])
+            known = {raw(k): scalar for k, scalar in enumerate(scalars)}
             node = Node("sum", tuple(substitute([family.loglik], known)))
             Program(tape, fit.n, {Y: fit.y, ETA: offset}).write([(node, at_truth)])
         best, other, found = variable("best"), variable("other"), tape.values(1)

@@ -1,6 +1,6 @@
 """Families: a log-likelihood for one row, in the response Y, the linear predictor ETA and unconstrained scalars."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cache, cached_property, lru_cache
@@ -43,6 +43,8 @@ class Scalar:
     """On its own scale, in Y and ETA."""
     unbounded: bool = False
     """Its infinite value is a member of the family, which a fit may end at."""
+    relative: bool = False
+    """It is fitted as the logarithm of its ratio to the first scalar."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,19 @@ class Family:
         ]
 
     def natural(self, k: int) -> Node:
-        return fill(self.scalars[k].domain.link, a=raw(k))
+        """The k-th scalar on its own scale."""
+        return _natural(self.scalars[k], k)
+
+    def unconstrained(self, values: Sequence[Node]) -> list[Node]:
+        """The reverse of `natural`, for all the scalars."""
+        return [
+            fill(scalar.domain.unlink, a=value / values[0] if scalar.relative else value)
+            for scalar, value in zip(self.scalars, values, strict=True)
+        ]
+
+
+def _natural(scalar: Scalar, k: int) -> Node:
+    return fill(scalar.domain.link, a=raw(0) + raw(k) if scalar.relative else raw(k))
 
 
 def _row(text: str, **more: Node) -> Node:
@@ -163,11 +177,10 @@ def _counts(name: str, loglik: Node, parameters: tuple[Node, ...], **more: Any) 
     return replace(family, **more)
 
 
-def _gamma_loglik(shape: str, log_mean: str) -> str:
+def _gamma_loglik(shape: Node, log_mean: Node) -> Node:
     """In a form whose terms do not cancel, however large the shape. A sample far from 0 has a huge one."""
-    gap = f"(log(y) - {log_mean})"
-    normalising = f"(0.5 * log({shape}) - stirling({shape}))"
-    return f"{shape} * ({gap} - expm1({gap})) + {normalising} - log(y) - 0.5 * log(2 * pi)"
+    text = "k * (gap - expm1(gap)) + (0.5 * log(k) - stirling(k)) - log(y) - 0.5 * log(2 * pi)"
+    return _row(text, k=shape, gap=apply("log", Y) - log_mean)
 
 
 REGRESSIONS = ("gaussian", "logistic", "probit", "poisson", "gamma", "negative_binomial")
@@ -204,7 +217,7 @@ def regression(name: str) -> Family:
             shape = Scalar("shape", POSITIVE, _row("1 / mean((y * exp(-eta) - 1)^2)"))
             full = _counts(name, _row(text, k=scalar), (scalar, scalar / mu), scalars=(shape,))
             full = replace(full, start=_row("log(y + 0.1 * mean(y))"), valid=_row("0 < y"), responses="positive")
-            exact = _row(_gamma_loglik("k", "eta"), k=scalar)
+            exact = _gamma_loglik(scalar, ETA)
             return replace(_dispersed(full), with_dispersion=replace(full, loglik=exact))
     law = DISTRIBUTIONS[name]
     size = Scalar(
@@ -224,7 +237,32 @@ def _robust_start() -> dict[str, Node]:
     return {"middle": middle, "spread": spread}
 
 
-_LOGLIKS = {"gamma": _gamma_loglik("shape", "(log(shape) - log(rate))")}
+def _gamma_by_ratio(shape: Node, rate: Node) -> tuple[Node, tuple[Node, ...]]:
+    return _gamma_loglik(shape, -raw(1)), (fill("0.5 + k * k * stirling2(k)", k=shape), ZERO, shape)
+
+
+def _beta_by_ratio(a: Node, b: Node) -> tuple[Node, tuple[Node, ...]]:
+    """u and v are the logarithms of y and 1 - y over their means."""
+    names = {"a": a, "b": b, "s": a + b, "r": raw(1)}
+    loglik = _row(
+        "a * (u - expm1(u)) + b * (v - expm1(v)) + 0.5 * (log(a) - softplus(-r))"
+        " + (stirling(s) - stirling(a) - stirling(b)) - log(y) - log1p(-y) - 0.5 * log(2 * pi)",
+        u=_row("log(y) + softplus(r)", **names),
+        v=_row("log1p(-y) + softplus(-r)", **names),
+        **names,
+    )
+    information = (
+        "0.5 + a * a * stirling2(a) + b * b * stirling2(b) - s * s * stirling2(s)",
+        "0.5 * a / s + b * (b * stirling2(b) - s * stirling2(s))",
+        "a * b / s + 0.5 * (1 - (b / s)^2) + b * b * (stirling2(b) - stirling2(s))",
+    )
+    return loglik, tuple(fill(text, **names) for text in information)
+
+
+_BY_RATIO = {"gamma": _gamma_by_ratio, "beta": _beta_by_ratio}
+"""Narrow data fix the ratio of these laws' parameters to many more digits than their size, so the ratio is fitted.
+Each gives the log-likelihood and the expected information in those terms.
+"""
 _ROLES = {"loc": Role.LOCATION, "scale": Role.SCALE, "df": Role.TAILS, "size": Role.SIZE}
 
 
@@ -247,23 +285,30 @@ def iid(law: Distribution, held: tuple[tuple[str, float], ...] = ()) -> Family:
     """`held` gives parameters that are known."""
     known = {name: constant(value) for name, value in held}
     free = [name for name in law.parameters if name not in known]
-    values = known | {name: fill(law.parameters[name].link, a=raw(k)) for k, name in enumerate(free)}
-    parameters = tuple(values[name] for name in law.parameters)
     moments = {"y": Y, "m": mean(Y), "v": mean((Y - mean(Y)) * (Y - mean(Y))), **_robust_start(), **known}
-    starts = dict(zip(law.parameters, law.start, strict=True))
-    information = law.information_between(parameters)
-    slopes = {name: derivative(values[name], raw(k)) for k, name in enumerate(free)}
+    starts = {name: fill(text, **moments) for name, text in zip(law.parameters, law.start, strict=True) if name in free}
+    by_ratio = None if held else _BY_RATIO.get(law.name)
+    scalars = tuple(
+        Scalar(name, law.parameters[name], starts[name], name == law.unbounded, by_ratio is not None and k > 0)
+        for k, name in enumerate(free)
+    )
+    values = known | {scalar.name: _natural(scalar, k) for k, scalar in enumerate(scalars)}
+    parameters = tuple(values[name] for name in law.parameters)
+    if by_ratio:
+        loglik, information = by_ratio(*parameters)
+    else:
+        loglik, entries = stabilise(law.formula(law.logpdf, parameters, y=Y)), law.information_between(parameters)
+        slopes = {name: derivative(values[name], raw(k)) for k, name in enumerate(free)}
+        information = tuple(entries[a, b] * slopes[a] * slopes[b] for k, a in enumerate(free) for b in free[: k + 1])
     low, high = law.support(*(value.value for value in parameters))
     valid = fill("(low <= y) * (y <= high)" if law.discrete else "(low < y) * (y < high)", low=low, high=high, y=Y)
     return Family(
         law.name,
-        stabilise(law.formula(_LOGLIKS.get(law.name, law.logpdf), parameters, y=Y)),
-        tuple(
-            Scalar(name, law.parameters[name], fill(starts[name], **moments), name == law.unbounded) for name in free
-        ),
+        loglik,
+        scalars,
         valid=valid * fill("floor(y) == y", y=Y) if law.discrete and high < float("inf") else valid,
         responses=f"{'counts' if law.discrete else 'strictly'} between {low:g} and {high:g}",
-        information=tuple(information[a, b] * slopes[a] * slopes[b] for k, a in enumerate(free) for b in free[: k + 1]),
+        information=information,
         law=(law, parameters),
         aliases=tuple((alias, name) for alias, name in law.reciprocals.items() if name in free),
         roles=tuple(_ROLES[name] for name in free) if _multimodal(law, dict(held)) else None,

@@ -113,7 +113,7 @@ class Fit:
                 binary = family.responses == "0 or 1" and self.offset is None
                 tape.call(newton.first_guess, self.x, self.design.root, column, self.weights, binary, self.theta)
         if family.scalars and not (start and start.size == self.size):
-            starts = [fill(scalar.domain.unlink, a=scalar.start) for scalar in family.scalars]
+            starts = family.unconstrained([scalar.start for scalar in family.scalars])
             self.write(tape, [(node, self.theta[self.p + k :][:1]) for k, node in enumerate(starts)], self.theta)
         likelihood = Likelihood(self, self.theta, with_value=not family.concave)
         self.scores, self.information, self.root = (
