@@ -240,3 +240,16 @@ def test_a_level_that_only_rounding_reaches_is_not_one():
 def test_a_mean_that_fails_to_exist_only_where_no_draw_goes():
     expected = integrate.quad(lambda x: np.exp(0.2 * x) * stats.t.pdf(x, 12), -50, 50, points=[0])[0]
     assert theory({"x": "student_t(12)"}, targets=["mean(exp(0.2 * x))"]).truth[0] == pytest.approx(expected, rel=1e-8)
+
+
+def test_two_maxima_of_equal_height_give_no_truth():
+    with pytest.raises(InputError, match="not unique"):
+        theory({"y": "mixture([0.5, 0.5], [normal(-10, 1), normal(10, 1)])"}, model="y", family="cauchy(scale=1)")
+
+
+def test_a_studentized_interval_has_two_limits(run):
+    method = {"bootstrap": "pairs", "interval": "studentized", "se": "fisher", "resamples": 39}
+    study = {"n": 100, "replicates": 8, "data": {"x": N, "y": "normal(x, abs(x))"}, "model": "y ~ x", "targets": ["x"]}
+    results = run(study, methods=[method])
+    assert value(results, "asymptotic_model_se") == pytest.approx(0.1)
+    assert value(results, "asymptotic_coverage") == pytest.approx(0.95)

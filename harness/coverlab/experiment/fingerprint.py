@@ -163,7 +163,7 @@ def _as_used(name: str, value: Any, steps: list[dis.Instruction]) -> Any:
     if isinstance(value, list) and set(uses) == {"append"}:
         return "a log that is only added to"
     if isinstance(value, types.ModuleType) and not _is_installed(value.__name__) and None not in uses:
-        return [getattr(value, attribute, None) for attribute in dict.fromkeys(uses)]
+        return [getattr(value, attribute, None) for attribute in dict.fromkeys(filter(None, uses))]
     return value
 
 

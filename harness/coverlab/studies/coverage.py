@@ -17,7 +17,7 @@ from coverlab.expressions.graph import ZERO, Node
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import Scope
 from coverlab.methods import read_methods
-from coverlab.methods.base import Analysis, Limits, Setting
+from coverlab.methods.base import Analysis, Limits, Method, Setting
 from coverlab.methods.wald import critical_values
 from coverlab.models.model import Model, read_model
 from coverlab.models.sample import Sample
@@ -29,7 +29,7 @@ from coverlab.studies.plan import Finish, Row
 from coverlab.truth.checked import is_simple
 from coverlab.truth.computed import computed
 from coverlab.truth.estimand import NoTruthError, Theory
-from coverlab.truth.scores import mean_and_error
+from coverlab.truth.scores import mean_and_error, with_error
 from coverlab_kernels import intervals, rows
 from coverlab_kernels.tape import Tile
 
@@ -232,24 +232,32 @@ class CoveragePlan(IntervalPlan):
 
     def _asymptotics(self, theory: Theory) -> list[Row]:
         """Their errors are the quadrature's, and no replicate is behind them."""
-        table, z, n = list[Row](), critical_values(self.levels)[:, None, None], self.process.n
-        distance = (theory.truth - [aim.truth for aim in self.aims])[:, None]
-        with np.errstate(all="ignore"):
-            se = np.sqrt(np.maximum(theory.variance, 0) / n)
-            for label, method in self.methods.items():
-                if method.only or (limit := method.limit(theory.limits)) is None:
-                    continue
-                own = np.sqrt(limit / n)
-                covers = special.ndtr((z * own - distance) / se) - special.ndtr((-z * own - distance) / se)
-                found = {"asymptotic_se": se + 0 * z, "asymptotic_model_se": own + 0 * z, "asymptotic_coverage": covers}
-                values, errors = (part.tolist() for part in mean_and_error(np.array(list(found.values()))))
-                for k, name in enumerate(found):
-                    table += [
-                        (label, aim.label, level, name, values[k][j][t], errors[k][j][t], 0)
-                        for t, aim in enumerate(self.aims)
-                        for j, level in enumerate(self.levels)
-                    ]
+        table = list[Row]()
+        for label, method in self.methods.items():
+            for name, by_scrambling in ({} if method.only else self._in_the_limit(method, theory)).items():
+                values, errors = (part.tolist() for part in mean_and_error(by_scrambling))
+                table += [
+                    (label, aim.label, level, name, values[j][t], errors[j][t], 0)
+                    for t, aim in enumerate(self.aims)
+                    for j, level in enumerate(self.levels)
+                ]
         return table
+
+    @np.errstate(all="ignore")
+    def _in_the_limit(self, method: Method, theory: Theory) -> dict[str, np.ndarray]:
+        """Those of the asymptotic measures that the method has, each [level, target, scrambling]."""
+        n, z = self.process.n, critical_values(self.levels)[:, None, None]
+        se, found = np.sqrt(np.maximum(theory.variance, 0) / n), {}
+        if (limit := method.limit(theory.limits)) is not None:
+            found["asymptotic_model_se"] = np.sqrt(limit / n)
+        if (limit := method.interval_limit(theory.limits)) is not None:
+            half_width = z * np.sqrt(limit / n)
+            error = np.where([aim.kind == "supplied" for aim in self.aims], theory.error, 0)
+            distance = with_error(theory.truth - [aim.truth for aim in self.aims], error)
+            below, above = (special.ndtr((side * half_width - distance) / se) for side in (-1, 1))
+            found["asymptotic_coverage"] = above - below
+        found = {"asymptotic_se": se, **found} if found else {}
+        return {name: np.broadcast_to(value, (len(z), *se.shape)) for name, value in found.items()}
 
     def facts(self) -> dict[str, Any]:
         return super().facts() | ({"points": self._points(self.locations)} if self.locations else {})

@@ -13,7 +13,7 @@ import numpy as np
 
 from coverlab import limits
 from coverlab.experiment.process import Process
-from coverlab.truth.estimand import Estimand, Theory
+from coverlab.truth.estimand import NOT_UNIQUE, Estimand, Theory
 from coverlab.truth.large_sample import SAMPLES, LargeSamples, doubles_a_row, large_samples, nanoseconds_a_row
 from coverlab.truth.quadrature import rounding, without_theory
 
@@ -53,6 +53,9 @@ def checked(found: Theory, estimand: Estimand, process: Process, within_clusters
             earlier, samples = samples, large_samples(estimand, process, enough, within_clusters, SAMPLES)
         mean, error = _mean(samples), _spread(samples) / np.sqrt(samples.rows * _count(samples))
         settled = (earlier is not samples) & _surrounds(earlier, mean, 0.0) & (_count(samples) == SAMPLES)
+        if (split := wanted & _has_several_limits(found, earlier, samples)).any():
+            found = replace(found, truth=np.where(split, np.nan, found.truth), why_not=NOT_UNIQUE)
+            wrong, rough = wrong & ~split, rough & ~split
         replaced = wrong | (rough & settled & (error < found.error))
         truth = np.where(replaced, np.where(settled, mean, np.nan), found.truth)
         found = replace(found, truth=truth, error=np.where(replaced, error, found.error))
@@ -95,6 +98,12 @@ def _disagrees(found: Theory, samples: LargeSamples) -> np.ndarray:
 def _is_too_variable(found: Theory, samples: LargeSamples) -> np.ndarray:
     """Chance gives five times the variance once in a billion. Too small a one may only mean a rare event."""
     return _spread(samples) > np.sqrt(5 * found.variance.max(1)) + 1e-6 * found.size + 1e-9 * abs(found.truth)
+
+
+def _has_several_limits(found: Theory, earlier: LargeSamples, samples: LargeSamples) -> np.ndarray:
+    """The estimates lie far apart, and come no closer in larger samples: they fall on maxima of equal height."""
+    no_closer = _spread(samples) > 0.7 * _spread(earlier) * math.sqrt(samples.rows / earlier.rows)
+    return no_closer & (samples.rows > 4 * earlier.rows) & (_spread(samples) > 30 * np.sqrt(found.variance.max(1)))
 
 
 def _nearest_fraction(value: float, within: float) -> float:

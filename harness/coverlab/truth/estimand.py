@@ -14,6 +14,7 @@ from coverlab.truth.existence import IntegrandsAt
 
 LIMITS = ("sandwich", "hc", "cluster", "cluster_observed", "fisher", "observed", "unit")
 """The kinds of estimated variance whose limits a model has. `hc` and `cluster` have the expected bread."""
+NOT_UNIQUE = "is not unique: the likelihood has several maxima of equal height"
 
 
 class NoTruthError(InputError):

@@ -7,7 +7,7 @@ import numpy as np
 from coverlab.experiment.process import Process
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import Node, walk
-from coverlab.truth.estimand import Estimand, Linearisation, NoTruthError, Theory
+from coverlab.truth.estimand import NOT_UNIQUE, Estimand, Linearisation, NoTruthError, Theory
 from coverlab.truth.existence import Finite, denominators, finite_moments, has_a_mean
 from coverlab.truth.points import Points, without_overflow
 from coverlab.truth.scores import REACH, SAMPLED_REACH, Sources, is_clustered, mean_and_error
@@ -56,7 +56,7 @@ def by_quadrature(estimand: Estimand, process: Process, refine: bool) -> Theory:
             nearer, still = _Quadrature(estimand, process, SAMPLED_REACH).theory(refine)
             if np.isnan(nearer.truth).sum() < np.isnan(found.truth).sum():
                 found, problem = nearer, still
-        if np.isnan(found.truth).all() and (problem or found.error.any()):
+        if np.isnan(found.truth).all() and (problem or found.error.any()) and found.why_not != NOT_UNIQUE:
             found = _Quadrature(estimand, process, _BODY).if_the_model_is_right()
     if problem and np.isnan(found.truth).all():
         raise NoTruthError(problem)
@@ -93,6 +93,10 @@ class _Quadrature:
         if refine and not self._is_accurate(attempt, found) and _has_a_truth(attempt, self.reach):
             attempt = self._refined(attempt, found)
         found = replace(_where_it_exists(found, attempt, self.reach), doubtful=_skirts_an_event(attempt.points))
+        # Scramblings that differ by as much as single rows do have climbed different maxima.
+        split = (found.error > 0.2 * np.maximum(found.size, np.sqrt(found.reached))) & (found.reached > 0)
+        if (split & ~np.isnan(found.truth)).any():
+            found = replace(found, truth=np.where(split, np.nan, found.truth), why_not=NOT_UNIQUE)
         return without_theory(found, np.isnan(found.truth) | (not has_theory)), attempt.fitted.problem
 
     def if_the_model_is_right(self) -> Theory:

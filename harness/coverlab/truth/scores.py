@@ -81,6 +81,13 @@ def _interpolated(table: np.ndarray, z: np.ndarray) -> np.ndarray:
     return value
 
 
+def with_error(value: np.ndarray | float, error: np.ndarray | float) -> np.ndarray:
+    """The reverse of `mean_and_error`: values for a last axis of scramblings, which have that mean and error."""
+    signs = np.resize([1.0, -1.0], WIDTH) * math.sqrt(WIDTH - 1)
+    return np.asarray(value)[..., None] + np.asarray(error)[..., None] * signs
+
+
+@np.errstate(all="ignore")
 def mean_and_error(by_scrambling: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Over the last axis. Where all the scramblings agree, the mean is their value to the bit."""
     first = by_scrambling[..., :1]
