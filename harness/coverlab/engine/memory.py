@@ -1,27 +1,157 @@
 """How much memory a run needs, and how many threads the machine has room for."""
 
-from collections.abc import Sequence
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
 
-from coverlab.engine import simulator
+from coverlab import limits
+from coverlab.engine.schedule import tasks_in_flight
+from coverlab.engine.simulator import batch_size, width
 from coverlab.errors import InputError
+from coverlab.expressions.graph import Column, walk
+from coverlab.models.sample import Sample
 from coverlab.studies.plan import Plan
+from coverlab_kernels.tally import HEAD, SPAN
+from coverlab_kernels.tape import Tape, Tile
 
-_INTERPRETER = 400 * 2**20
+# Bytes, as measured on Linux.
+_INTERPRETER = 340 * 2**20  # Python, its libraries and the compiler
+_WORKER_PROCESS = 220 * 2**20
+_SUMMARY_CELL = 10_000  # the sums and the summary's rows of one cell in one scenario
+_ENCODED_RECORD = 100  # on its way to a Parquet file
+_HEAD = 2**27
+
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
-def needed(plans: Sequence[Plan], threads: int) -> int:
-    """Bytes for the whole run."""
-    return _INTERPRETER + threads * max((8 * simulator.width(plan) * plan.doubles for plan in plans), default=0)
+class _Cost(NamedTuple):
+    shared: int
+    thread: int
+    process: int
+    """More for each thread, if it is a process of its own."""
+
+    def on(self, threads: int) -> int:
+        return self.shared + threads * (self.thread + self.process if threads > 1 else self.thread)
 
 
-def admit(plans: Sequence[Plan], threads: int) -> int:
-    """As many of these threads as fit in memory."""
-    room = psutil.virtual_memory().total
-    for count in range(threads, 0, -1):
-        if needed(plans, count) <= room:
-            return count
-    raise InputError(
-        f"the run needs about {needed(plans, 1) / 1e9:,.1f} GB of memory, and there is {room / 1e9:,.1f} GB"
-    )
+def needed(plans: Sequence[Plan], threads: int, replicates: int = limits.REPLICATES) -> int:
+    """Bytes for the whole run, with at most so many replicates of each plan. None of the user's code is run."""
+    return _total(_costs(plans, replicates), threads)
+
+
+def admit(plans: Sequence[Plan], threads: int, replicates: int = limits.REPLICATES) -> int:
+    """As many of these threads as fit in the memory that is free. A run that could never fit is refused."""
+    costs, most = _costs(plans, replicates), capacity()
+    if (least := _total(costs, 1)) > most:
+        raise InputError(
+            f"even on one thread the run needs at least {least / 1e9:,.1f} GB of memory, and there is "
+            f"{most / 1e9:,.1f} GB here. Lower n, or the number of columns, resamples, methods or targets"
+        )
+    free = min(psutil.virtual_memory().available, most - psutil.Process().memory_info().rss)
+    return next((count for count in range(threads, 1, -1) if _total(costs, count) <= _INTERPRETER + free), 1)
+
+
+def capacity() -> int:
+    """The most that this process may have: the machine's memory, or less in a container or a batch job."""
+    bounds = [psutil.virtual_memory().total, *_group_limits()]
+    if hasattr(psutil, "RLIMIT_AS"):
+        bounds.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    return int(min(bound for bound in bounds if bound > 0))
+
+
+def _group_limits() -> Iterator[int]:
+    """Those of the process's control group and of each one above it, in either version of Linux's cgroups."""
+    if not _OWN_GROUPS.exists():
+        return
+    for line in _OWN_GROUPS.read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        group = Path(path.lstrip("/"))
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):  # no file, or the word "max"
+                yield int((_GROUPS / controllers / folder / name).read_text())
+
+
+def _total(costs: Sequence[_Cost], threads: int) -> int:
+    return max(cost.on(threads) for cost in costs)
+
+
+def _costs(plans: Sequence[Plan], replicates: int) -> list[_Cost]:
+    """Of the plans that may be the largest. A thread holds one plan at a time."""
+    if not plans:
+        return [_Cost(_INTERPRETER, 0, 0)]
+    cells = {plan: len(plan.cells) for plan in plans}
+    sizes: list[Callable[[Plan], float]] = [cells.__getitem__, attrgetter("doubles"), attrgetter("nanoseconds")]
+    shared = _INTERPRETER + _SUMMARY_CELL * sum(cells.values())
+    return [_cost(plan, replicates, shared) for plan in {max(plans, key=size) for size in sizes}]
+
+
+def _cost(plan: Plan, replicates: int, shared: int) -> _Cost:
+    batch, cells = min(batch_size(plan), replicates), len(plan.cells)
+    longest = min(max(batch, SPAN), replicates)
+    record = 8 * plan.fields * cells
+    head = min(record * min(HEAD, replicates), max(_HEAD, record * longest))
+    # A thread has its batch and its chunk, and the tasks that wait for the run have theirs.
+    thread = _tape_bytes(plan, batch) + record * (batch + longest) + _ENCODED_RECORD * cells * longest
+    thread += record * longest * (tasks_in_flight(2) - tasks_in_flight(1))
+    nodes = walk(plan.process.variables.values())
+    tables = sum(node.value.values.nbytes for node in nodes if isinstance(node.value, Column))
+    # Each function gets the data of a whole batch, and a copy that it may change.
+    thread += len(plan.user_functions) * 3 * 8 * plan.process.n * len(plan.process.variables) * batch
+    process = _WORKER_PROCESS + 4 * tables if plan.user_functions else 0
+    return _Cost(shared + head + tables, thread, process)
+
+
+def _tape_bytes(plan: Plan, batch: int) -> int:
+    """Record the plan without compiling or playing anything, and add up its arrays.
+
+    That is cheap, since zeros take no memory until they are used. It stops once they could not fit.
+    """
+    built_in = copy.copy(plan)
+    built_in.methods = {label: method for label, method in plan.methods.items() if not getattr(method, "user", None)}
+    arrays: dict[int, np.ndarray] = {}
+    total, most = 0, capacity()
+
+    class Dry(Tape):
+        def now(self) -> Tape:
+            return Dry(self.width, eager=True)
+
+        def values(self, *shape: int, dtype: Any = np.float64) -> Tile:
+            nonlocal total
+            total += 8 * self.width * math.prod(shape)
+            if total > most:
+                raise MemoryError
+            tile = super().values(*shape, dtype=dtype)
+            arrays[id(_owner(tile))] = tile
+            return tile
+
+        def call(self, function: Any, *args: Any) -> None:
+            nonlocal total
+            for owner in (_owner(arg) for arg in args if isinstance(arg, np.ndarray)):
+                if id(owner) not in arrays:
+                    arrays[id(owner)] = owner
+                    total += owner.nbytes
+
+    with suppress(MemoryError):
+        tape = Dry(width(plan))
+        sample = Sample(plan.process, tape, -(-batch // tape.width))
+        built_in.attach(sample, Tape(tape.width).values(plan.fields, len(built_in.cells), sample.tiles))
+        if not plan.process.generator:
+            sample.finish()
+    arrays.clear()
+    return total
+
+
+def _owner(array: np.ndarray) -> np.ndarray:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
