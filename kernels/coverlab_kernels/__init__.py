@@ -1,1 +1,7 @@
 """The arithmetic of coverlab: Numba kernels that work on one replicate per SIMD lane."""
+
+import sys
+
+from coverlab_kernels.snapshot import SNAPSHOT
+
+sys.meta_path.insert(0, SNAPSHOT)

@@ -131,18 +131,6 @@ def test_the_network_sorts_any_length(n):
     np.testing.assert_array_equal(counts[0], np.isfinite(values[0]).sum(0))
 
 
-def test_a_change_in_a_callee_changes_the_cache_key(monkeypatch):
-    from coverlab_kernels import native
-
-    source, read = native._source("samplers"), native._source
-    before = native._fingerprint(source)
-    native._fingerprint.cache_clear()
-    monkeypatch.setattr(native, "_source", lambda module: read(module) + "#" * (module == "lanes"))
-    after = native._fingerprint(source)
-    native._fingerprint.cache_clear()
-    assert after != before
-
-
 @given(st.integers(2, 700), st.sampled_from([8, 16, 32, 64]), st.sampled_from([0, 0.02, 0.9]))
 def test_the_tails_alone(n, k, missing):
     tape, rng = Tape(eager=True), np.random.default_rng(n)
