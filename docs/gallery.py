@@ -7,9 +7,9 @@ from pathlib import Path
 import pandas as pd
 
 import coverlab
-from coverlab import templates
-from coverlab.figures import style
-from coverlab.results.layout import Entry, label
+from coverlab.api import templates
+from coverlab.reporting.figures import style
+from coverlab.reporting.layout import Entry, label
 
 ROOT = Path(__file__).parent.parent
 GALLERY, PAGE = ROOT / "results/gallery", ROOT / "docs/published.md"

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from coverlab.data.sample import Sample
 from coverlab.engine.simulator import Simulator
-from coverlab.models.sample import Sample
 
 HEAVY = {
     "replicates": 64,

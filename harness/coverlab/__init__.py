@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any
 from coverlab.errors import InputError
 
 if TYPE_CHECKING:
-    from coverlab.analysis.bootstrap import bootstrap as bootstrap
-    from coverlab.analysis.fit import fit as fit
-    from coverlab.analysis.select import select as select
-    from coverlab.engine.commands import run as run
-    from coverlab.results.store import load as load
+    from coverlab.api.bootstrap import bootstrap as bootstrap
+    from coverlab.api.commands import run as run
+    from coverlab.api.fit import fit as fit
+    from coverlab.api.select import select as select
+    from coverlab.store.results import load as load
 
 __version__ = "0.1.0"
 _HOMES = {
-    "engine.commands": ("run", "check", "replay"),
-    "results.store": ("load", "Results"),
-    "results.summarize": ("summarize", "from_records"),
-    "analysis.fit": ("fit",),
-    "analysis.bootstrap": ("bootstrap",),
-    "analysis.select": ("select",),
+    "api.commands": ("run", "check", "replay"),
+    "store.results": ("load", "Results"),
+    "api.summarize": ("summarize", "from_records"),
+    "api.fit": ("fit",),
+    "api.bootstrap": ("bootstrap",),
+    "api.select": ("select",),
     "information.exact": (
         "kl",
         "entropy",
@@ -36,7 +36,7 @@ _HOMES = {
     ),
     "information.estimate": ("kl_monte_carlo",),
     "information.projection": ("closest", "fisher_information", "kl_curve"),
-    "figures.information": ("plot_densities", "plot_kl_curve"),
+    "reporting.figures.information": ("plot_densities", "plot_kl_curve"),
 }
 __all__ = ["InputError", *(name for names in _HOMES.values() for name in names)]
 

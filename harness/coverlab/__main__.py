@@ -1,3 +1,3 @@
-from coverlab.cli import main
+from coverlab.api.cli import main
 
 main()

@@ -2,6 +2,6 @@
 
 import sys
 
-from coverlab_kernels.snapshot import SNAPSHOT
+from coverlab_kernels.runtime.snapshot import SNAPSHOT
 
 sys.meta_path.insert(0, SNAPSHOT)

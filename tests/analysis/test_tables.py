@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import coverlab
 from coverlab import InputError
-from coverlab.tables import Table
+from coverlab.data.tables import Table
 from coverlab.text import decode
 
 CLEAN = "y,x,g\n1.5,0.25,a\n2.75,1.5,b\n2.5,2.25,a\n5.25,3.5,b\n4.5,4.75,a\n7.5,5.5,b\n"

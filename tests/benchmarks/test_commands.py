@@ -9,8 +9,8 @@ import time
 import pytest
 
 import coverlab
-from coverlab import templates
-from coverlab.bench.workloads import ols
+from coverlab.api import templates
+from coverlab.api.bench.workloads import ols
 from coverlab.engine.workers import cores
 from coverlab.experiment import document
 from helpers import ROOT, command

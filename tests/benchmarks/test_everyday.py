@@ -13,8 +13,8 @@ import statsmodels.formula.api as smf
 from scipy import special, stats
 
 import coverlab
-from coverlab.bench import runner
-from coverlab.bench.workloads import logistic
+from coverlab.api.bench import runner
+from coverlab.api.bench.workloads import logistic
 
 ETA = "0.3 + 0.5 * x1 - 0.3 * x2"
 REGRESSIONS = {

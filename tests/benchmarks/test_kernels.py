@@ -9,17 +9,17 @@ import pandas as pd
 import pytest
 
 from coverlab import studies
-from coverlab.bench import runner
-from coverlab.bench.workloads import WORKLOADS, logistic, ols, subsets
+from coverlab.api.bench import runner
+from coverlab.api.bench.workloads import WORKLOADS, logistic, ols, subsets
 from coverlab.engine.simulator import Simulator, batch_size
 from coverlab.engine.workers import cores
 from coverlab.expressions.graph import variable
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import fill
-from coverlab_kernels.blocks import blocks
-from coverlab_kernels.jit import kernel
-from coverlab_kernels.lanes import fma
-from coverlab_kernels.tape import Tape
+from coverlab_kernels.runtime.tape import Tape
+from coverlab_kernels.simd.blocks import blocks
+from coverlab_kernels.simd.jit import kernel
+from coverlab_kernels.simd.lanes import fma
 
 LINEAR, BINARY = ols(100, 4) | {"cluster_size": 10}, logistic(100, 4) | {"cluster_size": 10}
 STATISTIC = {"n": 100, "data": {"x": "normal(0, 1)", "y": "exponential(1)"}}

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import coverlab
-from coverlab.bench import runner
-from coverlab.bench.workloads import WORKLOADS
+from coverlab.api.bench import runner
+from coverlab.api.bench.workloads import WORKLOADS
 
 ANSWERS = {
     "ols": "coverage",

@@ -14,7 +14,7 @@ from coverlab.engine import chunk, request, simulator
 from coverlab.engine.job import Job
 from coverlab.engine.simulator import Simulator
 from coverlab.experiment import document
-from coverlab.results import folder as files
+from coverlab.store import folder as files
 from helpers import LINE, cli, command, records, rows
 
 MEANS = {

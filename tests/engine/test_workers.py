@@ -14,7 +14,7 @@ import pytest
 import coverlab
 from coverlab import InputError
 from coverlab.engine import lifeline, workers
-from coverlab_kernels import background
+from coverlab_kernels.runtime import background
 from helpers import command, value
 from waiting import HEAVY, interrupted_in_a_tile, wait_for
 

@@ -14,7 +14,7 @@ from coverlab.experiment.document import read_yaml
 from coverlab.experiment.grid import scenarios
 from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import parse
-from coverlab.models.formula import formula
+from coverlab.formulas.terms import formula
 from helpers import LINE, records, value
 
 CLEAN = """\
@@ -139,7 +139,7 @@ def test_a_slip_of_the_keyboard_gets_a_hint(typed, meant):
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
 def test_a_windows_file_is_legible_in_its_report(tmp_path, encoding):
     (path := tmp_path / "study.yaml").write_bytes(f"# Größe\ndescription: Étude\n{CLEAN}".encode(encoding))
-    with mock.patch("coverlab.results.report.View"):
+    with mock.patch("coverlab.reporting.report.View"):
         page = coverlab.run(path, tmp_path / "out").report().read_text(encoding="utf-8")
     assert "# Größe\ndescription: Étude" in page
 

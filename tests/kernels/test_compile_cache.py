@@ -11,16 +11,16 @@ import pytest
 from scipy import stats
 
 import coverlab_kernels
-from coverlab.truth.sobol import sobol_scores
-from coverlab_kernels import cache, native
-from coverlab_kernels.jit import kernel
-from coverlab_kernels.snapshot import Snapshot
-from coverlab_kernels.tape import Tape
+from coverlab.population.sobol import sobol_scores
+from coverlab_kernels.runtime import cache, native
+from coverlab_kernels.runtime.snapshot import Snapshot
+from coverlab_kernels.runtime.tape import Tape
+from coverlab_kernels.simd.jit import kernel
 
-CALLEE = "from coverlab_kernels.jit import inline\n@inline\ndef number():\n    return {}\n"
+CALLEE = "from coverlab_kernels.simd.jit import inline\n@inline\ndef number():\n    return {}\n"
 CALLER = """
 from coverlab_kernels.inner.callee import number
-from coverlab_kernels.jit import kernel
+from coverlab_kernels.simd.jit import kernel
 @kernel
 def fill(out):
     out[0] = number()
@@ -28,7 +28,7 @@ def fill(out):
 USE = """
 import numpy as np
 from coverlab_kernels.caller import fill
-from coverlab_kernels.tape import Tape
+from coverlab_kernels.runtime.tape import Tape
 Tape(eager=True).call(fill, out := np.zeros(1, np.int64))
 print(out[0], "compiled" if fill.signatures else "loaded")
 """
@@ -82,7 +82,7 @@ def test_a_module_that_came_with_an_upgrade_is_not_mixed_in(tmp_path):
 
 
 def test_damaged_machine_code_is_compiled_again(folder, monkeypatch):
-    source = "from coverlab_kernels.jit import kernel\n@kernel\ndef step(out):\n    out[0] = 7\n"
+    source = "from coverlab_kernels.simd.jit import kernel\n@kernel\ndef step(out):\n    out[0] = 7\n"
     for damage in DAMAGES.values():
         monkeypatch.setattr(native, "_addresses", {})
         Tape(eager=True).call(source, out := np.zeros(1))

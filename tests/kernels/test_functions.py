@@ -48,7 +48,7 @@ def test_within_two_ulp(name):
 def test_power_within_two_ulp_up_to_overflow():
     x = np.concatenate([magnitudes(-300, 300, False), 1 + magnitudes(-10, -0.3), RNG.uniform(0.6, 1.5, 500)])
     y = RNG.uniform(-730, 708, len(x)) / np.log(x)
-    assert ulps(call_on_arrays("elementary.power", x, y), mp.power, x, y) <= 2
+    assert ulps(call_on_arrays("numerics.elementary.power", x, y), mp.power, x, y) <= 2
 
 
 @pytest.mark.parametrize("name", [*CASES, "sqrt", "floor", "power", "min", "max", "less", "equal"])
@@ -63,12 +63,16 @@ def test_special_values_are_numpys(name):
 
 def test_the_gamma_functions_and_the_normal_tails():
     x, z = magnitudes(-8, 12, False), magnitudes(-3, 5)
-    np.testing.assert_allclose(call_on_arrays("special.lgamma", x), special.gammaln(x), rtol=1e-14, atol=2e-14)
-    np.testing.assert_allclose(call_on_arrays("special.digamma", x), special.digamma(x), rtol=1e-14, atol=1e-14)
-    np.testing.assert_allclose(call_on_arrays("special.trigamma", x), special.polygamma(1, x), rtol=1e-13)
-    np.testing.assert_allclose(call_on_arrays("special.log_pnorm", z), special.log_ndtr(z), rtol=1e-12, atol=1e-300)
+    np.testing.assert_allclose(call_on_arrays("numerics.special.lgamma", x), special.gammaln(x), rtol=1e-14, atol=2e-14)
+    np.testing.assert_allclose(
+        call_on_arrays("numerics.special.digamma", x), special.digamma(x), rtol=1e-14, atol=1e-14
+    )
+    np.testing.assert_allclose(call_on_arrays("numerics.special.trigamma", x), special.polygamma(1, x), rtol=1e-13)
+    np.testing.assert_allclose(
+        call_on_arrays("numerics.special.log_pnorm", z), special.log_ndtr(z), rtol=1e-12, atol=1e-300
+    )
     p = np.append(magnitudes(-300, 0, False), RNG.random(500))
-    np.testing.assert_allclose(call_on_arrays("special.qnorm", p), special.ndtri(p), rtol=1e-13, atol=1e-15)
+    np.testing.assert_allclose(call_on_arrays("numerics.special.qnorm", p), special.ndtri(p), rtol=1e-13, atol=1e-15)
 
 
 @pytest.mark.parametrize(("mu", "size"), [(0.3, 0.2), (5, 2), (40, 0.7), (3, 300), (2000, 15)])
@@ -76,4 +80,6 @@ def test_a_negative_binomials_information_for_its_size(mu, size):
     y = np.arange(40_000)
     tails = stats.nbinom.sf(y, size, size / (size + mu))
     expected = np.sum(tails / (size + y) ** 2) - mu / (size * (size + mu))
-    assert call_on_arrays("special.size_information", float(mu), float(size)) == pytest.approx(expected, rel=1e-8)
+    assert call_on_arrays("numerics.special.size_information", float(mu), float(size)) == pytest.approx(
+        expected, rel=1e-8
+    )

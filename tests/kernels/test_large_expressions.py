@@ -6,7 +6,7 @@ import pytest
 from coverlab.expressions.graph import Node, apply, constant, evaluate, total, variable
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import fill
-from coverlab_kernels.tape import Tape
+from coverlab_kernels.runtime.tape import Tape
 
 X, Z, SCALE = variable("x", per_row=True), variable("z", per_row=True), variable("scale")
 

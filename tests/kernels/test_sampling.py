@@ -4,15 +4,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from coverlab.distributions import DISTRIBUTIONS
+from coverlab.data.distributions import DISTRIBUTIONS
+from coverlab.data.draws import DataScope
+from coverlab.data.sample import Batch, Sample
+from coverlab.estimators.statistics import sort_columns
 from coverlab.experiment.process import Process
-from coverlab.expressions.draws import DataScope
 from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import parse
-from coverlab.models.sample import Batch, Sample
-from coverlab.models.statistics import sort_columns
-from coverlab_kernels import samplers, sorting, streams
-from coverlab_kernels.tape import Tape
+from coverlab_kernels.numerics import sorting
+from coverlab_kernels.random import samplers, streams
+from coverlab_kernels.runtime.tape import Tape
 
 
 def draw(text, n=50_000, width=8, first=0, names=("y",)):

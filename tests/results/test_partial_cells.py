@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import coverlab
-from coverlab.results.marks import PARTIAL
+from coverlab.reporting.marks import PARTIAL
 from helpers import LINE, ROOT, rows, value
 
 BINARY = {"x": "normal(0, 1)", "y": "bernoulli(expit(3 * x))"}

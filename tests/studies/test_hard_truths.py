@@ -8,10 +8,10 @@ import pytest
 from scipy import integrate, stats
 
 from coverlab import InputError, studies
-from coverlab.distributions import DISTRIBUTIONS
-from coverlab.expressions.draws import Draw
+from coverlab.data.distributions import DISTRIBUTIONS
+from coverlab.data.draws import Draw
+from coverlab.population.scores import at_score
 from coverlab.truth import checked, computed
-from coverlab.truth.scores import at_score
 from helpers import assert_near, records, value
 
 N, U = "normal(0, 1)", "per_cluster(normal(0, 1))"

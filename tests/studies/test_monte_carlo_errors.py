@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import coverlab
-from coverlab.results.marks import heavy_tailed, off_nominal
+from coverlab.reporting.marks import heavy_tailed, off_nominal
 from helpers import LINE, rows
 
 SKEWED = {"n": 10, "data": {"y": "lognormal(0, 1.5)"}, "targets": ["mean(y)"], "methods": ["fisher"], "keep": "none"}

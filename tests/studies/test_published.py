@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import coverlab
-from coverlab import templates
+from coverlab.api import templates
 from helpers import ROOT, assert_near, rows, value
 
 PUBLISHED = pd.read_csv(ROOT / "experiments/published.csv")

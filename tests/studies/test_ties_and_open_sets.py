@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import coverlab
-from coverlab.figures.records import zip_plot
+from coverlab.reporting.figures.records import zip_plot
 from coverlab.studies import measures
 from helpers import value
 

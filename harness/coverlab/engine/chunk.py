@@ -11,9 +11,9 @@ import numpy as np
 from coverlab.engine.parcels import Parcels, unpack
 from coverlab.engine.simulator import Simulator
 from coverlab.errors import InputError
-from coverlab.results.parts import Part, encode
+from coverlab.store.parts import Part, encode
 from coverlab.studies.plan import Plan
-from coverlab_kernels.streams import VERSION
+from coverlab_kernels.random.streams import VERSION
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from coverlab.engine.chunk import Chunk, Outcome, end
 from coverlab.engine.parcels import LARGE_BYTES
 from coverlab.engine.pools import Remote, T, Task
 from coverlab.errors import InputError
-from coverlab_kernels import background
+from coverlab_kernels.runtime import background
 
 _PATIENCE_SECONDS = 60.0
 """For a scheduler that does not answer, and for a worker when the last has gone."""

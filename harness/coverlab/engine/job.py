@@ -15,10 +15,10 @@ from coverlab.engine import simulator
 from coverlab.engine.chunk import Outcome
 from coverlab.engine.ledger import Ledger
 from coverlab.experiment.description import Replicates
-from coverlab.results.heavy_tails import Reported, rest_on_few
-from coverlab.results.parts import Part, file_name
+from coverlab.store.heavy_tails import Reported, rest_on_few
+from coverlab.store.parts import Part, file_name
 from coverlab.studies.plan import Plan, Row
-from coverlab_kernels.tally import HEAD, SPAN
+from coverlab_kernels.statistics.tally import HEAD, SPAN
 
 _WORTH_HOLDING = 3000  # nanoseconds a record: cheaper ones are computed again rather than saved for a resumed run
 _PYTHON_CHUNK = 256

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from coverlab.errors import InputError
-from coverlab.results import folder as files
+from coverlab.store import folder as files
 
 _TABLES = """
 pragma auto_vacuum = full; pragma journal_mode = truncate; pragma synchronous = off;

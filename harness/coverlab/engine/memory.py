@@ -12,14 +12,14 @@ import numpy as np
 import psutil
 
 from coverlab import limits
+from coverlab.data.sample import Sample
 from coverlab.engine.schedule import tasks_in_flight
 from coverlab.engine.simulator import batch_size, width
 from coverlab.errors import InputError
 from coverlab.expressions.graph import Column, walk
-from coverlab.models.sample import Sample
 from coverlab.studies.plan import Plan
-from coverlab_kernels.tally import HEAD, SPAN
-from coverlab_kernels.tape import Tape, Tile
+from coverlab_kernels.runtime.tape import Tape, Tile
+from coverlab_kernels.statistics.tally import HEAD, SPAN
 
 # Bytes, as measured on Linux.
 _INTERPRETER = 340 * 2**20  # Python, its libraries and the compiler

@@ -11,7 +11,7 @@ from typing import TypeAlias, TypeVar
 
 from coverlab.engine.chunk import Chunk, Outcome, end, run_chunks
 from coverlab.engine.parcels import pack
-from coverlab_kernels import background
+from coverlab_kernels.runtime import background
 
 T = TypeVar("T")
 Task: TypeAlias = Future[list[Outcome]]

@@ -7,7 +7,7 @@ from typing import Any
 
 from coverlab.experiment.description import Experiment
 from coverlab.studies.plan import Plan
-from coverlab_kernels.streams import VERSION
+from coverlab_kernels.random.streams import VERSION
 
 _FREE = (
     "name",

@@ -21,9 +21,9 @@ from coverlab.engine.ledger import Ledger
 from coverlab.engine.schedule import Done, carry_out
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment
-from coverlab.results import folder as files
-from coverlab.results.parts import ROW_BYTES
-from coverlab.results.summary import write_tables
+from coverlab.store import folder as files
+from coverlab.store.parts import ROW_BYTES
+from coverlab.store.summary import write_tables
 from coverlab.studies.plan import Plan, Row
 
 _SNAPSHOT_SECONDS = 1.0

@@ -4,10 +4,11 @@ import threading
 
 import numpy as np
 
-from coverlab.models.sample import Batch, Sample
+from coverlab.data.sample import Batch, Sample
 from coverlab.studies.plan import Plan
-from coverlab_kernels import background, intervals
-from coverlab_kernels.tape import WIDTH, Tape
+from coverlab_kernels.runtime import background
+from coverlab_kernels.runtime.tape import WIDTH, Tape
+from coverlab_kernels.statistics import intervals
 
 _TILE_BYTES = 2**26  # a larger tile streams from memory, and one lane at a time is then as quick
 _BATCH_BYTES = 2**24

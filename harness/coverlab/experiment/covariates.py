@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
+from coverlab.data.draws import DataScope
+from coverlab.data.tables import Table
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment
-from coverlab.expressions.draws import DataScope
 from coverlab.expressions.graph import Node
 from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import Syntax, parse
-from coverlab.tables import Table
 
 
 class Covariates:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from coverlab import limits
+from coverlab.data.draws import Clusters, DataScope
 from coverlab.errors import InputError, at
 from coverlab.experiment.covariates import Covariates
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
 from coverlab.experiment.grid import GridScope, Scenario
 from coverlab.experiment.user_code import UserFunction, user_function
-from coverlab.expressions.draws import Clusters, DataScope
 from coverlab.expressions.graph import Node, constant, evaluate, variable
 from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import parse

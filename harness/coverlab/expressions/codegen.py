@@ -11,12 +11,12 @@ import numpy as np
 
 from coverlab.expressions.graph import Node, variable, walk
 from coverlab.expressions.operations import OPERATIONS
-from coverlab_kernels.tape import Tape, Tile
+from coverlab_kernels.runtime.tape import Tape, Tile
 
 _HEAD = """\
-from coverlab_kernels.blocks import blocks, fold, in_sample
-from coverlab_kernels.jit import kernel
-from coverlab_kernels.lanes import like, where
+from coverlab_kernels.simd.blocks import blocks, fold, in_sample
+from coverlab_kernels.simd.jit import kernel
+from coverlab_kernels.simd.lanes import like, where
 """
 
 Output = tuple[Node, Tile]
@@ -35,7 +35,7 @@ def call_text(kernel: str, args: Sequence[str]) -> tuple[str, str]:
     """An `Operation.kernel` applied to these texts, and the line that imports it."""
     if "{" in kernel:
         return kernel.format(*args), ""
-    module, function = kernel.split(".")
+    module, function = kernel.rsplit(".", 1)
     return f"{function}({', '.join(args)})", f"from coverlab_kernels.{module} import {function}\n"
 
 
@@ -111,7 +111,7 @@ class _Source:
 
 
 def call_on_arrays(kernel: str, *args: Any) -> Any:
-    """A kernel function such as 'special.stirling', on NumPy arrays."""
+    """A kernel function such as 'numerics.special.stirling', on NumPy arrays."""
     arrays = np.broadcast_arrays(*args)
     tape, size = Tape(1, eager=True), arrays[0].size
     *inputs, result = tape.columns(len(arrays) + 1, max(size, 2))

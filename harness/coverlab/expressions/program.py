@@ -8,8 +8,9 @@ from coverlab.expressions.codegen import Output, fuse, summand
 from coverlab.expressions.graph import Node, evaluate, rewrite, variable, walk
 from coverlab.expressions.operations import OPERATIONS
 from coverlab.expressions.stepwise import stepwise
-from coverlab_kernels import counts, rows, samplers
-from coverlab_kernels.tape import Tape, Tile
+from coverlab_kernels.random import counts, samplers
+from coverlab_kernels.runtime.tape import Tape, Tile
+from coverlab_kernels.simd import rows
 
 _SAMPLERS = {
     "normal": samplers.normal,

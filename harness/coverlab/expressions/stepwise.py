@@ -12,16 +12,16 @@ import numpy as np
 from coverlab.expressions.codegen import Output, call_text, fills_column, summand
 from coverlab.expressions.graph import Node, walk
 from coverlab.expressions.operations import OPERATIONS
-from coverlab_kernels import panels
-from coverlab_kernels.blocks import ROWS
-from coverlab_kernels.tape import Tape, Tile, repeat
+from coverlab_kernels.numerics import panels
+from coverlab_kernels.runtime.tape import Tape, Tile, repeat
+from coverlab_kernels.simd.blocks import ROWS
 
 _PANEL_DOUBLES = 512
 
 _SOURCE = """\
-from coverlab_kernels.blocks import blocks
-from coverlab_kernels.jit import kernel
-from coverlab_kernels.panels import block_of
+from coverlab_kernels.simd.blocks import blocks
+from coverlab_kernels.simd.jit import kernel
+from coverlab_kernels.numerics.panels import block_of
 {imports}@kernel
 def step(out, {arguments}):
     for i in range(len(blocks(out))):

@@ -10,6 +10,7 @@ from scipy import special
 
 from coverlab import limits
 from coverlab.errors import InputError
+from coverlab.estimators.families import Y
 from coverlab.experiment.document import option
 from coverlab.expressions.calculus import stabilise
 from coverlab.expressions.graph import Node, evaluate
@@ -18,9 +19,9 @@ from coverlab.expressions.resolve import fill
 from coverlab.information import quadrature
 from coverlab.information.exact import between
 from coverlab.information.laws import Law, read_pair, univariate
-from coverlab.models.families import Y
-from coverlab_kernels import linalg, streams
-from coverlab_kernels.tape import Tape, Tile, repeat
+from coverlab_kernels.numerics import linalg
+from coverlab_kernels.random import streams
+from coverlab_kernels.runtime.tape import Tape, Tile, repeat
 
 # In log p, log q and d = log q - log p. Hellinger's distance is the square root of its mean.
 TERMS = {

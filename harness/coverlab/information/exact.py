@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from coverlab.errors import InputError
+from coverlab.estimators.families import Y
 from coverlab.experiment.document import option
 from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import Node, constant, evaluate, substitute, total, variable
@@ -28,7 +29,6 @@ from coverlab.information.laws import (
     read_pair,
     univariate,
 )
-from coverlab.models.families import Y
 
 
 def _kl(d: np.ndarray) -> np.ndarray:

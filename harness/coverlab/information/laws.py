@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from coverlab.distributions import DISTRIBUTIONS, Distribution
+from coverlab.data.distributions import DISTRIBUTIONS, Distribution
+from coverlab.data.draws import NORMAL, UNIFORM, Draw, categorical, constant_root, mixture, parameters_of
 from coverlab.errors import InputError, shorten, unknown
-from coverlab.expressions.draws import NORMAL, UNIFORM, Draw, categorical, constant_root, mixture, parameters_of
+from coverlab.estimators.families import Y
 from coverlab.expressions.graph import Column, Node, apply, constant, evaluate, total
 from coverlab.expressions.resolve import Scope, arguments, fill
 from coverlab.expressions.syntax import Syntax, parse
-from coverlab.models.families import Y
 
 LOG_Y, LOG_REST = apply("log", Y), apply("log1p", -Y)
 """Quadrature supplies these too, since y itself may round to 0 or 1."""

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from coverlab.distributions import COUNT
+from coverlab.data.distributions import COUNT
 from coverlab.errors import InputError, unknown
+from coverlab.estimators.families import Y, raw
+from coverlab.estimators.model import read_model
 from coverlab.experiment.document import option
 from coverlab.experiment.process import Process
 from coverlab.expressions.calculus import derivative
@@ -17,10 +19,8 @@ from coverlab.expressions.graph import ONE, Node, apply, evaluate, variable
 from coverlab.expressions.resolve import Scope
 from coverlab.information import exact, quadrature
 from coverlab.information.laws import Law, Member, of_member, read, univariate
-from coverlab.models.families import Y, raw
-from coverlab.models.model import read_model
-from coverlab_kernels import status
-from coverlab_kernels.tape import WIDTH
+from coverlab_kernels.runtime.tape import WIDTH
+from coverlab_kernels.statistics import status
 
 
 @dataclass(frozen=True)

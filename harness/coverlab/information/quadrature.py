@@ -12,9 +12,9 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy import special
 
+from coverlab.estimators.families import Y
 from coverlab.expressions.graph import Node, evaluate
 from coverlab.information.laws import Finite, Law, Member
-from coverlab.models.families import Y
 
 Given = dict[Node, np.ndarray]
 Integrand = Callable[[Given], np.ndarray]

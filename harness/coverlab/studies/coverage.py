@@ -8,7 +8,11 @@ import numpy as np
 from scipy import special
 
 from coverlab import limits
+from coverlab.data.sample import Sample
 from coverlab.errors import InputError, at
+from coverlab.estimators.model import Model, read_model
+from coverlab.estimators.statistics import Statistics
+from coverlab.estimators.targets import Locations, Parameters, Targets
 from coverlab.experiment import process as processes
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
@@ -16,22 +20,19 @@ from coverlab.experiment.grid import GridScope, Scenario, points
 from coverlab.expressions.graph import ZERO, Node
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import Scope
-from coverlab.methods import read_methods
-from coverlab.methods.base import Analysis, Limits, Method, Setting
-from coverlab.methods.wald import critical_values
-from coverlab.models.model import Model, read_model
-from coverlab.models.sample import Sample
-from coverlab.models.statistics import Statistics
-from coverlab.models.targets import Locations, Parameters, Targets
+from coverlab.inference import read_methods
+from coverlab.inference.base import Analysis, Limits, Method, Setting
+from coverlab.inference.wald import critical_values
+from coverlab.population.scores import mean_and_error, with_error
 from coverlab.studies import measures, truths
 from coverlab.studies.intervals import JOINT, Aim, IntervalPlan, reference_in
 from coverlab.studies.plan import Finish, Row
 from coverlab.truth.checked import is_simple
 from coverlab.truth.computed import computed
 from coverlab.truth.estimand import NoTruthError, Theory
-from coverlab.truth.scores import mean_and_error, with_error
-from coverlab_kernels import intervals, rows
-from coverlab_kernels.tape import Tile
+from coverlab_kernels.runtime.tape import Tile
+from coverlab_kernels.simd import rows
+from coverlab_kernels.statistics import intervals
 
 KEYS = (
     *processes.KEYS,

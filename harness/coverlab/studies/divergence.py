@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from coverlab.data.sample import Sample
 from coverlab.errors import at
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
@@ -15,15 +16,14 @@ from coverlab.experiment.process import Process, check_size, stream_identity
 from coverlab.expressions.graph import Node, constant, variable
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import Scope, fill
+from coverlab.inference.base import Limits
+from coverlab.inference.wald import critical_values
 from coverlab.information import estimate, exact, laws
-from coverlab.methods.base import Limits
-from coverlab.methods.wald import critical_values
-from coverlab.models.sample import Sample
 from coverlab.studies import measures
 from coverlab.studies.intervals import Aim, IntervalPlan, reference_in
 from coverlab.studies.plan import Finish
-from coverlab_kernels import intervals
-from coverlab_kernels.tape import Tape, Tile
+from coverlab_kernels.runtime.tape import Tape, Tile
+from coverlab_kernels.statistics import intervals
 
 KEYS = ("p", "q", "methods", "targets", "level", "compare_to")
 _ROUNDING_OF_LOGS = 1e-14

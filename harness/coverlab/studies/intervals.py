@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from coverlab.data.sample import Batch, Sample
 from coverlab.errors import unknown
 from coverlab.experiment.document import Field
 from coverlab.experiment.process import Process
-from coverlab.methods.base import Limits
-from coverlab.models.sample import Batch, Sample
+from coverlab.inference.base import Limits
 from coverlab.studies import measures
 from coverlab.studies.plan import Cell, Finish, Plan, Row, failure_rows
-from coverlab_kernels import intervals
-from coverlab_kernels.tally import HEAD
-from coverlab_kernels.tape import Tile
+from coverlab_kernels.runtime.tape import Tile
+from coverlab_kernels.statistics import intervals
+from coverlab_kernels.statistics.tally import HEAD
 
 JOINT, BAND = "(joint)", "(band)"
 

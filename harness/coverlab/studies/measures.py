@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from coverlab_kernels import confidence_sets, intervals, status, tally
-from coverlab_kernels.tape import WIDTH, Tape
+from coverlab_kernels.runtime.tape import WIDTH, Tape
+from coverlab_kernels.statistics import confidence_sets, intervals, status, tally
 
 Measure = tuple[np.ndarray, np.ndarray, np.ndarray]
 """value, mcse and used, each [cell]"""

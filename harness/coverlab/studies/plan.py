@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from coverlab.data.sample import Batch, Sample
 from coverlab.experiment.process import Process
 from coverlab.experiment.user_code import UserFunction
-from coverlab.models.sample import Batch, Sample
-from coverlab_kernels import status
-from coverlab_kernels.tape import Tape, Tile
+from coverlab_kernels.runtime.tape import Tape, Tile
+from coverlab_kernels.statistics import status
 
 Finish = Callable[[Batch, np.ndarray], None]
 """Python's work on a batch's records [field, cell, replicate], after the tape."""

@@ -8,25 +8,25 @@ from typing import Any
 import numpy as np
 
 from coverlab import limits
+from coverlab.data.sample import Batch, Sample
+from coverlab.data.user_calls import Caller
 from coverlab.errors import InputError, at
+from coverlab.estimators import criteria, nesting
+from coverlab.estimators.listing import read_candidate, read_candidates
 from coverlab.experiment import process as processes
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
 from coverlab.experiment.grid import Scenario
 from coverlab.experiment.user_code import UserFunction, user_function
 from coverlab.expressions.resolve import Scope
-from coverlab.models import criteria, nesting
-from coverlab.models.density import Rule, rule
-from coverlab.models.listing import read_candidate, read_candidates
-from coverlab.models.sample import Batch, Sample
-from coverlab.models.user_calls import Caller
+from coverlab.population.density import Rule, rule
 from coverlab.studies import measures
 from coverlab.studies.plan import Cell, Finish, Plan, Published, Row, failure_rows
-from coverlab.studies.projections import Projections, projections
-from coverlab.studies.risk import Losses
-from coverlab_kernels import intervals, selection, status, tally
-from coverlab_kernels.selection import BARRED, CHOSEN, SEPARATIONS, STATE, VALUE
-from coverlab_kernels.tape import Tape, Tile
+from coverlab.truth.projections import Projections, projections
+from coverlab.truth.risk import Losses
+from coverlab_kernels.runtime.tape import Tape, Tile
+from coverlab_kernels.statistics import intervals, selection, status, tally
+from coverlab_kernels.statistics.selection import BARRED, CHOSEN, SEPARATIONS, STATE, VALUE
 
 KEYS = (*processes.KEYS, "candidates", "family", "true_model", "criteria", "risk")
 AVERAGE, EACH, ALL = "akaike_weights", "(candidates)", "(all)"

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from coverlab.errors import InputError, at, unknown
+from coverlab.estimators.targets import Locations
 from coverlab.experiment.document import Field
 from coverlab.expressions.graph import evaluate
 from coverlab.expressions.resolve import Scope
-from coverlab.models.targets import Locations
 from coverlab.truth.estimand import Theory
 
 

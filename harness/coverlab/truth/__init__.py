@@ -1,1 +1,1 @@
-"""The population behind a study: its computed truth, the checks on that, and large-sample theory."""
+"""What an estimator tends to: its computed truth, the checks on that, and large-sample theory."""

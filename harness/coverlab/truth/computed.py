@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from coverlab.estimators.model import Model
+from coverlab.estimators.statistics import Statistics
 from coverlab.experiment.process import Process
 from coverlab.expressions.graph import Node, rewrite, walk
-from coverlab.models.model import Model
-from coverlab.models.statistics import Statistics
 from coverlab.truth import fixed_effects
 from coverlab.truth.checked import checked, size_class
 from coverlab.truth.estimand import Estimand, NoTruthError, Theory

@@ -6,11 +6,11 @@ from typing import Protocol, Self
 
 import numpy as np
 
+from coverlab.data.sample import Sample
 from coverlab.errors import InputError
+from coverlab.estimators.estimates import Estimates
 from coverlab.expressions.graph import Node
-from coverlab.models.estimates import Estimates
-from coverlab.models.sample import Sample
-from coverlab.truth.existence import IntegrandsAt
+from coverlab.population.existence import IntegrandsAt
 
 LIMITS = ("sandwich", "hc", "cluster", "cluster_observed", "fisher", "observed", "unit")
 """The kinds of estimated variance whose limits a model has. `hc` and `cluster` have the expected bread."""

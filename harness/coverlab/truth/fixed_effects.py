@@ -10,22 +10,22 @@ from dataclasses import replace
 
 import numpy as np
 
+from coverlab.data.draws import Clusters
+from coverlab.estimators.estimates import ModelEstimates
+from coverlab.estimators.families import ETA
+from coverlab.estimators.fitting import Fit
+from coverlab.estimators.model import Model
 from coverlab.experiment.process import Process
-from coverlab.expressions.draws import Clusters
 from coverlab.expressions.graph import ONE, Node, evaluate, variable
-from coverlab.models.estimates import ModelEstimates
-from coverlab.models.families import ETA
-from coverlab.models.fitting import Fit
-from coverlab.models.matrix import Matrix
-from coverlab.models.model import Model
+from coverlab.formulas.columns import Matrix
+from coverlab.population.points import Points, without_overflow
+from coverlab.population.scores import Sources, is_clustered, mean_and_error
+from coverlab.population.sobol import sobol_scores
 from coverlab.truth.estimand import LIMITS, NoTruthError, Theory
 from coverlab.truth.large_sample import with_rows
-from coverlab.truth.points import Points, without_overflow
 from coverlab.truth.quadrature import rounding
-from coverlab.truth.scores import Sources, is_clustered, mean_and_error
-from coverlab.truth.sobol import sobol_scores
-from coverlab_kernels import status
-from coverlab_kernels.tape import WIDTH
+from coverlab_kernels.runtime.tape import WIDTH
+from coverlab_kernels.statistics import status
 
 _CLUSTERS, _POINTS = 512, 2**16
 _TURNS = 60

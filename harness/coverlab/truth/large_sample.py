@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from coverlab.data.draws import Clusters
+from coverlab.data.sample import Batch, Sample
 from coverlab.experiment.process import Process
-from coverlab.expressions.draws import Clusters
 from coverlab.expressions.graph import Column, Node, evaluate, rewrite, substitute, walk
-from coverlab.models.sample import Batch, Sample
+from coverlab.population.scores import Sources
 from coverlab.truth.estimand import Estimand
-from coverlab.truth.scores import Sources
-from coverlab_kernels.tape import WIDTH, Tape
+from coverlab_kernels.runtime.tape import WIDTH, Tape
 
 SAMPLES = 16
 _TILE_BYTES = 2**28

@@ -7,11 +7,11 @@ import numpy as np
 from coverlab.experiment.process import Process
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import Node, walk
+from coverlab.population.existence import Finite, denominators, finite_moments, has_a_mean
+from coverlab.population.points import Points, without_overflow
+from coverlab.population.scores import REACH, SAMPLED_REACH, Sources, is_clustered, mean_and_error
 from coverlab.truth.estimand import NOT_UNIQUE, Estimand, Linearisation, NoTruthError, Theory
-from coverlab.truth.existence import Finite, denominators, finite_moments, has_a_mean
-from coverlab.truth.points import Points, without_overflow
-from coverlab.truth.scores import REACH, SAMPLED_REACH, Sources, is_clustered, mean_and_error
-from coverlab_kernels.tape import WIDTH
+from coverlab_kernels.runtime.tape import WIDTH
 
 _SIZES = (2**12, 2**14, 2**16, 2**17)
 _VARIANCE_GOALS = {2**9: 3e-4, 2**12: 1e-2, 2**14: 0.0}

@@ -1,1 +1,0 @@
-"""The same fits, intervals and criteria on the user's own table."""

@@ -1,0 +1,1 @@
+"""What users call: runs, analyses of their own tables, timings and the command line."""

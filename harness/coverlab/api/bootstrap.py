@@ -1,0 +1,61 @@
+"""`coverlab.bootstrap`: a statistic of the user's table."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from coverlab.api.dataset import Dataset
+from coverlab.api.intervals import apply_method
+from coverlab.errors import InputError
+from coverlab.estimators.statistics import Statistics
+from coverlab.experiment.document import option
+from coverlab.inference.base import Setting
+
+
+@dataclass(frozen=True)
+class Bootstrapped:
+    estimate: float
+    se: float
+    lower: float
+    upper: float
+    status: str
+    """"ok"; "boundary" if BCa wanted a tail beyond the draws; or why there are no limits."""
+    failed_resamples: int
+    """Those with no estimate, which are left out; for a studentized interval, also those with an infinite t."""
+    dropped: int
+    """Rows with missing values."""
+    draws: np.ndarray = field(repr=False)
+
+
+def bootstrap(
+    statistic: str,
+    data: Any,
+    interval: str = "percentile",
+    resamples: int | None = None,
+    level: float = 0.95,
+    seed: int = 1,
+    cluster: Any = None,
+    missing: str = "refuse",
+    **options: Any,
+) -> Bootstrapped:
+    """Resample rows, or clusters if there are any. `bootstrap="bayesian"` and the other options are a method's.
+
+    `resamples` is by default 999, or as many more as the level needs.
+    """
+    given = option(statistic, "statistic")
+    if given.syntax().kind == "~":
+        raise InputError("for a model, use fit(formula, data).interval(bootstrap='pairs')")
+    dataset = Dataset(data, given.syntax().names(), cluster, missing)
+    statistics = Statistics.of([given], dataset)
+    dataset.check_finite([f"an argument of {statistic}"] * len(statistics.columns), statistics.columns)
+    method = {"bootstrap": "pairs", "interval": interval} | {key.lower(): value for key, value in options.items()}
+    if cluster is not None and str(method["bootstrap"]).lower() == "pairs":
+        method["bootstrap"] = "cluster"
+    counted = {} if resamples is None else {"resamples": resamples}
+    found = apply_method(method, counted, Setting(statistics, dataset.process, dataset), level, seed)
+    assert found.draws is not None and found.failed is not None
+    estimate, se, lower, upper = found.values[:, 0].tolist()
+    return Bootstrapped(
+        estimate, se, lower, upper, found.statuses[0], int(found.failed[0]), dataset.dropped, found.draws[0]
+    )

@@ -1,0 +1,212 @@
+"""The command line: thin doors to the Python functions, which are imported only when they are used."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import coverlab
+from coverlab.errors import InputError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+Option = typer.Option
+File = Annotated[Path, typer.Argument(help="An experiment file.")]
+Folder = Annotated[Path, typer.Argument(help="A folder of results.")]
+TableFile = Annotated[Path, typer.Argument(help="A CSV, Excel, Parquet, Feather or Stata file.")]
+Replicates = Annotated[float | None, Option(help="Replicates a scenario, in place of the file's.")]
+Threads = Annotated[int | None, Option(help="Default: every core.")]
+Format = Annotated[str, Option("--format", help="text, markdown, latex, csv or html.")]
+Measures = Annotated[
+    list[str] | None, Option("--measures", "--measure", help="Names with commas between them, or all.")
+]
+Rows = Annotated[list[str] | None, Option(help="Grid names, method, target, level or measure.")]
+Columns = Annotated[list[str] | None, Option(help="Likewise.")]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"coverlab {coverlab.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
+) -> None:
+    """Simulation studies of intervals, model selection and divergence. Start with: coverlab new > study.yaml"""
+
+
+@app.command()
+def run(
+    file: File,
+    out: Annotated[Path | None, Option(help="Default: results/<name>.")] = None,
+    threads: Threads = None,
+    replicates: Replicates = None,
+    scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Discard the folder's earlier results.")] = False,
+) -> None:
+    """Run an experiment, or carry on with it, and print its table."""
+    try:
+        results = coverlab.run(file, out, threads, replicates, scheduler, overwrite, progress=True)
+    except KeyboardInterrupt:
+        print("Stopped. What was finished is kept, and the same command carries on.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    print(results.table(), end="")
+    print(f"Results are in {os.path.relpath(results.path or '')}", file=sys.stderr)
+
+
+@app.command()
+def check(file: File, replicates: Replicates = None) -> None:
+    """Validate an experiment, list its scenarios, and estimate time and disk."""
+    print(coverlab.check(file, replicates), end="")
+
+
+@app.command()
+def new(
+    template: Annotated[str, typer.Argument(help="A shipped experiment.")] = "sandwich",
+    listing: Annotated[bool, Option("--list", help="List the templates.")] = False,
+) -> None:
+    """Print an experiment to start from."""
+    from coverlab.api import templates
+
+    for name in templates.templates() if listing else ():
+        print(f"{name:28}{templates.template(name).splitlines()[0].removeprefix('# ')}")
+    if not listing:
+        print(templates.template(template), end="")
+
+
+@app.command()
+def show(
+    folder: Folder, kind: Format = "text", measures: Measures = None, rows: Rows = None, columns: Columns = None
+) -> None:
+    """Print a table of results."""
+    results = coverlab.load(folder)
+    print(results.table(measures, rows, columns, kind), end="")
+    if not results.finished and kind != "text":
+        print("The run is unfinished.", file=sys.stderr)
+
+
+@app.command()
+def report(folder: Folder, out: Annotated[Path | None, Option(help="Default: FOLDER/report.")] = None) -> None:
+    """Write an HTML report, with its figures and tables as files."""
+    print(coverlab.load(folder).report(out))
+
+
+@app.command()
+def replay(
+    folder: Folder,
+    scenario: Annotated[int, Option(help="Its number in scenarios.parquet.")] = 0,
+    replicate: Annotated[int, Option(help="From 0.")] = 0,
+    out: Annotated[
+        Path | None, Option(help="A .csv or .parquet file for the data. Default: CSV on standard output.")
+    ] = None,
+) -> None:
+    """Give back one replicate's data, and print its fits."""
+    found = coverlab.replay(folder, scenario, replicate)
+    print(found.save(out), end="")
+    print(found.fits.to_string(index=False, float_format="{:.10g}".format), file=sys.stdout if out else sys.stderr)
+
+
+@app.command()
+def summarize(
+    table: TableFile,
+    estimate: Annotated[str, Option(help="The column of estimates.")] = "estimate",
+    se: Annotated[str | None, Option(help="The column of standard errors. Default: se, if there is one.")] = None,
+    truth: Annotated[str | None, Option(help="A number, or a column.")] = None,
+    method: Annotated[str | None, Option(help="The column of methods. Default: method, if there is one.")] = None,
+    by: Annotated[list[str] | None, Option(help="The columns that make a scenario.")] = None,
+    lower: Annotated[str | None, Option(help="The column of lower limits.")] = None,
+    upper: Annotated[str | None, Option(help="The column of upper limits.")] = None,
+    df: Annotated[str | None, Option(help="Degrees of freedom for a t reference: a number, or a column.")] = None,
+    level: float = 0.95,
+    hypothesis: Annotated[float, Option(help="The value that rejection tests.")] = 0.0,
+    target: Annotated[str | None, Option(help="The column of targets. Default: target, if there is one.")] = None,
+    replicate: Annotated[
+        str | None, Option(help="The column that pairs the methods' rows. Default: replicate.")
+    ] = None,
+    compare_to: Annotated[str | None, Option(help="A method to pair the others with.")] = None,
+    out: Annotated[Path | None, Option(help="Also write a result folder, for show and report.")] = None,
+    kind: Format = "text",
+    measures: Measures = None,
+) -> None:
+    """Summarize per-replicate results that another program made."""
+    given = (
+        estimate,
+        se,
+        truth,
+        method,
+        by or (),
+        lower,
+        upper,
+        df,
+        level,
+        hypothesis,
+        target,
+        replicate,
+        compare_to,
+        out,
+    )
+    print(coverlab.from_records(table, *given).table(measures, format=kind), end="")
+
+
+@app.command()
+def fit(
+    table: TableFile,
+    formula: Annotated[str, typer.Argument(help="Such as 'y ~ x', or y alone for an iid fit.")],
+    family: Annotated[str | None, Option(help="Default: gaussian.")] = None,
+    cluster: Annotated[str | None, Option(help="The column of cluster labels.")] = None,
+    se: Annotated[list[str] | None, Option(help="The standard errors to show, with commas between them.")] = None,
+    missing: Annotated[str, Option(help="refuse, or drop the rows.")] = "refuse",
+) -> None:
+    """Fit a model to a table, with Fisher and sandwich errors side by side."""
+    methods = [name.strip() for item in se or () for name in item.split(",")]
+    fitted = coverlab.fit(formula, table, family, cluster, missing)
+    print(fitted.describe(methods), end="")
+    if fitted.status not in ("ok", "boundary"):
+        raise typer.Exit(1)
+
+
+@app.command()
+def kl(
+    p: Annotated[str, typer.Argument(help="Such as 'poisson(3)' or '[0.5, 0.5]'.")],
+    q: str,
+    base: Annotated[float | None, Option(help="Of the logarithms; 2 gives bits. Default: e.")] = None,
+    normalize: Annotated[bool, Option("--normalize", help="Rescale vectors to sum to 1.")] = False,
+) -> None:
+    """Print KL in both directions, and the other distances."""
+    words = {"kl": "KL(p, q)", "kl_reverse": "KL(q, p)", "entropy_p": "Entropy of p", "entropy_q": "Entropy of q"}
+    for name, value in coverlab.distances(
+        p, q, normalize=normalize, **({} if base is None else {"base": base})
+    ).items():
+        print(
+            f"{words.get(name) or name.replace('_', '-', 'total' not in name).replace('_', ' ').title():18}{value:.11g}"
+        )
+
+
+@app.command()
+def bench(
+    names: Annotated[
+        list[str] | None, typer.Argument(help="Workloads or experiment files. Default: the six workloads.")
+    ] = None,
+    out: Annotated[Path, Option(help="Where the timings go.")] = Path("results/bench.parquet"),
+    threads: Threads = None,
+    replicates: Replicates = None,
+    peers: Annotated[bool, Option(help="Time the hand-written Numba and NumPy peers too.")] = True,
+) -> None:
+    """Time studies, stage by stage, beside hand-written peers."""
+    from coverlab.api.bench import runner
+
+    print(runner.describe(runner.bench(names or [], out, threads, replicates, peers)), end="")
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the cores that a study needs
+    try:
+        app()
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

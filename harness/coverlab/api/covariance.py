@@ -1,0 +1,30 @@
+"""A covariance matrix from any method that gives standard errors."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from coverlab.estimators.targets import Targets
+
+_DOUBLES = 2 * 10**7
+"""A method may hold a matrix for each target, so the pairs go in batches of about so many numbers."""
+
+
+def covariance(targets: Targets, se: np.ndarray, errors: Callable[[Targets], np.ndarray]) -> np.ndarray:
+    """[target, target], from their standard errors `se` and a function that gives those of other targets.
+
+    With a and b each over its own error, var(a + 2 b) = 5 + 4 corr(a, b). That is between 1 and 9 whatever the units,
+    so the subtraction loses nothing, and no pair is so near to constant that its error is undefined.
+    """
+    usable = np.flatnonzero((se > 0) & (se < np.inf)).tolist()
+    scaled = {t: targets.nodes[t] * float(1 / se[t]) for t in usable}
+    doubled = {t: 2 * node for t, node in scaled.items()}
+    pairs = [(a, b) for k, a in enumerate(usable) for b in usable[:k]]
+    matrix, batch = np.outer(se, se), max(1, _DOUBLES // len(targets.rows[0]) ** 2)
+    for start in range(0, len(pairs), batch):
+        part = pairs[start : start + batch]
+        sums = Targets(("",) * len(part), tuple(scaled[a] + doubled[b] for a, b in part), targets.rows)
+        first, second = np.transpose(part)
+        matrix[first, second] *= (errors(sums) ** 2 - 5) / 4
+        matrix[second, first] = matrix[first, second]
+    return matrix

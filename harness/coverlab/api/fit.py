@@ -1,0 +1,290 @@
+"""`coverlab.fit`: a model fitted to the user's table."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from coverlab.api import culprits
+from coverlab.api.covariance import covariance
+from coverlab.api.dataset import Dataset, Intervals
+from coverlab.api.intervals import Found, apply_method, one_data_set
+from coverlab.errors import InputError, shorten
+from coverlab.estimators.estimates import ModelEstimates
+from coverlab.estimators.families import raw
+from coverlab.estimators.model import read_model
+from coverlab.estimators.targets import Parameters, Targets, apart_from
+from coverlab.experiment.document import option
+from coverlab.experiment.grid import positions
+from coverlab.expressions.graph import evaluate, walk
+from coverlab.formulas.locations import Locations, Value
+from coverlab.inference.base import Setting
+from coverlab_kernels.statistics import status
+from coverlab_kernels.statistics.intervals import FIELDS, SE
+
+_NAMING_KEYS = {"se", "bootstrap", "posterior", "select", "python"}
+"""The options that say what the method is."""
+_MEANINGS = {
+    "boundary": "the likelihood is highest in a limit of the family (a Poisson, or a normal), and this is that fit",
+    "rank_deficient": "the columns are collinear, so the coefficients are not identified",
+    "separated": "the likelihood keeps rising as a coefficient grows without bound (separation, or a group of zeros)",
+    "no_maximum": "the likelihood has no finite maximum",
+    "not_converged": "the search did not converge; for your own family, try giving 'start'",
+}
+
+
+@lru_cache(maxsize=64)
+def _terms(labels: tuple[str, ...]) -> pd.Index:
+    """Making an index of text takes as long as fitting a small table."""
+    return pd.Index(labels, name="term")
+
+
+def _point_values(name: str, values: Any) -> list[Value]:
+    """A range or a single value is read as in an experiment. A list may be longer than a study's."""
+    if not np.iterable(values) or isinstance(values, str | Mapping):
+        return positions(option(values, f"points.{name}"))
+    column = pd.Series(list(values), dtype=object)
+    if (absent := column.isna()).any():
+        raise InputError(f"point {absent.argmax() + 1} has no value of '{name}'", "points")
+    return [float(v) if isinstance(v, Real) and not isinstance(v, bool) else str(v) for v in column]
+
+
+class Fitted:
+    """`status` is "ok", "boundary" or the reason that there is no estimate, in which case every number is NaN."""
+
+    def __init__(self, formula: str, data: Any, family: Any, cluster: Any, missing: str) -> None:
+        given = option(formula, "formula")
+        self.formula, self._family = formula, None if family is None else option(family, "family")
+        self._data = data = Dataset(data, given.syntax().names(), cluster, missing)
+        self._model = read_model(given, self._family, data, data.process)[1]
+        data.check_model(self._model)
+        self._fit = self._model.fit(one_data_set(self._setting(self._model.targets)))
+        self.status = status.NAMES[int(self._fit.status[0, 0])]
+        self.n, self.dropped, self.family = data.process.n, data.dropped, self._model.family.name
+        self.k = len(self._model.matrix.columns) + len(self._model.family.full.scalars)
+
+    def _setting(self, targets: Targets, predicting: bool = False) -> Setting:
+        return Setting(
+            self._model.aimed_at(targets), self._data.process, self._data, predicting=predicting, family=self._family
+        )
+
+    @cached_property
+    def _parameters(self) -> Parameters:
+        return Parameters(self._model.matrix, self._model.family)
+
+    @cached_property
+    def _estimates(self) -> ModelEstimates:
+        return ModelEstimates(self._fit, self._model.targets)
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return _terms(self._model.labels).view()
+
+    def _targets(self, targets: str | Sequence[str] | None) -> Targets:
+        if targets is None:
+            return self._model.targets
+        return Targets.of(
+            [self._parameters.target(item) for item in option(targets, "targets").items()], self._parameters.forms
+        )
+
+    @cached_property
+    def coef(self) -> pd.Series:
+        """The coefficients, or an iid fit's parameters."""
+        return pd.Series(np.array(self._estimates.values)[:, 0], self._index, name="estimate")
+
+    @cached_property
+    def parameters(self) -> pd.Series:
+        """The coefficients and every other parameter, all by maximum likelihood."""
+        family, theta, known = (
+            self._model.family.full,
+            np.array(self._fit.estimate)[:, 0],
+            self.status in ("ok", "boundary"),
+        )
+        scalars = {raw(k): value for k, value in enumerate(theta[self._fit.p :])}
+        own = {
+            apart_from(self._model.matrix.labels, s.name): math.inf
+            if s.unbounded and self.status == "boundary"
+            else float(evaluate([family.natural(k)], scalars)[0])
+            for k, s in enumerate(family.scalars)
+        }
+        return pd.Series(
+            dict(self.coef if self._fit.p else {}) | {name: v if known else math.nan for name, v in own.items()}
+        )
+
+    @cached_property
+    def loglik(self) -> float:
+        return float(self._fit.loglik[0, 0]) if self.status in ("ok", "boundary") else math.nan
+
+    @property
+    def aic(self) -> float:
+        return -2 * self.loglik + 2 * self.k
+
+    @property
+    def bic(self) -> float:
+        return -2 * self.loglik + math.log(self.n) * self.k
+
+    def _model_based(self) -> str:
+        return "fisher" if self._model.family.has_expected else "observed"
+
+    def _apply(
+        self,
+        method: Any,
+        options: Mapping[str, Any],
+        targets: Targets,
+        level: float = 0.95,
+        seed: int = 1,
+        predicting: bool = False,
+    ) -> Found:
+        """By default the errors are cr1 if there are clusters, and else model-based."""
+        if not method:
+            usual = "cr1" if self._data.process.clusters else self._model_based()
+            method = {} if options.keys() & _NAMING_KEYS else usual
+        # Resamples belong to their seed, so only a standard error's work can be kept for the next call.
+        shared = targets is self._model.targets and isinstance(method, str) and not options.keys() & _NAMING_KEYS
+        estimates = self._estimates if shared else ModelEstimates(self._fit, targets)
+        return apply_method(method, options, self._setting(targets, predicting), level, seed, estimates)
+
+    def se(self, method: Any = None, **options: Any) -> pd.Series:
+        """Standard errors, NaN where they are undefined; `interval(...).status` says why.
+
+        Like every result of a method, it has the method's name in `.attrs["method"]`.
+        """
+        found = self._apply(method, options, self._model.targets)
+        errors = pd.Series(found.values[SE], self._index, name="se")
+        errors.attrs["method"] = found.method
+        return errors
+
+    def cov(self, method: Any = None, **options: Any) -> pd.DataFrame:
+        se = self.se(method, **options)
+
+        def errors(targets: Targets) -> np.ndarray:
+            return self._apply(method, options, targets).values[SE]
+
+        frame = pd.DataFrame(covariance(self._model.targets, se.to_numpy(), errors), self._index, self._index)
+        frame.attrs = se.attrs
+        return frame
+
+    def interval(
+        self,
+        method: Any = None,
+        level: float = 0.95,
+        targets: str | Sequence[str] | None = None,
+        seed: int = 1,
+        **options: Any,
+    ) -> Intervals:
+        """`method` is a word or a mapping, as in an experiment; its options may also be keywords."""
+        return self._intervals(method, options, self._targets(targets), level, seed, False)
+
+    def band(self, points: Any, method: Any = None, level: float = 0.95, seed: int = 1, **options: Any) -> Intervals:
+        """For the fitted mean. A dict's lists are crossed; a DataFrame gives a point a row."""
+        return self._curve("mu", points, method, options, level, seed)
+
+    def predict(self, points: Any, method: Any = None, level: float = 0.95, **options: Any) -> Intervals:
+        """For a new observation."""
+        if not method and not options.keys() & _NAMING_KEYS:
+            method = self._model_based() if options or self._model.family.least_squares else "plug_in"
+        return self._curve("y", points, method, options, level, 1)
+
+    def _curve(
+        self, name: str, points: Any, method: Any, options: Mapping[str, Any], level: float, seed: int
+    ) -> Intervals:
+        locations = Locations(self._points(points), self._data, crossed=not isinstance(points, pd.DataFrame))
+        targets = self._parameters.curve_targets(name, locations)
+        frame = self._intervals(method, options, targets, level, seed, predicting=name == "y")
+        frame.points = pd.DataFrame(locations.columns, frame.index)
+        return frame
+
+    def _points(self, points: Any) -> dict[str, list[Value]]:
+        """Of a DataFrame, just the columns that the model's right-hand side uses."""
+        if not isinstance(points, Mapping | pd.DataFrame):
+            raise InputError("'points' is a dict of each variable's values, or a DataFrame")
+        variables, used = self._data.variables, set(walk([*self._model.matrix.columns, self._model.matrix.offset]))
+        names = [name for name, node in variables.items() if node in used] or list(variables)
+        # A formula may write a column's name in another letter case.
+        spellings = {name.casefold(): name for name in names if name not in points}
+        given = {spellings.get(str(key).casefold(), str(key)): values for key, values in points.items()}
+        if isinstance(points, pd.DataFrame):
+            given = {name: values for name, values in given.items() if name in names}
+            if not given:
+                raise InputError(f"the points must give every variable of the model: {', '.join(names)}")
+        return {name: _point_values(name, values) for name, values in given.items()}
+
+    def _intervals(
+        self, method: Any, options: Mapping[str, Any], targets: Targets, level: float, seed: int, predicting: bool
+    ) -> Intervals:
+        found = self._apply(method, options, targets, level, seed, predicting)
+        index = pd.Index(targets.labels, name="term")
+        frame = Intervals(found.values.T, index, pd.Index(FIELDS[:4], name=found.method))
+        frame.attrs["method"] = found.method
+        frame.points = None
+        frame.status = pd.Series(found.statuses, index, name="status")
+        frame.draws = None if found.draws is None else pd.DataFrame(found.draws.T, columns=index)
+        frame.failed_resamples = None if found.failed is None else pd.Series(found.failed, index)
+        return frame
+
+    def table(self, methods: Sequence[str] | None = None) -> pd.DataFrame:
+        """The estimates, with standard errors side by side: by default cr1, Fisher's, the sandwich and hc3."""
+        methods = methods or self._usual_errors()
+        return pd.DataFrame({"estimate": self.coef} | {f"se_{method}": self.se(method) for method in methods})
+
+    def _usual_errors(self) -> list[str]:
+        """The default one first."""
+        if self.n <= self._model.size:
+            return []
+        family, kinds = self._model.family, [self._model_based(), "sandwich"]
+        if family.has_expected and family.mean is not None:
+            kinds.append("hc3")
+        return ["cr1", *kinds] if len(self._data.process.clusters or ()) > 1 else kinds
+
+    def _culprits(self) -> str:
+        """A sentence that names the columns at fault, where they can be found."""
+        matrix = self._model.matrix
+        if self.status not in ("rank_deficient", "separated") or not matrix.columns:
+            return ""
+        y, *columns = (np.broadcast_to(value, self.n) for value in evaluate([self._model.response, *matrix.columns]))
+        if self.status == "rank_deficient":
+            found, fault = culprits.collinear(np.column_stack(columns)), "Determined by the columns before"
+        else:
+            side = np.where(y == 0, -1, (y == 1) & (self._model.family.responses == "0 or 1"))
+            found, fault = culprits.separating(np.column_stack(columns), side), "Growing without bound"
+        return f" {fault}: {shorten(', '.join(matrix.labels[j] for j in found), 400)}." if found else ""
+
+    def describe(self, methods: Sequence[str] | None = None) -> str:
+        clusters = self._data.process.clusters
+        rows = f"{self.n:,} rows in {len(clusters):,} clusters" if clusters else f"{self.n:,} rows"
+        lines = [f"{self.formula}  ({self.family}; {rows})"]
+        if self.dropped:
+            lines.append(f"{self.dropped:,} rows with missing values were dropped.")
+        if self.status != "ok":
+            meaning = _MEANINGS.get(self.status, "there is no estimate")
+            lines.append(f"Status: {self.status}: {meaning}.{self._culprits()}")
+        elif "cr1" in self._usual_errors() and not methods:
+            lines.append("The default error is cr1; the others here take the rows as independent.")
+        if self.status in ("ok", "boundary"):
+            others = [f"{name} {value:.6g}" for name, value in self.parameters.iloc[len(self.coef) :].items()]
+            table = self.table(methods).rename_axis(None).to_string(float_format="{:.6g}".format, na_rep="undefined")
+            lines += [
+                "",
+                table,
+                "",
+                ", ".join([*others, f"log-likelihood {self.loglik:.8g}, AIC {self.aic:.8g}, BIC {self.bic:.8g}"]),
+            ]
+        return "\n".join(lines) + "\n"
+
+    def __repr__(self) -> str:
+        return self.describe()
+
+
+def fit(formula: str, data: Any, family: Any = None, cluster: Any = None, missing: str = "refuse") -> Fitted:
+    """Fit `y ~ x`, or a distribution to `y` alone, by maximum likelihood.
+
+    `data` is a DataFrame, a dict of columns, or a CSV or Parquet file. `cluster` is a column's name or a label a row.
+    A missing value is an error unless `missing` is "drop".
+    """
+    if not isinstance(formula, str):
+        raise InputError("the formula comes first, as text: fit('y ~ x', data)")
+    return Fitted(formula, data, family, cluster, missing)

@@ -1,0 +1,306 @@
+"""The same measures, for per-replicate results that any other program made."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from coverlab import __version__
+from coverlab.data.tables import Table
+from coverlab.data.tables.cells import Labels
+from coverlab.errors import InputError, unknown
+from coverlab.experiment.document import option
+from coverlab.experiment.grid import NAME_COLUMN
+from coverlab.inference.wald import critical_values
+from coverlab.reporting.layout import names
+from coverlab.store import folder as files
+from coverlab.store import parts
+from coverlab.store.results import Results, load
+from coverlab.store.summary import COLUMNS, tables, write_tables
+from coverlab.studies import measures
+from coverlab.studies.plan import Cell, Row, failure_rows
+from coverlab_kernels.statistics import status
+from coverlab_kernels.statistics.intervals import ESTIMATE, FIELDS, LOWER, SE, STATUS, UPPER
+
+_NEED_A_TRUTH = ("truth", "bias", "mse", "rmse", "coverage", "miss_below", "miss_above", "coverage_difference")
+_SCENARIO_COLUMNS = ("scenario", NAME_COLUMN)
+_FOUND_BY_NAME = ("method", "target", "replicate", *_SCENARIO_COLUMNS)
+"""The keys of coverlab's own records. Rows that differ in one are never pooled unasked."""
+
+
+def summarize(data: Any, *columns: Any, **choices: Any) -> pd.DataFrame:
+    """The summary table of `from_records`, which has the arguments."""
+    return from_records(data, *columns, **choices).summary
+
+
+def from_records(
+    data: Any,
+    estimate: str = "estimate",
+    se: str | None = None,
+    truth: float | str | None = None,
+    method: str | None = None,
+    by: str | Sequence[str] = (),
+    lower: str | None = None,
+    upper: str | None = None,
+    df: float | str | None = None,
+    level: float = 0.95,
+    hypothesis: float = 0.0,
+    target: str | None = None,
+    replicate: str | None = None,
+    compare_to: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+) -> Results:
+    """Results from a table with a row for each replicate and method. The text arguments name its columns.
+
+    `se`, `method`, `target` and `replicate` default to the columns of those names, and "" says that there is none.
+    Without `lower` and `upper`, limits come from `se` and a normal or t(`df`) reference. `truth` and `df` are numbers
+    or columns. With `out`, a result folder is written too.
+    """
+    table, level, by = Table.of(data), option(level, "level").number(0, 1), names(by)
+    given = (estimate, se, truth, method, lower, upper, df, target, replicate, *by)
+    spoken_for = {name.casefold() for name in given if isinstance(name, str)}
+    unclaimed = {name for name in _FOUND_BY_NAME if name in table and name not in spoken_for}
+    se = "se" if se is None and "se" in table else se
+    method = "method" if method is None and "method" in unclaimed else method
+    target = "target" if target is None and "target" in unclaimed else target
+    if replicate is None and "replicate" in unclaimed and _numbers_replicates(table):
+        replicate = "replicate"
+    by += [name for name in _SCENARIO_COLUMNS if name in unclaimed and _splits_further(table, by, name)][:1]
+    _check_level(table, level, bool(lower))
+    keys = _Keys(table, by, method, target, replicate, estimate)
+    values, truths = _records(table, estimate, se, lower, upper, df, level), _per_row(table, truth, "truth")
+    if compare_to is not None and str(compare_to) not in keys.methods:
+        raise unknown("method", str(compare_to), keys.methods)
+    wanted = list(measures.OF_ESTIMATES)
+    if se:
+        wanted += measures.OF_ERRORS
+    if se or lower:
+        wanted += [*measures.OF_INTERVALS, *measures.OF_TESTS, *measures.PAIRED]
+    wanted = [name for name in wanted if truth is not None or name not in _NEED_A_TRUTH]
+    rows: dict[int, list[Row]] = {scenario: [] for scenario in keys.grid}
+    sizes: list[int] = []
+    for (scenario, t), members in sorted(keys.frame.groupby(["scenario", "target"]).indices.items()):
+        if truth is not None:
+            _check_truth(table, truths, members)
+        group = _Group.of(keys, members, keys.targets[t], level, None if compare_to is None else str(compare_to))
+        found, counts = group.measures(values, truths[members[0]], hypothesis)
+        for k, cell in enumerate(group.cells):
+            own = [name for name in wanted if group.reference not in (None, k) or name not in measures.PAIRED]
+            own = [*measures.reported(own, found, k)]
+            rows[scenario] += [(*cell, name, *(float(part[k]) for part in found[name])) for name in own]
+            rows[scenario] += failure_rows(cell, counts[k], group.sizes[k])
+        sizes += group.sizes
+    manifest = {
+        "format_version": files.FORMAT_VERSION,
+        "name": Path(table.source).stem,
+        "study": "coverage",
+        "finished": True,
+        "truth": dict.fromkeys(keys.targets if truth is not None else (), "supplied"),
+        "replicates": {"least": min(sizes), "most": max(sizes)},
+        "versions": {"coverlab": __version__},
+    }
+    kept = keys.with_values(values, level)
+    if out is not None:
+        return _save(Path(out), manifest, keys.grid, rows, kept)
+    summary, scenarios = tables(keys.grid, rows)
+    return Results(summary.to_pandas(), scenarios.to_pandas(), manifest, None, kept)
+
+
+def _numbers_replicates(table: Table) -> bool:
+    """A `replicate` column that has gaps, or only counts the rows, cannot pair the methods."""
+    cells = table.cells("replicate")
+    return not cells.missing.any() and len(_labels(table, "replicate").values) < len(table)
+
+
+def _splits_further(table: Table, by: list[str], name: str) -> bool:
+    return bool(_scenarios(table, [*by, name]).max() > _scenarios(table, by).max())
+
+
+def _check_level(table: Table, level: float, with_limits: bool) -> None:
+    """A `level` column, as coverlab's own records have, must not be pooled over or contradicted."""
+    if "level" not in table:
+        return
+    levels = table.cells("level").floats
+    other = (levels > 0) & (levels < 1) & (abs(levels - level) > 1e-9)
+    if other.any() and (with_limits or np.nanmin(levels) < np.nanmax(levels)):
+        problem = f"this row's level is not {level:g}: summarize one level at a time, and give it as 'level'"
+        raise InputError(problem, table.place(np.argmax(other)))
+
+
+def _check_truth(table: Table, truths: np.ndarray, members: np.ndarray) -> None:
+    """`members` are the rows of one scenario and target."""
+    own = truths[members]
+    if np.isnan(own).any():
+        raise InputError(
+            "the truth is missing here; every row needs it", table.place(members[np.argmax(np.isnan(own))])
+        )
+    if (other := own != own[0]).any():
+        raise InputError(
+            f"the truth is {own[np.argmax(other)]} here, and {own[0]} earlier in the same scenario. If these are two "
+            "scenarios or targets, name the column that tells them apart in 'by' or 'target'. If each replicate has a "
+            "truth of its own, subtract it from the estimate and the limits, and give 0 as the truth",
+            table.place(members[np.argmax(other)]),
+        )
+
+
+class _Keys:
+    """Each row's scenario, target, method and replicate, as numbers."""
+
+    def __init__(
+        self, table: Table, by: list[str], method: str | None, target: str | None, replicate: str | None, default: str
+    ):
+        if clash := set(by) & set(COLUMNS) - {"scenario"}:
+            raise InputError(f"'{clash.pop()}' cannot be in 'by': the summary has a column of that name")
+        self.frame = pd.DataFrame({"scenario": _scenarios(table, by)})
+        self.frame["target"], self.targets = _named(table, target, default)
+        self.frame["method"], self.methods = _named(table, method, "estimator")
+        self.numbered = bool(replicate)
+        numbers = _labels(table, replicate).codes if replicate else self.frame.groupby(list(self.frame)).cumcount()
+        self.frame["replicate"] = numbers
+        if replicate and (twice := self.frame.duplicated().to_numpy()).any():
+            raise InputError(
+                f"this replicate appears twice; is a column missing from 'by'? If '{replicate}' does not number the "
+                "replicates of a scenario, give replicate=''",
+                table.place(np.argmax(twice)),
+            )
+        columns = {f"{name}_given" if name == "scenario" else name: _labels(table, name) for name in by}
+        self.grid = {
+            scenario: {name: _plain(labels.values[labels.codes[row]]) for name, labels in columns.items()}
+            for row, scenario in self.frame["scenario"].drop_duplicates().sort_values().items()
+        }
+
+    def with_values(self, values: np.ndarray, level: float) -> pa.Table:
+        scenario, target, method, replicate = (self.frame[name].to_numpy() for name in self.frame)
+        labels = parts.labels(method, self.methods), parts.labels(target, self.targets), np.full(len(method), level)
+        columns = [scenario, replicate, *labels, *values[:STATUS], parts.labels(values[STATUS], status.NAMES)]
+        return pa.Table.from_arrays(columns, schema=parts.SCHEMA)
+
+
+@dataclass(frozen=True)
+class _Group:
+    """The rows of one scenario and target, with the cell and the position of each."""
+
+    members: np.ndarray
+    cell: np.ndarray
+    position: np.ndarray
+    cells: list[Cell]
+    sizes: list[int]
+    """How many rows each cell has."""
+    reference: int | None
+
+    @staticmethod
+    def of(keys: _Keys, members: np.ndarray, target: str, level: float, compare_to: str | None) -> "_Group":
+        cell, present = _ranks(keys.frame["method"].to_numpy()[members])
+        sizes = np.bincount(cell).tolist()
+        if compare_to is not None and not keys.numbered and len(set(sizes)) > 1:
+            raise InputError("the methods have different numbers of rows, so pairing them needs the 'replicate' column")
+        position = _ranks(keys.frame["replicate"].to_numpy()[members])[0]
+        cells = [Cell(keys.methods[m], target, level) for m in present]
+        reference = next((k for k, own in enumerate(cells) if own.method == compare_to), None)
+        return _Group(members, cell, position, cells, sizes, reference)
+
+    def measures(self, values: np.ndarray, truth: float, null: float) -> tuple[dict[str, measures.Measure], np.ndarray]:
+        """Also the counts of statuses."""
+        count = len(self.cells)
+        records = np.full((len(FIELDS), count, self.position.max() + 1), np.nan)
+        places = np.ravel_multi_index((self.cell, self.position), records.shape[1:])
+        for field, given in zip(records, values, strict=True):
+            field.put(places, given[self.members])
+        truths, centres = np.full(count, truth, float), measures.centres_of(records)
+        paired = None if self.reference is None else np.full(count, self.reference)
+        sums = measures.running_sums(records, truths, np.full(count, null, float), centres, paired).sum(0)
+        return dict(measures.measures(sums, centres, truths, np.zeros(count))), measures.status_counts(sums)
+
+
+def _ranks(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each code's position among those that occur, and those codes in order. It counts, where np.unique would sort."""
+    lowest = codes.min()
+    occurs = np.bincount(codes - lowest) > 0
+    return (np.cumsum(occurs) - 1)[codes - lowest], lowest + np.flatnonzero(occurs)
+
+
+def _plain(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
+        return int(value)
+    return value if type(value) is float or (type(value) is int and abs(value) < 2**63) else str(value)
+
+
+def _labels(table: Table, name: str) -> Labels:
+    cells = table.cells(name)
+    if cells.missing.any():
+        problem = f"column '{name}' is blank or NA here, so the row belongs to no group; write a label, such as none"
+        raise InputError(problem, table.place(np.argmax(cells.missing)))
+    return cells.labels
+
+
+def _scenarios(table: Table, by: list[str]) -> np.ndarray:
+    """[row]: a number from 0 for each combination of the columns, the first of which varies slowest."""
+    numbers = np.zeros(len(table), int)
+    for name in by:
+        labels = _labels(table, name)
+        numbers = pd.factorize(numbers * len(labels.values) + labels.codes, sort=True)[0]
+    return numbers
+
+
+def _named(table: Table, name: str | None, default: str) -> tuple[np.ndarray, list[str]]:
+    if not name:
+        return np.zeros(len(table), int), [default]
+    codes, values = _labels(table, name)
+    return codes, [str(_plain(value)) for value in values]
+
+
+def _per_row(table: Table, given: float | str | None, key: str) -> np.ndarray:
+    if isinstance(given, str) and (given in table or option(given, key).decimal() is None):
+        return table.numbers(given)
+    return np.full(len(table), np.nan if given is None else option(given, key).number())
+
+
+def _records(
+    table: Table,
+    estimate: str,
+    se: str | None,
+    lower: str | None,
+    upper: str | None,
+    df: float | str | None,
+    level: float,
+) -> np.ndarray:
+    """[FIELDS, row]. A row without an estimate, or without limits, is a failure."""
+    if (lower is None) != (upper is None):
+        raise InputError("give both 'lower' and 'upper', or neither")
+    values = np.full((len(FIELDS), len(table)), np.nan)
+    for field, name in ((ESTIMATE, estimate), (SE, se), (LOWER, lower), (UPPER, upper)):
+        values[field] = table.numbers(name) if name else np.nan
+    # Reversed limits are two half-lines if one of them holds the estimate, and else a mistake.
+    in_a_half_line = (values[ESTIMATE] > values[LOWER]) | (values[ESTIMATE] < values[UPPER])
+    if (bad := (values[SE] < 0) | ((values[LOWER] > values[UPPER]) & ~in_a_half_line)).any():
+        raise InputError("the standard error is negative, or the limits are reversed", table.place(np.argmax(bad)))
+    values[:LOWER][np.isinf(values[:LOWER])] = np.nan
+    if lower is None:
+        half = values[SE] * critical_values([level], np.inf if df is None else _per_row(table, df, "df"))
+        values[LOWER], values[UPPER] = values[ESTIMATE] - half, values[ESTIMATE] + half
+    absent, lacking = np.isnan(values[ESTIMATE]), np.isnan(values[LOWER:STATUS]).any(0) & bool(se or lower)
+    values[STATUS] = np.select([absent, lacking], [status.MISSING, status.NOT_ESTIMABLE], status.OK)
+    values[SE:STATUS, absent] = np.nan
+    return values
+
+
+def _save(
+    folder: Path, manifest: dict[str, Any], grid: dict[int, Any], rows: dict[int, list[Row]], kept: pa.Table
+) -> Results:
+    files.check_usable(folder)
+    if (folder / files.MANIFEST).exists():
+        raise InputError("it already holds results; choose another folder", str(folder))
+    (folder / files.REPLICATES).mkdir(parents=True)
+    for number in grid:
+        own = kept.filter(pq.filters_to_expression([("scenario", "==", number)]))
+        pq.write_table(own, folder / files.REPLICATES / parts.file_name(number, 0, ()))
+    write_tables(folder, grid, rows)
+    files.write_manifest(folder, manifest)
+    return load(folder)

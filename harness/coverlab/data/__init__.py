@@ -1,0 +1,1 @@
+"""What the analyst sees: distributions, draws, samples on a tape, and users' tables."""

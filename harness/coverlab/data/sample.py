@@ -1,0 +1,81 @@
+"""The data of a tile of replicates, as the analyses on a tape see it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from coverlab.experiment.process import Process
+from coverlab.expressions.graph import Node, evaluate
+from coverlab.expressions.program import Program
+from coverlab_kernels.random import streams
+from coverlab_kernels.runtime.tape import Tape, Tile
+from coverlab_kernels.statistics import intervals
+
+
+@dataclass
+class Batch:
+    """The replicates of one play of a tape, for the work that Python does before or after it."""
+
+    first: int
+    count: int
+    messages: list[str] = field(default_factory=list)
+    """The text of statuses beyond `status.NAMES`."""
+    broken: dict[int, float] = field(default_factory=dict)
+    """The status of each replicate whose data could not be made."""
+
+
+class Sample:
+    """Analyses ask for columns and add steps to `tape`; `finish` puts the draws in front of them.
+
+    With an eager tape there is one data set, all of whose columns are fixed.
+    """
+
+    def __init__(self, process: Process, tape: Tape, tiles: int = 1) -> None:
+        """`tiles` is how many one play may run."""
+        self.process, self.tape, self.n, self.tiles = process, tape, process.n, tiles
+        self.replicate = tape.values(1, dtype=np.uint64)
+        self.tile = np.zeros(1, np.int64)
+        self.before: list[Callable[[Batch], None]] = []
+        self._wanted: list[tuple[Node, Tile]] = []
+
+    def columns(self, nodes: Sequence[Node], scratch: int | None = None) -> Tile:
+        """Columns [len(nodes), n]. From position `scratch` on they may be changed, so fixed ones are written anew."""
+        tile = self.tape.columns(len(nodes), self.n)
+        for k, node in enumerate(nodes):
+            if node.random or (scratch is not None and k >= scratch):
+                self._wanted.append((node, tile[k]))
+            else:
+                tile[k] = np.reshape(evaluate([node])[0], (-1, 1))
+        return tile
+
+    def stream(self, *purpose: object, tape: Tape | None = None) -> Tile:
+        """A random stream of its own for this purpose, started for each replicate."""
+        stream = self.tape.values(streams.STATE, dtype=np.uint64)
+        (tape or self.tape).call(streams.seed, stream, streams.stream_key(*self.process.key, *purpose), self.replicate)
+        return stream
+
+    def collect(self, values: Tile) -> Callable[[Batch], np.ndarray]:
+        """Keep values [i, j] as they are at this point of the tape. The function gives them as [i, j, replicate]."""
+        kept = self.tape.values(*values.shape[:2], self.tiles)
+        self.tape.call(intervals.record, values, self.tile, kept)
+        return lambda batch: np.asarray(kept).reshape(*values.shape[:2], -1)[..., : batch.count]
+
+    def finish(self) -> Tape:
+        """The whole tape for one tile."""
+        main, inputs = self.tape.body(), {}
+        if self.process.generator:
+            from coverlab.data.generator import generated
+
+            inputs = generated(self, main)
+        program = Program(main, self.n, inputs, self.stream("data", tape=main))
+        program.write(self._wanted, self.process.variables.values())
+        main.extend(self.tape)
+        main.call(streams.advance, self.replicate, main.width)
+        return main
+
+    def play(self, main: Tape, batch: Batch) -> None:
+        for fill in self.before:
+            fill(batch)
+        self.replicate[0] = np.arange(batch.first, batch.first + main.width)
+        main.play(-(-batch.count // main.width), self.tile)

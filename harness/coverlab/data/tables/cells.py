@@ -1,0 +1,375 @@
+"""What one column holds: numbers, labels or a factor's levels. A cell that could mean two things is refused."""
+
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from coverlab.data.tables.notation import FIRST_FEW, Notation, could_be_thousands, matches, only_numbers, parse_numbers
+from coverlab.errors import InputError, shorten
+from coverlab.expressions.graph import Column
+from coverlab.text import composed
+
+_MISSING = ["", "NA", "N/A", "n/a", "na", "NaN", "nan", "#N/A", "NULL", "null", "."]
+_LIKE_A_NUMBER = r"(?s)[-+\x{2212}(<>'$€£ ]*[.,]?\p{Nd}.*"
+_EXACT = 2**53
+"""From here on, a float cannot tell neighbouring whole numbers apart."""
+
+
+class Labels(NamedTuple):
+    codes: np.ndarray
+    """[row]: a position in `values`."""
+    values: Sequence[object]
+    """The distinct labels, in order of first appearance."""
+
+
+@dataclass
+class Cells(ABC):
+    name: str
+    series: pd.Series
+    place: Callable[[int], str]
+    """Where the row at a position is, for messages."""
+
+    @staticmethod
+    def of(
+        name: str, series: pd.Series, rows: np.ndarray | None, place: Callable[[int], str], notation: Notation | None
+    ) -> "Cells":
+        """Of the series at `rows`, or all of it. `notation` says that it is a file's text."""
+        if notation is not None:
+            return _Written(name, series, place, rows, notation)
+        series = series if rows is None else series.iloc[rows]
+        return _Numeric(name, series, place) if series.dtype.kind in "biuf" else _Objects(name, series, place)
+
+    @property
+    @abstractmethod
+    def floats(self) -> np.ndarray:
+        """NaN where a cell is missing or is not a number."""
+
+    @property
+    @abstractmethod
+    def missing(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def numbers(self, advice: str = "") -> np.ndarray:
+        """NaN where a cell is missing. Any other cell that is not a number is refused."""
+
+    @property
+    @abstractmethod
+    def labels(self) -> Labels:
+        """Two rows share a label only if their values are the same, to the last digit."""
+
+    @abstractmethod
+    def column(self, factor: bool, shared: bool) -> Column:
+        """Numbers, or text as a factor. Labels that look like numbers, sound or damaged, need `factor`."""
+
+    def _error(self, problem: str, rows: np.ndarray) -> InputError:
+        return InputError(f"column '{self.name}' {problem}", self.place(int(np.argmax(rows))))
+
+    def _require_all(self) -> None:
+        if self.missing.any():
+            raise self._error(
+                f"has a missing value ({np.count_nonzero(self.missing)} in all); remove those rows, "
+                "or when fitting a table ask for that with missing='drop' (--missing drop)",
+                self.missing,
+            )
+
+    def _finite_column(self, shared: bool) -> Column:
+        values = self.numbers(f"; if the column holds categories, write C({self.name})")
+        if not np.isfinite(values).all():
+            self._require_all()
+            raise self._error("is infinite here", np.isinf(values))
+        return Column(values, shared=shared)
+
+
+def _factor(codes: np.ndarray, texts: Sequence[str], order: Sequence[int] | np.ndarray, shared: bool) -> Column:
+    """`order` lists the positions in `texts`, from the first level to the last."""
+    return Column(np.argsort(order).astype(float)[codes], tuple(texts[k] for k in order), shared)
+
+
+class _Numeric(Cells):
+    """A column whose type is a number or a truth value."""
+
+    @cached_property
+    def floats(self) -> np.ndarray:
+        if isinstance(self.series.dtype, np.dtype):
+            return self.series.to_numpy(float)
+        return self.series.to_numpy(float, na_value=np.nan)
+
+    @cached_property
+    def missing(self) -> np.ndarray:
+        return np.isnan(self.floats)  # Arrow and nullable columns can hold a NaN that is not their null
+
+    def numbers(self, advice: str = "") -> np.ndarray:
+        return self.floats
+
+    @cached_property
+    def labels(self) -> Labels:
+        self._require_all()
+        codes, values = pd.factorize(self.series.to_numpy())
+        return Labels(codes, values.tolist())
+
+    def column(self, factor: bool, shared: bool) -> Column:
+        if factor and self.series.dtype.kind in "iu" and (abs(self.floats) >= _EXACT).any():
+            codes, values = self.labels
+            return _factor(codes, [str(value) for value in values], np.argsort(np.array(values, object)), shared)
+        return self._finite_column(shared)
+
+
+class _Text(Cells):
+    """A column that is judged by its cells' text."""
+
+    @property
+    @abstractmethod
+    def _distinct(self) -> tuple[np.ndarray, pa.Array]:
+        """Each row's position among the distinct texts, -1 if it is missing; and those texts."""
+
+    def _spelled(self, texts: pa.Array) -> pa.Array:
+        """As `parse_numbers` should see them."""
+        return pc.utf8_trim_whitespace(texts)
+
+    def _parse(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+        return parse_numbers(self._spelled(texts))
+
+    def _quick_numbers(self) -> np.ndarray | None:
+        """[row], if a pass that does not look for distinct texts finds only numbers."""
+        return None
+
+    @cached_property
+    def _parsed(self) -> tuple[np.ndarray, np.ndarray]:
+        """[row]: the numbers, and which cells are words instead."""
+        if (values := self._quick_numbers()) is not None:
+            return values, np.zeros(len(values), bool)
+        codes, texts = self._distinct
+        values, words = self._parse(texts)
+        if matches(texts, "(?i)true|false").all():
+            values, words = matches(texts, "(?i)true").astype(float), np.zeros(len(texts), bool)
+        return np.append(values, np.nan)[codes], np.append(words, False)[codes]  # the code -1 takes what is appended
+
+    @property
+    def floats(self) -> np.ndarray:
+        return self._parsed[0]
+
+    @property
+    def _all_numbers(self) -> bool:
+        return not self._parsed[1].any()
+
+    @cached_property
+    def missing(self) -> np.ndarray:
+        return np.isnan(self.floats) if self._all_numbers else self._distinct[0] < 0
+
+    def numbers(self, advice: str = "") -> np.ndarray:
+        values, words = self._parsed
+        if words.any():
+            raise self._not_a_number(words, advice)
+        return values
+
+    def _not_a_number(self, rows: np.ndarray, advice: str) -> InputError:
+        codes, texts = self._distinct
+        text = texts.slice(codes[np.argmax(rows)], 1)
+        if could_be_thousands(text, ".,")[0]:
+            advice = "; its separator could mark thousands or decimals, so save the column with a decimal point alone"
+        elif matches(text, r"-?\d{1,3}([.,'\pZ]\d{3})+([.,]\d+)?")[0]:
+            advice = "; save the column without thousands separators"
+        elif matches(text, r"-?\d+,\d+")[0]:
+            advice += "; if this is a decimal comma, save the column with decimal points"
+        return self._error(f"has '{shorten(text[0].as_py())}', which is not a plain number{advice}", rows)
+
+    def column(self, factor: bool, shared: bool) -> Column:
+        self._require_all()
+        if self._all_numbers:
+            if not factor or self._floats_keep_labels():
+                return self._finite_column(shared)
+        elif not factor and self._holds_damaged_numbers():
+            return self._finite_column(shared)
+        return self._sorted_factor(shared)
+
+    def _sorted_factor(self, shared: bool) -> Column:
+        """Levels in numeric order if they are all numbers, and else in alphabetical order."""
+        codes, texts = self._levels()
+        if self._all_numbers:
+            values = self._parse(pa.array(texts))[0]
+            order = sorted(range(len(texts)), key=lambda k: (values[k], len(texts[k]), texts[k]))
+        else:
+            order = sorted(range(len(texts)), key=lambda k: (texts[k].casefold(), texts[k]))
+        return _factor(codes, texts, order, shared)
+
+    def _floats_keep_labels(self) -> bool:
+        """Not so for 1.1 and 1.10, for 007 and 7, or for ids with more digits than a float has."""
+        texts = self._spelled(self._distinct[1])
+        values, words = parse_numbers(texts)
+        if words.any():  # truth values
+            return True
+        if (abs(values) >= _EXACT).any() and matches(texts, r"[-+]?\d{16,}").any():
+            return False
+        count = len(pd.unique(values))
+        return count == len(texts) or count == len(set(map(_whole_numbers_bare, texts.to_pylist())))
+
+    def _holds_damaged_numbers(self) -> bool:
+        """Most cells start like a number; or measurements stand among a few words, such as ND, however frequent."""
+        codes, texts = self._distinct
+        if matches(texts, _LIKE_A_NUMBER)[codes].mean() >= 0.5:
+            return True
+        values, words = self._parse(texts)
+        numbers = values[np.isfinite(values)]
+        if (numbers % 1).any():  # fractions are seldom labels
+            return bool(len(numbers) >= words.sum() // 2 + 1)
+        return bool(len(numbers) >= max(2, words.sum()))
+
+    def _levels(self) -> tuple[np.ndarray, list[str]]:
+        """[row] positions, and the distinct texts with one Unicode form for each."""
+        codes, distinct = self._distinct
+        texts = distinct.to_pylist()
+        keys = [composed(text) for text in texts]
+        if self._all_numbers:
+            keys = [_whole_numbers_bare(text) for text in keys]
+        if keys != texts:
+            codes, distinct = _merged(codes, pa.array(keys))
+            texts = distinct.to_pylist()
+        if not isinstance(self.series.dtype, pd.CategoricalDtype):
+            self._check_spellings(codes, texts)
+        return codes, texts
+
+    def _check_spellings(self, codes: np.ndarray, texts: list[str]) -> None:
+        """Labels of one or two letters, such as the genotypes Aa and aa, may differ in case alone."""
+        seen: dict[str, str] = {}
+        for code, text in enumerate(texts):
+            twin = seen.setdefault(_loosely(text), text)
+            if not text.isascii():  # the same word in a file that was joined from two encodings
+                twin = seen.setdefault(_loosely(text.encode().decode("cp1252", "replace")), twin)
+            if twin != text and (len(text) > 2 or twin.casefold() != text.casefold()):
+                problem = f"has both '{twin}' and '{text}'; spell them alike, or make them differ"
+                raise self._error(problem, codes == code)
+
+
+def _merged(codes: np.ndarray, texts: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """Positions among `texts` as positions among their distinct values. -1 stays, and a null becomes -1."""
+    encoded = texts.dictionary_encode()
+    if len(encoded.dictionary) == len(texts):
+        return codes, texts
+    return np.append(encoded.indices.fill_null(-1), -1)[codes], encoded.dictionary
+
+
+def _whole_numbers_bare(text: str) -> str:
+    """12.0 is how some programs write the label 12, and -0 is what rounding leaves of 0."""
+    bare = re.sub(r"(?<=\d)[.,]0*$", "", text)
+    return "0" if bare == "-0" else bare
+
+
+def _loosely(text: str) -> str:
+    """The same for spellings that a reader would take for one word."""
+    plain = unicodedata.normalize("NFKC", text).replace("\N{ZERO WIDTH SPACE}", "")
+    return " ".join(plain.casefold().split()).removesuffix(".")
+
+
+class _Objects(_Text):
+    """A DataFrame's column of text, categories, dates or other objects."""
+
+    @cached_property
+    def _factorized(self) -> tuple[np.ndarray, pd.Index]:
+        return pd.factorize(self.series)
+
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, pa.Array]:
+        codes, values = self._factorized
+        return _merged(codes, pa.array(_as_texts(values), pa.large_string()))
+
+    @cached_property
+    def missing(self) -> np.ndarray:
+        return self._factorized[0] < 0
+
+    @cached_property
+    def _has_digits(self) -> bool:
+        """If not, the column is a factor without more ado, even of the words true and false."""
+        return re.search(r"\d", "".join(self._distinct[1].to_pylist())) is not None
+
+    @property
+    def _all_numbers(self) -> bool:
+        return self._has_digits and super()._all_numbers
+
+    @cached_property
+    def labels(self) -> Labels:
+        self._require_all()
+        codes, values = self._factorized
+        if all(isinstance(value, int | float | np.number) for value in values):
+            return Labels(codes, values.tolist())
+        return Labels(*self._levels())
+
+    def column(self, factor: bool, shared: bool) -> Column:
+        self._require_all()
+        if isinstance(self.series.dtype, pd.CategoricalDtype):
+            codes, texts = self._levels()
+            own = self.series.cat.codes.to_numpy()[np.unique(codes, return_index=True)[1]]
+            return _factor(codes, texts, np.argsort(own), shared)
+        return super().column(factor, shared) if self._has_digits else self._sorted_factor(shared)
+
+
+def _as_texts(values: pd.Index) -> list[str]:
+    """Dates leave out a time of day that none of them has."""
+    return values.astype(str).tolist() if isinstance(values, pd.DatetimeIndex) else [str(value) for value in values]
+
+
+@dataclass
+class _Written(_Text):
+    """A column of a text file or a workbook. `series` is all of it, since texts are slower to reorder than numbers."""
+
+    rows: np.ndarray | None
+    notation: Notation
+
+    @cached_property
+    def _raw(self) -> pa.ChunkedArray:
+        return pa.chunked_array(pa.array(self.series))
+
+    def _kept(self, values: np.ndarray) -> np.ndarray:
+        return values if self.rows is None else values[self.rows]
+
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, pa.Array]:
+        encoded = self._raw.dictionary_encode().combine_chunks()
+        codes, texts = np.asarray(encoded.indices, int), encoded.dictionary
+        if self.rows is not None:
+            codes, present = pd.factorize(codes[self.rows])
+            texts = texts.take(present)
+        return _merged(codes, _cleaned(texts))
+
+    def _quick_numbers(self) -> np.ndarray | None:
+        if only_numbers(self._spelled(_cleaned(self._raw[:FIRST_FEW]))) is None:
+            return None
+        values = only_numbers(self._raw)
+        if values is None:
+            values = only_numbers(self._spelled(_cleaned(self._raw)))
+        return None if values is None else self._kept(values)
+
+    def _spelled(self, texts: pa.Array) -> pa.Array:
+        return self.notation.with_points(texts)
+
+    def numbers(self, advice: str = "") -> np.ndarray:
+        values = super().numbers(advice)
+        if (doubtful := self._kept(self.notation.doubtful(self._raw))).any():
+            raise self._not_a_number(doubtful, advice)
+        return values
+
+    @cached_property
+    def labels(self) -> Labels:
+        self._require_all()
+        if self._all_numbers and self._floats_keep_labels():
+            codes, values = pd.factorize(self.floats)
+            return Labels(codes, values.tolist())
+        return Labels(*self._levels())
+
+    def _floats_keep_labels(self) -> bool:
+        return super()._floats_keep_labels() and not self.notation.doubtful(self._distinct[1]).any()
+
+
+def _cleaned(texts: pa.Array) -> pa.Array:
+    """Without the spaces around them, and null where they say that a value is missing."""
+    texts = pc.utf8_trim_whitespace(texts)
+    absent = pc.is_in(texts, pa.array(_MISSING))
+    return pc.if_else(absent, None, texts) if pc.any(absent).as_py() else texts

@@ -1,0 +1,147 @@
+"""Calls the user's function once a replicate: in a compiled loop if it is `@njit`, else from Python."""
+
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from numba import literal_unroll
+
+from coverlab.data.sample import Batch, Sample
+from coverlab.errors import InputError
+from coverlab.experiment.user_code import UserFunction
+from coverlab.expressions.resolve import levels_of
+from coverlab_kernels.random import streams
+from coverlab_kernels.runtime.tape import Tape
+from coverlab_kernels.simd.blocks import ROWS
+from coverlab_kernels.statistics import status
+
+
+def error_code(batch: Batch, error: BaseException) -> float:
+    """The status that stands for an exception's message."""
+    message = f"error: {type(error).__name__}: {error}"[:300].encode(errors="replace").decode()
+    if message not in batch.messages:
+        batch.messages.append(message)
+    return len(status.NAMES) + batch.messages.index(message)
+
+
+class Generators:
+    """One NumPy generator, which is given each replicate's own state in turn."""
+
+    def __init__(self, sample: Sample, *purpose: object) -> None:
+        self.key = streams.stream_key(*sample.process.key, *purpose)
+        self.generator = np.random.Generator(np.random.SFC64(0))
+        # SFC64's C struct: four words of state, then a flag and a buffer for 32-bit draws. Compiled code can write to
+        # it.
+        address = self.generator.bit_generator.ctypes.state_address
+        self.state = np.ctypeslib.as_array((ctypes.c_uint64 * 5).from_address(address))
+
+    def states(self, batch: Batch) -> np.ndarray:
+        """[replicate, word]."""
+        tape = Tape(eager=True)
+        tiles = -(-batch.count // tape.width)
+        replicates, words = tape.values(tiles, dtype=np.uint64), tape.values(tiles, streams.STATE, dtype=np.uint64)
+        replicates.flat[:] = np.arange(batch.first, batch.first + replicates.size)
+        tape.call(streams.seed_each, words, self.key, replicates)
+        found = np.zeros((replicates.size, 5), np.uint64)
+        found[:, :4] = words[:, ::ROWS].transpose(0, 2, 1).reshape(-1, 4)
+        return found[: batch.count]
+
+
+class Caller:
+    """`offered` names the arguments that the function may ask for, besides `rng` and the grid's entries."""
+
+    def __init__(self, user: UserFunction, sample: Sample, offered: list[str], *purpose: object) -> None:
+        self.user, self.function, self.generators = user, user.load(), Generators(sample, *purpose)
+        self.wanted, self.fixed = (
+            user.wants([*offered, "n"]),
+            {"n": sample.n} | user.defaults() | {"rng": self.generators.generator},
+        )
+        if "data" in self.wanted.values():
+            variables = sample.process.variables
+            self.names, self.levels = tuple(variables), [np.array(levels_of(node)) for node in variables.values()]
+            self._columns = sample.collect(sample.columns(list(variables.values())))
+
+    def data(self, batch: Batch) -> np.ndarray:
+        """[replicate, variable, row]: a copy, which the function may change."""
+        return np.array(np.moveaxis(self._columns(batch), -1, 0), order="C")
+
+    def each(
+        self, batch: Batch, take: Callable[[int, Any], None], shared: Mapping[str, Any], **own: np.ndarray
+    ) -> dict[int, float]:
+        """Hand each replicate's result to `take`. `own` are arguments with a row a replicate. Returns the failures."""
+        states, failures, given = self.generators.states(batch), dict(batch.broken), self.fixed | dict(shared)
+        data = self.data(batch) if "data" in self.wanted.values() else None
+        for r in range(batch.count):
+            if r in failures:
+                continue
+            if data is not None:
+                given["data"] = self._mapping(data[r])
+            given.update({name: rows[r] for name, rows in own.items()})
+            self.generators.state[:] = states[r]
+            try:
+                result = self.function(**{name: given[role] for name, role in self.wanted.items()})
+            except numba.core.errors.TypingError as error:
+                raise self._not_compiled(error) from None
+            except (Exception, SystemExit) as error:
+                failures[r] = error_code(batch, error)
+            else:
+                take(r, result)
+        return failures
+
+    def _mapping(self, columns: np.ndarray) -> Any:
+        if self.user.compiled:
+            return _typed(self.names, columns)
+        return {
+            n: levels[c.astype(int)] if len(levels) else c
+            for n, c, levels in zip(self.names, columns, self.levels, strict=True)
+        }
+
+    def _not_compiled(self, error: Exception) -> InputError:
+        return InputError(f"Numba cannot compile {self.user.name}, or use what it returns:\n{error}", self.user.place)
+
+    def compiled(self, batch: Batch, out: np.ndarray, shared: Mapping[str, Any]) -> tuple[int, dict[int, float]]:
+        """For a function of (data, ...) that returns a tuple: fill out [replicate, part, target]; give the tuple's
+        length.
+        """
+        given, failures, at = self.fixed | dict(shared), dict(batch.broken), np.zeros(2, np.int64)
+        more = tuple(given[role] for role in list(self.wanted.values())[1:])
+        parts = self.names, self.data(batch), self.generators.states(batch), self.generators.state
+        while at[0] < batch.count:
+            try:
+                _loop(self.function)(*parts, more, at, out)
+            except numba.core.errors.TypingError as error:
+                raise self._not_compiled(error) from None
+            except Exception as error:
+                failures.setdefault(int(at[0]), error_code(batch, error))
+                at[0] += 1
+        return int(at[1]), failures
+
+
+@numba.njit
+def _typed(names: Sequence[str], columns: np.ndarray) -> Any:
+    return {name: columns[k] for k, name in enumerate(names)}
+
+
+@cache
+def _loop(function: Any) -> Any:
+    @numba.njit(nogil=True)
+    def loop(names: Any, data: Any, states: Any, state: Any, more: Any, at: Any, out: Any) -> None:
+        columns = data[0].copy()
+        mapping = _typed(names, columns)
+        while at[0] < len(data):
+            r = at[0]
+            for k in range(columns.size):
+                columns.flat[k] = data[r].flat[k]
+            for k in range(len(state)):
+                state[k] = states[r, k]
+            result, k = function(mapping, *more), 0
+            at[1] = len(result)
+            for part in literal_unroll(result):
+                out[r, min(k, 3), :] = part
+                k += 1  # noqa: SIM113 (Numba unrolls only the bare loop)
+            at[0] += 1
+
+    return loop

@@ -1,0 +1,1 @@
+"""What is estimated and how: families, fits, statistics and the choice among models."""

@@ -1,0 +1,1 @@
+"""Model formulas: their terms, their columns and what those span."""

@@ -1,0 +1,128 @@
+"""Profile-likelihood intervals, and the likelihood-ratio region."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from coverlab.estimators.estimates import ModelEstimates
+from coverlab.estimators.families import ETA, Y, raw
+from coverlab.estimators.fitting import Design, Fit, Likelihood
+from coverlab.estimators.model import Model
+from coverlab.estimators.targets import form
+from coverlab.experiment.document import Field
+from coverlab.expressions.calculus import derivative
+from coverlab.expressions.graph import Node, constant, substitute, total, variable
+from coverlab.expressions.program import Program
+from coverlab.expressions.resolve import fill
+from coverlab.inference.base import Analysis, Limits, Method, Setting
+from coverlab.inference.boundary import with_limits
+from coverlab.inference.images import Ends, denominator_sign, inputs_of, is_linear, peel
+from coverlab.inference.variances import StandardError
+from coverlab.inference.wald import critical_values, wald_limits
+from coverlab_kernels.numerics import linalg
+from coverlab_kernels.runtime.tape import Tape, Tile
+from coverlab_kernels.statistics import intervals, profile
+
+
+class LikelihoodRatio(Method):
+    has_joint, has_errors = True, False
+
+    def __init__(self, options: Mapping[str, Field], setting: Setting) -> None:
+        asked = options["likelihood_ratio"]
+        model = setting.model(asked, "a likelihood-ratio interval")
+        if setting.process.n <= model.size:
+            raise asked.error(f"a likelihood-ratio interval needs more rows than parameters ({model.size})")
+        self.gaussian, self.dispersed = model.family.least_squares, model.family.with_dispersion is not None
+        self.work = 0.3 if self.gaussian and model.targets.linear else 3.0 * len(model.labels)
+
+    def attach(self, analysis: Analysis) -> Limits:
+        estimates, tape, squares = analysis.fitted, analysis.sample.tape, critical_values(analysis.levels) ** 2
+        values, statuses = with_limits(estimates)
+        if estimates.exactly_linear:  # twice the drop is n log(1 + z^2 / n), with the maximum-likelihood error
+            variance, n = StandardError("fisher", dispersion="ml").variance(estimates), estimates.n
+            limits = wald_limits(analysis, values, variance, np.sqrt(n * np.expm1(squares / n)))
+        else:
+            limits, search = Limits(analysis.cells()), _Search(estimates)
+            for t, node in enumerate(estimates.targets.nodes):
+                search.find(node, squares, statuses[t:], limits.cells[:, t])
+        tape.call(intervals.bounded, values, statuses, limits.cells)
+        return limits
+
+    def limit(self, limits: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        return limits["observed"] if self.gaussian or not self.dispersed else None
+
+    def joint(self, analysis: Analysis, whole: Model, truth: np.ndarray) -> Tile:
+        """A dispersion is not part of the parameter, and is maximised over."""
+        sample, tape, fit, family = analysis.sample, analysis.sample.tape, analysis.fitted.fit, whole.family
+        eta = whole.matrix.offset + total(
+            b * column for b, column in zip(truth.tolist(), whole.matrix.columns, strict=False)
+        )
+        offset, at_truth = sample.columns([eta])[0], tape.values(1)
+        if family.with_dispersion:
+            held = replace(family.with_dispersion, mean=None)
+            at_truth = Fit(tape, held, Design(tape, fit.x[:0]), fit.y, offset).loglik
+        else:
+            scalars = family.unconstrained([constant(value) for value in truth[fit.p :]])
+            known = {raw(k): scalar for k, scalar in enumerate(scalars)}
+            node = Node("sum", tuple(substitute([family.loglik], known)))
+            Program(tape, fit.n, {Y: fit.y, ETA: offset}).write([(node, at_truth)])
+        best, other, found = variable("best"), variable("other"), tape.values(1)
+        Program(tape, 1, {best: fit.loglik, other: at_truth}).write([(2 * (best - other), found)])
+        return found
+
+
+class _Search:
+    """Profiles one fit's likelihood, a target at a time."""
+
+    def __init__(self, estimates: ModelEstimates) -> None:
+        self.tape, self.forms, self.fit = estimates.tape, estimates.forms, estimates.fit.full
+        self.positions = {form(j): j for j in range(len(self.forms))}
+        tape, fit = self.tape, self.fit
+        self.theta, self.slope, self.target = tape.values(fit.size), tape.values(fit.size), tape.values(2)
+        self.likelihood = Likelihood(fit, self.theta)
+        # The likelihood is nearly flat in a df beyond 20, or a size beyond that and the mean.
+        ceiling = tape.constant(np.full(fit.size, np.inf))
+        edge = fill("max(3, log(mean(y)))", y=Y) if fit.family.discrete else constant(3)
+        for k, scalar in enumerate(fit.family.scalars):
+            if scalar.unbounded:
+                Program(tape, fit.n, {Y: fit.y}).write([(edge, ceiling[fit.p + k :][:1])])
+        self.guards = tape.constant(fit.reach), ceiling
+        self.work = tape.values(fit.size, fit.size), tape.values(8, fit.size)
+
+    def find(self, target: Node, squares: np.ndarray, status: Tile, cells: Tile) -> None:
+        """Put the limits for the chi-square quantiles `squares` [level] in cells [FIELDS, level]."""
+        tape, likelihood = self.tape, self.likelihood
+        core, images = peel(target)
+        model = likelihood.value, likelihood.gradient, likelihood.information
+        state = self._evaluation(core), self.theta, *model, self.target, self.slope, self.fit.theta
+        image = Ends(variable("lower"), variable("upper"))
+        for step in images:
+            image = step(image)
+        for level, square in enumerate(squares.tolist()):
+            ends, crossings = tape.values(2, 2)
+            for side, signed in enumerate((-square, square)):
+                arguments = *state, signed, *self.guards, *self.work, status, ends[side:]
+                if is_linear(core):
+                    tape.call(profile.linear_limit, *arguments)
+                else:
+                    tape.call(profile.curved_limit, *arguments, crossings[side:])
+            tape.call(profile.join_ends, crossings, ends)
+            homes = cells[intervals.LOWER, level:][:1], cells[intervals.UPPER, level:][:1]
+            program = Program(tape, 1, {variable("lower"): ends[:1], variable("upper"): ends[1:]})
+            program.write(list(zip(image, homes, strict=True)))
+
+    def _evaluation(self, core: Node) -> Tape:
+        """Steps that give the likelihood at theta, and the target with its denominator's sign and its slope."""
+        tape, inputs, p = self.tape, inputs_of(core), self.forms.shape[1]
+        forms, (arguments, partials) = tape.values(len(inputs), p), tape.values(2, len(inputs))
+        for node, row in zip(inputs, forms, strict=True):
+            tape.call(linalg.copy, self.forms[self.positions[node]], row)
+        body = tape.body()
+        body.extend(self.likelihood.steps)
+        body.call(linalg.multiply, self.theta[None, :p], forms, arguments[None])
+        outputs = [(core, self.target[:1]), (denominator_sign(core), self.target[1:])]
+        outputs += [(derivative(core, node), partials[j:][:1]) for j, node in enumerate(inputs)]
+        Program(body, 1, {node: arguments[j:][:1] for j, node in enumerate(inputs)}).write(outputs)
+        body.call(linalg.multiply, partials[None], forms.swapaxes(0, 1), self.slope[None, :p])
+        return body

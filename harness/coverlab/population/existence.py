@@ -1,0 +1,144 @@
+"""Whether the expectations behind a truth and its variance are finite.
+
+Points cannot tell, because any finite set of them has a finite mean. An expectation fails to exist in one of two ways:
+the integrand does not die away in a tail, or it has a pole, as v / u has where u is 0. Both are looked for directly.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from coverlab.expressions.bounds import bounds
+from coverlab.expressions.graph import Node, walk
+from coverlab.population.rays import Rays
+from coverlab.population.scores import REACH
+
+_BODY = (0.13, 1.57, 3.07, 4.61)  # radii that are not round, so that no ray lands on a pole
+_POLE_REACH = 7.0  # no study will meet a pole that is further out
+_SEGMENTS = 16
+
+
+@dataclass(frozen=True)
+class Integrands:
+    """Absolute values [function, ...] of what has to have a finite mean. There is one function, or one a target."""
+
+    score: np.ndarray
+    """For the truth to exist: the estimating functions."""
+    spread: np.ndarray
+    """For their variance: their root mean square, which counts squared."""
+    curvature: np.ndarray
+    """For the information: its square root, likewise."""
+
+
+IntegrandsAt = Callable[[Sequence[np.ndarray]], Integrands]
+"""From values [..., scrambling] of the population's nodes."""
+
+
+@dataclass(frozen=True)
+class Finite:
+    """For each function, whether its expectation exists."""
+
+    score: np.ndarray
+    noise: np.ndarray
+    """The spread itself, not squared. Without it a score whose conditional mean is 0 has no mean all the same."""
+    spread: np.ndarray
+    curvature: np.ndarray
+
+
+def finite_moments(
+    nodes: Sequence[Node], n: int, means: Mapping[Node, np.ndarray], at: IntegrandsAt, reach: float
+) -> Finite:
+    rays, radii = Rays(nodes, n, means), np.array([*_BODY, reach])
+    if not rays.sources.draws:
+        return Finite(*np.ones((4, 1), bool))
+    shape = (len(radii), rays.directions.shape[1], len(rays.rows))
+    tails = at(_filled_out(rays.values(nodes, radii), shape))
+    poles = [near for factor in _vanishing_factors(nodes) if (near := _beside_zeros(factor, nodes, rays))]
+    near_poles = [at(values) for values in poles]
+
+    def is_finite(name: str, power: int) -> np.ndarray:
+        finite = _dies_away(power * np.log(getattr(tails, name)), radii)
+        for near in near_poles:
+            finite &= _is_integrable(getattr(near, name), power)
+        return finite
+
+    return Finite(is_finite("score", 1), is_finite("spread", 1), is_finite("spread", 2), is_finite("curvature", 2))
+
+
+def _filled_out(values: list[np.ndarray], shape: tuple[int, ...]) -> list[np.ndarray]:
+    """Each in that shape, with its own last axis."""
+    return [np.broadcast_to(value, (*shape, value.shape[-1] if value.ndim else 1)) for value in values]
+
+
+def _dies_away(logs: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    """logs is [function, radius, ray, start]. NaN is a value outside some function's domain, and says nothing."""
+    heights = np.where(np.isnan(logs), -np.inf, logs) - radii[:, None, None] ** 2 / 2
+    body, end = heights[:, :-1].max(1), heights[:, -1]
+    highest = np.where(np.isfinite(body), body, -np.inf).max((1, 2), keepdims=True)
+    fall = (
+        1e3 if radii[-1] >= REACH else 1e5
+    )  # nearer in, the integrand must be in a deep valley, for it may rise again
+    persists = (end > body - math.log(fall)) & (end > highest - math.log(1e9)) | np.isposinf(end)
+    return ~persists.any((1, 2))
+
+
+def _is_integrable(near: np.ndarray, power: int) -> np.ndarray:
+    """near is [function, distance, segment], at distances a thousandfold apart. distance^-k has a mean if k < 1."""
+    order = power * np.log(near[:, 1] / near[:, 0]) / math.log(1e3)
+    return ~((order > 0.95) & (near[:, 0] > 0)).any(1)
+
+
+def has_a_mean(values: np.ndarray, weights: np.ndarray) -> bool:
+    """From weighted points: not if a few carry the sum, and the top quantiles grow like those of 1 / uniform."""
+    terms = values * weights
+    if not terms.max() > 0.003 * terms.sum():
+        return True
+    tails = np.array([16, 4, 1]) * (4 / values.size) ** 0.6
+    quantiles = np.quantile(values, 1 - tails.clip(max=0.9), weights=weights, method="inverted_cdf")
+    return not (quantiles[0] > 0 and (quantiles[1:] > 3.4 * quantiles[:-1]).all())
+
+
+def denominators(nodes: Sequence[Node]) -> list[Node]:
+    """The random ones that may come near 0."""
+    found = []
+    for node in walk(nodes, lambda node: not node.random):
+        if node.op == "divide" or (node.op == "power" and bounds(node.args[1])[0] < 0):
+            below = node.args[node.op == "divide"]
+            if below.random and below.per_row and (ends := bounds(below))[0] <= 0 <= ends[1]:
+                found.append(below)
+    return found
+
+
+def _vanishing_factors(nodes: Sequence[Node]) -> list[Node]:
+    """A denominator such as u^2 or abs(u) does not change sign, but its factor u does."""
+    products = ("multiply", "abs", "sqrt", "power", "negative")
+    parts = walk(denominators(nodes), lambda node: node.op not in products)
+    return [part for part in parts if part.random and part.op not in products]
+
+
+def _beside_zeros(factor: Node, nodes: Sequence[Node], rays: Rays) -> list[np.ndarray]:
+    """The nodes as [distance, segment, scrambling], close to places where the factor changes sign; or nothing."""
+    radii, count = np.array([0.0, 1.57, 3.07, _POLE_REACH]), len(rays.rows)
+    signs = np.sign(rays.values([factor], radii)[0][..., 0])
+    signs = np.broadcast_to(signs, (len(radii), rays.directions.shape[1], count))
+    steps, ray, start = np.nonzero(signs[:-1] * signs[1:] <= 0)
+    if not len(steps):
+        return []
+    chosen = np.unique(np.linspace(0, len(steps) - 1, _SEGMENTS).astype(int))
+    steps, direction, start = steps[chosen], rays.directions[:, ray[chosen]], start[chosen]
+
+    def at(wanted: Sequence[Node], radius: np.ndarray) -> list[np.ndarray]:
+        scores = np.where(direction[:, None] == 0, rays.starts[:, None, start], radius * direction[:, None])
+        return _filled_out(rays.at(wanted, scores, rays.rows[start]), radius.shape)
+
+    low, high = radii[steps] - 1e-3, radii[steps + 1] + 1e-3
+    for _ in range(9):
+        grid = np.linspace(low, high, 33)
+        found = np.sign(at([factor], grid)[0][..., 0])
+        crossed = np.maximum(1, np.argmax(found != found[0], axis=0))
+        low, high = (grid[crossed + side, np.arange(len(low))] for side in (-1, 0))
+    distances = np.array([[1e-5], [1e-8]])
+    both_sides = zip(at(nodes, low - distances), at(nodes, high + distances), strict=True)
+    return [np.concatenate(sides, axis=1) for sides in both_sides]

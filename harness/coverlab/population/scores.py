@@ -1,0 +1,98 @@
+"""Every draw as a function of a standard normal score, so that an expectation is an integral over scores."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from coverlab.data.distributions import Distribution
+from coverlab.data.draws import NORMAL
+from coverlab.errors import InputError
+from coverlab.expressions.graph import Node, evaluate, variable, walk
+from coverlab_kernels.runtime.tape import WIDTH
+
+REACH = 12.0
+"""How far out the integrals go, in standard deviations."""
+SAMPLED_REACH = 7.5
+"""How far out a study goes: one draw in 10^13 is further."""
+_KNOTS = np.arange(-64 * REACH - 4, 64 * REACH + 5) / 64
+_LOG = np.log, np.exp
+_SCALES = {"gamma": _LOG, "chisq": _LOG, "beta": (special.logit, special.expit), "student_t": (np.arcsinh, np.sinh)}
+"""On which a law's quantile is a smooth function of the score, and the way back."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What some expressions vary with: their draws, each after those that it depends on, and their fixed columns."""
+
+    draws: list[Node]
+    fixed: list[Node]
+
+    @staticmethod
+    def of(nodes: Iterable[Node]) -> "Sources":
+        parts = walk(nodes, lambda node: not node.random)
+        if any(node.op == "input" for node in parts):
+            raise InputError("the population behind a Python generator is unknown, so this must be given in the file")
+        draws = [node for node in parts if node.op in ("draw", "table_row")]
+        return Sources(draws, [node for node in parts if node.per_row and not node.random])
+
+
+def is_clustered(draw: Node) -> bool:
+    return draw.op == "draw" and draw.value.clustered
+
+
+def at_score(draw: Node, z: np.ndarray, parameters: Sequence[np.ndarray]) -> np.ndarray:
+    """The draw's quantile at the normal score z; NaN where its parameters are invalid."""
+    if draw.op == "table_row":
+        return np.minimum(special.ndtr(z) * draw.value, draw.value - 1).astype(int)
+    law = draw.value.distribution
+    value = parameters[0] + parameters[1] * z if law is NORMAL else _quantile(law, z, parameters)
+    for domain, parameter in zip(law.parameters.values(), parameters, strict=True):
+        if np.ndim(parameter) and domain.low > -math.inf:
+            value = np.where((parameter >= domain.low) & (parameter <= domain.high), value, np.nan)
+    return value
+
+
+def _quantile(law: Distribution, z: np.ndarray, parameters: Sequence[np.ndarray]) -> np.ndarray:
+    """SciPy finds some quantiles by iteration, at microseconds each. A table in z is as good, and far quicker."""
+    shapes = [law.defaults.get(name, value) for name, value in zip(law.parameters, parameters, strict=True)]
+    if law.name not in _SCALES or z.size < 2 * len(_KNOTS) or any(map(np.ndim, shapes)):
+        return law.inverse(special.ndtr(z), special.ndtr(-z), *parameters)
+    there, back = _SCALES[law.name]
+    table = there(law.inverse(special.ndtr(_KNOTS), special.ndtr(-_KNOTS), *shapes))
+    standard = back(_interpolated(table, z))
+    if (lost := ~np.isfinite(there(standard)) | (abs(z) > REACH)).any():
+        standard[lost] = law.inverse(special.ndtr(z[lost]), special.ndtr(-z[lost]), *shapes)
+    slots = [variable(name) for name in (*law.parameters, "q")]
+    given = dict(zip(slots, [*parameters, standard], strict=True))
+    return evaluate([law.formula(law.from_standard, slots[:-1], q=slots[-1])], given)[0]
+
+
+def _interpolated(table: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """By the polynomial through the six nearest knots, in Newton's form. It is good to about 1e-12."""
+    position = (np.nan_to_num(z).clip(-REACH, REACH) - _KNOTS[0]) / (_KNOTS[1] - _KNOTS[0])
+    first = position.astype(np.intp) - 2
+    position -= first
+    value = np.diff(table, 5)[first]
+    for order in range(4, -1, -1):
+        value = np.diff(table, order)[first] + value * (position - order) / (order + 1)
+    return value
+
+
+def with_error(value: np.ndarray | float, error: np.ndarray | float) -> np.ndarray:
+    """The reverse of `mean_and_error`: values for a last axis of scramblings, which have that mean and error."""
+    signs = np.resize([1.0, -1.0], WIDTH) * math.sqrt(WIDTH - 1)
+    return np.asarray(value)[..., None] + np.asarray(error)[..., None] * signs
+
+
+@np.errstate(all="ignore")
+def mean_and_error(by_scrambling: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Over the last axis. Where all the scramblings agree, the mean is their value to the bit."""
+    first = by_scrambling[..., :1]
+    deviations = np.where(by_scrambling == first, 0.0, by_scrambling - first)
+    shift = deviations.mean(-1, keepdims=True)
+    # hypot, because the squares of very small or very large numbers would leave the range of a float
+    error = np.hypot.reduce(deviations - shift, axis=-1) / math.sqrt(WIDTH * (WIDTH - 1))
+    return (first + shift)[..., 0], error

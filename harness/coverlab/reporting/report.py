@@ -1,0 +1,138 @@
+"""One self-contained page: the design in ADEMP order, the results, the failures and the provenance."""
+
+import base64
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from coverlab.experiment.document import read_yaml
+from coverlab.reporting import formats, layout
+from coverlab.reporting.figures import style
+from coverlab.reporting.figures.choice import View
+from coverlab.store import folder as files
+from coverlab.store.results import Results
+from coverlab.text import decode
+
+_SHOWN_ROWS = 300
+_SUFFIXES = {"latex": "tex", "markdown": "md", "csv": "csv"}
+_MEANINGS = {
+    "truth": "the value that an interval should cover",
+    "bias": "the mean estimate less the truth",
+    "empirical_se": "the standard deviation of the estimates",
+    "model_se": "the root mean square of the reported standard errors",
+    "coverage": "the share of intervals that hold the truth",
+    "asymptotic_coverage": "what large-sample theory predicts for the coverage",
+    "width": "the mean length of the intervals",
+    "rejection": "the share of intervals that leave out the hypothesis",
+    "simultaneous_coverage": "the share of replicates in which every interval on the curve covers",
+    "joint_coverage": "the share of chi-square regions that hold the whole parameter",
+    "coverage_if_selected": "coverage among the replicates whose chosen model kept the target",
+    "selected": "the share of replicates that choose a candidate",
+    "correct": "the share that choose the true model",
+    "overfit": "the share that choose a model containing the true one and more",
+    "underfit": "the share that choose a model lacking part of the true one",
+    "closest": "the share that choose the candidate nearest the truth in KL",
+    "kl_risk": "the mean KL divergence from the truth of the chosen fit, summed over the rows",
+    "efficiency": "the mean smallest loss, over the KL risk",
+    "failed": "the share of replicates with no result",
+}
+_AIMS = {
+    "coverage": "To measure how estimates, standard errors and intervals behave against a known truth.",
+    "selection": "To measure which model each criterion chooses, and what the choice costs.",
+    "divergence": "To measure how Monte Carlo estimates of a divergence behave against its exact value.",
+}
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return "; ".join(f"{key}: {_text(item)}" for key, item in value.items())
+    return (
+        ", ".join(f"[{_text(v)}]" if isinstance(v, list | dict) else _text(v) for v in value)
+        if isinstance(value, list)
+        else str(value)
+    )
+
+
+def _design(results: Results) -> dict[str, Any]:
+    path = results.path and results.path / files.EXPERIMENT
+    content = path.read_bytes() if path and path.exists() else b""
+    keys = read_yaml(content, str(path), refuse_tags=False).plain() if content else {}  # any stored file must open
+
+    def listed(*names: str) -> list[tuple[str, str]]:
+        return [(name, _text(keys[name])) for name in names if name in keys]
+
+    values = {name: [layout.label(value) for value in results.scenarios[name].unique()] for name in results.grid}
+    specs = {
+        label: dict(spec) if isinstance(spec, list) else {}
+        for label, spec in results.manifest.get("request", {}).get("methods", {}).items()
+    }
+    return {
+        "aim": keys.get("description") or _AIMS[results.manifest["study"]],
+        "data": [
+            *((name, _text(item)) for name, item in keys.get("data", {}).items()),
+            *listed("p", "q", "n", "cluster_size", "covariates"),
+        ],
+        "grid": [
+            (name, ", ".join(found if len(found) <= 30 else [*found[:20], "...", found[-1]]))
+            for name, found in values.items()
+        ]
+        + listed("exclude"),
+        "estimands": listed(
+            "model", "family", "targets", "curve", "predict", "truth", "hypothesis", "candidates", "true_model"
+        ),
+        "methods": [
+            (m, _text({k: v for k, v in specs.get(m, {}).items() if k != "name"}))
+            for m in results.summary["method"].unique()
+            if m != "(candidates)"
+        ],
+        "options": listed("level", "compare_to"),
+        "source": decode(content),
+    }
+
+
+def _table(table: layout.Layout) -> str:
+    if len(table.rows) <= _SHOWN_ROWS:
+        return formats.hypertext(table)
+    note = f"The first {_SHOWN_ROWS} of {len(table.rows):,} rows; the files under tables/ have them all."
+    return formats.hypertext(replace(table, rows=table.rows[:_SHOWN_ROWS], notes=[note, *table.notes]))
+
+
+def write_report(results: Results, folder: Path) -> Path:
+    for name in ("figures", "tables"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    figures = []
+    for picture in View(results).pictures() if len(results.summary) else []:
+        with style.styled():
+            figure = picture.draw()
+        style.save(figure, stem := folder / "figures" / picture.name)
+        image = base64.b64encode(stem.with_suffix(".png").read_bytes()).decode()
+        figures.append(
+            {"caption": picture.caption, "image": image, "inches": figure.get_figwidth(), "name": picture.name}
+        )
+    whole, glance = layout.layout(results), layout.layout(results, glance=True)
+    for kind, suffix in _SUFFIXES.items():
+        (folder / "tables" / f"summary.{suffix}").write_text(formats.FORMATS[kind](whole), encoding="utf-8")
+    failures, measures = results.failures.drop(columns="level"), layout.usual_measures(results)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    page = environment.get_template("report.html").render(
+        manifest=results.manifest,
+        title=layout.title(results),
+        design=_design(results),
+        truth=layout.truth_note(results),
+        measures=[(name, _MEANINGS[name]) for name in measures if name in _MEANINGS],
+        figures=figures,
+        glance=_table(glance),
+        whole=_table(whole) if whole.columns != glance.columns else "",
+        failures=failures.drop_duplicates().head(_SHOWN_ROWS).map(layout.label).to_dict("split"),
+        provenance=[
+            (key.replace("_", " "), _text(results.manifest[key]))
+            for key in ("seed", "format_version", "versions", "machine", "runs")
+            if key in results.manifest
+        ],
+    )
+    files.write(folder / "index.html", page.encode())
+    return folder / "index.html"

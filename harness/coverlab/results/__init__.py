@@ -1,1 +1,0 @@
-"""The Parquet store, and what is made from it."""

@@ -1,0 +1,165 @@
+"""Sorting and order statistics, each lane by itself."""
+
+import math
+
+from coverlab_kernels.simd.jit import Array, Lanes, inline, kernel
+from coverlab_kernels.simd.lanes import any_lane, floor, fma, larger, like, smaller, where
+from coverlab_kernels.simd.rows import pick
+
+Eight = tuple[Lanes, ...]
+
+
+def room(n: int) -> int:
+    """The length of the column that n values are sorted in."""
+    return max(8, 1 << (n - 1).bit_length())
+
+
+@inline
+def _order(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    return smaller(a, b), larger(b, a)
+
+
+@inline
+def _halves(v: Eight) -> Eight:
+    (a, c), (b, d), (e, g), (f, h) = _order(v[0], v[2]), _order(v[1], v[3]), _order(v[4], v[6]), _order(v[5], v[7])
+    return _order(a, b) + _order(c, d) + _order(e, f) + _order(g, h)
+
+
+@inline
+def _mirror(v: Eight) -> Eight:
+    (a, h), (b, g), (c, f), (d, e) = _order(v[0], v[7]), _order(v[1], v[6]), _order(v[2], v[5]), _order(v[3], v[4])
+    return _halves((a, b, c, d, e, f, g, h))
+
+
+@inline
+def _clean(v: Eight) -> Eight:
+    (a, e), (b, f), (c, g), (d, h) = _order(v[0], v[4]), _order(v[1], v[5]), _order(v[2], v[6]), _order(v[3], v[7])
+    return _halves((a, b, c, d, e, f, g, h))
+
+
+@inline
+def _sort_eight(v: Eight) -> Eight:
+    a, b, c, d, e, f, g, h = _halves(v)
+    return _mirror((a, *_order(b, c), d, e, *_order(f, g), h))
+
+
+@inline
+def _load(x: Array, i: int, j: int, h: int) -> Eight:
+    return x[i], x[i + h], x[i + 2 * h], x[i + 3 * h], x[j], x[j + h], x[j + 2 * h], x[j + 3 * h]
+
+
+@inline
+def _store(x: Array, i: int, j: int, h: int, v: Eight) -> None:
+    x[i], x[i + h], x[i + 2 * h], x[i + 3 * h], x[j], x[j + h], x[j + 2 * h], x[j + 3 * h] = v
+
+
+@kernel
+def fill(values: Array, out: Array) -> Lanes:
+    """Copy values [n] to out [room(n)], with infinity for NaN and beyond them. Returns how many were not NaN."""
+    count = like(out, 0.0)
+    for i in range(len(values)):
+        known = values[i] == values[i]
+        out[i], count = where(known, values[i], math.inf), count + where(known, 1.0, 0.0)
+    for i in range(len(values), len(out)):
+        out[i] = like(out, math.inf)
+    return count
+
+
+@inline
+def _finish(x: Array, start: int, stop: int, run: int) -> None:
+    """Sort each bitonic run of that length. A stage that was already done changes nothing."""
+    while run > 1:
+        h = run = max(1, run // 8)
+        for first in range(start, stop, 8 * h):
+            for i in range(first, first + h):
+                _store(x, i, i + 4 * h, h, _clean(_load(x, i, i + 4 * h, h)))
+
+
+@kernel
+def sort(x: Array, n: int) -> None:
+    """Sort a column made by `fill` from n values: a bitonic network, three stages to a pass in registers.
+
+    Every comparison puts the smaller value first, so the infinities at the end never move and can be skipped.
+    """
+    for i in range(0, n, 8):
+        _store(x, i, i + 4, 1, _sort_eight(_load(x, i, i + 4, 1)))
+    size = 16
+    while size <= len(x):
+        for start in range(0, n - size // 2, size):
+            h = size // 8
+            for r in range(h):
+                i, j = start + r, start + 5 * h - 1 - r
+                _store(x, i, j, h, _mirror(_load(x, i, j, h)))
+            _finish(x, start, min(n, start + size), h)
+        size *= 2
+
+
+@kernel
+def sort_each(values: Array, out: Array, counts: Array, network: int) -> None:
+    """`fill` and, with `network`, `sort` each of values [t, n]."""
+    for t in range(len(values)):
+        counts[t] = fill(values[t], out[t])
+        if network:
+            sort(out[t], values.shape[1])
+
+
+@kernel
+def sort_tails(values: Array, lowest: Array, highest: Array, counts: Array, batch: Array) -> None:
+    """The k smallest of each of values [t, n] in order, and of their negatives, for k = len(batch), a power of two."""
+    k = len(batch)
+    for t in range(len(values)):
+        low, high, counts[t] = lowest[t], highest[t], like(counts, 0.0)
+        for i in range(k):
+            low[i] = high[i] = like(counts, math.inf)
+        for start in range(0, values.shape[1], k):
+            part = values[t, start : start + k]
+            known = fill(part, batch)
+            counts[t] += known
+            sort(batch, k)
+            for i in range(k):
+                low[i] = smaller(low[i], batch[k - 1 - i])
+            if any_lane(known < k):  # turn the missing values from the end to the start, out of the way of the highest
+                for i in range(k):
+                    batch[i] = where(known > i, batch[i], -math.inf)
+                _finish(batch, 0, k, k)
+            for i in range(k):
+                high[i] = smaller(high[i], -batch[i])
+            _finish(low, 0, k, k)
+            _finish(high, 0, k, k)
+
+
+@inline
+def order_statistic(ordered: Array, count: Lanes, p: Lanes, from_top: bool) -> Lanes:
+    """The one at (count + 1) p, interpolated, and held between the first and the last."""
+    last = larger(0.0, count - 1.0)
+    position = smaller(larger(fma(count + 1.0, p, -1.0), 0.0), last)
+    near = floor(position + 1e-9)
+    share, far = position - near, smaller(near + 1.0, last)
+    a, b = pick(ordered, last - near if from_top else near), pick(ordered, last - far if from_top else far)
+    return where((share < 1e-9) | (a == b), a, fma(share, b, (1.0 - share) * a)) + 0.0 * p
+
+
+@kernel
+def ranks(values: Array, ordered: Array, out: Array) -> None:
+    """out [n] = how many of the ordered values lie below each of values [n]."""
+    for i in range(len(values)):
+        found, step = like(out, 0.0), len(ordered) // 2
+        while step:
+            found = where(pick(ordered, found + (step - 1.0)) < values[i], found + step, found)
+            step //= 2
+        out[i] = smaller(found, len(values) - 1.0)
+
+
+@inline
+def weighted_quantile(ordered: Array, masses: Array, total: Lanes, p: float) -> Lanes:
+    """R's default quantile, of a sample that has ordered [i] masses [i] times.
+
+    It is the mean of the sample's step function from (total - 1) p to one further, which any real weights define.
+    """
+    reached, found = -(total - 1.0) * p, like(masses, 0.0)
+    before = like(masses, 0.0)
+    for i in range(len(masses)):
+        reached = reached + masses[i]
+        share = smaller(larger(reached, 0.0), 1.0)
+        found, before = fma(share - before, ordered[i], found), share
+    return found

@@ -1,0 +1,91 @@
+"""Poisson and binomial draws: inversion for a small mean, Hörmann's transformed rejection for a large one.
+
+Each fills a column [n] from a stream. Parameters are columns too, and where they are invalid the draw is NaN.
+"""
+
+import math
+
+from coverlab_kernels.numerics.elementary import exp, log, log1p
+from coverlab_kernels.numerics.special import log_poisson
+from coverlab_kernels.random.streams import State, keep, load, next_block, store, unit
+from coverlab_kernels.simd.blocks import blocks, clear_padding, in_sample
+from coverlab_kernels.simd.jit import Array, Lanes, inline, kernel
+from coverlab_kernels.simd.lanes import any_lane, floor, fma, like, smaller, sqrt, where
+
+_LARGE = 30.0  # the mean from which rejection is the quicker; it is valid from 10
+
+
+@inline
+def _invert(pending: Lanes, mass: Lanes, top: Lanes, slope: Lanes, state: State) -> tuple[Lanes, State]:
+    """Walk up from P(0) = mass, where P(k + 1) / P(k) = (top - slope k) / (k + 1)."""
+    word, moved = next_block(state)
+    left, value, k = where(pending, unit(word) - mass, 0.0), like(mass, 0.0), 0.0
+    # Rounding can leave the masses a few ulp short of the uniform; the walk then ends where they vanish.
+    going = left > 0.0
+    while any_lane(going):
+        mass = mass * (fma(slope, -k, top) * (1.0 / (k + 1.0)))
+        k += 1.0
+        value = where(going & (mass > 0.0), k, value)
+        left = left - mass
+        going = going & (left > 0.0) & (mass > 1e-18)
+    return value, keep(pending, moved, state)
+
+
+@inline
+def _propose(pending: Lanes, a: Lanes, b: Lanes, centre: Lanes, state: State) -> tuple[Lanes, Lanes, Lanes, State]:
+    """A candidate, its distance from the ends of the unit interval, and the uniform that will judge it."""
+    first, moved = next_block(state)
+    second, moved = next_block(moved)
+    u = unit(first) - 0.5
+    gap = 0.5 - abs(u)
+    return floor(fma(2.0 * a / gap + b, u, centre)), gap, unit(second), keep(pending, moved, state)
+
+
+@kernel
+def poisson(stream: Array, column: Array, means: Array) -> None:
+    state, out = load(stream), blocks(column)
+    for i in range(len(out)):
+        mean = blocks(means)[i]
+        valid = (mean >= 0.0) & (mean < math.inf) & in_sample(column, i)
+        value, state = _invert(valid & (mean < _LARGE), exp(-mean), mean, like(mean, 0.0), state)
+        pending = valid & (mean >= _LARGE)
+        while any_lane(pending):
+            b = fma(2.53, sqrt(mean), 0.931)
+            a = fma(0.02483, b, -0.059)
+            k, gap, v, state = _propose(pending, a, b, mean + 0.43, state)
+            height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (gap * gap) + b)
+            accepted = pending & (k >= 0.0) & (log(height) <= log_poisson(k, mean))
+            value, pending = where(accepted, k, value), pending & ~accepted
+        out[i] = where(valid, value, math.nan)
+    store(stream, state)
+    clear_padding(column)
+
+
+@inline
+def _log_binomial(k: Lanes, trials: Lanes, mean: Lanes) -> Lanes:
+    """log P(k), up to a constant: two Poisson counts, given their sum."""
+    return log_poisson(k, mean) + log_poisson(trials - k, trials - mean)
+
+
+@kernel
+def binomial(stream: Array, column: Array, sizes: Array, probabilities: Array) -> None:
+    state, out = load(stream), blocks(column)
+    for i in range(len(out)):
+        trials, given = blocks(sizes)[i], blocks(probabilities)[i]
+        p = smaller(given, 1.0 - given)
+        mean, odds = trials * p, p / (1.0 - p)
+        valid = (p >= 0.0) & (trials >= 0.0) & (trials < math.inf) & (floor(trials) == trials) & in_sample(column, i)
+        value, state = _invert(valid & (mean < _LARGE), exp(trials * log1p(-p)), trials * odds, odds, state)
+        pending = valid & (mean >= _LARGE)
+        while any_lane(pending):
+            sd = sqrt(mean * (1.0 - p))
+            b = fma(2.53, sd, 1.15)
+            a = fma(0.0248, b, -0.0873) + 0.01 * p
+            k, gap, v, state = _propose(pending, a, b, mean + 0.5, state)
+            height = v * (2.83 + 5.1 / b) * sd / (a / (gap * gap) + b)
+            below_mode = _log_binomial(k, trials, mean) - _log_binomial(floor(mean + p), trials, mean)
+            accepted = pending & (k >= 0.0) & (k <= trials) & (log(height) <= below_mode)
+            value, pending = where(accepted, k, value), pending & ~accepted
+        out[i] = where(valid, where(given > 0.5, trials - value, value), math.nan)
+    store(stream, state)
+    clear_padding(column)

@@ -1,0 +1,99 @@
+"""Random streams, started from a key and the replicate's number.
+
+A replicate's stream is four SFC64 generators, one for each row of a block: a single one is bound by its own latency.
+"""
+
+import hashlib
+import math
+
+import numpy as np
+
+from coverlab_kernels.numerics.elementary import ONE_BITS, SIN, minus_log, polynomial, times_sign
+from coverlab_kernels.simd.blocks import ROWS, blocks, join
+from coverlab_kernels.simd.jit import Array, Lanes, Plain, inline, kernel
+from coverlab_kernels.simd.lanes import as_real, fma, like, sqrt, where
+
+VERSION = 1
+"""Raised by any change to the data that a seed gives, so that results from before it are not extended."""
+State = tuple[Lanes, Lanes, Lanes, Lanes]
+STATE = 4 * ROWS
+"""Words in a stream."""
+
+
+def stream_key(*parts: object) -> np.ndarray:
+    """Three words from the parts' `repr`, which keeps (7,), (7, 0) and (7, 0, 0) apart."""
+    return np.frombuffer(hashlib.blake2b(repr(parts).encode(), digest_size=24).digest(), "<u8").copy()
+
+
+@inline
+def _mix(z: Lanes) -> Lanes:
+    """SplitMix64's finaliser: a bijection in which every bit reaches every other."""
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EB
+    return z ^ (z >> 31)
+
+
+@inline
+def load(stream: Array) -> State:
+    words = blocks(stream)
+    return words[0], words[1], words[2], words[3]
+
+
+@inline
+def store(stream: Array, state: State) -> None:
+    words = blocks(stream)
+    words[0], words[1], words[2], words[3] = state
+
+
+@kernel
+def seed(stream: Array, key: Plain, replicate: Array) -> None:
+    """Start stream [STATE] for replicate [1]. No two generators of a key get the same state."""
+    first = replicate[0] * ROWS
+    spread = join(join(first, first + 1), join(first + 2, first + 3)) * 0x9E3779B97F4A7C15
+    store(stream, (_mix(spread + key[0]), _mix(spread + key[1]), _mix(spread + key[2]), like(spread, 1)))
+
+
+@kernel
+def seed_each(streams: Array, key: Plain, replicates: Array) -> None:
+    for tile in range(len(streams)):
+        seed(streams[tile], key, replicates[tile:])
+
+
+@kernel
+def advance(replicate: Array, step: int) -> None:
+    replicate[0] = replicate[0] + step
+
+
+@inline
+def next_block(state: State) -> tuple[Lanes, State]:
+    """A random word for each row of a block."""
+    a, b, c, counter = state
+    word = a + b + counter
+    return word, (b ^ (b >> 11), c + (c << 3), ((c << 24) | (c >> 40)) + word, counter + 1)
+
+
+@inline
+def keep(moved: Lanes, new: State, old: State) -> State:
+    """Advance only some generators, so that one replicate's rejections cannot shift its neighbours' streams."""
+    a, b = where(moved, new[0], old[0]), where(moved, new[1], old[1])
+    return a, b, where(moved, new[2], old[2]), where(moved, new[3], old[3])
+
+
+@inline
+def unit(word: Lanes) -> Lanes:
+    """Uniform on the midpoints of 2^52 equal cells of (0, 1): never 0 or 1."""
+    return as_real((word >> 12) | ONE_BITS) - (1.0 - 2.0**-53)
+
+
+@inline
+def normal_pair(state: State) -> tuple[Lanes, Lanes, State]:
+    """Two blocks of standard normals, by Box and Muller. They reach 8.5 standard deviations."""
+    first, state = next_block(state)
+    second, state = next_block(state)
+    # Twice an angle in (-pi/4, pi/4) covers half the circle, and a spare bit picks the half.
+    radius = times_sign(sqrt(8.0 * minus_log(unit(first))), as_real(second << 63))
+    angle = (as_real((second >> 12) | ONE_BITS) - 1.5) * (math.pi / 2)
+    square = angle * angle
+    sine = fma(angle * square, polynomial(square, SIN), angle)
+    cosine_squared = fma(-sine, sine, 1.0)
+    return radius * sine * sqrt(cosine_squared), radius * (cosine_squared - 0.5), state

@@ -1,0 +1,1 @@
+"""Tapes, and the machine code that they play."""

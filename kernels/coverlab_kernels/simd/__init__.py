@@ -1,0 +1,1 @@
+"""Vectors of lanes, and blocks of rows."""

@@ -1,0 +1,97 @@
+"""Columns seen four rows at a time.
+
+A column holds n rows of lanes, followed by zeros up to a multiple of `ROWS`. A block is `ROWS` consecutive rows as one
+vector. Looping over blocks gives the processor independent chains to overlap, and keeps a tile of a single lane
+vectorised, with the same bits at any width. Every kernel that writes a column leaves the padding zero.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numba.np.arrayobj import make_array, populate_array
+
+from coverlab_kernels.simd.jit import Array, Lanes, inline
+from coverlab_kernels.simd.lanes import MASK, Vector, like, shuffle, widen
+
+ROWS = 4
+
+
+def array_of(vector: Vector, dimensions: int) -> Any:
+    return types.Array(vector, dimensions, "A", aligned=False)
+
+
+@intrinsic
+def blocks(typing: Any, array: Any) -> Any:
+    """View [..., n] rows as [..., ceil(n / ROWS)] blocks."""
+    block = Vector(array.dtype.scalar, ROWS * array.dtype.count)
+    result = array_of(block, array.ndim)
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        source, view = make_array(array)(context, builder, args[0]), make_array(result)(context, builder)
+        *outer, n = cgutils.unpack_tuple(builder, source.shape)
+        size = n.type(8 * block.count)
+        populate_array(
+            view,
+            data=builder.bitcast(source.data, view.data.type),
+            shape=[*outer, builder.udiv(builder.add(n, n.type(ROWS - 1)), n.type(ROWS))],
+            strides=[*cgutils.unpack_tuple(builder, source.strides)[:-1], size],
+            itemsize=size,
+            meminfo=None,
+        )
+        return view._getvalue()
+
+    return result(array), lower
+
+
+@intrinsic
+def split(typing: Any, block: Any) -> Any:
+    """The rows of a block, as a tuple."""
+    width = block.count // ROWS
+    result = types.UniTuple(Vector(block.scalar, width), ROWS)
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        rows = [shuffle(builder, args[0], args[0], range(r * width, (r + 1) * width)) for r in range(ROWS)]
+        return context.make_tuple(builder, result, rows)
+
+    return result(block), lower
+
+
+@intrinsic
+def join(typing: Any, first: Any, second: Any) -> Any:
+    """Two vectors end to end."""
+    result = Vector(first.scalar, 2 * first.count)
+    return result(first, second), lambda context, builder, sig, args: shuffle(
+        builder, args[0], args[1], range(result.count)
+    )
+
+
+@intrinsic
+def in_sample(typing: Any, column: Any, i: Any) -> Any:
+    """Which entries of block i of the column are rows, not padding."""
+    width = column.dtype.count
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        n = cgutils.unpack_tuple(builder, make_array(column)(context, builder, args[0]).shape)[-1]
+        left = builder.sub(n, builder.mul(context.cast(builder, args[1], i, types.int64), n.type(ROWS)))
+        rows = ir.VectorType(n.type, ROWS * width)([k // width for k in range(ROWS * width)])
+        return builder.icmp_signed(
+            "<", rows, widen(context, builder, left, types.int64, Vector(types.int64, ROWS * width))
+        )
+
+    return Vector(MASK, ROWS * width)(column, i), lower
+
+
+@inline
+def fold(block: Lanes) -> Lanes:
+    """The sum of a block's rows."""
+    a, b, c, d = split(block)
+    return (a + b) + (c + d)
+
+
+@inline
+def clear_padding(column: Array) -> None:
+    for i in range(len(column), ROWS * len(blocks(column))):
+        column[i] = like(column, 0.0)

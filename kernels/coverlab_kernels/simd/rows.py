@@ -1,0 +1,99 @@
+"""Moving rows about."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numba.np.arrayobj import make_array
+
+from coverlab_kernels.simd.jit import Array, Lanes, Plain, inline, kernel
+from coverlab_kernels.simd.lanes import REAL, Vector, smaller, to_integer
+
+_INDEX = ir.IntType(32)
+
+
+def _start(context: Any, builder: Any, array: Any, value: Any) -> Any:
+    return builder.bitcast(make_array(array)(context, builder, value).data, ir.DoubleType().as_pointer())
+
+
+def _elements(builder: Any, vector: Any) -> list[Any]:
+    """Through memory: loads are much cheaper than the shuffles that LLVM would otherwise use."""
+    slot = cgutils.alloca_once(builder, vector.type)
+    builder.store(vector, slot)
+    first = builder.bitcast(slot, vector.type.element.as_pointer())
+    return [builder.load_atomic(builder.gep(first, [_INDEX(k)]), "monotonic", 8) for k in range(vector.type.count)]
+
+
+@intrinsic
+def gather(typing: Any, array: Any, index: Any) -> Any:
+    """The doubles at a vector of offsets from the start of an array, of either kind."""
+    result = Vector(REAL, index.count)
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        start, found = _start(context, builder, array, args[0]), context.get_value_type(result)(ir.Undefined)
+        for lane, offset in enumerate(_elements(builder, args[1])):
+            found = builder.insert_element(found, builder.load(builder.gep(start, [offset])), _INDEX(lane))
+        return found
+
+    return result(array, index), lower
+
+
+def _scattering(add: bool) -> Any:
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> None:
+        start = _start(context, builder, sig.args[0], args[0])
+        for offset, value in zip(_elements(builder, args[1]), _elements(builder, args[2]), strict=True):
+            cell = builder.gep(start, [offset])
+            builder.store(builder.fadd(builder.load(cell), value) if add else value, cell)
+
+    return intrinsic(lambda typing, array, index, values: (types.void(array, index, values), lower))
+
+
+# To the doubles at a vector of offsets from the start of an array.
+scatter, scatter_add = _scattering(add=False), _scattering(add=True)
+
+
+@intrinsic
+def words(typing: Any, array: Any) -> Any:
+    """A pointer to the numbers in an array of vectors, for loops that take them one at a time."""
+    result = types.CPointer(array.dtype.scalar)
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return builder.bitcast(make_array(array)(context, builder, args[0]).data, context.get_value_type(result))
+
+    return result(array), lower
+
+
+@intrinsic
+def offsets(typing: Any, index: Any, stride: Any) -> Any:
+    """For `gather` and `scatter_add`: each lane's own entry of element `index`, in an array of `stride`'s elements."""
+    width = getattr(stride, "dtype", stride).count
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        vector = args[0].type
+        return builder.add(
+            builder.mul(args[0], vector([width] * index.count)), vector([k % width for k in range(index.count)])
+        )
+
+    return index(index, stride), lower
+
+
+@inline
+def pick(column: Array, position: Lanes) -> Lanes:
+    """Each lane's entry at its own position in a column."""
+    return gather(column, offsets(to_integer(position), column))
+
+
+@kernel
+def take(source: Array, order: Plain, out: Array) -> None:
+    """out[i] = source[order[i]]."""
+    for i in range(len(order)):
+        out[i] = source[order[i]]
+
+
+@kernel
+def look_up(table: Plain, position: Array, out: Array) -> None:
+    """out[i] = table[floor(position[i])]."""
+    for i in range(len(out)):
+        out[i] = gather(table, to_integer(smaller(position[i], len(table) - 1.0)))

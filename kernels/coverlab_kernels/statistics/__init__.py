@@ -1,0 +1,1 @@
+"""Fits, variances, resamples, intervals and tallies."""

@@ -1,0 +1,99 @@
+"""Factors a design matrix, to the accuracy of a QR decomposition and at the speed of the normal equations.
+
+One Gram matrix is enough for well-conditioned columns. Otherwise each column is replaced by its residual on the earlier
+ones, in double length, and the Gram matrix is formed again. That centres a regressor near 1e9, and untangles the powers
+of a polynomial. Lanes that were well conditioned keep their columns and their bits.
+"""
+
+import math
+
+from coverlab_kernels.numerics.linalg import exact_combination, factor, gram
+from coverlab_kernels.simd.blocks import blocks, fold, in_sample
+from coverlab_kernels.simd.jit import Array, Lanes, kernel
+from coverlab_kernels.simd.lanes import any_lane, fma, like, where
+from coverlab_kernels.statistics.status import INVALID_DATA, OK, RANK_DEFICIENT, flag
+
+WELL_CONDITIONED = 1e-4
+"""The smallest relative pivot that is trusted: it costs at most four digits."""
+SINGULAR = 1e-12
+_COLLINEAR = 1e-13**2  # a residual this small beside the columns it came from is their rounding error
+_ROUNDS = 8
+SMALLEST = 1e-140
+"""The squares of data below this are too near underflow to be summed, divided and inverted."""
+
+
+@kernel
+def underflows(column: Array) -> Lanes:
+    """Whether column [n] is not all zero, and yet too small to square."""
+    x = blocks(column)
+    total = like(x, 0.0)
+    for i in range(len(x)):
+        total += abs(x[i])
+    return (fold(total) > 0.0) & (fold(total) < SMALLEST * len(column))
+
+
+@kernel
+def _eliminate(columns: Array, root: Array, basis: Array, poor: Lanes, multipliers: Array) -> None:
+    x = blocks(columns)
+    for j in range(len(x) - 1, 0, -1):
+        for m in range(j):
+            multipliers[m] = -root[j, m] / root[j, j]
+        for i in range(x.shape[1]):
+            x[j, i] = where(poor, exact_combination(x[j, i], x, multipliers[:j], i), x[j, i])
+        for k in range(j):
+            basis[j, k] = where(poor, exact_combination(basis[j, k], basis, multipliers[:j], k), basis[j, k])
+
+
+@kernel
+def condition(
+    columns: Array, weights: Array | None, matrix: Array, root: Array, basis: Array, work: Array, status: Array
+) -> None:
+    """Change columns [p, n] in place into basis [p, p] times them; give their Gram matrix and its root.
+
+    work is [2, p].
+    """
+    p, norms = len(columns), work[0]
+    state = like(status, OK)
+    for j in range(p):
+        for k in range(p):
+            basis[j, k] = like(basis, j == k)
+    for turn in range(_ROUNDS + 1):
+        gram(columns, weights, matrix)
+        for j in range(p):
+            if turn == 0:
+                norms[j] = matrix[j, j]
+                state = where(norms[j] < math.inf, state, INVALID_DATA)
+                small = norms[j] < SMALLEST**2
+                if any_lane(small):
+                    state = where(small & underflows(columns[j]), INVALID_DATA, state)
+            size = norms[j]
+            for k in range(j if turn else 0):
+                size = fma(basis[j, k] * basis[j, k], norms[k], size)
+            state = flag(state, ~(matrix[j, j] > _COLLINEAR * size), RANK_DEFICIENT)
+        poor = (factor(matrix, root) < WELL_CONDITIONED) & (state == OK)
+        if turn == _ROUNDS or not any_lane(poor):
+            status[0] = flag(state, poor, RANK_DEFICIENT)
+            return
+        _eliminate(columns, root, basis, poor, work[1])
+
+
+@kernel
+def reweigh(columns: Array, weights: Array, matrix: Array, root: Array, before: Array, status: Array) -> None:
+    """The Gram matrix and root of already conditioned columns under other weights."""
+    gram(columns, weights, matrix)
+    status[0] = flag(before[0], ~(factor(matrix, root) > SINGULAR), RANK_DEFICIENT)
+
+
+@kernel
+def remove_means(columns: Array, means: Array, out: Array, status: Array) -> None:
+    """out [c, n] = columns less their means [c]. status [1] says whether the data can be used."""
+    x, centred = blocks(columns), blocks(out)
+    status[0] = like(status, OK)
+    for c in range(len(x)):
+        total = like(x, 0.0)
+        for i in range(x.shape[1]):
+            total += x[c, i]
+        means[c] = fold(total) / columns.shape[1]
+        status[0] = where((abs(means[c]) < math.inf) & ~underflows(columns[c]), status[0], INVALID_DATA)
+        for i in range(x.shape[1]):
+            centred[c, i] = where(in_sample(columns, i), x[c, i] - means[c], 0.0)

@@ -1,0 +1,129 @@
+"""Least squares on a conditioned design."""
+
+import math
+
+import numpy as np
+
+from coverlab_kernels.numerics.linalg import combination, cross, exact_combination, solve, weighted
+from coverlab_kernels.simd.blocks import blocks, fold
+from coverlab_kernels.simd.jit import Array, Lanes, Plain, inline, kernel
+from coverlab_kernels.simd.lanes import any_lane, fma, like, where
+from coverlab_kernels.statistics.design import SINGULAR, SMALLEST, WELL_CONDITIONED, underflows
+from coverlab_kernels.statistics.status import INVALID_DATA, OK, flag
+
+_EXACT_FIT = 2e-16**2
+
+
+@kernel
+def project(columns: Array, root: Array, response: Array, weights: Array | None, coefficients: Array) -> Lanes:
+    """The coefficients [p] alone. Returns the fitted sum of squares."""
+    cross(columns, response, weights, coefficients)
+    return solve(root, coefficients)
+
+
+@kernel
+def _subtract(columns: Array, coefficients: Array, response: Array, weights: Array | None, residuals: Array) -> Lanes:
+    x, y, e = blocks(columns), blocks(response), blocks(residuals)
+    total = like(x, 0.0)
+    for i in range(len(y)):
+        e[i] = value = y[i] - combination(x, coefficients, i)
+        total = fma(weighted(value, weights, i), value, total)
+    return fold(total)
+
+
+@kernel
+def least_squares(
+    columns: Array,
+    root: Array,
+    response: Array,
+    weights: Array | None,
+    coefficients: Array,
+    residuals: Array,
+    rss: Array,
+    work: Array,
+    before: Array,
+    status: Array,
+) -> None:
+    """Coefficients [p], residuals [n] and their sum of squares [1]. work is [p]."""
+    fitted = project(columns, root, response, weights, coefficients)
+    rss[0] = _subtract(columns, coefficients, response, weights, residuals)
+    status[0] = flag(before[0], ~(rss[0] < math.inf), INVALID_DATA)
+    small = rss[0] + fitted < SMALLEST**2
+    if any_lane(small):
+        status[0] = flag(status[0], small & underflows(response), INVALID_DATA)
+    # Where the residuals are small beside the response they have lost digits, and one refinement brings them back.
+    close = rss[0] < WELL_CONDITIONED * fitted
+    if not any_lane(close):
+        return
+    x, y, e = blocks(columns), blocks(response), blocks(residuals)
+    for i in range(len(y)):
+        e[i] = where(close, exact_combination(y[i], x, coefficients, i), e[i])
+    project(columns, root, residuals, weights, work)
+    for j in range(len(work)):
+        work[j] = where(close, work[j], 0.0)
+        coefficients[j] += work[j]
+    rss[0] = _subtract(columns, work, residuals, weights, residuals)
+    exact = rss[0] < _EXACT_FIT * fitted
+    rss[0] = where(exact, 0.0, rss[0])
+    for i in range(len(y)):
+        e[i] = where(exact, 0.0, e[i])
+
+
+@kernel
+def nonzero_rows(columns: Array, out: Plain) -> None:
+    """out [p, 2] = the pairs of rows outside which each column is zero in every lane: few for a spline or a dummy."""
+    for j in range(len(columns)):
+        first, last = 0, columns.shape[1]
+        while first < last and not any_lane(columns[j, first] != 0.0):
+            first += 1
+        while last > first and not any_lane(columns[j, last - 1] != 0.0):
+            last -= 1
+        out[j, 0], out[j, 1] = first // 2, (last + 1) // 2
+
+
+@inline
+def _group_sum(w: Array, a: Array, b: Array, first: int, last: int) -> Lanes:
+    even = odd = like(w, 0.0)
+    for pair in range(first, last):
+        i = np.uint64(2 * pair)
+        j = i + np.uint64(1)
+        even, odd = fma(w[i], a[i] * b[i], even), fma(w[j], a[j] * b[j], odd)
+    return even + odd
+
+
+@kernel
+def reweighted(
+    columns: Array,
+    rows: Plain,
+    residuals: Array,
+    theta: Array,
+    status: Array,
+    group: Array,
+    work: Array,
+    turn: Plain,
+    out: Array,
+) -> None:
+    """out [p, resample] = a fit's coefficients under a group of row weights [ROWS n], padded to whole pairs of rows.
+
+    It solves for the change from theta [p], by elimination. A singular resample gives NaN. work is [p + 2, ROWS p].
+    """
+    p, w, a, found = len(columns), blocks(group), blocks(work), blocks(out)
+    for j in range(p):
+        for k in range(j + 1):
+            a[j, k] = _group_sum(w, columns[j], columns[k], max(rows[j, 0], rows[k, 0]), min(rows[j, 1], rows[k, 1]))
+        a[p, j], a[p + 1, j] = _group_sum(w, columns[j], residuals, rows[j, 0], rows[j, 1]), a[j, j]
+    regular = like(a, status[0]) == OK
+    for k in range(p):
+        regular &= a[k, k] > 100 * SINGULAR * a[p + 1, k]
+        inverse = 1.0 / a[k, k]
+        for j in range(p, k, -1):
+            multiplier = a[j, k] * inverse
+            for m in range(k + 1, min(j + 1, p)):
+                a[j, m] = fma(-multiplier, a[m, k], a[j, m])
+            a[j, k] = multiplier
+    for k in range(p - 1, -1, -1):
+        change = a[p, k]
+        for j in range(p - 1, k, -1):
+            change = fma(-a[j, k], a[p, j], change)
+        a[p, k] = change
+        found[k, turn[0]] = where(regular, theta[k] + change, math.nan)

@@ -1,0 +1,191 @@
+"""The search for the highest of a likelihood's maxima: Newton's method again, from starts that the rows suggest.
+
+A start picks a row for each parameter. The coefficients go through their rows exactly, as in the elemental subsets of
+robust regression, and each other parameter is a recipe in its row's `FEATURES`. A round looks at the likelihood at a
+few starts, and climbs from the highest. The first rounds are for every lane. The others are for lanes that have met a
+rival maximum, and no lane's result depends on whether its neighbours have.
+"""
+
+import math
+
+from coverlab_kernels.numerics.elementary import log
+from coverlab_kernels.numerics.linalg import copy, factor, solve
+from coverlab_kernels.runtime.tape import play
+from coverlab_kernels.simd.jit import Array, Lanes, Plain, Steps, inline, kernel
+from coverlab_kernels.simd.lanes import any_lane, fma, larger, like, smaller, where
+from coverlab_kernels.simd.rows import pick
+from coverlab_kernels.statistics.status import BOUNDARY, MISSING, NOT_CONVERGED, OK
+
+FEATURES = ("constant", "residual", "log residual", "log gap", "first")
+"""A row's residual (its response, in an iid fit), the logarithms of its size and of its distance from the centre, and
+the parameter's value at the first maximum.
+"""
+CONSTANT, RESIDUAL, LOG_RESIDUAL, LOG_GAP, FIRST = range(len(FEATURES))
+KEEP, SHIFT, ELEMENTAL = range(3)
+"""The coefficients stay at the first maximum, move in parallel through one row, or go through p rows."""
+
+_PULL = 1e-6  # towards the first maximum, which settles whatever the rows leave open
+_SPIKE = 1e24  # information times value squared: the peak is no wider than the rounding of its own place
+
+
+@kernel
+def running_total(weights: Array, out: Array) -> None:
+    """out [n] = the cumulative sums of the positive weights [n]."""
+    total = like(out, 0.0)
+    for i in range(len(out)):
+        total += larger(weights[i], 0.0)
+        out[i] = total
+
+
+@inline
+def _row(totals: Array, share: float) -> Lanes:
+    """The row at that share of the total weight, by bisection."""
+    last, step = len(totals) - 1, 1
+    while 2 * step <= last:
+        step *= 2
+    wanted, row = share * totals[last], like(totals, 0.0)
+    while step:
+        later = smaller(row + step, float(last))
+        row = where(pick(totals, larger(later - 1.0, 0.0)) <= wanted, later, row)
+        step //= 2
+    return row
+
+
+@inline
+def _residual(columns: Array, working: Array, theta: Array, row: Lanes) -> Lanes:
+    residual = pick(working, row)
+    for j in range(len(columns)):
+        residual = fma(-pick(columns[j], row), theta[j], residual)
+    return residual
+
+
+@kernel
+def _coefficients(
+    columns: Array, working: Array, totals: Array, gram: Array, shares: Plain, move: int, work: Array, theta: Array
+) -> None:
+    """Move theta [p] through the rows at shares [p]. work is [2 p + 2, p]."""
+    p = len(columns)
+    matrix, root, change, x = work[:p], work[p : 2 * p], work[2 * p], work[2 * p + 1]
+    if move == SHIFT:  # the first column is the intercept, if there is one
+        row = _row(totals, shares[0])
+        theta[0] += _residual(columns, working, theta, row) / pick(columns[0], row)
+        return
+    for j in range(p):
+        change[j] = like(change, 0.0)
+        for k in range(j + 1):
+            matrix[j, k] = gram[j, k] * (_PULL / len(totals))
+    for i in range(p):
+        row = _row(totals, shares[i])
+        residual = _residual(columns, working, theta, row)
+        for j in range(p):
+            x[j] = pick(columns[j], row)
+            change[j] = fma(x[j], residual, change[j])
+            for k in range(j + 1):
+                matrix[j, k] = fma(x[j], x[k], matrix[j, k])
+    factor(matrix, root)
+    solve(root, change)
+    for j in range(p):
+        theta[j] += change[j]
+
+
+@kernel
+def propose(
+    columns: Array,
+    working: Array,
+    totals: Array,
+    gram: Array,
+    first: Array,
+    shares: Plain,
+    moves: Plain,
+    recipes: Plain,
+    centre: int,
+    turn: Plain,
+    work: Array,
+    theta: Array,
+) -> None:
+    """theta [P] = start number turn[0], for columns [p, n], their Gram matrix and a working response [n].
+
+    shares [start, P] place each parameter's row among the weights' running totals [n]. moves [start] is what the
+    coefficients do, and recipes [start, P - p, FEATURES] weigh the features. In an iid fit, gaps are from the row of
+    the parameter `centre`.
+    """
+    p, start = len(columns), turn[0]
+    copy(first, theta)
+    if p and moves[start] != KEEP:
+        _coefficients(columns, working, totals, gram, shares[start], moves[start], work, theta)
+    middle = like(theta, 0.0) if p or centre < 0 else pick(working, _row(totals, shares[start, centre]))
+    for j in range(p, len(theta)):
+        residual = _residual(columns, working, theta, _row(totals, shares[start, j]))
+        features = like(theta, 1.0), residual, log(abs(residual)), log(abs(residual - middle)), first[j]
+        value = like(theta, 0.0)
+        for k in range(len(features)):
+            if recipes[start, j - p, k] != 0.0:
+                value += recipes[start, j - p, k] * features[k]
+        theta[j] = where(abs(value) < math.inf, value, first[j])
+
+
+@inline
+def _is_spike(theta: Array, information: Array) -> Lanes:
+    """A scale that shrinks onto one value makes many likelihoods unbounded, and that is nobody's estimate."""
+    sharpness = like(theta, 0.0)
+    for j in range(len(theta)):
+        sharpness = fma(abs(information[j, j]), theta[j] * theta[j], sharpness)
+    return ~(sharpness < _SPIKE)
+
+
+@kernel
+def highest_maximum(
+    look: Steps,
+    climb: Steps,
+    evaluate: Steps,
+    theta: Array,
+    loglik: Array,
+    information: Array,
+    root: Array,
+    ends: Plain,
+    shared_rounds: int,
+    rival_within: float,
+    turn: Plain,
+    work: Array,
+    before: Array,
+    attempt: Array,
+    status: Array,
+) -> None:
+    """Replace the first maximum, in theta [P], loglik [1] and status [1], by the highest that the rounds find.
+
+    Round r has the starts up to ends [r]. `look` puts start turn[0] in theta and its height in loglik. `climb` is
+    Newton's method from theta, with attempt [2] as its statuses before and after. `evaluate`, information and root are
+    as for `newton`, and end at the winner. before [1] is the status of the data. work is [2, P].
+    """
+    winner, chosen = work[0], work[1]
+    copy(theta, winner)
+    best, state = where(loglik[0] == loglik[0], loglik[0], -math.inf), status[0]
+    usable = before[0] <= BOUNDARY
+    rivalled = usable & ~usable
+    for r in range(len(ends)):
+        searching = usable if r < shared_rounds else rivalled
+        if not any_lane(searching):
+            break
+        top = like(best, -math.inf)
+        for start in range(ends[r - 1] if r else 0, ends[r]):
+            turn[0] = start
+            play(look)
+            higher = (loglik[0] > top) & (loglik[0] < math.inf)
+            top = where(higher, loglik[0], top)
+            for j in range(len(theta)):
+                chosen[j] = where(higher, theta[j], chosen[j])
+        copy(chosen, theta)
+        attempt[0] = where(searching & (top > -math.inf), OK, MISSING)
+        play(climb)
+        # A climb that levels off on its way to infinity counts: above every maximum, it shows that none is the highest.
+        arrived = (attempt[1] < NOT_CONVERGED) & (abs(loglik[0]) < math.inf) & ~_is_spike(theta, information)
+        gain, tie = loglik[0] - best, fma(1e-12, abs(loglik[0]), 1e-8)
+        wins = arrived & (gain > tie)
+        rivalled |= wins | (arrived & (gain < -1e3 * tie) & (gain > -rival_within))
+        best, state = where(wins, loglik[0], best), where(wins, attempt[1], state)
+        for j in range(len(theta)):
+            winner[j] = where(wins, theta[j], winner[j])
+    copy(winner, theta)
+    status[0] = state
+    play(evaluate)
+    factor(information, root)

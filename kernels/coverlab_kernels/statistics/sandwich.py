@@ -1,0 +1,139 @@
+"""Variances from independent rows.
+
+For a target with gradient g, a `direction` is g times the bread, and row i's influence is the direction times its
+score. A row's score is x_i scores[0, i] for the p coefficients (if there are any), then one column of scores for each
+other parameter.
+"""
+
+import math
+
+from coverlab_kernels.numerics.elementary import exp, log
+from coverlab_kernels.numerics.linalg import combination, weighted
+from coverlab_kernels.simd.blocks import blocks, fold, in_sample
+from coverlab_kernels.simd.jit import Array, Lanes, inline, kernel
+from coverlab_kernels.simd.lanes import fma, larger, like, smaller, sqrt, where
+from coverlab_kernels.statistics.status import LEVERAGE_ONE, OK
+
+FULL_LEVERAGE = 1e-10
+"""A leverage this close to 1 is 1."""
+
+
+@inline
+def influence(x: Array, scores: Array, direction: Array, i: int) -> Lanes:
+    """Of row or block i."""
+    p = len(x)
+    total = combination(x, direction, i) * scores[0, i]
+    for k in range(min(p, 1), len(scores)):
+        total = fma(direction[max(p, 1) - 1 + k], scores[k, i], total)
+    return total
+
+
+@kernel
+def influences(columns: Array, scores: Array, direction: Array, out: Array) -> None:
+    """out [n] = each row's influence on one target."""
+    x, s, result = blocks(columns), blocks(scores), blocks(out)
+    for i in range(len(result)):
+        result[i] = influence(x, s, direction, i)
+
+
+@kernel
+def sandwich(columns: Array, scores: Array, directions: Array, weights: Array | None, variances: Array) -> None:
+    """variances [t] = the weighted sums of squared influences."""
+    x, s = blocks(columns), blocks(scores)
+    for t in range(len(directions)):
+        total, direction = like(s, 0.0), directions[t]
+        for i in range(s.shape[1]):
+            u = influence(x, s, direction, i)
+            total = fma(weighted(u, weights, i), u, total)
+        variances[t] = fold(total)
+
+
+@kernel
+def leverage(columns: Array, root: Array, weights: Array | None, out: Array) -> None:
+    """out [n] = w_i x_i' inv(X' W X) x_i, given the root of that inverse."""
+    x, h = blocks(columns), blocks(out)
+    p = len(x)
+    for i in range(len(h)):
+        total = like(x, 0.0)
+        if p % 2:
+            z = x[0, i] * root[0, 0]
+            total = z * z
+        for j in range(p % 2, p, 2):
+            a, b = like(x, 0.0), x[j + 1, i] * root[j + 1, j + 1]
+            for k in range(j + 1):
+                a, b = fma(x[k, i], root[j, k], a), fma(x[k, i], root[j + 1, k], b)
+            total = fma(b, b, fma(a, a, total))
+        h[i] = weighted(total, weights, i)
+
+
+@kernel
+def hc_weights(leverages: Array, counts: Array | None, kind: int, p: int, out: Array, status: Array) -> None:
+    """out [n] = 1 / (1 - h) for HC2, its square for HC3, and its power min(4, n h / p) for HC4; times counts."""
+    h, weights = blocks(leverages), blocks(out)
+    full = like(h, 0.0)
+    for i in range(len(h)):
+        own = h[i] if counts is None else where(blocks(counts)[i] > 0.0, h[i], 0.0)
+        full = larger(full, own)
+        inflation = 1.0 / (1.0 - own)
+        if kind == 3:
+            inflation = inflation * inflation
+        elif kind == 4:
+            inflation = exp(smaller(4.0, own * (len(leverages) / p)) * log(inflation))
+        weights[i] = weighted(inflation, counts, i)
+    status[0] = where(fold(where(full > 1.0 - FULL_LEVERAGE, 1.0, 0.0)) > 0.0, LEVERAGE_ONE, OK)
+
+
+@kernel
+def delete_one(columns: Array, scores: Array, directions: Array, hc2: Array, status: Array, changes: Array) -> None:
+    """changes [t, n] of a least-squares fit without each row: minus its influence, over 1 - h."""
+    x, s, inflation, out = blocks(columns), blocks(scores), blocks(hc2), blocks(changes)
+    sign = where(status[0] == OK, -1.0, math.nan)
+    for t in range(len(directions)):
+        for i in range(s.shape[1]):
+            out[t, i] = where(in_sample(hc2, i), influence(x, s, directions[t], i) * inflation[i] * sign, 0.0)
+
+
+@inline
+def satterthwaite(own: Lanes, own_squares: Lanes, overlap: Array) -> Lanes:
+    """tr(G)^2 / tr(G^2) for G = diag(d) - B'B.
+
+    own is tr(G); own_squares is the sum of d_i (d_i - 2 |b_i|^2); overlap is the lower triangle of B B'.
+    """
+    squares = own_squares
+    for j in range(len(overlap)):
+        for k in range(j + 1):
+            squares = fma(overlap[j, k] * (1.0 if j == k else 2.0), overlap[j, k], squares)
+    return where(squares > 0.0, own * own / squares, math.nan)
+
+
+@inline
+def add_outer(vector: Array, out: Array) -> None:
+    for j in range(len(vector)):
+        for k in range(j + 1):
+            out[j, k] = fma(vector[j], vector[k], out[j, k])
+
+
+@inline
+def clear(matrix: Array) -> None:
+    for j in range(matrix.shape[0]):
+        for k in range(matrix.shape[1]):
+            matrix[j, k] = like(matrix, 0.0)
+
+
+@kernel
+def bell_mccaffrey(columns: Array, root: Array, directions: Array, hc: Array, work: Array, df: Array) -> None:
+    """df [t] that match a weighted sandwich's first two moments under equal normal errors. work is [p + 1, p]."""
+    p = len(columns)
+    overlap, b = work[:p], work[p]
+    for t in range(len(directions)):
+        clear(overlap)
+        own = own_squares = like(df, 0.0)
+        for i in range(len(hc)):
+            a = combination(columns, directions[t], i) * sqrt(hc[i])
+            length = like(df, 0.0)
+            for j in range(p):
+                b[j] = a * combination(columns[: j + 1], root[j], i)
+                length = fma(b[j], b[j], length)
+            add_outer(b, overlap)
+            own, own_squares = own + (a * a - length), fma(a * a, a * a - 2.0 * length, own_squares)
+        df[t] = satterthwaite(own, own_squares, overlap)

@@ -1,0 +1,159 @@
+"""Choosing among candidate models."""
+
+import math
+
+from coverlab_kernels.numerics.linalg import factor, gram
+from coverlab_kernels.simd.blocks import blocks, fold, in_sample
+from coverlab_kernels.simd.jit import Array, Lanes, Plain, inline, kernel
+from coverlab_kernels.simd.lanes import fma, like, smaller, where
+from coverlab_kernels.statistics.design import remove_means
+from coverlab_kernels.statistics.status import BOUNDARY, NOT_ESTIMABLE, OK, SEPARATED
+
+CHOICE = ("value", "chosen", "barred", "separated", "status")
+VALUE, CHOSEN, BARRED, SEPARATIONS, STATE = range(len(CHOICE))
+_ROUNDING = 4e-15**2  # that of numbers written with 15 digits
+
+
+@kernel
+def take_columns(pool: Array, members: Plain, turn: Plain, out: Array) -> None:
+    """out [p, n] = the columns members [turn] of the pool."""
+    source, result = blocks(pool), blocks(out)
+    for j in range(len(result)):
+        for i in range(result.shape[1]):
+            result[j, i] = source[members[turn[0], j], i]
+
+
+@kernel
+def file_under(values: Array, numbers: Plain, turn: Plain, out: Array) -> None:
+    """out [k, candidate] = values [k], for the candidate numbers [turn]."""
+    for k in range(len(values)):
+        out[k, numbers[turn[0]]] = values[k]
+
+
+@kernel
+def sums_of_squares(columns: Array, out: Array) -> None:
+    """out [p] for columns [p, n]."""
+    x = blocks(columns)
+    for j in range(len(x)):
+        total = like(x, 0.0)
+        for i in range(x.shape[1]):
+            total += where(in_sample(columns, i), x[j, i] * x[j, i], 0.0)
+        out[j] = fold(total)
+
+
+@kernel
+def is_perfect(
+    rss: Array, theta: Array, basis: Array, squares: Array, members: Plain, turn: Plain, own: Array, out: Array
+) -> None:
+    """out [1] is 1 where rss [1] is only the rounding of the response and of the terms that were taken from it.
+
+    The coefficients of the columns members [turn] are theta [p] times basis [p, p]. Their sums of squares are among
+    squares [pool], and the response's is own [1].
+    """
+    size = own[0]
+    for k in range(len(basis)):
+        coefficient = like(out, 0.0)
+        for j in range(len(basis)):
+            coefficient = fma(theta[j], basis[j, k], coefficient)
+        size = fma(coefficient * coefficient, squares[members[turn[0], k]], size)
+    out[0] = where((rss[0] <= _ROUNDING * size) & (size < math.inf), 1.0, 0.0)
+
+
+@inline
+def _has_supremum(status: Lanes) -> Lanes:
+    return (status <= BOUNDARY) | (status == SEPARATED)
+
+
+@kernel
+def competes(loglik: Array, status: Array, out: Array) -> None:
+    out[0] = where(_has_supremum(status[0]) & (abs(loglik[0]) < math.inf), 1.0, 0.0)
+
+
+@kernel
+def choose(values: Array, ranks: Array, numbers: Array, stands_for: Plain, statuses: Array, out: Array) -> None:
+    """out [CHOICE] for the smallest of values [entry]. Entry e is candidate numbers [e].
+
+    A tie goes to the smallest of ranks [entry], and then to the first. One that failed or whose value is undefined is
+    barred, and counted stands_for [e] times. A separated one competes.
+    """
+    best, best_rank, chosen = like(out, math.inf), like(out, math.inf), like(out, math.nan)
+    barred = separated = reason = like(out, 0.0)
+    for e in range(len(values)):
+        fitted = _has_supremum(statuses[e])
+        able = fitted & (values[e] == values[e])
+        wins = able & ((values[e] < best) | ((values[e] == best) & (ranks[e] < best_rank)))
+        best, best_rank = where(wins, values[e], best), where(wins, ranks[e], best_rank)
+        chosen = where(wins, numbers[e], chosen)
+        barred += where(able, 0.0, stands_for[e])
+        separated += where(statuses[e] == SEPARATED, 1.0, 0.0)
+        reason = where(reason == OK, where(fitted, NOT_ESTIMABLE, statuses[e]), reason)
+    out[VALUE], out[CHOSEN] = where(chosen == chosen, best, math.nan), chosen
+    out[BARRED], out[SEPARATIONS], out[STATE] = barred, separated, where(chosen == chosen, OK, reason)
+
+
+@kernel
+def merge(chosen: Array, wanted: float, source: Array, out: Array) -> None:
+    """Copy source [k] to out [k] in the lanes where chosen [1] is `wanted`."""
+    for k in range(len(out)):
+        out[k] = where(chosen[0] == wanted, source[k], out[k])
+
+
+@kernel
+def prepare_sweep(columns: Array, intercept: int, matrix: Array, root: Array, poor: Array) -> None:
+    """The Gram matrix of columns [q, n], centred in place for an intercept.
+
+    poor [1] is 1 where a sweep would lose digits.
+    """
+    if intercept:
+        remove_means(columns, root[0], columns, poor)
+    gram(columns, None, matrix)
+    varies = like(poor, 0.0) == 0.0
+    for j in range(len(columns) if intercept else 0):
+        varies &= matrix[j, j] > 1e-16 * columns.shape[1] * root[0, j] * root[0, j]
+    poor[0] = where((factor(matrix, root) > 1e-6) & varies & (root[-1, -1] > 0.0), 0.0, 1.0)
+
+
+@inline
+def _offer(rss: Array, numbers: Array, size: int, value: Lanes, number: int) -> None:
+    numbers[size] = where(value < rss[size], float(number), numbers[size])
+    rss[size] = smaller(value, rss[size])
+
+
+@kernel
+def sweep(levels: Array, program: Plain, empty: int, rss: Array, numbers: Array) -> None:
+    """The smallest rss [size] among candidates with so many columns, and which they are.
+
+    levels [0] is the centred Gram matrix [q, q], the response last. Each row of the program eliminates one column from
+    one level into another: source, destination, column, then the size and number of the candidate it completes, or -1.
+    Only later columns are updated, so that the 2^q subsets cost a few operations each. `empty` is the
+    candidate with no columns, if there is one.
+    """
+    q = levels.shape[1]
+    for size in range(len(rss)):
+        rss[size] = like(rss, math.inf)
+    if empty >= 0:
+        _offer(rss, numbers, 0, levels[0, q - 1, q - 1], empty)
+    for step in range(len(program)):
+        source, target, j = levels[program[step, 0]], levels[program[step, 1]], program[step, 2]
+        inverse = -1.0 / source[j, j]
+        for a in range(j + 1, q):
+            f = source[a, j] * inverse
+            for b in range(j + 1, a + 1):
+                target[a, b] = fma(f, source[b, j], source[a, b])
+        if program[step, 3] >= 0:
+            _offer(rss, numbers, program[step, 3], target[q - 1, q - 1], program[step, 4])
+
+
+@kernel
+def held_out(logliks: Array, status: Array, turn: Plain, out: Array) -> None:
+    """out [1] = row turn[0]'s entry of logliks [n], if the fit that they come from has a supremum."""
+    out[0] = where(_has_supremum(status[0]), logliks[turn[0]], math.nan)
+
+
+@kernel
+def look_up(values: Array, chosen: Array, out: Array) -> None:
+    """out [2] = values [candidate] at the chosen [1], and the smallest of them."""
+    out[0] = out[1] = like(out, math.nan)
+    for c in range(len(values)):
+        out[0] = where(chosen[0] == float(c), values[c], out[0])
+        out[1] = where(values[c] == values[c], smaller(out[1], values[c]), out[1])

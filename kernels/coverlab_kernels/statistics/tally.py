@@ -1,0 +1,216 @@
+"""The running sums behind the measures.
+
+Records are [FIELDS, cell, tile], with NaN for what is missing. Sums are kept for each `SPAN` of replicates, so that
+their total does not depend on how a run is cut into chunks. d is an estimate less its cell's centre, v a squared
+standard error, w a width and r the reference's width. truth, null, centre and slack are [cell].
+"""
+
+import math
+
+from coverlab_kernels.simd.jit import Array, Lanes, Plain, inline, kernel
+from coverlab_kernels.simd.lanes import any_lane, larger, like, smaller, where
+from coverlab_kernels.statistics.confidence_sets import ConfidenceSet, confidence_set, holds
+from coverlab_kernels.statistics.intervals import ESTIMATE, SE, STATUS
+
+SPAN = 1024
+HEAD = 65536
+"""A study's centres are the mean estimates of its first so many replicates."""
+MOMENTS = (
+    *("estimates", "d", "d2", "d3", "d4"),
+    *("errors", "v", "v2", "v_d", "v_d2", "d_if_v", "d2_if_v"),
+)
+SETS = ("intervals", "unbounded", "w", "w2", "rejects", "covers_centre", "d_if_covers_centre", "wide", "narrow")
+PAIRED = ("pairs", "pw", "pw2", "rw", "rw2", "pw_rw", "gaps", "gap", "gap2", "overlap", "overlap2")
+EXTRAS = ("extras", "extra", "extra2")
+# These depend on the truth.
+COVERING = ("covers", "below")
+PAIRED_COVERING = ("gains", "losses")
+TOGETHER = ("bands", "band_covers")
+IF_SELECTED = ("selections", "selected_covers")
+
+
+@inline
+def _one(mask: Lanes) -> Lanes:
+    return where(mask, 1.0, 0.0)
+
+
+@inline
+def _add(sums: Array, terms: tuple[Lanes, ...]) -> None:
+    for k in range(len(terms)):
+        sums[k] += terms[k]
+
+
+@inline
+def _deviation(records: Array, cell: int, i: int, centre: float) -> Lanes:
+    estimate = records[ESTIMATE, cell, i]
+    return where(estimate == estimate, estimate - centre, 0.0)
+
+
+@kernel
+def moments(records: Array, centre: Plain, per_span: int, out: Array) -> None:
+    """out [span, cell, MOMENTS]."""
+    for cell in range(records.shape[1]):
+        for i in range(records.shape[2]):
+            estimate, se = records[ESTIMATE, cell, i], records[SE, cell, i]
+            known = estimate == estimate
+            both = known & (se == se)
+            d = _deviation(records, cell, i, centre[cell])
+            e, v = where(both, d, 0.0), where(both, se * se, 0.0)
+            sums = out[i // per_span, cell]
+            _add(sums, (_one(known), d, d * d, d * d * d, (d * d) * (d * d)))
+            _add(sums[5:], (_one(both), v, v * v, v * d, v * d * d, e, e * e))
+
+
+@inline
+def _rise(limits: ConfidenceSet, centre: float, step: float, slack: float) -> Lanes:
+    return _one(holds(limits, centre + step, slack)) - _one(holds(limits, centre - step, slack))
+
+
+@kernel
+def sets(records: Array, null: Plain, centre: Plain, slack: Plain, steps: Plain, per_span: int, out: Array) -> None:
+    """out [span, cell, SETS]. Widths are of the bounded sets.
+
+    `wide` and `narrow` are how many more sets hold centre + step than centre - step, for steps [span, cell, 2].
+    """
+    for cell in range(records.shape[1]):
+        middle, hypothesis, extra = centre[cell], null[cell], slack[cell]
+        for span in range(len(out)):
+            wide, narrow, sums = steps[span, cell, 0], steps[span, cell, 1], out[span, cell]
+            for i in range(span * per_span, min((span + 1) * per_span, records.shape[2])):
+                limits = confidence_set(records, cell, i, middle)
+                unbounded = limits.width == math.inf
+                w = where(unbounded, 0.0, limits.width)
+                rejects = limits.known & ~holds(limits, hypothesis, extra)
+                centred = holds(limits, middle, extra)
+                d = where(centred, _deviation(records, cell, i, middle), 0.0)
+                _add(sums, (_one(limits.known), _one(unbounded), w, w * w, _one(rejects), _one(centred), d))
+                _add(sums[7:], (_rise(limits, middle, wide, extra), _rise(limits, middle, narrow, extra)))
+
+
+@kernel
+def covering(records: Array, truth: Plain, centre: Plain, slack: Plain, per_span: int, out: Array) -> None:
+    """out [span, cell, COVERING]. Two half-lines miss on the side of the one that holds the estimate."""
+    for cell in range(records.shape[1]):
+        for i in range(records.shape[2]):
+            limits = confidence_set(records, cell, i, centre[cell])
+            covers = holds(limits, truth[cell], slack[cell])
+            below = where(limits.split, records[ESTIMATE, cell, i], limits.upper) < truth[cell]
+            _add(out[i // per_span, cell], (_one(covers), _one(limits.known & ~covers & below)))
+
+
+@kernel
+def statuses(records: Array, per_span: int, out: Array) -> None:
+    """out [span, cell, status] counts those other than ok; the last takes in all higher ones."""
+    for cell in range(records.shape[1]):
+        for i in range(records.shape[2]):
+            status = records[STATUS, cell, i]
+            if any_lane(status > 0.0):
+                for code in range(1, out.shape[2]):
+                    out[i // per_span, cell, code] += _one(smaller(out.shape[2] - 1.0, status) == float(code))
+
+
+@inline
+def _distance(limit: Lanes, other: Lanes) -> Lanes:
+    return where(limit == other, 0.0, abs(limit - other))  # equal limits may be infinite
+
+
+@inline
+def _overlap(mine: ConfidenceSet, theirs: ConfidenceSet) -> Lanes:
+    """Intersection over union. For unbounded sets it is the limit within [-M, M], which only their tails decide."""
+    shared = larger(0.0, smaller(mine.upper, theirs.upper) - larger(mine.lower, theirs.lower))
+    union = mine.width + theirs.width - shared
+    tolerance = larger(mine.tolerance, theirs.tolerance)
+    same = _distance(mine.lower, theirs.lower) + _distance(mine.upper, theirs.upper) <= tolerance + tolerance
+    bounded = where(same, 1.0, where(smaller(mine.width, theirs.width) > 0.0, shared / union, 0.0))
+    my_left, their_left = mine.split | (mine.lower == -math.inf), theirs.split | (theirs.lower == -math.inf)
+    my_right, their_right = mine.split | (mine.upper == math.inf), theirs.split | (theirs.upper == math.inf)
+    tails = _one(my_left | their_left) + _one(my_right | their_right)
+    return where(tails > 0.0, (_one(my_left & their_left) + _one(my_right & their_right)) / tails, bounded)
+
+
+@kernel
+def paired(records: Array, centre: Plain, reference: Plain, per_span: int, out: Array) -> None:
+    """out [span, cell, PAIRED], against the cell reference[cell] unless that is negative."""
+    for cell in range(records.shape[1]):
+        other = reference[cell]
+        for i in range(records.shape[2] if other >= 0 else 0):
+            mine = confidence_set(records, cell, i, centre[cell])
+            theirs = confidence_set(records, other, i, centre[other])
+            both = mine.known & theirs.known
+            w, r = where(both, mine.width, 0.0), where(both, theirs.width, 0.0)
+            scaled = (r > 0.0) & (r < math.inf)
+            apart = where(mine.split, math.inf, abs(mine.lower - theirs.lower) + abs(mine.upper - theirs.upper))
+            gap = where(scaled, apart / (r + r), 0.0)
+            overlap = where(both, _overlap(mine, theirs), 0.0)
+            sums = out[i // per_span, cell]
+            _add(sums, (_one(both), w, w * w, r, r * r, w * r))
+            _add(sums[6:], (_one(scaled), gap, gap * gap, overlap, overlap * overlap))
+
+
+@kernel
+def paired_covering(
+    records: Array, truth: Plain, centre: Plain, slack: Plain, reference: Plain, per_span: int, out: Array
+) -> None:
+    """out [span, cell, PAIRED_COVERING]: where the cell alone covers, and where its reference alone does."""
+    for cell in range(records.shape[1]):
+        other = reference[cell]
+        for i in range(records.shape[2] if other >= 0 else 0):
+            mine = confidence_set(records, cell, i, centre[cell])
+            theirs = confidence_set(records, other, i, centre[other])
+            covers, rival = holds(mine, truth[cell], slack[cell]), holds(theirs, truth[cell], slack[cell])
+            _add(out[i // per_span, cell], (_one(covers & theirs.known & ~rival), _one(rival & mine.known & ~covers)))
+
+
+@kernel
+def together(
+    records: Array, truth: Plain, centre: Plain, slack: Plain, groups: Plain, per_span: int, out: Array
+) -> None:
+    """out [span, cell, TOGETHER] at the first cell of each of groups [group, member]."""
+    for group in range(len(groups)):
+        for i in range(records.shape[2]):
+            whole = covers = like(records, 0.0) == 0.0
+            for cell in groups[group]:
+                limits = confidence_set(records, cell, i, centre[cell])
+                whole &= limits.known
+                covers &= holds(limits, truth[cell], slack[cell])
+            _add(out[i // per_span, groups[group, 0]], (_one(whole), _one(covers)))
+
+
+@kernel
+def extras(records: Array, per_span: int, out: Array) -> None:
+    """out [span, cell, EXTRAS], of the field after the status."""
+    for cell in range(records.shape[1]):
+        for i in range(records.shape[2]):
+            known = (records[STATUS + 1, cell, i] >= 0.0) & (records[ESTIMATE, cell, i] == records[ESTIMATE, cell, i])
+            x = where(known, records[STATUS + 1, cell, i], 0.0)
+            _add(out[i // per_span, cell], (_one(known), x, x * x))
+
+
+@kernel
+def if_selected(records: Array, truth: Plain, centre: Plain, slack: Plain, per_span: int, out: Array) -> None:
+    """out [span, cell, IF_SELECTED], where the field after the status is 1 for a target that was selected."""
+    for cell in range(records.shape[1]):
+        for i in range(records.shape[2]):
+            limits = confidence_set(records, cell, i, centre[cell])
+            selected = limits.known & (records[STATUS + 1, cell, i] == 1.0)
+            _add(out[i // per_span, cell], (_one(selected), _one(selected & holds(limits, truth[cell], slack[cell]))))
+
+
+@kernel
+def products(records: Array, pairs: Plain, per_span: int, out: Array) -> None:
+    """out [span, cell, 4 k...] for the fields a, b = pairs [k]: how many have both, and the sums of a, b and a b."""
+    for cell in range(records.shape[1]):
+        for k in range(len(pairs)):
+            for i in range(records.shape[2]):
+                a, b = records[pairs[k, 0], cell, i], records[pairs[k, 1], cell, i]
+                both = (a == a) & (b == b)
+                a, b = where(both, a, 0.0), where(both, b, 0.0)
+                _add(out[i // per_span, cell, 4 * k :], (_one(both), a, b, a * b))
+
+
+@kernel
+def histogram(values: Plain, cell: int, out: Plain) -> None:
+    """out [span, cell, value] counts the whole numbers in values [replicate]."""
+    for r in range(len(values)):
+        if values[r] >= 0:
+            out[r // SPAN, cell, int(values[r])] += 1
