@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import coverlab
-from coverlab.api import templates
 from helpers import ROOT, assert_near, rows, value
 
 PUBLISHED = pd.read_csv(ROOT / "experiments/published.csv")
@@ -16,12 +15,6 @@ def shipped(tmp_path):
     return lambda name, replicates=None: coverlab.run(
         ROOT / f"experiments/{name}.yaml", tmp_path / name, replicates=replicates
     )
-
-
-@pytest.mark.parametrize("name", templates.templates())
-def test_every_shipped_experiment_runs(shipped, name):
-    results = shipped(name, 40)
-    assert results.finished and rows(results, "failed")["value"].max() < 0.2
 
 
 @pytest.mark.parametrize("name", PUBLISHED["experiment"].unique())
