@@ -40,6 +40,11 @@ class Experiment:
     scenarios: list[Scenario]
     shared: dict[Any, Any] = field(default_factory=dict)
     """What has been worked out for one scenario and may serve others."""
+    copies: Mapping[str, Path] = field(default_factory=dict)
+    """Python files to read in place of those that it names."""
+
+    def path_of(self, file: str) -> Path:
+        return self.copies.get(file) or self.folder / file
 
     @property
     def keys(self) -> dict[str, Field]:
@@ -68,15 +73,30 @@ class Experiment:
         return scenario.number(given).integer(1, limits.REPLICATES)
 
 
+@dataclass(frozen=True)
+class Stored:
+    """An experiment's text, as a result folder keeps it."""
+
+    text: str
+    place: str
+    folder: Path
+
+
 def read(
-    source: Source, studies: Sequence[str], keys_of: Callable[[str], Sequence[str]], replicates: float | None = None
+    source: Source | Stored,
+    studies: Sequence[str],
+    keys_of: Callable[[str], Sequence[str]],
+    replicates: float | None = None,
 ) -> Experiment:
     """`keys_of` gives each kind of study's own keys."""
     if isinstance(source, Mapping):
         root, folder, name = document.from_python(source), Path.cwd(), "study"
         content = document.to_yaml(root)
+    elif isinstance(source, Stored):
+        content, folder, name = source.text.encode(), source.folder, "study"
+        root = document.read_yaml(content, source.place, refuse_tags=False)
     elif isinstance(source, str | os.PathLike):
-        path = Path(source)
+        path = Path(os.path.expanduser(source))
         (root, content), folder, name = document.read_file(path), path.absolute().parent, path.stem
     else:
         raise InputError(f"an experiment is a file's path or a dict, not {type(source).__name__}")

@@ -7,21 +7,27 @@ import inspect
 import itertools
 import sys
 import threading
+import traceback
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
+from coverlab.digests import digest, digest_of_bytes
 from coverlab.errors import InputError, unknown
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
 from coverlab.experiment.fingerprint import fingerprint
 from coverlab.experiment.grid import Scenario
+from coverlab.experiment.reach import code_digest
 
 _lock = threading.Lock()
+_raised: ContextVar[list[str] | None] = ContextVar("raised", default=None)
 
 
 @dataclass(frozen=True)
@@ -29,11 +35,17 @@ class UserFunction:
     name: str
     place: str
     grid: Mapping[str, Any]
+    code: str
+    """A digest of its name, which keys its random stream, and of all the user's code that it reaches."""
     modules: tuple[tuple[Path, bytes], ...] = ()
     """Its own file, then those beside it that it imports. They travel with it, so workers need no shared disk."""
     function: Callable[..., Any] | None = None
 
     def load(self) -> Callable[..., Any]:
+        function, raised = self._imported(), _raised.get()
+        return function if raised is None or hasattr(function, "py_func") else _watched(function, raised)
+
+    def _imported(self) -> Callable[..., Any]:
         if self.function:
             return self.function
         with _lock:
@@ -70,22 +82,52 @@ class UserFunction:
         return {p.name: p.default for p in self._parameters() if p.default is not p.empty} | dict(self.grid)
 
 
+@contextmanager
+def watching() -> Iterator[list[str]]:
+    """Gathers the tracebacks of the plain Python functions that are loaded meanwhile. A status has only the message."""
+    raised: list[str] = []
+    token = _raised.set(raised)
+    try:
+        yield raised
+    finally:
+        _raised.reset(token)
+
+
+def _watched(function: Callable[..., Any], raised: list[str]) -> Callable[..., Any]:
+    @wraps(function)
+    def call(**arguments: object) -> object:
+        try:
+            return function(**arguments)
+        except BaseException as error:
+            users_frames = error.__traceback__.tb_next if error.__traceback__ else None
+            raised.append("".join(traceback.format_exception(type(error), error, users_frames)).rstrip())
+            raise
+
+    return call
+
+
 def user_function(field: Field, experiment: Experiment | None, scenario: Scenario) -> UserFunction:
-    """Also notes the code in `experiment.shared["files"]`, so that a later change is noticed."""
-    shared, folder = (experiment.shared, experiment.folder) if experiment else ({}, Path.cwd())
-    field, files = scenario.choose(field), shared.setdefault("files", {})
+    """Also notes the code in `experiment.shared`, for the result folder.
+
+    Its "files" has each file's content by its path from the experiment, and "code" has each named file's modules.
+    """
+    shared = experiment.shared if experiment else {}
+    field, files, code = scenario.choose(field), shared.setdefault("files", {}), shared.setdefault("code", {})
     if callable(field.value):
-        files[f"the function {field.plain()}"] = fingerprint(field.value)
-        return UserFunction(field.plain(), field.place, scenario.values, function=field.value)
+        if (key := ("fingerprint", id(field.value))) not in shared:
+            shared[key] = digest(field.plain(), digest_of_bytes(fingerprint(field.value)))
+        return UserFunction(field.plain(), field.place, scenario.values, shared[key], function=field.value)
     file, _, name = field.text().rpartition(":")
     if not file.endswith(".py") or not name.isidentifier():
         raise field.error(f"'python' takes file.py:function, not '{field.text()}'")
-    if ("code", file) not in shared:
+    if file not in code:
         found: dict[Path, bytes] = {}
-        _collect(root := (folder / file).parent, folder / file, found, field)
-        shared["code", file] = tuple(found.items())
-        files.update({str(Path(file).parent / path.relative_to(root)): source for path, source in found.items()})
-    return UserFunction(name, field.place, scenario.values, shared["code", file])
+        main = experiment.path_of(file) if experiment else Path.cwd() / file
+        _collect(main.parent, main, found, field)
+        code[file] = tuple(found.items())
+        files.update({str(Path(file).parent / path.relative_to(main.parent)): text for path, text in found.items()})
+    source, *helpers = (text for _, text in code[file])
+    return UserFunction(name, field.place, scenario.values, code_digest(name, source, tuple(helpers)), code[file])
 
 
 def _collect(root: Path, path: Path, found: dict[Path, bytes], field: Field) -> None:

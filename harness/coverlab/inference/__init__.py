@@ -10,6 +10,7 @@ from coverlab.experiment.document import Field
 from coverlab.inference.after_selection import AfterSelection
 from coverlab.inference.base import Method, Setting
 from coverlab.inference.bootstrap import Bootstrap
+from coverlab.inference.identity import identity
 from coverlab.inference.likelihood_ratio import LikelihoodRatio
 from coverlab.inference.own import Own
 from coverlab.inference.plug_in import PlugIn
@@ -49,8 +50,10 @@ def read_methods(given: Field, setting: Setting) -> dict[str, Method]:
             own = options | dict(zip(listed, values, strict=True))
             if (label := _label(key, own, listed)) in found:
                 raise item.error(f"two methods are labelled '{label}'; give one a 'name'")
-            found[label] = kind({name: setting.scenario.choose(field) for name, field in own.items()}, setting)
-            found[label].spec = {name: field.plain() for name, field in own.items()}
+            chosen = {name: setting.scenario.choose(field) for name, field in own.items()}
+            method = found[label] = kind(chosen, setting)
+            method.spec = {name: field.plain() for name, field in own.items()}
+            method.identity = identity(method, chosen)
     return found
 
 

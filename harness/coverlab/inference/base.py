@@ -16,6 +16,7 @@ from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
 from coverlab.experiment.grid import Scenario
 from coverlab.experiment.process import Process
+from coverlab.experiment.user_code import UserFunction
 from coverlab.expressions.resolve import Scope
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics.intervals import FIELDS
@@ -103,6 +104,9 @@ class Method(ABC):
     has_errors = True
     spec: Mapping[str, Any]
     """Its options as the file gives them."""
+    identity: str
+    """A digest of what its options and code resolve to, apart from its name."""
+    user: UserFunction | None = None
     work = 1.0
     """Roughly, in fits."""
 

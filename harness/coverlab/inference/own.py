@@ -9,7 +9,7 @@ from coverlab.data.sample import Batch
 from coverlab.data.user_calls import Caller
 from coverlab.errors import InputError
 from coverlab.experiment.document import Field
-from coverlab.experiment.user_code import user_function
+from coverlab.experiment.user_code import UserFunction, user_function
 from coverlab.inference.base import Analysis, Limits, Method, Setting
 from coverlab.inference.wald import critical_values
 from coverlab_kernels.statistics import status
@@ -21,6 +21,7 @@ _LAYOUTS = {2: [ESTIMATE, SE], 3: [ESTIMATE, LOWER, UPPER], 4: [ESTIMATE, SE, LO
 class Own(Method):
     predicts = True
     work = 100.0
+    user: UserFunction
 
     def __init__(self, options: Mapping[str, Field], setting: Setting) -> None:
         self.user = user_function(options["python"], setting.experiment, setting.scenario)

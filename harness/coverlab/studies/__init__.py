@@ -6,7 +6,7 @@ from typing import Any
 
 from coverlab.errors import InputError, unknown
 from coverlab.experiment import description
-from coverlab.experiment.description import Experiment, Source
+from coverlab.experiment.description import Experiment, Source, Stored
 from coverlab.experiment.grid import Scenario
 from coverlab.studies.plan import Plan
 
@@ -18,21 +18,21 @@ def _module(study: str) -> Any:
     return importlib.import_module(f"coverlab.studies.{study}")
 
 
-def read(source: Source, replicates: float | None = None) -> Experiment:
+def read(source: Source | Stored, replicates: float | None = None) -> Experiment:
     return description.read(source, list(_PLANS), lambda study: _module(study).KEYS, replicates)
 
 
 def plans(experiment: Experiment, frozen: Mapping[str, Any] | None = None) -> list[Plan]:
     """One for each scenario, all checked. `frozen` is what an earlier run computed, by the scenario's identity."""
-    found = [_plan(experiment, scenario, (frozen or {}).get(scenario.identity)) for scenario in experiment.scenarios]
-    if (measure := experiment.replicates.measure) and not all(measure in plan.measures() for plan in found):
+    found = [plan(experiment, scenario, (frozen or {}).get(scenario.identity)) for scenario in experiment.scenarios]
+    if (measure := experiment.replicates.measure) and not all(measure in one.measures() for one in found):
         raise unknown(
             "measure", measure, sorted(set(found[0].measures()) - {measure}), experiment.keys["replicates"].place
         )
     return found
 
 
-def _plan(experiment: Experiment, scenario: Scenario, frozen: Any) -> Plan:
+def plan(experiment: Experiment, scenario: Scenario, frozen: Any) -> Plan:
     try:
         return getattr(_module(experiment.study), _PLANS[experiment.study])(experiment, scenario, frozen)
     except InputError as error:

@@ -1,6 +1,6 @@
 """`study: coverage`: how estimates and intervals behave against the truth."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +24,7 @@ from coverlab.inference import read_methods
 from coverlab.inference.base import Analysis, Limits, Method, Setting
 from coverlab.inference.wald import critical_values
 from coverlab.population.scores import mean_and_error, with_error
-from coverlab.studies import measures, truths
+from coverlab.studies import dependence, measures, truths
 from coverlab.studies.intervals import JOINT, Aim, IntervalPlan, reference_in
 from coverlab.studies.plan import Finish, Row
 from coverlab.truth.checked import is_simple
@@ -68,7 +68,10 @@ class CoveragePlan(IntervalPlan):
         self.fields += self.outcome is not None or any(method.extra for method in methods.values())
         self.theory: Theory | None = None
         self.aims = self._aims(labels, keys, scope, experiment, frozen or {})
-        self.frozen = {"targets": truths.freeze(self.theory)}
+        supplied = {aim.label for aim in self.aims if aim.kind == "supplied"}
+        self.frozen = {"targets": truths.freeze(self.theory, labels, supplied)}
+        if any(method.user for method in methods.values()):
+            self.frozen["order"] = dependence.order_of(labels, (frozen or {}).get("order", ()))
         self.whole = self._whole(keys["joint"], experiment, frozen or {}) if experiment.flag("joint") else None
         processes.check_size(1, self.doubles, keys["methods"])
 
@@ -123,7 +126,7 @@ class CoveragePlan(IntervalPlan):
             needed = any(label not in supplied for label in labels)
             found = computed(self.estimand, self.process, needed, experiment.shared) if self.estimand else None
         if isinstance(found, Theory):
-            self.theory = truths.thaw(found, frozen.get("targets"))
+            self.theory = truths.thaw(found, labels, frozen.get("targets"))
         values = dict(zip(labels, self.theory.truth, strict=True)) if self.theory else {}
         why_not = self.theory.why_not if self.theory else "is not known"
         for label in labels:
@@ -162,15 +165,22 @@ class CoveragePlan(IntervalPlan):
                 raise asked.error(
                     "a parameter has no pseudo-true value, so 'joint' needs each as a target with a 'truth'"
                 )
-            found = truths.thaw(found, frozen.get("whole"))
+            found = truths.thaw(found, whole.labels, frozen.get("whole"))
             self.frozen["whole"], known = (
-                truths.freeze(found),
+                truths.freeze(found, whole.labels),
                 dict(zip(whole.labels, found.truth, strict=True)) | known,
             )
         return whole, np.array([known[label] for label in whole.labels])
 
     def aims_of(self, label: str) -> Sequence[Aim]:
         return [*self.aims, Aim(JOINT, 0.0)] if self.whole and self.methods[label].has_joint else self.aims
+
+    @property
+    def design(self) -> Hashable:
+        return super().design, self.estimand
+
+    def circumstances(self, label: str) -> list[object]:
+        return dependence.circumstances(self, label)
 
     def measures_of(self, label: str, aim: Aim) -> Sequence[str]:
         method = self.methods[label]

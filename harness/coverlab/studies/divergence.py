@@ -1,7 +1,7 @@
 """`study: divergence`: Monte Carlo estimators of KL and its relatives, against the exact value."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +39,10 @@ class Estimator:
     terms: tuple[Node, ...] = ()
     value: float = math.nan
 
+    @property
+    def identity(self) -> str:
+        return self.spec
+
 
 class DivergencePlan(IntervalPlan):
     def __init__(self, experiment: Experiment, scenario: Scenario, frozen: Any = None) -> None:
@@ -55,7 +59,9 @@ class DivergencePlan(IntervalPlan):
             [item.word(estimate.TERMS, "target") for item in keys["targets"].items()] if "targets" in keys else ["kl"]
         )
         with at(keys["q"].place):
-            self.frozen, self.draw = frozen or {name: self._truth(name, experiment) for name in targets}, self.p.draw()
+            known = frozen or {}
+            self.frozen = {name: known[name] if name in known else self._truth(name, experiment) for name in targets}
+            self.draw = self.p.draw()
         for name, value in self.frozen.items():
             if math.isinf(value):
                 raise keys["q"].error(
@@ -86,7 +92,7 @@ class DivergencePlan(IntervalPlan):
                 raise asked.error("'quadratic' approximates kl alone")
             with at(asked.place):
                 return Estimator(name, value=quadratic(self.p, self.q))
-        if (key := (name, self.p, self.q, n)) not in experiment.shared:
+        if (key := (name, self.p, self.q, n, tuple(aims))) not in experiment.shared:
             controls = [
                 estimate.control_for(aim.label, self.p, self.q, n) if name == "control_variate" else None
                 for aim in aims
@@ -96,6 +102,10 @@ class DivergencePlan(IntervalPlan):
                 estimate.term(a.label, self.p, self.q, self.draw, c) - _centre(a) for a, c in pairs
             )
         return Estimator(name, experiment.shared[key])
+
+    @property
+    def design(self) -> Hashable:
+        return super().design, self.p, self.q
 
     def measures_of(self, label: str, aim: Aim) -> Sequence[str]:
         if not self.methods[label].terms:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from coverlab.data.sample import Batch, Sample
+from coverlab.digests import digest
 from coverlab.errors import unknown
 from coverlab.experiment.document import Field
 from coverlab.experiment.process import Process
 from coverlab.inference.base import Limits
 from coverlab.studies import measures
-from coverlab.studies.plan import Cell, Finish, Plan, Row, failure_rows
+from coverlab.studies.plan import Aimed, Cell, Finish, Plan, Row, Scoring, failure_rows
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics import intervals
 from coverlab_kernels.statistics.tally import HEAD
@@ -102,8 +103,22 @@ class IntervalPlan(Plan):
 
         return [on_part] if finish else []
 
-    def centres(self, records: np.ndarray) -> np.ndarray:
-        return measures.centres_of(records)
+    def scorings(self, record_keys: Sequence[str]) -> list[Scoring]:
+        cells, aims = self.cells, self._cell_aims()
+        alone = [
+            digest(key, aim.truth, 0.0 if aim.is_simple else aim.error, aim.slack, aim.hypothesis)
+            for key, aim in zip(record_keys, aims, strict=True)
+        ]
+        by_cell = dict(zip(cells, alone, strict=True))
+        for members in self._bands(cells, aims).values():  # a band's sums are in its first cell
+            alone[members[0]] = digest([alone[k] for k in members])
+        return [
+            Scoring(own, "" if cell.method == self.reference else by_cell.get(cell._replace(method=self.reference), ""))
+            for cell, own in zip(cells, alone, strict=True)
+        ]
+
+    def aimed(self) -> dict[str, Aimed]:
+        return {aim.label: Aimed(aim.truth, aim.kind == "supplied", aim.hypothesis) for aim in self.aims}
 
     def tally(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
         aims, cells, reference, groups = self._cell_aims(), self.cells, None, None
@@ -116,6 +131,15 @@ class IntervalPlan(Plan):
             [[a.truth, a.hypothesis, 0.0 if a.is_simple else a.error, a.slack] for a in aims], float
         ).T.copy()
         return measures.running_sums(records, truth, null, centres, reference, groups, error, slack)
+
+    @property
+    def sum_names(self) -> tuple[str, ...]:
+        return measures.SUM_NAMES
+
+    @property
+    def optional_sums(self) -> set[str]:
+        has_bands, has_extra = any(aim.on_curve for aim in self.aims), self.fields > measures.EXTRA
+        return super().optional_sums | measures.unused_sums(bool(self.reference), has_bands, has_extra)
 
     @staticmethod
     def _bands(cells: Sequence[Cell], aims: Sequence[Aim]) -> dict[Cell, list[int]]:

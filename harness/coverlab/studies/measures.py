@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from coverlab.studies.plan import STATUS_SUMS
 from coverlab_kernels.runtime.tape import WIDTH, Tape
 from coverlab_kernels.statistics import confidence_sets, intervals, status, tally
 
@@ -21,6 +22,7 @@ _SHIFTS = (0, -1, 1)
 """The sums that depend on the truth are taken at it, and at so many of its errors from it."""
 _STATUSES = len(_FREE_OF_TRUTH) + len(_SHIFTS) * len(_AT_A_TRUTH)
 """Where the counts of statuses start, after the other sums."""
+SUM_NAMES = (*_FREE_OF_TRUTH, *(f"{name} at {shift}" for shift in _SHIFTS for name in _AT_A_TRUTH), *STATUS_SUMS)
 _NARROW = (tally.SPAN / tally.HEAD) ** 0.5
 """The error of the head's mean estimate, over that of a span's."""
 
@@ -92,6 +94,18 @@ def running_sums(
                 part = summed(kernel, len(names), truth + shift * truth_error, centres, slack, *more)
             put(len(_FREE_OF_TRUTH) + k * len(_AT_A_TRUTH) + _AT_A_TRUTH.index(names[0]), part)
     return sums
+
+
+def unused_sums(is_paired: bool, has_bands: bool, has_extra: bool) -> set[str]:
+    """Those of `SUM_NAMES` that `running_sums` leaves at 0."""
+    unused: list[str] = []
+    if not is_paired:
+        unused += [*tally.PAIRED, *tally.PAIRED_COVERING]
+    if not has_bands:
+        unused += tally.TOGETHER
+    if not has_extra:
+        unused += [*tally.EXTRAS, *tally.IF_SELECTED]
+    return {name for name in SUM_NAMES if name.partition(" at ")[0] in unused}
 
 
 def _error_of_the_mean(count: np.ndarray, total: np.ndarray, squares: np.ndarray) -> np.ndarray:

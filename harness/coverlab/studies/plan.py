@@ -2,20 +2,25 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from coverlab.data.sample import Batch, Sample
+from coverlab.digests import digest
 from coverlab.experiment.process import Process
 from coverlab.experiment.user_code import UserFunction
 from coverlab_kernels.runtime.tape import Tape, Tile
-from coverlab_kernels.statistics import status
+from coverlab_kernels.statistics import intervals, status, tally
 
 Finish = Callable[[Batch, np.ndarray], None]
 """Python's work on a batch's records [field, cell, replicate], after the tape."""
+
+
+STATUS_SUMS = tuple(f"status {name}" for name in status.NAMES)
 
 
 class Cell(NamedTuple):
@@ -26,6 +31,22 @@ class Cell(NamedTuple):
 
 Row = tuple[Any, ...]
 """method, target, level, measure, value, mcse, used"""
+
+
+class Scoring(NamedTuple):
+    """Digests of all that a cell's sums depend on."""
+
+    alone: str
+    paired: str = ""
+    """What it is compared with, if anything."""
+
+
+class Aimed(NamedTuple):
+    """What a target is scored against."""
+
+    truth: float
+    is_supplied: bool
+    hypothesis: float
 
 
 @dataclass(frozen=True)
@@ -46,6 +67,8 @@ class Plan(ABC):
     fields: int
     frozen: Any = None
     """What it computed that must not move when a run is extended, as JSON."""
+    PUBLISHED: ClassVar[tuple[int, ...]] = tuple(range(len(intervals.FIELDS)))
+    """The fields that a stored record's columns show."""
 
     @abstractmethod
     def cells_of(self, label: str) -> list[Cell]: ...
@@ -68,8 +91,44 @@ class Plan(ABC):
     def references(self) -> tuple[str, ...]:
         return ()
 
+    @property
+    def design(self) -> Hashable:
+        """What its data and model resolve to. Plans that differ only in spelling have equal designs."""
+        return self.process.n, tuple(self.process.variables.items()), self.process.clusters
+
+    def identities(self) -> dict[str, str]:
+        """Each method's, by label. The same method under a second name has another."""
+        found, seen = {}, Counter[str]()
+        for label, method in self.methods.items():
+            found[label] = f"{method.identity}+{seen[method.identity]}" if seen[method.identity] else method.identity
+            seen[method.identity] += 1
+        return found
+
+    def record_keys(self, origin: str) -> list[str]:
+        """[cell]: digests of all that its records depend on, where `origin` stands for the seed, data and model."""
+        identities = self.identities()
+        return [
+            digest(origin, identities[label], cell.target, cell.level, circumstance)
+            for label in self.methods
+            for cell, circumstance in zip(self.cells_of(label), self.circumstances(label), strict=True)
+        ]
+
+    def circumstances(self, label: str) -> list[object]:
+        """For each of a method's cells, as JSON: what else in the experiment its records depend on."""
+        return [None for _ in self.cells_of(label)]
+
+    def scorings(self, record_keys: Sequence[str]) -> list[Scoring]:
+        return [Scoring(key) for key in record_keys]
+
+    def aimed(self) -> dict[str, Aimed]:
+        return {}
+
     def is_published(self, label: str) -> bool:
         return True
+
+    @property
+    def published_cells(self) -> tuple[int, ...]:
+        return tuple(k for k, cell in enumerate(self.cells) if self.is_published(cell.method))
 
     @property
     def user_functions(self) -> list[UserFunction]:
@@ -98,12 +157,22 @@ class Plan(ABC):
         return dict(zip(self.process.variables, np.array(columns)[..., 0], strict=True))
 
     def centres(self, records: np.ndarray) -> np.ndarray:
-        """What each cell's sums are taken about, from the first replicates."""
-        return np.zeros(records.shape[1])
+        """What each cell's sums are taken about: the mean of the estimates in these records."""
+        return mean_estimates(estimate_sums(records[intervals.ESTIMATE]))
 
     @abstractmethod
     def tally(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
         """Sums [span, cell, k], for each `tally.SPAN` of replicates."""
+
+    @property
+    @abstractmethod
+    def sum_names(self) -> tuple[str, ...]:
+        """[sum]. A result folder keeps its sums under these, so a name must never change its meaning."""
+
+    @property
+    def optional_sums(self) -> set[str]:
+        """Those that may be taken as 0 where an earlier release did not keep them. Any other is computed afresh."""
+        return set(STATUS_SUMS)
 
     @abstractmethod
     def summary(self, sums: np.ndarray, centres: np.ndarray, count: int) -> list[Row]: ...
@@ -114,9 +183,34 @@ class Plan(ABC):
     def published(self, records: np.ndarray) -> Published:
         return Published(list(records[:4]))
 
+    def restore(self, published: Published, records: np.ndarray) -> None:
+        """Put back in records what `published` took from them."""
+        records[: intervals.STATUS] = published.values
+
     def facts(self) -> dict[str, Any]:
         """What tables and reports say about the design, as JSON."""
         return {}
+
+
+def estimate_sums(estimates: np.ndarray) -> np.ndarray:
+    """[span, 2, cell]: the total and the count of the estimates [cell, replicate] that are not missing."""
+    sums = np.empty((-(-estimates.shape[1] // tally.SPAN), 2, len(estimates)))
+    with np.errstate(all="ignore"):
+        for k, (totals, counts) in enumerate(sums):
+            span = estimates[:, k * tally.SPAN : (k + 1) * tally.SPAN]
+            totals[:] = span.sum(1)
+            counts[:] = span.shape[1]
+            if (incomplete := np.isnan(totals)).any():
+                totals[incomplete] = np.nansum(span[incomplete], 1)
+                counts[incomplete] -= np.isnan(span[incomplete]).sum(1)
+    return sums
+
+
+def mean_estimates(sums: np.ndarray) -> np.ndarray:
+    """Spans are added in order, so the bits are the same whether records were held or passed through. 0 for none."""
+    with np.errstate(all="ignore"):
+        totals, counts = np.cumsum(sums, axis=0)[-1]
+        return totals / np.maximum(counts, 1)
 
 
 def failure_rows(cell: Cell, counts: np.ndarray, attempted: int) -> list[Row]:

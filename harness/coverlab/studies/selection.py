@@ -1,7 +1,7 @@
 """`study: selection`: which model each criterion chooses, and what that costs."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ from coverlab.experiment.user_code import UserFunction, user_function
 from coverlab.expressions.resolve import Scope
 from coverlab.population.density import Rule, rule
 from coverlab.studies import measures
-from coverlab.studies.plan import Cell, Finish, Plan, Published, Row, failure_rows
+from coverlab.studies.plan import STATUS_SUMS, Cell, Finish, Plan, Published, Row, failure_rows
 from coverlab.truth.projections import Projections, projections
 from coverlab.truth.risk import Losses
 from coverlab_kernels.runtime.tape import Tape, Tile
@@ -49,8 +49,14 @@ class Criterion:
     spec: Any
     user: UserFunction | None = None
 
+    @property
+    def identity(self) -> str:
+        return self.user.code if self.user else self.spec
+
 
 class SelectionPlan(Plan):
+    PUBLISHED = (VALUE, CHOSEN, STATE)
+
     def __init__(self, experiment: Experiment, scenario: Scenario, frozen: Any = None) -> None:
         keys = experiment.keys
         self.process, scope = processes.build(experiment, scenario)
@@ -117,6 +123,12 @@ class SelectionPlan(Plan):
         if key not in experiment.shared:
             experiment.shared[key] = projections(self.candidates, self.process)
         return experiment.shared[key]
+
+    @property
+    def design(self) -> Hashable:
+        own = self.candidates
+        models = own.response, own.pool, *map(tuple, (own.labels, own.members, own.families, own.offsets))
+        return super().design, models, tuple((name, group.tobytes()) for name, group in self.verdicts.items())
 
     def cells_of(self, label: str) -> list[Cell]:
         return [Cell(label, target, math.nan) for target in (self.candidates.labels if label == EACH else [ALL])]
@@ -236,6 +248,11 @@ class SelectionPlan(Plan):
                 tape.call(tally.histogram, np.ascontiguousarray(records[CHOSEN, span.start]), span.start, counts)
         return np.concatenate([np.asarray(sums).sum(-1), counts], axis=2)
 
+    @property
+    def sum_names(self) -> tuple[str, ...]:
+        products = (f"{part} of fields {a}, {b}" for a, b in _PAIRS for part in ("count", "first", "second", "product"))
+        return *products, *STATUS_SUMS, *(f"chose {number}" for number in range(len(self.candidates)))
+
     def measures(self) -> Iterable[str]:
         return [
             "selected",
@@ -290,6 +307,13 @@ class SelectionPlan(Plan):
     def published(self, records: np.ndarray) -> Published:
         chosen = np.nan_to_num(records[CHOSEN], nan=len(self.candidates))
         return Published([records[VALUE], None, None, None], ([*self.candidates.labels, ""], chosen))
+
+    def restore(self, published: Published, records: np.ndarray) -> None:
+        assert published.targets
+        names, positions = published.targets
+        numbers = {label: number for number, label in enumerate(self.candidates.labels)}
+        records[VALUE] = published.values[0]
+        records[CHOSEN] = np.array([numbers.get(name, np.nan) for name in names])[positions]
 
 
 def _mean(sums: np.ndarray) -> measures.Measure:

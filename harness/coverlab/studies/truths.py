@@ -1,8 +1,7 @@
 """A coverage study's truths: supplied in the file, or computed once for all the scenarios that share them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -37,9 +36,19 @@ def by_target(given: Field | None, labels: Sequence[str], scope: Scope, curve: L
     return found
 
 
-def freeze(found: Theory | None) -> Any:
-    return found and {"truth": found.truth.tolist(), "error": found.error.tolist()}
+Frozen = dict[str, tuple[float, float]]
+"""Each computed truth with its error, by target."""
 
 
-def thaw(found: Theory, frozen: Mapping[str, list[float]] | None) -> Theory:
-    return replace(found, truth=np.array(frozen["truth"]), error=np.array(frozen["error"])) if frozen else found
+def freeze(found: Theory | None, labels: Sequence[str], supplied: Collection[str] = ()) -> Frozen:
+    if found is None:
+        return {}
+    pairs = zip(found.truth.tolist(), found.error.tolist(), strict=True)
+    return {label: pair for label, pair in zip(labels, pairs, strict=True) if label not in supplied}
+
+
+def thaw(found: Theory, labels: Sequence[str], frozen: Frozen | None) -> Theory:
+    if not frozen:
+        return found
+    truth, error = np.array(list((freeze(found, labels) | {k: frozen[k] for k in labels if k in frozen}).values())).T
+    return replace(found, truth=truth, error=error)
