@@ -1,6 +1,7 @@
 """One self-contained page: the design in ADEMP order, the results, the failures and the provenance."""
 
 import base64
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from coverlab.experiment.document import read_yaml
 from coverlab.reporting import formats, layout
 from coverlab.reporting.figures import style
 from coverlab.reporting.figures.choice import View
+from coverlab.store import disk, report_files
 from coverlab.store import folder as files
 from coverlab.store.results import Results
 from coverlab.text import decode
@@ -56,18 +58,19 @@ def _text(value: Any) -> str:
 
 
 def _design(results: Results) -> dict[str, Any]:
-    path = results.path and results.path / files.EXPERIMENT
-    content = path.read_bytes() if path and path.exists() else b""
-    keys = read_yaml(content, str(path), refuse_tags=False).plain() if content else {}  # any stored file must open
+    request = results.manifest.get("request", {})
+    content = request.get("source", "").encode()
+    if results.path and request and not content:  # format 1 has it only as a file
+        content = disk.contents(results.path / files.EXPERIMENT)
+    keys = (
+        read_yaml(content, files.EXPERIMENT, refuse_tags=False).plain() if content else {}
+    )  # any stored file must open
 
     def listed(*names: str) -> list[tuple[str, str]]:
         return [(name, _text(keys[name])) for name in names if name in keys]
 
     values = {name: [layout.label(value) for value in results.scenarios[name].unique()] for name in results.grid}
-    specs = {
-        label: dict(spec) if isinstance(spec, list) else {}
-        for label, spec in results.manifest.get("request", {}).get("methods", {}).items()
-    }
+    specs = {label: dict(spec) if isinstance(spec, list) else {} for label, spec in request.get("methods", {}).items()}
     return {
         "aim": keys.get("description") or _AIMS[results.manifest["study"]],
         "data": [
@@ -100,6 +103,15 @@ def _table(table: layout.Layout) -> str:
 
 
 def write_report(results: Results, folder: Path) -> Path:
+    """It is made elsewhere first, since only then are the names of its files known."""
+    with tempfile.TemporaryDirectory() as name:
+        _render(results, scratch := Path(name))
+        made = [path for path in sorted(scratch.rglob("*")) if path.is_file()]
+        report_files.put(folder, {path.relative_to(scratch).as_posix(): path.read_bytes() for path in made})
+    return folder / report_files.PAGE
+
+
+def _render(results: Results, folder: Path) -> None:
     for name in ("figures", "tables"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     figures = []
@@ -134,5 +146,4 @@ def write_report(results: Results, folder: Path) -> Path:
             if key in results.manifest
         ],
     )
-    files.write(folder / "index.html", page.encode())
-    return folder / "index.html"
+    (folder / report_files.PAGE).write_bytes(page.encode())
