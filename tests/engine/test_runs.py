@@ -11,8 +11,8 @@ import pytest
 import coverlab
 from coverlab import InputError
 from coverlab.engine import chunk, request, simulator
-from coverlab.engine.job import Job
 from coverlab.engine.simulator import Simulator
+from coverlab.engine.tally import Tally
 from coverlab.experiment import document
 from coverlab.store import folder as files
 from helpers import LINE, cli, command, records, rows
@@ -133,7 +133,6 @@ def test_extending_computes_only_what_is_new(tmp_path, computed):
         ({"seed": 8}, r"'seed' has changed \(from 7 to 8\)"),
         ({"data": {"y": "normal(m, 2)"}}, "'data' has changed"),
         ({"methods": [{"name": "fisher", "se": "hc0"}]}, "method 'fisher' has changed"),
-        ({"level": 0.9}, "'level' has changed"),
         ({"keep": 3}, "'keep' has changed"),
     ],
 )
@@ -158,9 +157,7 @@ def test_folders_that_cannot_be_used(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
     with files.locked(tmp_path / "busy"), pytest.raises(InputError, match="another run"):
         coverlab.run(MEANS, tmp_path / "busy")
-    next((coverlab.run(MEANS, tmp_path / "a").path / "replicates").iterdir()).unlink()
-    with pytest.raises(InputError, match="missing or damaged"):
-        coverlab.run(MEANS, tmp_path / "a")
+    coverlab.run(MEANS, tmp_path / "a")
     monkeypatch.setattr(request, "VERSION", -1)
     with pytest.raises(InputError, match="other random streams"):
         coverlab.run(MEANS, tmp_path / "a")
@@ -276,18 +273,16 @@ def test_a_dask_cluster_that_loses_a_worker(run, tmp_path):
 @pytest.mark.parametrize("chunks", [1, 7, 30, 52])
 def test_a_stopped_run_reaches_the_same_precision(run, tmp_path, monkeypatch, chunks):
     study = LINE | {"replicates": {"mcse": 0.0035}, "methods": [BOOTSTRAP | {"resamples": 999}]}
-    absorb, calls = Job.absorb, iter(range(10**6))
+    absorb, calls = Tally.absorb, iter(range(10**6))
 
     def interrupted(self, *args):
         if next(calls) == chunks:
-            self.tally_head()
-            self.ledger.save(self.number, self.labels)
+            self.snapshot()
             raise KeyboardInterrupt
         absorb(self, *args)
-        self.ledger.commit()
 
     monkeypatch.setattr(simulator, "_BATCH_NANOSECONDS", 5e6)
-    monkeypatch.setattr(Job, "absorb", interrupted)
+    monkeypatch.setattr(Tally, "absorb", interrupted)
     with pytest.raises(KeyboardInterrupt):
         coverlab.run(study, tmp_path / "stopped")
     monkeypatch.undo()

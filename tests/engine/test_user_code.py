@@ -88,8 +88,7 @@ def test_a_generator_follows_an_edit_and_a_changed_one_is_not_resumed(tmp_path):
     (tmp_path / "shift.py").write_text("SHIFT = 9\n")
     with pytest.raises(InputError, match=r"shift\.py has changed"):
         coverlab.run(tmp_path / "s.yaml", tmp_path / "a", 1)
-    with pytest.raises(InputError, match=r"shift\.py has changed"):
-        coverlab.replay(tmp_path / "a", 0, 0)
+    assert coverlab.replay(tmp_path / "a", 0, 0).data["y"].abs().max() < 5
     assert_near(coverlab.run(tmp_path / "s.yaml", tmp_path / "a", 1, overwrite=True), "mean", 9)
 
 
@@ -168,8 +167,9 @@ def test_a_callable_is_known_by_the_values_it_holds(make):
 
 
 def test_an_exit_in_a_method_is_a_failed_replicate(tmp_path):
-    results = coverlab.run(_study(lambda data: sys.exit(0)) | {"targets": ["mean"]}, tmp_path / "out")
-    assert results.finished and results.replicates().status.str.contains("SystemExit").all()
+    study = _study(lambda data: sys.exit(0) if data["y"][0] > 0 else (0.0, 1.0)) | {"targets": ["mean"]}
+    results = coverlab.run(study, tmp_path / "out")
+    assert results.finished and set(results.replicates().status) == {"ok", "error: SystemExit: 0"}
 
 
 def test_a_criterion_s_series_is_matched_by_label(tmp_path):

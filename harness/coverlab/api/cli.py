@@ -46,15 +46,19 @@ def run(
     replicates: Replicates = None,
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Discard the folder's earlier results.")] = False,
+    redo: Annotated[list[str] | None, Option(metavar="METHOD", help="Compute a method again, after a change.")] = None,
+    drop: Annotated[list[str] | None, Option(metavar="METHOD", help="Remove a method's results.")] = None,
 ) -> None:
     """Run an experiment, or carry on with it, and print its table."""
     try:
-        results = coverlab.run(file, out, threads, replicates, scheduler, overwrite, progress=True)
+        results = coverlab.run(file, out, threads, replicates, scheduler, overwrite, True, redo or (), drop or ())
     except KeyboardInterrupt:
         print("Stopped. What was finished is kept, and the same command carries on.", file=sys.stderr)
         raise typer.Exit(130) from None
     print(results.table(), end="")
-    print(f"Results are in {os.path.relpath(results.path or '')}", file=sys.stderr)
+    folder = results.path or Path()
+    shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+    print(f"Results are in {shown}", file=sys.stderr)
 
 
 @app.command()

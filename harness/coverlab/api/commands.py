@@ -2,7 +2,8 @@
 
 import os
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,18 @@ import numpy as np
 import pandas as pd
 
 from coverlab import studies
-from coverlab.engine import request, workers
+from coverlab.engine import format_one, inputs, memory, request, workers
 from coverlab.engine import run as runner
 from coverlab.engine.bar import duration
-from coverlab.engine.ledger import Ledger
+from coverlab.engine.opening import Orders
 from coverlab.engine.simulator import Simulator, batch_size, width
 from coverlab.errors import InputError
-from coverlab.experiment.description import Source, folder_name
+from coverlab.experiment.description import Experiment, Source, folder_name
 from coverlab.experiment.document import option
 from coverlab.expressions.resolve import levels_of
 from coverlab.reporting.formats import as_text
+from coverlab.store import disk, parts
 from coverlab.store import folder as files
-from coverlab.store import parts
 from coverlab.store.results import Results, load
 from coverlab.store.summary import tables
 from coverlab.studies.plan import Plan
@@ -35,16 +36,25 @@ def run(
     client: Any = None,
     overwrite: bool = False,
     progress: bool = False,
+    redo: str | Sequence[str] = (),
+    drop: str | Sequence[str] = (),
 ) -> Results:
     """Run an experiment file or dict into `out` (default results/<name>), or carry on with what is there.
 
     `client` is a Dask client or a scheduler's address. `overwrite` discards the folder's earlier results.
+    `redo` names methods to compute again, and `drop` methods whose results are to go.
     """
     described = studies.read(experiment, replicates)
     threads = None if threads is None else option(threads, "threads").integer(1, 1024)
-    folder = Path(out) if out is not None else Path("results", folder_name(described.name))
-    runner.run(described, folder, threads, client, overwrite, progress)
+    folder = disk.expanded(out) if out is not None else Path("results", folder_name(described.name))
+    runner.run(
+        described, folder, threads, client, Orders(overwrite, _labels(redo, "redo"), _labels(drop, "drop")), progress
+    )
     return load(folder)
+
+
+def _labels(given: str | Sequence[str], key: str) -> tuple[str, ...]:
+    return tuple(item.text() for item in option(given, key).items()) if given else ()
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,24 +67,32 @@ class Checked:
     untimed: bool
     """The user's own code is not run, so its time is not in `seconds`."""
     disk_bytes: int
+    memory_bytes: int
+    threads: int
+    """The cores, or as many as the memory has room for."""
 
     def __repr__(self) -> str:
-        time_needed = (
-            f"about {duration(self.seconds)} on {workers.cores()} cores" + ", plus your own Python code" * self.untimed
-        )
-        size = f"{self.disk_bytes / 1e9:,.1f} GB" if self.disk_bytes >= 1e9 else f"{self.disk_bytes / 1e6:,.1f} MB"
+        time_needed = f"about {duration(self.seconds)} on {self.threads} cores"
+        if self.untimed:
+            time_needed += ", plus your own Python code"
         head = (
             f"{self.name} is valid: {len(self.scenarios):,} scenario{'s' * (len(self.scenarios) > 1)} "
             f"of {self.replicates} replicates"
         )
+        room = f"Disk: about {_size(self.disk_bytes)}\nMemory: about {_size(self.memory_bytes)}\n"
         listed = self.scenarios.to_string(index=False, max_rows=60)
-        return f"{head}\n\n{listed}\n\nMethods: {', '.join(self.methods)}\nTime: {time_needed}\nDisk: about {size}\n"
+        return f"{head}\n\n{listed}\n\nMethods: {', '.join(self.methods)}\nTime: {time_needed}\n{room}"
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
 
 
 def check(experiment: Source, replicates: float | None = None) -> Checked:
     """Validate an experiment and estimate its cost, without running any of the user's own code."""
     described = studies.read(experiment, replicates)
     plans, wanted = studies.plans(described), described.replicates
+    threads = memory.admit(plans, workers.cores())
     grid = tables(
         {k: scenario.values for k, scenario in enumerate(described.scenarios)}, dict.fromkeys(range(len(plans)), ())
     )[1]
@@ -87,13 +105,18 @@ def check(experiment: Source, replicates: float | None = None) -> Checked:
     )
     samples = [timed[len(timed) // 2], timed[-1]] if timed else []
     pace = sum(map(_nanoseconds, samples)) / sum(plan.nanoseconds for plan in samples) if samples else 0
-    disk = sum(runner.disk_bytes(plan, 0, min(described.keep, wanted.most)) for plan in plans)
-    seconds = (
-        1e-9 * wanted.most * pace * sum(plan.nanoseconds for plan in timed) + 1e-9 * disk
-    ) / workers.cores() + 2e-3 * len(plans)
-    count = f"{'at most ' * bool(wanted.mcse)}{wanted.most:,}"
+    stored = sum(runner.disk_bytes(plan, min(described.keep, wanted.most)) for plan in plans)
+    work = 1e-9 * (wanted.most * pace * sum(plan.nanoseconds for plan in timed) + stored)
     return Checked(
-        described.name, grid.to_pandas(), list(plans[0].methods), count, seconds, bool(plans[0].user_functions), disk
+        described.name,
+        grid.to_pandas(),
+        list(plans[0].methods),
+        replicates=f"at most {wanted.most:,}" if wanted.mcse else f"{wanted.most:,}",
+        seconds=work / threads + 2e-3 * len(plans),
+        untimed=bool(plans[0].user_functions),
+        disk_bytes=stored,
+        memory_bytes=memory.needed(plans, threads),
+        threads=threads,
     )
 
 
@@ -117,34 +140,50 @@ class Replay:
         safe = self.data.rename(columns=as_text).apply(lambda c: c if c.dtype.kind in "iuf" else c.map(as_text))
         if path is None:
             return safe.to_csv(index=False)
+        path = disk.expanded(path)
         if path.exists() or path.suffix.lower() not in (".csv", ".parquet"):
             raise InputError("the data need a new file whose name ends in .csv or .parquet", str(path))
-        self.data.to_parquet(path) if path.suffix.lower() == ".parquet" else safe.to_csv(path, index=False)
+        path.write_bytes(
+            self.data.to_parquet()
+            if path.suffix.lower() == ".parquet"
+            else safe.to_csv(index=False, lineterminator="\n").encode()
+        )
         return ""
 
 
 def replay(results: str | os.PathLike[str], scenario: int, replicate: int) -> Replay:
     """One replicate's data and records, made again from its stream. They need not have been kept."""
-    folder, found = Path(results), load(results)
-    if "request" not in found.manifest:
+    folder, manifest = disk.expanded(results), files.read_manifest(disk.expanded(results))
+    if "request" not in manifest:
         raise InputError("these results were made by another program, so there is nothing to replay", str(folder))
-    described = replace(studies.read(folder / files.EXPERIMENT), folder=folder / found.manifest["folder"])
-    known = Ledger.read_scenarios(folder) or {s.identity: (k, None) for k, s in enumerate(described.scenarios)}
-    scenario = option(scenario, "scenario").integer(0, len(known) - 1)
-    counts = found.summary["used"][found.summary["scenario"] == scenario]
-    replicate = option(replicate, "replicate").integer(0, (int(counts.max()) if found.finished else 10**12) - 1)
-    chosen = [s for s in described.scenarios if known.get(s.identity, [-1])[0] == scenario]
-    changed = ["its grid has changed"]
-    if chosen:
-        (plan,) = studies.plans(
-            replace(described, scenarios=chosen), {identity: frozen for identity, (_, frozen) in known.items()}
-        )
-        changed = request.changes(found.manifest["request"], request.describe(described, plan), [], described)
-    if changed:
-        raise InputError(f"the replicate cannot be made again: {'; '.join(changed)}", str(folder))
+    asked = format_one.request_of(folder, manifest) if manifest["format_version"] == 1 else manifest["request"]
+    by_number = {entry["number"]: identity for identity, entry in asked["scenarios"].items()}
+    scenario = option(scenario, "scenario").integer(0, len(by_number) - 1)
+    entry = asked["scenarios"][by_number[scenario]]
+    replicate = option(replicate, "replicate").integer(0, (entry["replicates"] if manifest["finished"] else 10**12) - 1)
+    described = _as_it_was(folder, manifest, asked)
+    chosen = next(one for one in described.scenarios if one.identity == by_number[scenario])
+    plan = studies.plan(described, chosen, entry["frozen"]).only(asked["methods"])
     records, messages = Simulator(plan, 1).run(replicate, replicate + 1)
-    part = parts.Part("", scenario, tuple(filter(plan.is_published, plan.methods)), replicate, replicate + 1)
-    return Replay(_data(plan, replicate), parts.table(part, plan, records, replicate, messages).to_pandas())
+    part = parts.Part("", scenario, plan.published_cells, replicate, replicate + 1)
+    return Replay(_data(plan, replicate), parts.table(part, plan, records[:, part.cells], messages).to_pandas())
+
+
+def _as_it_was(folder: Path, manifest: files.Manifest, asked: request.Request) -> Experiment:
+    """The user's own files serve while they are unchanged, since their code may open others beside them."""
+    described = request.stored_experiment(asked, folder / manifest.get("folder", "."))
+    changed = [
+        name for name, value in asked["files"].items() if not inputs.are_unchanged({name: value}, described.folder)
+    ]
+    if asked["streams"] != request.VERSION:
+        problem = "this release of coverlab has other random streams"
+    elif not changed:
+        return described
+    elif "copies" in manifest:
+        return inputs.from_copies(described, folder, manifest["copies"], manifest["copy_checksums"])
+    else:
+        problem = f"{changed[0]} has changed, or is not where it was"
+    raise InputError(f"the replicate cannot be made again: {problem}", str(folder))
 
 
 def _data(plan: Plan, replicate: int) -> pd.DataFrame:

@@ -13,11 +13,11 @@ _QUIET_SECONDS = 10
 class Bar:
     """Work is counted in each plan's own rough time. Without a terminal, a line is written now and then."""
 
-    def __init__(self, name: str, jobs: Sequence[Job], visible: bool) -> None:
+    def __init__(self, name: str, visible: bool) -> None:
         self.name, self.visible, self.done, self.due = name, visible, 0.0, _QUIET_SECONDS / 5
         self.live: Any = None
-        self.left = {job.name: (job.stop - job.start) * job.plan.nanoseconds for job in jobs} if visible else {}
-        self.total = sum(self.left.values())
+        self.left: dict[str, float] = {}
+        self.total = 0.0
         self.first: tuple[float, float] | None = None
         """The time and the work done at the first chunk, which includes compiling and so says nothing of the pace."""
 
@@ -34,6 +34,12 @@ class Bar:
             self.task = self.live.add_task(self.name, total=self.total)
             self.live.start()
         return self
+
+    def expect(self, jobs: Sequence[Job]) -> None:
+        """Another round of work. A job of the last round may have had less to do than it seemed."""
+        if self.visible:
+            self.left = {job.name: (job.stop - job.start) * job.plan.nanoseconds for job in jobs}
+            self.total = self.done + sum(self.left.values())
 
     def advance(self, job: Job, replicates: int) -> None:
         if job.name not in self.left:

@@ -1,138 +1,164 @@
-"""What a run has finished, in one SQLite file. A part exists for the run once the ledger says so."""
+"""What a run has finished: its sums, the slow records that it holds for a while, its parts, and a spare manifest.
+
+Each of these is filed under digests of all that it depends on, and is true by itself. So they may reach the disk in
+any order, and whatever is lost is simply found to be missing.
+"""
 
 import json
-import os
-import sqlite3
-from collections.abc import Iterable
-from contextlib import closing
-from dataclasses import dataclass, field
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from coverlab.errors import InputError
+from coverlab.engine.journal import Journal
+from coverlab.engine.shelf import Shelf
 from coverlab.store import folder as files
+from coverlab.studies.plan import Scoring
 
-_TABLES = """
-pragma auto_vacuum = full; pragma journal_mode = truncate; pragma synchronous = off;
-create table if not exists scenarios (identity text primary key, number integer, frozen text);
-create table if not exists progress (scenario integer, method text, count integer, stored integer, centres blob,
-                                     settled blob, sums blob, primary key (scenario, method));
-create table if not exists held (scenario integer, method text, start integer, stop integer, records blob,
-                                 primary key (scenario, method, start));
-create table if not exists parts (name text primary key, size integer);
-"""
+_SUMS, _HELD, _MANIFEST = "sums", "held", "manifest"
 
 
 @dataclass
 class Progress:
-    """One method in one scenario."""
+    """One scenario's sums. Arrays have a row for each cell."""
 
-    count: int = 0
+    scorings: list[Scoring]
+    names: tuple[str, ...]
+    """Of the sums."""
+    counts: np.ndarray
     """Replicates in `sums`."""
-    stored: int = 0
-    """Replicates that have been written, or passed over because of `keep`."""
-    centres: np.ndarray = field(default_factory=lambda: np.empty(0))
-    settled: np.ndarray = field(default_factory=lambda: np.empty(0))
+    centres: np.ndarray
+    settled: np.ndarray
     """The sums of the whole spans, to which more can be added."""
-    sums: np.ndarray = field(default_factory=lambda: np.empty(0))
+    sums: np.ndarray
+
+    @staticmethod
+    def empty(scorings: list[Scoring], names: tuple[str, ...]) -> "Progress":
+        cells, shape = len(scorings), (len(scorings), len(names))
+        return Progress(scorings, names, np.zeros(cells, np.int64), np.zeros(cells), np.zeros(shape), np.zeros(shape))
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return self.counts, self.centres, self.settled, self.sums
+
+    def for_cells(self, scorings: list[Scoring]) -> "Progress":
+        """What still holds for these. Sums that were paired serve a cell that no longer is."""
+        found = Progress.empty(scorings, self.names)
+        rows = {own.alone: k for k, own in enumerate(self.scorings)}
+        for k, wanted in enumerate(scorings):
+            if (row := rows.get(wanted.alone)) is not None and wanted.paired in ("", self.scorings[row].paired):
+                for new, old in zip(found.arrays, self.arrays, strict=True):
+                    new[k] = old[row]
+        return found
+
+    def for_sums(self, names: tuple[str, ...], optional: Collection[str]) -> "Progress":
+        """With the sums of another release. If one that is needed was not kept, nothing has been tallied."""
+        found, columns = Progress.empty(self.scorings, names), {name: k for k, name in enumerate(self.names)}
+        if all(name in columns or name in optional for name in names):
+            found.counts[:], found.centres[:] = self.counts, self.centres
+            for k, name in enumerate(names):
+                if name in columns:
+                    found.settled[:, k] = self.settled[:, columns[name]]
+                    found.sums[:, k] = self.sums[:, columns[name]]
+        return found
+
+
+class Held(NamedTuple):
+    start: int
+    stop: int
+    keys: tuple[str, ...]
 
 
 class Ledger:
+    """Opening one changes no result."""
+
     def __init__(self, folder: Path) -> None:
-        self.parts, self.drafts = folder / files.REPLICATES, folder / files.STATE / "drafts"
-        self.drafts.mkdir(parents=True, exist_ok=True)
-        self.parts.mkdir(exist_ok=True)
-        self.db = sqlite3.connect(self.path(folder))
-        self.db.executescript(_TABLES)
-        self.progress: dict[tuple[int, str], Progress] = {}
-        for scenario, method, count, stored, *blobs in self.db.execute("select * from progress"):
-            centres, settled, sums = (np.frombuffer(blob, "<f8") for blob in blobs)
-            shape = (len(centres), -1) if count else (0,)
-            self.progress[scenario, method] = Progress(
-                count, stored, centres, settled.reshape(shape), sums.reshape(shape)
-            )
+        self.journal, self.shelf = Journal(folder / files.LEDGER), Shelf(folder)
+        self.drafts = self.shelf.drafts
+        self.manifest: files.Manifest | None = None
+        self.progress: dict[int, Progress] = {}
+        self.held: dict[int, dict[str, Held]] = defaultdict(dict)
+        """By scenario and name."""
+        self.changed: set[int] = set()
+        """The scenarios whose sums have changed, for whoever summarises them to clear."""
 
-    @staticmethod
-    def path(folder: Path) -> Path:
-        return folder / files.STATE / "ledger.sqlite"
+    def read(self) -> None:
+        for name, content in self.journal.entries():
+            kind, (header, arrays) = name.partition(" ")[0], _unpacked(content)
+            if kind == _MANIFEST:
+                self.manifest = header
+            elif kind == _SUMS:
+                scorings = [Scoring(*pair) for pair in header["scorings"]]
+                names, counts = _names(header["names"]), arrays[0].astype(np.int64)
+                self.progress[header["scenario"]] = Progress(scorings, names, counts, *arrays[1:])
+            else:
+                self.held[header["scenario"]][name] = Held(header["start"], header["stop"], tuple(header["keys"]))
+        self.shelf.survey()
 
-    @staticmethod
-    def read_scenarios(folder: Path) -> dict[str, tuple[int, Any]]:
-        """By identity: the number, and what the plan froze."""
-        if not Ledger.path(folder).exists():
-            return {}
-        with closing(sqlite3.connect(Ledger.path(folder))) as db:
-            return {
-                identity: (number, json.loads(frozen))
-                for identity, number, frozen in db.execute("select * from scenarios")
-            }
+    @property
+    def is_empty(self) -> bool:
+        tallied = any(progress.counts.any() for progress in self.progress.values())
+        return not (tallied or any(self.held.values()) or self.shelf.checksums)
 
-    @staticmethod
-    def has_progress(folder: Path) -> bool:
-        if not Ledger.path(folder).exists():
-            return False
-        with closing(sqlite3.connect(Ledger.path(folder))) as db:
-            made = db.execute("select 1 from sqlite_master where name = 'progress'").fetchone()
-            return bool(made and db.execute("select 1 from progress limit 1").fetchone())
+    def clear(self) -> None:
+        self.journal.erase()
+        self.shelf.clear()
+        self.progress.clear()
+        self.held.clear()
 
-    def add_scenarios(self, rows: Iterable[tuple[str, int, Any]]) -> None:
-        self.db.executemany(
-            "insert or ignore into scenarios values (?, ?, ?)", [(i, n, json.dumps(f)) for i, n, f in rows]
-        )
+    def save(self, scenario: int) -> None:
+        progress = self.progress[scenario]
+        header = {"scenario": scenario, "scorings": progress.scorings, "names": ";".join(progress.names)}
+        self.journal.put(f"{_SUMS} {scenario}", _packed(header, progress.arrays))
+        self.changed.add(scenario)
 
-    def of(self, scenario: int, method: str) -> Progress:
-        return self.progress.setdefault((scenario, method), Progress())
+    def save_manifest(self, manifest: files.Manifest) -> None:
+        self.journal.put(_MANIFEST, _packed(manifest, []))
 
-    def save(self, scenario: int, methods: Iterable[str]) -> None:
-        found = [(method, self.of(scenario, method)) for method in methods]
-        rows = [(scenario, m, p.count, p.stored, *map(_blob, (p.centres, p.settled, p.sums))) for m, p in found]
-        self.db.executemany("replace into progress values (?, ?, ?, ?, ?, ?, ?)", rows)
+    def hold(self, scenario: int, start: int, keys: tuple[str, ...], records: np.ndarray) -> None:
+        name, held = f"{_HELD} {scenario} {start} {keys[0]}", Held(start, start + records.shape[2], keys)
+        self.held[scenario][name] = held
+        self.journal.put(name, _packed({"scenario": scenario, **held._asdict()}, [records]))
 
-    def hold(self, scenario: int, method: str, start: int, records: np.ndarray) -> None:
-        row = scenario, method, start, start + records.shape[2], _blob(records)
-        self.db.execute("delete from held where scenario = ? and method = ? and start >= ?", row[:3])
-        self.db.execute("insert into held values (?, ?, ?, ?, ?)", row)
+    def recall(self, name: str) -> np.ndarray:
+        return _unpacked(self.journal.get(name))[1][0]
 
-    def recall(self, scenario: int, method: str, out: np.ndarray) -> int:
-        """Fill records [field, cell, replicate] from the first replicate on, and say how many there were."""
-        reached, query = 0, "select start, stop, records from held where scenario = ? and method = ? order by start"
-        for start, stop, blob in self.db.execute(query, (scenario, method)):
-            if start <= reached < stop <= out.shape[2]:
-                records = np.frombuffer(blob, "<f8").reshape(-1, out.shape[1], stop - start)[: len(out)]
-                out[len(records) :, :, start:stop] = np.nan
-                out[: len(records), :, start:stop], reached = records, stop
-        return reached
-
-    def release(self, scenario: int, methods: Iterable[str]) -> None:
-        self.db.executemany(
-            "delete from held where scenario = ? and method = ?", [(scenario, method) for method in methods]
-        )
+    def release(self, scenario: int, name: str) -> None:
+        del self.held[scenario][name]
+        self.journal.put(name, None)
 
     def add_part(self, name: str) -> None:
-        os.replace(self.drafts / name, self.parts / name)
-        self.db.execute("insert into parts values (?, ?)", (name, (self.parts / name).stat().st_size))
-
-    def tidy(self) -> None:
-        """Remove what a stopped run wrote after its last entry, and check that the rest is there."""
-        sizes = dict(self.db.execute("select * from parts"))
-        for path in [*self.drafts.iterdir(), *self.parts.glob("s*-r*-m*.parquet")]:
-            if path.name not in sizes or path.parent == self.drafts:
-                path.unlink()
-        for name, size in sizes.items():
-            if not (path := self.parts / name).exists() or path.stat().st_size != size:
-                raise InputError(
-                    "this part of the results is missing or damaged; start afresh with --overwrite", str(path)
-                )
+        self.shelf.add(name)
 
     def commit(self) -> None:
-        self.db.commit()
+        """The journal commits by itself. This raises what has stopped it, if anything has."""
+        self.journal.check()
 
     def close(self) -> None:
-        """What was not committed is dropped."""
-        self.db.close()
+        try:
+            self.journal.close()
+        finally:
+            self.shelf.close()
 
 
-def _blob(values: np.ndarray) -> bytes:
-    return values.astype("<f8", copy=False).tobytes()
+@cache
+def _names(joined: str) -> tuple[str, ...]:
+    return tuple(joined.split(";"))
+
+
+def _packed(header: dict[str, Any], arrays: Sequence[np.ndarray]) -> bytes:
+    """A line of JSON, and then doubles."""
+    line = json.dumps([header, [array.shape for array in arrays]]).encode()
+    return b"".join([line, b"\n", *(array.astype("<f8", copy=False).tobytes() for array in arrays)])
+
+
+def _unpacked(content: bytes) -> tuple[dict[str, Any], list[np.ndarray]]:
+    line, _, doubles = content.partition(b"\n")
+    header, shapes = json.loads(line)
+    pieces = np.split(np.frombuffer(doubles, "<f8").copy(), np.cumsum(list(map(math.prod, shapes)), dtype=int))
+    return header, [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=False)]

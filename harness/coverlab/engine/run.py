@@ -1,75 +1,42 @@
 """A whole run: check everything, then fill a folder, or carry on with the one that is there."""
 
-import os
-import platform
 import shutil
 import sqlite3
 import sys
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, closing, suppress
-from datetime import UTC, datetime
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from coverlab import __version__, studies
-from coverlab.engine import job as jobs
-from coverlab.engine import request, workers
+from coverlab import studies
+from coverlab.engine import agenda, format_one, memory, request, trial, workers
+from coverlab.engine.account import Account
 from coverlab.engine.bar import Bar
 from coverlab.engine.job import Job
 from coverlab.engine.ledger import Ledger
+from coverlab.engine.opening import Opening, Orders, is_answered, is_same_run, open_run, origin_of
+from coverlab.engine.publisher import Publisher
 from coverlab.engine.schedule import Done, carry_out
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment
 from coverlab.store import folder as files
 from coverlab.store.parts import ROW_BYTES
-from coverlab.store.summary import write_tables
-from coverlab.studies.plan import Plan, Row
+from coverlab.studies.plan import Plan
 
 _SNAPSHOT_SECONDS = 1.0
+
+Hire = Callable[[Sequence[Plan]], AbstractContextManager[workers.Workers]]
+"""Gives the workers that suit some plans."""
 
 
 class StoppedError(OSError):
     """The run could not go on. What it had finished is safe."""
 
 
-def run(
-    experiment: Experiment, folder: Path, threads: int | None, client: Any, overwrite: bool, progress: bool
-) -> None:
-    started = time.monotonic()
-    files.check_usable(folder)
+def run(experiment: Experiment, folder: Path, threads: int | None, client: Any, orders: Orders, progress: bool) -> None:
     try:
-        # A new run is checked before its folder is made or cleared.
-        resuming = not overwrite and _holds_results(folder)
-        if resuming and (manifest := files.read_manifest(folder))["format_version"] < files.FORMAT_VERSION:
-            unchanged = manifest["finished"] and (folder / files.EXPERIMENT).read_bytes() == experiment.content
-            if unchanged and (
-                experiment.replicates.mcse or experiment.replicates.most <= manifest["replicates"]["least"]
-            ):
-                return
-            raise InputError(
-                "an earlier release made these results, so they cannot be extended; use --overwrite", str(folder)
-            )
-        plans = None if resuming else _checked(experiment, folder)
-        with ExitStack() as stack:
-            pool = stack.enter_context(workers.cluster(client)) if client is not None else None
-            stack.enter_context(files.locked(folder))
-            if plans and (overwrite or not _holds_results(folder)):
-                files.clear(folder)
-                files.write_manifest(folder, _new_manifest(experiment, plans[0]))
-            elif not Ledger.path(folder).exists():
-                raise InputError(
-                    "these results have no 'state' folder, so they cannot be extended; use --overwrite", str(folder)
-                )
-            current = Run(experiment, folder, stack.enter_context(closing(Ledger(folder))), plans, started)
-            if pending := current.pending():
-                if resuming:
-                    _check_room(pending, folder)
-                in_python = any(not user.compiled for job in pending for user in job.plan.user_functions)
-                pool = pool or stack.enter_context(workers.local(threads or workers.cores(), in_python))
-                current.work(pending, pool, stack.enter_context(Bar(experiment.name, pending, progress)))
-            if pending or not current.manifest["finished"]:
-                current.publish(finished=True)
+        _run(experiment, folder, threads, client, orders, progress)
     except (OSError, sqlite3.Error) as error:
         cause = getattr(error, "strerror", None) or error
         raise StoppedError(
@@ -77,14 +44,58 @@ def run(
         ) from error
 
 
-def _holds_results(folder: Path) -> bool:
-    """A run that stopped before its first chunk, say on a fault in the user's code, has left nothing to protect."""
-    if not (folder / files.MANIFEST).exists():
+def _run(
+    experiment: Experiment, folder: Path, threads: int | None, client: Any, orders: Orders, progress: bool
+) -> None:
+    started, asked = time.monotonic(), request.asked(experiment, orders.drop)
+    is_new = not files.holds_results(folder)
+    if orders == Orders() and _is_answered_in_format_one(folder, experiment):
+        return
+    plans = _checked(experiment, folder) if is_new else None  # before its folder is made
+    with ExitStack() as stack:
+        cluster = stack.enter_context(workers.cluster(client)) if client is not None else None
+        stack.enter_context(files.locked(folder))
+        manifest = files.sound_manifest(folder)
+        discards = orders.overwrite or bool(orders.redo)
+        if manifest and not discards and is_answered(folder, manifest, experiment, asked):
+            return
+        ledger = stack.enter_context(closing(Ledger(folder)))
+        if _needs_reading(folder, manifest, orders):
+            ledger.read()
+        manifest = manifest or ledger.manifest
+        opening = open_run(experiment, folder, manifest, ledger, orders, asked, plans)
+
+        def hire(plans: Sequence[Plan]) -> AbstractContextManager[workers.Workers]:
+            if cluster:
+                return nullcontext(cluster)
+            in_python = any(not user.compiled for plan in plans for user in plan.user_functions)
+            return workers.local(memory.admit(plans, threads or workers.cores()), in_python)
+
+        if not cluster:
+            memory.admit(opening.plans, 1)
+        _try_new_code(experiment, opening, hire, ledger)
+        current = Run(experiment, folder, ledger, opening, started)
+        current.publisher.manifest |= {"asked": asked, "dropped": orders.drop}
+        if opening.earlier is None and files.holds_results(folder):
+            current.discard(manifest)
+        # While a finished run is only being healed, its manifest and tables stay as they are.
+        current.begin(opening.earlier is not None and not discards and is_same_run(opening.earlier, experiment, asked))
+        current.work(hire, progress)
+
+
+def _is_answered_in_format_one(folder: Path, experiment: Experiment) -> bool:
+    manifest = files.sound_manifest(folder)
+    if not manifest or manifest["format_version"] > 1 or "request" not in manifest:
         return False
-    return (
-        files.read_manifest(folder)["finished"]
-        or Ledger.has_progress(folder)
-        or any((folder / files.REPLICATES).glob("*"))
+    return manifest["request"]["streams"] == request.VERSION and format_one.is_answered(folder, manifest, experiment)
+
+
+def _needs_reading(folder: Path, manifest: files.Manifest | None, orders: Orders) -> bool:
+    """Not what is sure to be discarded, nor a ledger of format 1, which would be taken for a damaged one."""
+    if manifest is None:
+        return True
+    return not (
+        manifest["format_version"] == 1 or manifest.get("clearing") or (orders.overwrite and manifest["finished"])
     )
 
 
@@ -93,143 +104,161 @@ def _checked(experiment: Experiment, folder: Path) -> list[Plan]:
     for plan in plans:
         for user in plan.user_functions:
             user.load()
-    if not experiment.replicates.mcse:
-        _refuse_beyond(
-            sum(disk_bytes(plan, 0, min(experiment.keep, experiment.replicates.most)) for plan in plans), folder
-        )
+    _refuse_beyond(_fresh_bytes(experiment, plans), folder)
     return plans
 
 
-def disk_bytes(plan: Plan, start: int, stop: int) -> int:
-    return ROW_BYTES * max(0, stop - start) * sum(plan.is_published(cell.method) for cell in plan.cells)
+def _try_new_code(experiment: Experiment, opening: Opening, hire: Hire, ledger: Ledger) -> None:
+    first = opening.plans[0]
+    labels = [label for label in opening.newcomers if getattr(first.methods[label], "user", None)]
+    if first.process.generator and opening.earlier is None:
+        labels = labels or opening.newcomers[:1]
+    if labels:
+        with hire([plan.only(labels) for plan in opening.plans]) as pool:
+            for label in labels:
+                trial.try_out(label, opening.plans, experiment.replicates.most, pool, ledger)
 
 
-def _check_room(pending: Iterable[Job], folder: Path) -> None:
-    _refuse_beyond(sum(disk_bytes(j.plan, j.stored, min(j.stop, j.keep)) for j in pending if not j.precision), folder)
+def disk_bytes(plan: Plan, replicates: int) -> int:
+    return ROW_BYTES * replicates * len(plan.published_cells)
+
+
+def _fresh_bytes(experiment: Experiment, plans: Sequence[Plan]) -> int:
+    kept = 0 if experiment.replicates.mcse else min(experiment.keep, experiment.replicates.most)
+    return sum(disk_bytes(plan, kept) for plan in plans)
 
 
 def _refuse_beyond(needed: int, folder: Path) -> None:
-    free = shutil.disk_usage(
-        next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
-    ).free
-    if needed > free:
+    """The parts that are there count as room: they are among those needed, or are about to go."""
+    parts = (folder / files.REPLICATES).resolve()
+    free = shutil.disk_usage(next(path for path in (parts, *parts.parents) if path.exists())).free
+    if needed > free and needed > (room := free + sum((parts / n).stat().st_size for n in files.part_names(parts))):
         raise InputError(
-            f"the records need about {needed / 1e9:,.1f} GB of disk, "
-            f"and {free / 1e9:,.1f} GB is free. Set 'keep: none', or "
-            "'keep: 10000' for the first so many; the summary uses every replicate either way",
+            f"the records need about {needed / 1e9:,.1f} GB of disk, and there is room for {room / 1e9:,.1f} GB. "
+            "Set 'keep: none', or 'keep: 10000' for the first so many; the summary uses every replicate either way",
             str(folder),
         )
 
 
-def _new_manifest(experiment: Experiment, plan: Plan) -> dict[str, Any]:
-    return {
-        "format_version": files.FORMAT_VERSION,
-        "name": experiment.name,
-        "study": experiment.study,
-        "finished": False,
-        "request": request.describe(experiment, plan),
-        "runs": [],
-    }
-
-
 class Run:
-    def __init__(
-        self, experiment: Experiment, folder: Path, ledger: Ledger, plans: list[Plan] | None, started: float
-    ) -> None:
-        self.experiment, self.folder, self.ledger, self.started = experiment, folder, ledger, started
-        self.manifest, known = files.read_manifest(folder), Ledger.read_scenarios(folder)
-        self.plans = plans or studies.plans(experiment, {identity: frozen for identity, (_, frozen) in known.items()})
-        asked = request.describe(experiment, self.plans[0])
-        if found := request.changes(self.manifest["request"], asked, known, experiment):
-            advice = (
-                "Only more replicates, grid values or methods can be added. "
-                "To start afresh, use another --out, or --overwrite"
-            )
-            raise InputError(f"it holds the results of another experiment: {'; '.join(found)}. {advice}", str(folder))
-        ledger.tidy()
-        fresh = iter(range(len(known), len(self.plans)))
-        self.numbers = [known[s.identity][0] if s.identity in known else next(fresh) for s in experiment.scenarios]
-        self.manifest["request"] = asked
-        self.timing: dict[str, Any] = {"started": datetime.now(UTC).isoformat(timespec="seconds"), "replicates": 0}
-        self.rows: dict[int, list[Row]] = {}
+    def __init__(self, experiment: Experiment, folder: Path, ledger: Ledger, opening: Opening, started: float) -> None:
+        self.experiment, self.ledger, self.opening, self.is_healing = experiment, ledger, opening, False
+        self.accounts = self._accounts(opening.plans)
+        wanted = 0 if experiment.replicates.mcse else experiment.replicates.most
+        kept = [min(experiment.keep, max(wanted, account.least)) for account in self.accounts]
+        _refuse_beyond(sum(map(disk_bytes, opening.plans, kept)), folder)
+        self.publisher = Publisher(experiment, folder, ledger, opening, started)
 
-    def pending(self) -> list[Job]:
-        wanted, keep = self.experiment.replicates, self.experiment.keep
+    def _accounts(self, plans: Sequence[Plan]) -> list[Account]:
+        described, keep = self.opening.request, self.experiment.keep
         return [
-            job
-            for plan, number in zip(self.plans, self.numbers, strict=True)
-            for job in jobs.jobs(plan, number, self.ledger, wanted, keep)
+            Account(plan, entry["number"], origin_of(described, name), entry["replicates"], keep, self.ledger)
+            for plan, (name, entry) in zip(plans, described["scenarios"].items(), strict=True)
         ]
 
-    def work(self, pending: Sequence[Job], pool: workers.Workers, bar: Bar) -> None:
-        self.timing |= {"workers": pool.count(), "on": pool.kind}
-        self.manifest["runs"].append(self.timing)
-        self.publish(finished=False)
-        self.ledger.add_scenarios(
-            zip(
-                (s.identity for s in self.experiment.scenarios),
-                self.numbers,
-                (p.frozen for p in self.plans),
-                strict=True,
-            )
-        )
-        self.ledger.commit()
+    def discard(self, manifest: files.Manifest | None) -> None:
+        if self.opening.notice:
+            print(self.opening.notice, file=sys.stderr)
+        self.publisher.manifest["command"] = self.opening.command
+        self.publisher.start_afresh(manifest)
+
+    def begin(self, is_healing: bool) -> None:
+        """The manifest says what is asked before anything is changed to suit it."""
+        self.is_healing, publisher, opening, shelf = is_healing, self.publisher, self.opening, self.ledger.shelf
+        if not opening.redo:
+            publisher.manifest["command"] = opening.command
+        if not is_healing:
+            publisher.write_manifest()
+        publisher.keep_inputs()
+        shelf.open()
+        for number in shelf.parts.keys() - {account.number for account in self.accounts}:
+            for name in list(shelf.parts[number]):
+                shelf.remove(number, name)
+        for account in self.accounts:
+            account.align(opening.redo)
+        if opening.redo:  # only once the old results are gone for good may a repeat of the command carry on
+            self.ledger.journal.flush()
+            shelf.flush()
+            publisher.manifest["command"] = opening.command
+
+    def work(self, hire: Hire, progress: bool) -> None:
+        agendas = {account: self._next(account, []) for account in self.accounts}
+        if pending := [job for jobs in agendas.values() for job in jobs]:
+            try:
+                with hire(self._plans_left(agendas)) as pool, Bar(self.experiment.name, progress) as bar:
+                    self._carry_out(agendas, pending, pool, bar)
+            except InputError as error:
+                self._withdraw(error)
+                raise
+            except (KeyboardInterrupt, OSError):
+                with suppress(OSError, sqlite3.Error):
+                    self._snapshot(is_last=True)
+                raise
+        self.publisher.finish(self.accounts)
+
+    def _plans_left(self, agendas: dict[Account, list[Job]]) -> list[Plan]:
+        """Of each scenario with work to do, the methods that will have some, now or in a later round."""
+        plans, wanted = [], self.experiment.replicates
+        for account in filter(agendas.get, agendas):
+            behind = account.progress.counts < (wanted.most if wanted.mcse else agenda.goal(account, wanted))
+            labels = {cell.method for cell, is_behind in zip(account.cells, behind, strict=True) if is_behind}
+            plans.append(account.plan.only(labels.union(*(job.plan.methods for job in agendas[account]))))
+        return plans
+
+    def _next(self, account: Account, done: Sequence[Job]) -> list[Job]:
+        sequels = [sequel for job in done if (sequel := job.sequel())]
+        return sequels or agenda.next_jobs(account, self.experiment.replicates)
+
+    def _carry_out(
+        self, agendas: dict[Account, list[Job]], pending: list[Job], pool: workers.Workers, bar: Bar
+    ) -> None:
+        publisher = self.publisher
+        publisher.timing |= {"workers": pool.count(), "on": pool.kind}
+        publisher.manifest["runs"].append(publisher.timing)
+        if self.opening.earlier:
+            self._snapshot()
         due = time.monotonic() + _SNAPSHOT_SECONDS
 
         def report(done: Done) -> None:
             nonlocal due
             bar.advance(done.job, done.replicates)
-            self.timing["replicates"] += done.replicates
-            self.manifest["messages"] = list(dict.fromkeys([*self.manifest.get("messages", []), *done.messages]))[:20]
-            self.rows.pop(done.job.number, None)
+            publisher.note(done.replicates, done.messages)
             if (now := time.monotonic()) > due:
-                done.job.tally_head()
-                self.publish(finished=False)
+                done.job.snapshot()
+                with suppress(PermissionError):  # on Windows, a reader that keeps a table open
+                    self._snapshot()
                 due = now + max(_SNAPSHOT_SECONDS, 50 * (time.monotonic() - now))
 
-        try:
-            while pending:
-                carry_out(pending, pool, self.ledger, report)
-                pending = self.pending() if self.experiment.replicates.mcse else []
-        except KeyboardInterrupt:
-            with suppress(OSError):
-                self.publish(finished=False)
-            raise
+        while pending:
+            bar.expect(pending)
+            carry_out(pending, pool, self.ledger, report)
+            agendas = {account: self._next(account, jobs) for account, jobs in agendas.items() if jobs}
+            pending = [job for jobs in agendas.values() for job in jobs]
 
-    def publish(self, finished: bool) -> None:
-        experiment, pairs, facts = self.experiment, list(zip(self.plans, self.numbers, strict=True)), dict[str, Any]()
-        for plan, number in pairs:
-            if number not in self.rows:
-                self.rows[number] = jobs.summary(plan, number, self.ledger)
-            for name, entries in plan.facts().items():
-                facts.setdefault(name, {}).update(entries)
-        counts = [min(self.ledger.of(number, label).count for label in plan.methods) for plan, number in pairs]
-        self.timing["seconds"] = round(time.monotonic() - self.started, 3)
-        self.manifest |= facts | {"name": experiment.name, "finished": finished, "seed": experiment.seed}
-        self.manifest |= {
-            "replicates": {"least": min(counts), "most": max(counts), "total": sum(counts)},
-            **_provenance(),
-        }
-        self.manifest["folder"] = (
-            os.path.relpath(experiment.folder, self.folder.absolute()) if experiment.shared.get("files") else "."
-        )
-        if not finished:  # first, so that tables being replaced are never taken for finished ones
-            files.write_manifest(self.folder, self.manifest)
-        files.write(self.folder / files.EXPERIMENT, experiment.content)
-        write_tables(
-            self.folder, dict(zip(self.numbers, (s.values for s in experiment.scenarios), strict=True)), self.rows
-        )
-        if finished:
-            files.write_manifest(self.folder, self.manifest)
+    def _snapshot(self, is_last: bool = False) -> None:
+        if not self.is_healing:
+            self.publisher.snapshot(self.accounts, is_last)
 
-
-def _provenance() -> dict[str, Any]:
-    versions = {name: sys.modules[name].__version__ for name in ("numba", "numpy", "scipy", "pyarrow")}
-    from llvmlite.binding import get_host_cpu_name
-
-    machine = {
-        "system": f"{platform.system()} {platform.machine()}",
-        "processor": get_host_cpu_name(),
-        "cores": workers.cores(),
-    }
-    return {"versions": {"coverlab": __version__, "python": platform.python_version(), **versions}, "machine": machine}
+    def _withdraw(self, error: InputError) -> None:
+        """A new method that passed its trial and went wrong later is taken out again, so that mending it just works."""
+        described, plans = self.opening.request, self.opening.plans
+        users = {label: getattr(plans[0].methods[label], "user", None) for label in self.opening.newcomers}
+        faulty = [label for label, user in users.items() if user and user.place == error.place]
+        faulty = [label for label in faulty if users[label].name in error.message]  # type: ignore[union-attr]
+        if not faulty:
+            return
+        for label in faulty:
+            del described["methods"][label]
+            for entry in described["scenarios"].values():
+                del entry["methods"][label]
+        self.publisher.manifest["asked"] = self.publisher.manifest["command"] = ""
+        self.publisher.write_manifest()
+        self.ledger.shelf.flush()
+        if kept := list(described["methods"]):
+            self.accounts = self._accounts([plan.only(kept) for plan in plans])
+        for account in self.accounts:
+            account.align(faulty)
+        if any(agenda.next_jobs(account, self.experiment.replicates) for account in self.accounts):
+            self._snapshot(is_last=True)
+        else:
+            self.publisher.finish(self.accounts)

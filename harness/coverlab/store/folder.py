@@ -1,9 +1,11 @@
-"""A result folder's files. Each appears whole or not at all."""
+"""A result folder: which files are coverlab's, and the manifest that vouches for them.
+
+A finished manifest lists every other file with its checksum. Until then the Parquet files vouch for themselves.
+"""
 
 import json
-import os
-import shutil
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,50 +13,107 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from coverlab.errors import InputError
+from coverlab.store import disk
 
 FORMAT_VERSION = 2
 MANIFEST, EXPERIMENT, SUMMARY, SCENARIOS = "manifest.json", "experiment.yaml", "summary.parquet", "scenarios.parquet"
-REPLICATES, REPORT, STATE = "replicates", "report", "state"
+REPLICATES, REPORT, STATE, INPUTS = "replicates", "report", "state", "inputs"
+LEDGER = f"{STATE}/ledger.sqlite"
+PART_NAME = re.compile(r"s(?P<scenario>[0-9]{6,})-r(?P<start>[0-9]{13})-m[0-9a-f]{8}\.parquet")
+HOW_TO_HEAL = "Give the same 'run' command again, and it is made again"
 _LOCK = ".lock"
+_LEFT_BY_FILE_BROWSERS = ("Thumbs.db", "desktop.ini")
+
+Manifest = dict[str, Any]
 
 
-def write(path: Path, content: bytes | Callable[[Path], Any]) -> None:
-    draft = path.with_name(f".{path.name}.draft")
-    try:
-        content(draft) if callable(content) else draft.write_bytes(content)
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+class LaterFormatError(InputError):
+    pass
 
 
-def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    write(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
+def _manifest_checksum(manifest: Manifest) -> str:
+    return disk.crc(json.dumps(manifest, sort_keys=True).encode())
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """A finished one that comes with no list of files vouches for those that are there."""
+    if manifest["finished"] and "checksums" not in manifest:
+        names = [SUMMARY, SCENARIOS, *(f"{REPLICATES}/{name}" for name in part_names(folder / REPLICATES))]
+        manifest = manifest | {"checksums": {name: disk.checksum(disk.contents(folder / name)) for name in names}}
+    sealed = manifest | {"checksum": _manifest_checksum(manifest)}
+    # A line for each key: json's own indenting is many times slower, and a large grid has a large manifest.
+    lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in sealed.items())
+    disk.write(folder / MANIFEST, f"{{\n{lines}\n}}\n".encode())
+    disk.flush_names(folder)
+
+
+def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
+    damaged = InputError(f"it is damaged, or is not coverlab's. {HOW_TO_HEAL}", str(path))
     try:
         manifest = json.loads(path.read_bytes())
         version = int(manifest["format_version"])
     except OSError as error:
         cause = f"it has no {MANIFEST}" if folder.is_dir() and not path.exists() else error.strerror
         raise InputError(f"not a folder of coverlab results: {cause}", str(folder)) from None
-    except (ValueError, KeyError, TypeError):
-        raise InputError("it is damaged, or is not coverlab's", str(path)) from None
+    except (ValueError, KeyError, TypeError, OverflowError):
+        raise damaged from None
+    if not manifest.keys() >= {"name", "study", "finished"}:
+        raise damaged
     if version > FORMAT_VERSION:
-        raise InputError(
+        raise LaterFormatError(
             f"these results have format {version} and this coverlab reads up to {FORMAT_VERSION}; upgrade it", str(path)
         )
+    stated = manifest.pop("checksum", None)
+    if (stated or version > 1) and stated != _manifest_checksum(manifest):
+        raise damaged
     return manifest
 
 
-def check_usable(folder: Path) -> None:
-    if folder.exists() and not folder.is_dir():
+def sound_manifest(folder: Path) -> Manifest | None:
+    """None if it is missing or damaged."""
+    try:
+        return read_manifest(folder)
+    except LaterFormatError:
+        raise
+    except InputError:
+        return None
+
+
+def is_intact(folder: Path, manifest: Manifest) -> bool:
+    """Whether a finished run's files are all as it left them, with no other part among them."""
+    listed = manifest["checksums"]
+    return all(f"{REPLICATES}/{name}" in listed for name in part_names(folder / REPLICATES)) and all(
+        disk.checksum(disk.contents(folder / name)) == checksum for name, checksum in listed.items()
+    )
+
+
+def part_names(directory: Path) -> list[str]:
+    """In order of scenario and replicate. Any other file there is the user's."""
+    return sorted(path.name for path in directory.glob("s*.parquet") if PART_NAME.fullmatch(path.name))
+
+
+def holds_results(folder: Path) -> bool:
+    """Whether coverlab has written there, whatever has been damaged since. A folder of other files is refused."""
+    if not folder.exists():
+        return False
+    if not folder.is_dir():
         raise InputError("this is a file, and results need a folder", str(folder))
-    if (folder / MANIFEST).exists():
-        read_manifest(folder)
-    elif folder.exists() and {path.name for path in folder.iterdir()} - {_LOCK, f".{MANIFEST}.draft"}:
-        raise InputError("the folder holds other files; choose a new or empty one with --out", str(folder))
+    if (folder / LEDGER).exists() or part_names(folder / REPLICATES) or sound_manifest(folder):
+        return True
+    if disk.is_sealed(disk.contents(folder / SCENARIOS)):
+        return True
+    for path in folder.iterdir():
+        is_a_link_made_ready = path.name == REPLICATES and path.is_symlink()
+        if not (path.name.startswith(".") or path.name in _LEFT_BY_FILE_BROWSERS or is_a_link_made_ready):
+            raise InputError("the folder holds other files; choose a new or empty one with --out", str(folder))
+    return False
+
+
+def check_usable(folder: Path) -> None:
+    """For results that cannot be added to any that are there."""
+    if holds_results(folder):
+        raise InputError("it already holds results; choose another folder", str(folder))
 
 
 @contextmanager
@@ -70,12 +129,3 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def clear(folder: Path) -> None:
-    """Remove coverlab's own files but the manifest. The state goes first, so that what is left is never resumed."""
-    for name in (STATE, REPLICATES, REPORT):
-        if (folder / name).exists():
-            shutil.rmtree(folder / name)
-    for name in (SUMMARY, SCENARIOS):
-        (folder / name).unlink(missing_ok=True)

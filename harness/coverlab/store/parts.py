@@ -1,6 +1,11 @@
-"""The files of per-replicate records."""
+"""The files of per-replicate records.
 
-import hashlib
+A part's footer says what it holds, has the fields that its columns do not show, and ends with its checksum. So the
+sums can be taken again from the parts alone.
+"""
+
+import base64
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,14 +16,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from coverlab.digests import digest
+from coverlab.store import disk
+
 if TYPE_CHECKING:
-    from coverlab.studies.plan import Plan
+    from coverlab.studies.plan import Cell, Plan
 
 _LABEL = pa.dictionary(pa.int32(), pa.string())
 _TYPES = {"scenario": pa.int64(), "replicate": pa.int64(), "method": _LABEL, "target": _LABEL, "level": pa.float64()}
 _TYPES |= dict.fromkeys(("estimate", "se", "lower", "upper"), pa.float64()) | {"status": _LABEL}
 SCHEMA = pa.schema([pa.field(name, kind, nullable=False) for name, kind in _TYPES.items()])
 ROW_BYTES = 41
+_VALUES = ("estimate", "se", "lower", "upper")
+_ABOUT, _OTHER_FIELDS = "coverlab.part", "coverlab.other_fields"
 # With pyarrow's defaults, writing a record takes several times as long as computing it.
 _OPTIONS = {
     "compression": "none",
@@ -36,13 +46,41 @@ class Part:
 
     name: str
     scenario: int
-    methods: tuple[str, ...]
+    cells: tuple[int, ...]
+    """Their positions in the plan."""
     start: int
     stop: int
+    keys: tuple[str, ...] = ()
+    """Their record keys."""
+    origin: str = ""
+    """What stands for the seed, data, model and scenario."""
+
+    def about(self, plan: "Plan") -> "About":
+        cells = plan.cells
+        return About(
+            self.scenario, self.start, self.stop, self.keys, self.origin, names_of([cells[k] for k in self.cells])
+        )
 
 
-def file_name(scenario: int, start: int, methods: tuple[str, ...]) -> str:
-    return f"s{scenario:06d}-r{start:013d}-m{hashlib.sha256(repr(methods).encode()).hexdigest()[:8]}.parquet"
+@dataclass(frozen=True)
+class About:
+    """What a part's file says of itself."""
+
+    scenario: int
+    start: int
+    stop: int
+    keys: tuple[str, ...]
+    origin: str
+    names: str
+    """A digest of the cells' labels."""
+
+
+def file_name(scenario: int, start: int, keys: tuple[str, ...]) -> str:
+    return f"s{scenario:06d}-r{start:013d}-m{digest(keys)[:8]}.parquet"
+
+
+def names_of(cells: Sequence["Cell"]) -> str:
+    return digest(cells)
 
 
 def labels(positions: np.ndarray, texts: Sequence[str]) -> pa.Array:
@@ -69,15 +107,12 @@ def _repeated(values: tuple[str | float, ...], times: int) -> pa.Array:
     return labels(np.repeat(np.array([distinct[str(label)] for label in values], np.int32), times), list(distinct))
 
 
-def table(part: Part, plan: "Plan", records: np.ndarray, first: int, messages: Sequence[str]) -> pa.Table:
-    """`records` start at replicate `first`."""
+def table(part: Part, plan: "Plan", records: np.ndarray, messages: Sequence[str]) -> pa.Table:
+    """`records` are those of the part's cells and replicates."""
     from coverlab_kernels.statistics import intervals, status
 
-    chosen = [k for k, cell in enumerate(plan.cells) if cell.method in part.methods]
-    records = records[
-        :, chosen if len(chosen) < records.shape[1] else slice(None), part.start - first : part.stop - first
-    ]
-    (methods, targets, levels), count = zip(*map(plan.cells.__getitem__, chosen), strict=True), part.stop - part.start
+    chosen, count = part.cells, part.stop - part.start
+    methods, targets, levels = zip(*map(plan.cells.__getitem__, chosen), strict=True)
     published = plan.published(records)
     values = [
         _repeated((np.nan,), len(chosen) * count) if v is None else _array(v, pa.float64()) for v in published.values
@@ -99,8 +134,67 @@ def table(part: Part, plan: "Plan", records: np.ndarray, first: int, messages: S
 def encode(
     part: Part, plan: "Plan", records: np.ndarray, first: int, messages: Sequence[str], path: Path | None
 ) -> np.ndarray | None:
-    """Write the part to a path, or return it."""
+    """Write the part to a path, or return it. `records` are of all the plan's cells, from replicate `first`."""
+    records = records[..., part.start - first : part.stop - first]
+    if part.cells != tuple(range(records.shape[1])):
+        records = records[:, part.cells]
+    return write(part, plan, records, messages, path)
+
+
+def write(
+    part: Part, plan: "Plan", records: np.ndarray, messages: Sequence[str], path: Path | None
+) -> np.ndarray | None:
+    """Likewise, for `records` that are those of the part's cells and replicates."""
+    footer = {_ABOUT: json.dumps(vars(part.about(plan)))}
+    if others := _other_fields(plan, len(records)):
+        packed = pa.compress(np.ascontiguousarray(records[others], "<f8").data, "zstd", asbytes=True)
+        footer[_OTHER_FIELDS] = f"{len(records)} {base64.b64encode(packed).decode()}"
     sink = pa.BufferOutputStream() if path is None else pa.OSFile(str(path), "wb")
-    with sink:
-        pq.write_table(table(part, plan, records, first, messages), sink, **_OPTIONS)
-        return np.frombuffer(sink.getvalue(), np.uint8) if path is None else None
+    with sink, pq.ParquetWriter(sink, SCHEMA, **_OPTIONS) as writer:
+        writer.write_table(table(part, plan, records, messages))
+        writer.add_key_value_metadata(footer | disk.BLANK_SEAL)
+    if path is not None:
+        disk.seal_file(path)
+        return None
+    disk.seal(content := bytearray(sink.getvalue()))
+    return np.frombuffer(content, np.uint8)
+
+
+def _other_fields(plan: "Plan", fields: int) -> list[int]:
+    return [field for field in range(fields) if field not in plan.PUBLISHED]
+
+
+def about(content: bytes) -> About | None:
+    """None for a file that is damaged, or is not a part of this format."""
+    footer = pq.read_metadata(pa.BufferReader(content)).metadata if disk.is_sealed(content) else {}
+    if _ABOUT.encode() not in footer:
+        return None
+    found = json.loads(footer[_ABOUT.encode()])
+    return About(**found | {"keys": tuple(found["keys"])})
+
+
+def decode(content: bytes, cells: int, plan: "Plan") -> tuple[np.ndarray, list[str]]:
+    """A part's records [field, cell, replicate] as they were simulated, and the text of any extra statuses."""
+    from coverlab.studies.plan import Published
+    from coverlab_kernels.statistics import intervals, status
+
+    file = pq.ParquetFile(pa.BufferReader(content))
+    columns = file.read([*_VALUES, "target", "status"], use_threads=False).unify_dictionaries()
+
+    def coded(name: str) -> tuple[list[str], np.ndarray]:
+        column = columns[name].combine_chunks()
+        return column.dictionary.to_pylist(), column.indices.to_numpy().reshape(cells, -1)
+
+    records = np.full((plan.fields, cells, len(columns) // cells), np.nan)
+    plan.restore(Published([columns[name].to_numpy().reshape(cells, -1) for name in _VALUES], coded("target")), records)
+    names, positions = coded("status")
+    codes = {name: code for code, name in enumerate(dict.fromkeys([*status.NAMES, *names]))}
+    records[intervals.STATUS] = np.array([codes[name] for name in names])[positions]
+    if stored := file.metadata.metadata.get(_OTHER_FIELDS.encode()):
+        fields, packed = stored.split()
+        others = _other_fields(plan, int(fields))
+        unpacked = pa.decompress(base64.b64decode(packed), len(others) * records[0].nbytes, "zstd")
+        for field, values in zip(others, np.frombuffer(unpacked, "<f8").reshape(-1, *records.shape[1:]), strict=True):
+            if field < plan.fields:
+                records[field] = values
+    return records, list(codes)[len(status.NAMES) :]

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from coverlab.errors import InputError
+from coverlab.store import disk, parts
 from coverlab.store import folder as files
-from coverlab.store import parts
 from coverlab.store.summary import COLUMNS, tables
 
 if TYPE_CHECKING:
@@ -55,14 +56,24 @@ class Results:
         filters: list[tuple[str, str, Any]] = [("scenario", "==", scenario)] if scenario is not None else []
         filters += [("replicate", "<", first)] if first is not None else []
         filters += [("target", "in", list(targets))] if targets is not None else []
+
+        def chosen(table: pa.Table) -> pa.Table:
+            return table.filter(pq.filters_to_expression(filters)) if filters else table
+
         if self._records is not None:
-            return (self._records.filter(pq.filters_to_expression(filters)) if filters else self._records).to_pandas()
+            return chosen(self._records).to_pandas()
         assert self.path
-        paths = sorted(
-            (self.path / files.REPLICATES).glob("s*.parquet" if scenario is None else f"s{scenario:06d}-*.parquet")
-        )
-        paths = [path for path in paths if first is None or int(path.name.split("-")[1][1:]) < first]
-        return (_read(paths, filters or None) if paths else parts.SCHEMA.empty_table()).to_pandas()
+        folder, manifest = self.path, files.read_manifest(self.path)  # a run may have added to it since it was loaded
+        names = _parts(folder, manifest, scenario, first)
+        with ThreadPoolExecutor(pa.cpu_count()) as readers:
+            found = list(readers.map(lambda name: chosen(_read(folder, name, manifest)), names))
+        return (pa.concat_tables(found) if found else parts.SCHEMA.empty_table()).to_pandas()
+
+    def _drawable(self) -> "Results":
+        """Records that were deleted to free the disk are, to a figure, records that were not kept."""
+        if self.path is None or files.part_names(self.path / files.REPLICATES):
+            return self
+        return replace(self, _records=parts.SCHEMA.empty_table())
 
     def table(
         self,
@@ -83,7 +94,7 @@ class Results:
         """The main figure, or one of those in docs/reports.md."""
         from coverlab.reporting.figures.choice import figure
 
-        return figure(self, kind, **choices)
+        return figure(self._drawable(), kind, **choices)
 
     def report(self, out: str | os.PathLike[str] | None = None) -> Path:
         """Write the HTML report with its figures and tables, and give the page's path."""
@@ -91,7 +102,7 @@ class Results:
 
         if out is None and self.path is None:
             raise InputError("these results are not in a folder, so the report needs 'out'")
-        return write_report(self, Path(out) if out else Path(self.path or "") / files.REPORT)
+        return write_report(self._drawable(), disk.expanded(out) if out else Path(self.path or "") / files.REPORT)
 
     def __repr__(self) -> str:
         return self.table()
@@ -100,23 +111,45 @@ class Results:
         return self.table(format="html")
 
 
-def _read(source: Path | list[Path], filters: Any = None) -> pa.Table:
+def _parts(folder: Path, manifest: files.Manifest, scenario: int | None, first: int | None) -> list[str]:
+    """The paths, within the folder, of the parts that hold these records."""
+    if manifest.get("clearing"):
+        return []
+    if "checksums" in manifest:
+        names = sorted(name.removeprefix(f"{files.REPLICATES}/") for name in manifest["checksums"])
+    else:
+        names = files.part_names(folder / files.REPLICATES)
+    return [
+        f"{files.REPLICATES}/{match.string}"
+        for match in filter(None, map(files.PART_NAME.fullmatch, names))
+        if scenario in (None, int(match["scenario"])) and (first is None or int(match["start"]) < first)
+    ]
+
+
+def _read(folder: Path, name: str, manifest: files.Manifest) -> pa.Table:
+    content = disk.contents(folder / name)
+    if "checksums" in manifest:
+        is_sound = disk.checksum(content) == manifest["checksums"].get(name)
+    else:
+        is_sound = manifest["format_version"] == 1 or disk.is_sealed(content)
+    if not is_sound:
+        raise InputError(f"it is missing or damaged. {files.HOW_TO_HEAL}", str(folder / name))
     try:
-        return (
-            pq.read_table(source, filters=filters, partitioning=None)
-            if isinstance(source, list)
-            else pq.ParquetFile(source).read()
-        )
+        return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
     except (OSError, pa.ArrowException) as error:
-        place = source[0].parent if isinstance(source, list) else source
-        raise InputError(f"it is missing or damaged: {error}", str(place)) from None
+        raise InputError(f"it is missing or damaged: {error}", str(folder / name)) from None
 
 
 def load(path: str | os.PathLike[str]) -> Results:
-    folder = Path(path).absolute()
-    manifest = files.read_manifest(Path(path))
-    if manifest["finished"] or (folder / files.SCENARIOS).exists():
-        summary, scenarios = _read(folder / files.SUMMARY), _read(folder / files.SCENARIOS)
-    else:  # stopped in its first moment
-        summary, scenarios = tables({0: {}}, {0: []})
-    return Results(summary.to_pandas(), scenarios.to_pandas(), manifest, folder)
+    manifest = files.read_manifest(folder := disk.expanded(path))
+    try:
+        summary, scenarios = _tables(folder, manifest)
+    except InputError:  # a run that started meanwhile has replaced the manifest, and then the tables
+        summary, scenarios = _tables(folder, manifest := files.read_manifest(folder))
+    return Results(summary.to_pandas(), scenarios.to_pandas(), manifest, folder.absolute())
+
+
+def _tables(folder: Path, manifest: files.Manifest) -> tuple[pa.Table, pa.Table]:
+    if manifest.get("clearing") or not (manifest["finished"] or (folder / files.SCENARIOS).exists()):
+        return tables({0: {}}, {0: []})  # stopped in its first moment
+    return _read(folder, files.SUMMARY, manifest), _read(folder, files.SCENARIOS, manifest)

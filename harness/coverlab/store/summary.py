@@ -1,7 +1,6 @@
 """The summary and scenario tables."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from coverlab.store import disk
 from coverlab.store import folder as files
 
 _TYPES = {
@@ -40,8 +40,23 @@ def tables(
     return pa.table(summary), pa.table({"scenario": numbers} | grid)
 
 
+def encoded(
+    scenarios: Mapping[int, Mapping[str, Any]], rows: Mapping[int, Sequence[tuple[Any, ...]]]
+) -> dict[str, bytes]:
+    """The two tables as sealed Parquet files, by name."""
+    found = {}
+    for name, table in zip((files.SUMMARY, files.SCENARIOS), tables(scenarios, rows), strict=True):
+        sink = pa.BufferOutputStream()
+        with pq.ParquetWriter(sink, table.schema) as writer:
+            writer.write_table(table)
+            writer.add_key_value_metadata(disk.BLANK_SEAL)
+        disk.seal(content := bytearray(sink.getvalue()))
+        found[name] = bytes(content)
+    return found
+
+
 def write_tables(
     folder: Path, scenarios: Mapping[int, Mapping[str, Any]], rows: Mapping[int, Sequence[tuple[Any, ...]]]
 ) -> None:
-    for name, table in zip((files.SUMMARY, files.SCENARIOS), tables(scenarios, rows), strict=True):
-        files.write(folder / name, partial(pq.write_table, table))
+    for name, content in encoded(scenarios, rows).items():
+        disk.write(folder / name, content)

@@ -53,7 +53,7 @@ def profile(plan: Plan, keep: bool) -> list[tuple[str, str, float]]:
     for stage, name, (spent, calls) in steps:
         ticks[stage, name] += max(0, spent - calls * idle[0] / idle[1])
     simulator, seconds = Simulator(plan, count), dict[str, float]()
-    part = parts.Part("", 0, tuple(filter(plan.is_published, plan.methods)), 0, count)
+    part = parts.Part("", 0, plan.published_cells, 0, count)
     with tempfile.TemporaryDirectory() as folder:
         for turn in range(3):
             times = [time.perf_counter()]

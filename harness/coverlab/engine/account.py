@@ -1,0 +1,155 @@
+"""One scenario's plan, set against what the ledger has of it. Cells are known by their positions in the plan."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from itertools import compress
+
+import numpy as np
+
+from coverlab.engine.ledger import Held, Ledger, Progress
+from coverlab.store import parts
+from coverlab.store.parts import About, Part
+from coverlab.studies.plan import Cell, Plan, Row
+from coverlab_kernels.statistics.tally import HEAD
+
+Range = tuple[int, int]
+
+
+class Account:
+    def __init__(self, plan: Plan, number: int, origin: str, least: int, keep: int, ledger: Ledger) -> None:
+        """`origin` stands for the seed, data, model and scenario. An earlier run reached `least` replicates."""
+        self.plan, self.number, self.origin, self.least, self.keep = plan, number, origin, least, keep
+        self.ledger, self.cells, self.keys = ledger, plan.cells, plan.record_keys(origin)
+        self.published = np.array([plan.is_published(cell.method) for cell in self.cells])
+        self._last_read: dict[str, np.ndarray] = {}
+
+    @property
+    def progress(self) -> Progress:
+        return self.ledger.progress[self.number]
+
+    def cells_of(self, labels: Collection[str]) -> np.ndarray:
+        return np.flatnonzero([cell.method in labels for cell in self.cells])
+
+    def keys_of(self, cells: Iterable[int]) -> tuple[str, ...]:
+        return tuple(self.keys[cell] for cell in cells)
+
+    def align(self, forgotten: Collection[str] = ()) -> None:
+        """Keep just what the plan has a use for, under its present labels, less the methods in `forgotten`."""
+        ledger, scorings = self.ledger, self.plan.scorings(self.keys)
+        position = {key: k for k, key in enumerate(self.keys) if self.cells[k].method not in forgotten}
+        names = self.plan.sum_names
+        earlier = ledger.progress.setdefault(self.number, Progress.empty(scorings, names))
+        if earlier.scorings != scorings or earlier.names != names or forgotten:
+            progress = earlier.for_sums(names, self.plan.optional_sums).for_cells(scorings)
+            ledger.progress[self.number] = progress
+            progress.counts[self.cells_of(forgotten)] = 0
+            if any(label in forgotten for label in self.plan.references):
+                progress.counts[[bool(scoring.paired) for scoring in scorings]] = 0
+            ledger.save(self.number)
+        for name, held in list(ledger.held[self.number].items()):
+            if position.keys().isdisjoint(held.keys) or (forgotten and not position.keys() >= set(held.keys)):
+                ledger.release(self.number, name)
+        self._align_parts(position)
+
+    def _align_parts(self, position: Mapping[str, int]) -> None:
+        shelf, reached = self.ledger.shelf, np.zeros(len(self.cells), np.int64)
+        for name, about in sorted(shelf.parts[self.number].items()):
+            cells = [position[key] for key in about.keys if key in position]
+            cells = list(compress(cells, reached[cells] <= about.start))  # no record may be there twice
+            reached[cells] = about.stop
+            if not cells:
+                shelf.remove(self.number, name)
+            elif about.names != parts.names_of([self.cells[cell] for cell in cells]):
+                part = Part(name, self.number, tuple(cells), about.start, about.stop, self.keys_of(cells), self.origin)
+                shelf.rewrite(part, self.plan)
+
+    def _ranges(self, pieces: Iterable[About | Held]) -> list[list[Range]]:
+        """For each cell, the replicates that these pieces have of it, in order and joined where they meet."""
+        by_keys = defaultdict[tuple[str, ...], list[Range]](list)
+        by_key = defaultdict[str, list[Range]](list)
+        for piece in pieces:
+            by_keys[piece.keys].append((piece.start, piece.stop))
+        for keys, ranges in by_keys.items():
+            joined = _joined(ranges)
+            for key in keys:
+                by_key[key] += joined
+        return [_joined(by_key[key]) for key in self.keys]
+
+    def stored(self) -> np.ndarray:
+        """[cell]: where its last part ends."""
+        ranges = self._ranges(self.ledger.shelf.parts[self.number].values())
+        return np.array([own[-1][1] if own else 0 for own in ranges], np.int64)
+
+    def holes(self) -> dict[tuple[Range, ...], list[int]]:
+        """The replicates whose records should be in parts by now and are not, with the cells that lack them."""
+        found = defaultdict(list)
+        for cell, own in enumerate(self._ranges(self.ledger.shelf.parts[self.number].values())):
+            due = min(self.keep, int(self.progress.counts[cell])) if self.published[cell] else 0
+            between = zip([0, *(stop for _, stop in own)], [*(start for start, _ in own), due], strict=True)
+            if gaps := tuple((start, stop) for start, stop in between if start < stop):
+                found[gaps].append(cell)
+        return found
+
+    def _pieces(self) -> dict[str, About | Held]:
+        return {**self.ledger.shelf.parts[self.number], **self.ledger.held[self.number]}
+
+    def recallable(self, cells: np.ndarray, start: int) -> int:
+        """How far from `start` these cells' records can be read, without simulating them."""
+        ranges = self._ranges(self._pieces().values())
+        return min(next((b for a, b in ranges[cell] if a <= start < b), start) for cell in cells)
+
+    def recall(self, cells: np.ndarray, start: int, stop: int) -> np.ndarray:
+        """Records [field, cell, replicate]."""
+        found = np.full((self.plan.fields, len(cells), stop - start), np.nan)
+        column, unfinished = {key: k for k, key in enumerate(self.keys_of(cells))}, {}
+        for name, piece in self._pieces().items():
+            first, last = max(start, piece.start), min(stop, piece.stop)
+            if first < last and (rows := [k for k, key in enumerate(piece.keys) if key in column]):
+                records = self._last_read[name] if name in self._last_read else self._read(name, piece)
+                own = records[: len(found), rows, first - piece.start : last - piece.start]
+                found[: len(own), [column[piece.keys[k]] for k in rows], first - start : last - start] = own
+                if piece.stop > stop:
+                    unfinished[name] = records
+        self._last_read = unfinished
+        return found
+
+    def stop_recalling(self) -> None:
+        self._last_read = {}
+
+    def _read(self, name: str, piece: About | Held) -> np.ndarray:
+        if isinstance(piece, Held):
+            return self.ledger.recall(name)
+        return self.ledger.shelf.read(name, piece, self.plan)[0]
+
+    def release(self) -> None:
+        """Let go of the held records of cells whose head is whole."""
+        needed = set(compress(self.keys, self.progress.counts < HEAD))
+        for name, held in list(self.ledger.held[self.number].items()):
+            if needed.isdisjoint(held.keys):
+                self.ledger.release(self.number, name)
+
+    def summary(self) -> list[Row]:
+        """Of whatever has been tallied."""
+        progress = self.progress
+        distinct = sorted(set(progress.counts.tolist()))
+        if len(distinct) == 1:
+            return self.plan.summary(progress.sums, progress.centres, distinct[0]) if distinct[0] else []
+        of_cell = dict(zip(self.cells, progress.counts.tolist(), strict=True))
+        # For rows about no one cell, such as a band's.
+        of_method = {label: progress.counts[span].min() for label, span in self.plan.spans().items()}
+        return [
+            row
+            for count in filter(None, distinct)
+            for row in self.plan.summary(progress.sums, progress.centres, count)
+            if of_cell.get(Cell(*row[:3]), of_method[row[0]]) == count
+        ]
+
+
+def _joined(ranges: Iterable[Range]) -> list[Range]:
+    found: list[Range] = []
+    for start, stop in sorted(ranges):
+        if found and start <= found[-1][1]:
+            found[-1] = found[-1][0], max(found[-1][1], stop)
+        else:
+            found.append((start, stop))
+    return found

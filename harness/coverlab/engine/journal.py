@@ -1,0 +1,141 @@
+"""Named entries in one SQLite file, each with a checksum. A thread writes them, so a run never waits for the disk."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+from coverlab.store import disk
+
+_TABLE = """
+pragma auto_vacuum = full; pragma synchronous = full;
+create table if not exists entries (name text primary key, content blob, checksum text);
+"""
+_SECONDS_BETWEEN_COMMITS = 0.2
+
+
+class Journal:
+    """Nothing is written until something is put. A crash loses the last moments' entries, and never part of one."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._waiting: dict[str, bytes | None] = {}
+        self._queueing, self._writing, self._closed = threading.Lock(), threading.Lock(), threading.Event()
+        self._writer: threading.Thread | None = None
+        self._failure: Exception | None = None
+
+    def entries(self) -> Iterator[tuple[str, bytes]]:
+        """Those that are sound. If anything is not, the file is first made again from the rest."""
+        if self.path.exists():
+            if not self._is_sound():
+                self._salvage()
+            with closing(sqlite3.connect(self.path)) as db:
+                yield from db.execute("select name, content from entries")
+
+    def _is_sound(self) -> bool:
+        try:
+            with closing(sqlite3.connect(self.path)) as db:
+                if db.execute("pragma integrity_check").fetchall() != [("ok",)]:
+                    return False
+                if not all(_is_whole(*row) for row in db.execute("select name, content, checksum from entries")):
+                    return False
+                db.execute("insert into entries values ('', '', '')")  # a damaged header can forbid writing
+                db.rollback()
+        except (sqlite3.Error, UnicodeDecodeError):
+            return False
+        return True
+
+    def _salvage(self) -> None:
+        draft = self.path.with_name(f".{self.path.name}.draft")
+        _remove_database(draft)
+        with closing(_opened(draft)) as new, new, closing(sqlite3.connect(self.path)) as old:
+            for row in _readable(old):
+                if _is_whole(*row):
+                    new.execute("replace into entries values (?, ?, ?)", row)
+        disk.remove(_rollback_file(self.path))
+        disk.move(draft, self.path)
+
+    def get(self, name: str) -> bytes:
+        self.flush()
+        with self._writing, closing(sqlite3.connect(self.path)) as db:
+            return db.execute("select content from entries where name = ?", (name,)).fetchone()[0]
+
+    def put(self, name: str, content: bytes | None) -> None:
+        """None removes the entry."""
+        with self._queueing:
+            self._waiting[name] = content
+        if self._writer is None:
+            self._writer = threading.Thread(target=self._keep_writing, daemon=True)
+            self._writer.start()
+
+    def check(self) -> None:
+        """Raise what stopped the writer, such as a full disk."""
+        if self._failure:
+            raise self._failure
+
+    def _keep_writing(self) -> None:
+        try:
+            while not self._closed.wait(_SECONDS_BETWEEN_COMMITS):
+                self.flush()
+        except (OSError, sqlite3.Error) as error:
+            self._failure = error
+
+    def flush(self) -> None:
+        """Wait until all that was put is on the disk."""
+        with self._writing:
+            self.check()
+            with self._queueing:
+                waiting, self._waiting = self._waiting, {}
+            if not waiting:
+                return
+            self.path.parent.mkdir(exist_ok=True)
+            with closing(_opened(self.path)) as db, db:
+                for name, content in waiting.items():
+                    if content is None:
+                        db.execute("delete from entries where name = ?", (name,))
+                    else:
+                        db.execute("replace into entries values (?, ?, ?)", (name, content, _checksum(name, content)))
+
+    def close(self) -> None:
+        self._closed.set()
+        self.flush()
+
+    def erase(self) -> None:
+        with self._writing, self._queueing:
+            self._waiting.clear()
+            _remove_database(self.path)
+
+
+def _opened(path: Path) -> sqlite3.Connection:
+    db = sqlite3.connect(path)
+    try:
+        db.executescript(_TABLE if not path.stat().st_size else "pragma synchronous = full")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _checksum(name: str, content: bytes) -> str:
+    return disk.crc(name.encode(), content)
+
+
+def _is_whole(name: object, content: object, checksum: object) -> bool:
+    return isinstance(name, str) and isinstance(content, bytes) and checksum == _checksum(name, content)
+
+
+def _readable(db: sqlite3.Connection) -> Iterator[tuple[object, ...]]:
+    """The rows before the first damaged page, and those after the last."""
+    for order in ("asc", "desc"):
+        with suppress(sqlite3.Error, UnicodeDecodeError):
+            yield from db.execute(f"select name, content, checksum from entries order by rowid {order}")
+
+
+def _rollback_file(path: Path) -> Path:
+    return path.with_name(f"{path.name}-journal")
+
+
+def _remove_database(path: Path) -> None:
+    disk.remove(_rollback_file(path))
+    disk.remove(path)

@@ -1,0 +1,140 @@
+"""The files that people read: the manifest, the tables, and the copies of the experiment and its inputs."""
+
+import os
+import platform
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from coverlab import __version__
+from coverlab.engine import inputs, workers
+from coverlab.engine.account import Account
+from coverlab.engine.ledger import Ledger
+from coverlab.engine.opening import Opening
+from coverlab.experiment.description import Experiment
+from coverlab.store import disk, report_files, summary
+from coverlab.store import folder as files
+from coverlab.studies.plan import Row
+
+_MESSAGES = 20
+
+
+class Publisher:
+    def __init__(self, experiment: Experiment, folder: Path, ledger: Ledger, opening: Opening, started: float) -> None:
+        self.experiment, self.folder, self.ledger, self.started = experiment, folder, ledger, started
+        self.timing: dict[str, Any] = {"started": datetime.now(UTC).isoformat(timespec="seconds"), "replicates": 0}
+        self.copies, earlier = inputs.copies(experiment, opening.plans), opening.earlier or {}
+        self.manifest: files.Manifest = {
+            "format_version": files.FORMAT_VERSION,
+            "name": experiment.name,
+            "study": experiment.study,
+            "finished": False,
+            "seed": experiment.seed,
+            "replicates": earlier.get("replicates", {"least": 0, "most": 0, "total": 0}),
+            "runs": list(earlier.get("runs", [])),
+            "messages": earlier.get("messages", []),
+            **_provenance(),
+            "folder": _way_to(experiment.folder, folder) if opening.request["files"] else ".",
+            "copies": self.copies.paths,
+            "copy_checksums": {name: disk.checksum(content) for name, content in self.copies.contents.items()},
+            "request": opening.request,
+        }
+        for plan in opening.plans:
+            for name, entries in plan.facts().items():
+                self.manifest.setdefault(name, {}).update(entries)
+        self._earlier = earlier
+        self._rows: dict[int, list[Row]] = {}
+        self._report_is_gone = False
+
+    def write_manifest(self) -> None:
+        files.write_manifest(self.folder, self.manifest)
+        self.ledger.save_manifest(self.manifest)
+
+    def start_afresh(self, discarded: files.Manifest | None) -> None:
+        """One write of the manifest disowns the old results. A run that finds it marked so goes on clearing."""
+        old_copies = [*(discarded or {}).get("copy_checksums", ()), *(discarded or {}).get("clearing", ())]
+        report_files.remove(self.folder / files.REPORT)
+        files.write_manifest(self.folder, self.manifest | {"clearing": [files.LEDGER, *old_copies]})
+        self.ledger.clear()
+        for name in (files.SCENARIOS, files.SUMMARY):
+            disk.remove(self.folder / name)
+        inputs.discard(self.folder, old_copies)
+        disk.flush_names(self.folder / files.STATE)
+
+    def keep_inputs(self) -> None:
+        inputs.keep(self.folder, {files.EXPERIMENT: self.experiment.content, **self.copies.contents})
+        inputs.discard(self.folder, self._earlier.get("copy_checksums", {}).keys() - self.copies.contents.keys())
+
+    def note(self, replicates: int, messages: Sequence[str]) -> None:
+        self.timing["replicates"] += replicates
+        if messages:
+            self.manifest["messages"] = list(dict.fromkeys([*self.manifest["messages"], *messages]))[:_MESSAGES]
+
+    def snapshot(self, accounts: Sequence[Account], is_last: bool = False) -> None:
+        """For `show`. The tables are not flushed, since the run makes them again."""
+        tables = self._tables(accounts)
+        if is_last or not self._report_is_gone:  # one that was made during the run may stay until it stops
+            report_files.remove(self.folder / files.REPORT)
+            self._report_is_gone = True
+        self.write_manifest()  # first, so that tables being replaced are never taken for finished ones
+        for name, content in tables.items():
+            disk.write(self.folder / name, content, durable=False)
+
+    def finish(self, accounts: Sequence[Account]) -> None:
+        """Every file is on the disk before the manifest says so."""
+        tables, shelf = self._tables(accounts), self.ledger.shelf
+        if not any(row[3] == "failed_error" for rows in self._rows.values() for row in rows):
+            self.manifest["messages"] = []
+        written = {files.EXPERIMENT: self.experiment.content, **tables}
+        checksums = {name: disk.checksum(content) for name, content in written.items()}
+        unchanged = checksums.items() <= self._earlier.get("checksums", {}).items()
+        if not unchanged or self._earlier["name"] != self.experiment.name:
+            report_files.remove(self.folder / files.REPORT)
+        for name, content in tables.items():
+            disk.write(self.folder / name, content, durable=False)
+            shelf.flush_soon(self.folder / name)
+        self.manifest["finished"] = True
+        self.manifest.pop("command", None)
+        self.ledger.save_manifest(self.manifest | {"checksums": checksums})
+        self.ledger.journal.close()
+        shelf.flush()
+        checksums[files.LEDGER] = disk.checksum(disk.contents(self.folder / files.LEDGER))
+        checksums |= self.manifest["copy_checksums"]
+        checksums |= {f"{files.REPLICATES}/{name}": value for name, value in sorted(shelf.checksums.items())}
+        files.write_manifest(self.folder, self.manifest | {"checksums": checksums})
+
+    def _tables(self, accounts: Sequence[Account]) -> dict[str, bytes]:
+        """Also brings the manifest's counts up to date."""
+        scenarios, entries = self.experiment.scenarios, self.manifest["request"]["scenarios"]
+        for scenario, account in zip(scenarios, accounts, strict=True):
+            if account.number in self.ledger.changed or account.number not in self._rows:
+                self._rows[account.number] = account.summary()
+                entries[scenario.identity]["replicates"] = max(account.least, int(account.progress.counts.max()))
+        self.ledger.changed.clear()
+        counts = [int(account.progress.counts.min()) for account in accounts]
+        self.manifest["replicates"] = {"least": min(counts), "most": max(counts), "total": sum(counts)}
+        self.timing["seconds"] = round(time.monotonic() - self.started, 3)
+        grid = {account.number: scenario.values for account, scenario in zip(accounts, scenarios, strict=True)}
+        return summary.encoded(grid, self._rows)
+
+
+def _way_to(target: Path, start: Path) -> str:
+    with suppress(ValueError):  # there is no relative path between two of Windows's drives
+        return os.path.relpath(target.resolve(), start.resolve())
+    return str(target)
+
+
+def _provenance() -> dict[str, Any]:
+    versions = {name: sys.modules[name].__version__ for name in ("numba", "numpy", "scipy", "pyarrow")}
+    from llvmlite.binding import get_host_cpu_name
+
+    machine = {
+        "system": f"{platform.system()} {platform.machine()}",
+        "processor": get_host_cpu_name(),
+        "cores": workers.cores(),
+    }
+    return {"versions": {"coverlab": __version__, "python": platform.python_version(), **versions}, "machine": machine}

@@ -1,0 +1,163 @@
+"""The jobs that take cells' sums from where they stand to a number of replicates.
+
+Sums are taken about the mean estimate of the head, the first 65,536 replicates. A head that is small is held until it
+is whole; for a large one a first pass finds the means. Sums are then added one span at a time, in order. Nothing
+depends on where chunks begin and end, or on whether records are simulated or read back. So a run that is stopped,
+extended, healed or spread over workers has the same bits as one that is not.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from coverlab.engine.account import Account, Range
+from coverlab.engine.chunk import Outcome
+from coverlab.engine.job import CellJob, Job, cut
+from coverlab.engine.precision import is_a_look, is_precise, stride
+from coverlab.experiment.description import Replicates
+from coverlab.studies.plan import estimate_sums, mean_estimates
+from coverlab_kernels.statistics.intervals import ESTIMATE
+from coverlab_kernels.statistics.tally import HEAD, SPAN
+
+_WORTH_HOLDING = 3000  # nanoseconds a record: cheaper ones are computed again rather than saved for a resumed run
+
+
+class _Pass(CellJob):
+    """Goes through the records in order: first those that can be read back, and then simulated ones."""
+
+    def __init__(self, account: Account, cells: Sequence[int], start: int, stop: int) -> None:
+        super().__init__(account, cells, start, stop)
+        self.stored = account.stored()[self.cells]
+
+    def chunk_size(self, start: int, least: int) -> int:
+        return least
+
+    def take(self, start: int, outcome: Outcome) -> None:
+        raise NotImplementedError
+
+    def ranges(self) -> Iterator[Range]:
+        """The job's `stop` may come closer while they are being given out."""
+        self._read_back()
+        start = self.reached
+        while start < self.stop:
+            yield start, (start := cut(start, self.chunk_size(start, self.size), self.stop))
+
+    def _read_back(self) -> None:
+        available = self.account.recallable(self.simulated, self.start)
+        if available < self.stop and (self.centres is not None or available > HEAD):
+            available -= available % SPAN  # sums can go on only from a whole span
+        while (start := self.reached) < min(available, self.stop):
+            self.reached = cut(start, self.chunk_size(start, max(self.size, SPAN)), min(available, self.stop))
+            self.take(start, Outcome(self.account.recall(self.simulated, start, self.reached), None, []))
+        self.account.stop_recalling()
+
+    def absorb(self, start: int, stop: int, outcome: Outcome) -> None:
+        super().absorb(start, stop, outcome)
+        account = self.account
+        is_in_a_part = stop <= account.keep and account.published[self.cells].all()
+        if outcome.records is not None and stop <= HEAD and self._is_dear() and not is_in_a_part:
+            account.ledger.hold(account.number, start, account.keys_of(self.cells), outcome.records[:, self.own])
+        self.take(start, outcome)
+
+    def _is_dear(self) -> bool:
+        return self.in_python or self.plan.nanoseconds > _WORTH_HOLDING * len(self.simulated)
+
+
+class Tally(_Pass):
+    def __init__(
+        self,
+        account: Account,
+        cells: Sequence[int],
+        stop: int,
+        precision: Replicates | None = None,
+        centres: np.ndarray | None = None,
+    ) -> None:
+        """The cells have equal counts, and no other cell has a smaller one. `centres` are those of a first pass."""
+        self.count = int(account.progress.counts[cells[0]])
+        super().__init__(account, cells, self.count - self.count % SPAN if self.count >= HEAD else 0, stop)
+        self.precision, self.centres = precision, centres
+        self._head: np.ndarray | None = None
+        self._settled: np.ndarray | float = 0.0
+        if self.start:
+            self.centres = account.progress.centres[self.simulated]
+            self._settled = account.progress.settled[self.cells]
+        if stop > HEAD or self.centres is not None:
+            self.longest = min(stop, max(self.size, SPAN))
+
+    def chunk_size(self, start: int, least: int) -> int:
+        size = least if start < HEAD and self.centres is None else max(least, SPAN)
+        return min(size, stride(start)) if self.precision else size
+
+    def take(self, start: int, outcome: Outcome) -> None:
+        looking = self.precision is not None and is_a_look(self.reached) and self.reached > self.count
+        if self.centres is not None:
+            sums = outcome.sums if outcome.records is None else self.plan.tally(outcome.records, self.centres)
+            assert sums is not None
+            self._add(self._settled, sums, self.centres)
+        else:
+            assert outcome.records is not None
+            self._gather(start, outcome.records)
+            if looking or self.reached == min(HEAD, self.stop):
+                self.snapshot()
+        if self.precision and looking and is_precise(self.account.summary(), self.precision):
+            self.stop = self.reached
+        if self.reached >= min(HEAD, self.stop):
+            self._head = None
+        if self.reached == HEAD:
+            self.account.release()
+
+    def _gather(self, start: int, records: np.ndarray) -> None:
+        if self._head is None:
+            whole = records.shape[2] == min(HEAD, self.stop)
+            self._head = records if whole else np.empty((*records.shape[:2], min(HEAD, self.stop)))
+        self._head[..., start : self.reached] = records
+
+    def snapshot(self) -> None:
+        if self._head is None or self.reached <= self.count:
+            return
+        records = self._head[..., : self.reached]
+        centres = self.plan.centres(records)
+        self._add(0.0, self.plan.tally(records, centres), centres)
+        self.centres = centres if self.reached == HEAD else None
+
+    def _add(self, total: np.ndarray | float, spans: np.ndarray, centres: np.ndarray) -> None:
+        with np.errstate(all="ignore"):
+            for span in spans[:, self.own]:
+                before, total = total + np.zeros_like(span), total + span
+        self._settled = before if self.reached % SPAN else total
+        if self._head is None and self.reached < min(HEAD, self.stop):
+            return  # the ledger's sums are always about the mean of their own head
+        account, cells = self.account, self.cells
+        progress = account.progress
+        progress.counts[cells] = self.reached
+        progress.centres[cells] = centres[self.own]
+        progress.settled[cells] = self._settled
+        progress.sums[cells] = total
+        account.ledger.save(account.number)
+
+
+class Centring(_Pass):
+    """The first pass over a head that is too large to hold. It keeps one span of estimates."""
+
+    def __init__(self, account: Account, cells: Sequence[int], stop: int) -> None:
+        super().__init__(account, cells, 0, min(HEAD, stop))
+        self.final_stop = stop
+        self._pieces: list[np.ndarray] = []
+        self._sums: list[np.ndarray] = []
+        self._means: np.ndarray | None = None
+
+    def take(self, start: int, outcome: Outcome) -> None:
+        assert outcome.records is not None
+        while start < self.reached:  # a chunk may hold the end of one span and the start of the next
+            stop = cut(start, SPAN, self.reached)
+            first = start - self.reached + outcome.records.shape[2]
+            self._pieces.append(outcome.records[ESTIMATE, :, first : first + stop - start].copy())
+            if stop % SPAN == 0 or stop == self.stop:
+                self._sums.append(estimate_sums(np.concatenate(self._pieces, axis=1)))
+                self._pieces = []
+            start = stop
+        if self.finished:
+            self._means, self._sums = mean_estimates(np.concatenate(self._sums)), []
+
+    def sequel(self) -> Job:
+        return Tally(self.account, self.cells.tolist(), self.final_stop, centres=self._means)
