@@ -168,8 +168,8 @@ def test_a_wheel_carries_the_templates_and_the_report(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {
             "coverlab/experiments/sandwich.yaml",
-            "coverlab/results/report.html",
-            "coverlab_kernels/tape.py",
+            "coverlab/reporting/report.html",
+            "coverlab_kernels/runtime/tape.py",
         } <= set(wheel.namelist())
 
 
