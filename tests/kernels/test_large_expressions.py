@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from coverlab.expressions.budget import CompileBudget
 from coverlab.expressions.graph import Node, apply, constant, evaluate, total, variable
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import fill
@@ -39,7 +40,7 @@ def played(n, width, fused):
         *zip([row, apply("log", X), constant(7), X], columns[:, :n], strict=True),
         *zip([Node("sum", (row * row,)), Node("sum", (SCALE,)), SCALE * 5], numbers[:, None], strict=True),
     ]
-    Program(tape, n, inputs, fused=fused).write(outputs)
+    Program(tape, n, inputs, budget=CompileBudget(1000 if fused else 0)).write(outputs)
     tape.play(2)
     return np.concatenate([np.ravel(tile) for tile in (columns, numbers, inputs[Z])])
 
@@ -60,11 +61,10 @@ def test_a_long_sum_compiles_one_kernel_for_each_operation(counting):
     np.testing.assert_allclose(out, evaluate([node], {X: np.array(x)})[0], rtol=1e-13)
 
 
-def test_many_different_small_graphs_do_not_each_compile(counting, monkeypatch):
-    monkeypatch.setattr("coverlab.expressions.program.MOST_FUSED", 1)
+def test_many_different_small_graphs_do_not_each_compile(counting):
     x = counting.columns(10)
     x[:] = 0.5
-    program, node, columns = Program(counting, 10, {X: x}), X, []
+    program, node, columns = Program(counting, 10, {X: x}, budget=CompileBudget(50)), X, []
     for _ in range(30):
         node = node * X
         columns.append(program.column(node))

@@ -9,6 +9,7 @@ import numpy as np
 
 from coverlab.estimators.fitting import Fit
 from coverlab.estimators.targets import Group, Targets, position
+from coverlab.expressions.budget import CompileBudget
 from coverlab.expressions.graph import Node, substitute, variable, walk
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import fill
@@ -48,6 +49,10 @@ class Estimates(ABC):
     @abstractmethod
     def linearised(self, expected: bool) -> tuple[Tile, Tile, Tile]:
         """Columns, scores and directions, with the expected or the observed information as the bread."""
+
+    def linearised_parts(self, expected: bool) -> list[tuple[tuple[Tile, Tile, Tile], slice]]:
+        """`linearised` for runs of the targets, each with just the scores that it needs."""
+        return [(self.linearised(expected), slice(None))]
 
     def deletions(self, starts: np.ndarray | None = None) -> Tile:
         """The changes [t, unit] in the estimates without each row, or each cluster."""
@@ -114,6 +119,7 @@ class ModelEstimates(Estimates):
         super().__init__()
         self._given: Tile | None = parent._given if parent else given
         self.fit, self.targets = fit, targets
+        self._budget: CompileBudget = parent._budget if parent else CompileBudget()
         self.tape, self.weights, self.n, self.p = fit.tape, fit.weights, fit.n, fit.size
         tape, p = fit.tape, fit.p
         self.forms: Tile = parent.forms if parent else tape.constant(targets.rows)
@@ -158,7 +164,7 @@ class ModelEstimates(Estimates):
             tape.call(rows.take, self._given, positions - len(arguments), inputs[slot])
         for slot, numbers in group.numbers.items():
             inputs[slot][:] = numbers[:, None]
-        return Program(tape, len(group.targets), inputs)
+        return Program(tape, len(group.targets), inputs, budget=self._budget)
 
     def standardised_pairs(self, targets: Targets, centres: np.ndarray) -> "ModelEstimates":
         """Those targets less their centres and over their model-based errors, then the sums of these in pairs.
@@ -220,7 +226,8 @@ class ModelEstimates(Estimates):
         for node, column in zip(self.targets.nodes, draws, strict=True):
             # The inputs are renamed in order, so that targets of one shape share their code.
             each = {part: variable(k, per_row=True) for k, part in enumerate(walk([node])) if part.op == "input"}
-            program = Program(tape, count, {slot: arguments[position(part)] for part, slot in each.items()})
+            inputs = {slot: arguments[position(part)] for part, slot in each.items()}
+            program = Program(tape, count, inputs, budget=self._budget)
             program.write([(_finite(substitute([node], each)[0]), column)])
         return draws
 

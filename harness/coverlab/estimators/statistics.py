@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from coverlab.data.sample import Sample
 from coverlab.errors import InputError, at
 from coverlab.estimators.estimates import Estimates, as_columns, as_draws, panel
 from coverlab.experiment.document import Field
 from coverlab.experiment.process import Process
-from coverlab.expressions.calculus import derivative
+from coverlab.expressions.calculus import derivative, gradient
 from coverlab.expressions.graph import ONE, ZERO, Node, apply, constant, evaluate, substitute, total, variable, walk
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import Scope, arguments, fill
@@ -135,11 +136,12 @@ class Statistics:
     @cached_property
     def influences(self) -> list[Node]:
         """One row's share of each target's error."""
-        pairs = [(part, row - part / _COUNT) for part, row in self.sums.items()]
-        return [
-            total(derivative(node, part) * row for part, row in pairs if derivative(node, part) is not ZERO)
-            for node in self.nodes
-        ]
+        places, influences = {part: k for k, part in enumerate(self.sums)}, []
+        for node in self.nodes:
+            slopes = gradient(node, self.sums)
+            parts = sorted(slopes, key=places.__getitem__)
+            influences.append(total(slopes[part] * (self.sums[part] - part / _COUNT) for part in parts))
+        return influences
 
     def estimate(self, sample: Sample) -> "StatisticEstimates":
         return StatisticEstimates(sample.tape, _Columns(self, sample))
@@ -284,9 +286,14 @@ class StatisticEstimates(Estimates):
     def linearised(self, expected: bool) -> tuple[Tile, Tile, Tile]:
         def build() -> tuple[Tile, Tile, Tile]:
             scores = as_columns(self._program, substitute(self.statistics.influences, self._meaning))
-            return scores[:0], scores, self.tape.constant(np.eye(len(scores)))
+            return scores[:0], scores, _identity(self.tape, len(scores))
 
         return self.once("linearised", build)
+
+    def linearised_parts(self, expected: bool) -> list[tuple[tuple[Tile, Tile, Tile], slice]]:
+        """Each target has a column of scores to itself."""
+        x, scores, directions = self.linearised(expected)
+        return [((x, scores[t : t + 1], directions[:1, :1]), slice(t, t + 1)) for t in range(len(scores))]
 
     def _deletions(self, starts: np.ndarray | None) -> Tile:
         if starts is not None:
@@ -334,6 +341,13 @@ class StatisticEstimates(Estimates):
         program = Program(tape, count, columns.inputs | {each[part]: column for part, column in drawn.items()})
         nodes = substitute(statistics.nodes, each | {_COUNT: constant(self.n)})
         return as_draws(program, nodes)
+
+
+def _identity(tape: Tape, size: int) -> Tile:
+    """Each row is a window on one run of zeros with a 1 in the middle, since there may be thousands."""
+    run = tape.constant(np.arange(1 - size, size) == 0)
+    step, lane = run.strides
+    return as_strided(run[size - 1 :], (size, size, tape.width), (-step, step, lane), subok=True).view(Tile)
 
 
 def _levels(quantiles: Sequence[Node]) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from coverlab.errors import InputError, at, unknown
 from coverlab.estimators.families import ETA, Family, raw
 from coverlab.experiment.document import Field
-from coverlab.expressions.calculus import derivative
+from coverlab.expressions.calculus import gradient
 from coverlab.expressions.graph import ZERO, Node, apply, constant, substitute, variable, walk
 from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import Syntax
@@ -59,7 +59,8 @@ class Group:
     @cached_property
     def slopes(self) -> list[Node]:
         """The node's derivatives by its `forms`."""
-        return [derivative(self.node, slot) for slot in self.forms]
+        slopes = gradient(self.node, self.forms)
+        return [slopes.get(slot, ZERO) for slot in self.forms]
 
 
 def position(part: Node) -> int:

@@ -1,6 +1,7 @@
 """An interval that holds every value of an expression. It may be wider than the values are."""
 
 import math
+import weakref
 
 import numpy as np
 
@@ -9,18 +10,22 @@ from coverlab.expressions.operations import OPERATIONS
 
 Interval = tuple[float, float]
 EVERYTHING = (-math.inf, math.inf)
+_known: "weakref.WeakKeyDictionary[Node, Interval]" = weakref.WeakKeyDictionary()
+"""Kept so that a chain of variables is not followed to its start for each."""
 
 
 def bounds(root: Node) -> Interval:
     found: dict[Node, Interval] = {}
     with np.errstate(all="ignore"):
-        for node in walk([root], lambda node: not node.random):
-            if node.random:
+        for node in walk([root], lambda node: not node.random or node in _known):
+            if node in _known:
+                low, high = _known[node]
+            elif node.random:
                 low, high = _image(node, [found[arg] for arg in node.args])
             else:
                 values = evaluate([node])[0]
                 low, high = np.min(values), np.max(values)
-            found[node] = (float(low), float(high)) if low <= high else EVERYTHING
+            found[node] = _known[node] = (float(low), float(high)) if low <= high else EVERYTHING
     return found[root]
 
 

@@ -1,5 +1,6 @@
 """Exact derivatives, and the rewrites that keep a log-likelihood exact far in its tails."""
 
+from collections.abc import Container, Sequence
 from functools import lru_cache
 
 from coverlab.expressions.graph import ONE, ZERO, Node, apply, constant, rewrite, total, walk
@@ -12,19 +13,33 @@ _LOG_OF = {"exp": "a", "expit": "-softplus(-a)", "pnorm": "log_pnorm(a)"}
 
 @lru_cache(maxsize=4096)
 def derivative(root: Node, by: Node) -> Node:
-    slopes = {by: ONE}
-    for node in walk([root], lambda node: node is by or node.op not in OPERATIONS):
-        if node is by or node.op not in OPERATIONS:
+    return gradient(root, {by}).get(by, ZERO)
+
+
+def gradient(root: Node, by: Container[Node]) -> dict[Node, Node]:
+    """The derivatives that are not 0, in one pass over the graph."""
+    slopes: dict[Node, dict[Node, Node]] = {}
+    for node in walk([root], lambda node: node in by or node.op not in OPERATIONS):
+        if node in by or node.op not in OPERATIONS:
+            slopes[node] = {node: ONE} if node in by else {}
             continue
-        inner = [slopes.get(arg, ZERO) for arg in node.args]
-        if node.op == "where":  # a product with 0 would let NaN through from the branch not taken
-            slope = ZERO if inner[1] is inner[2] is ZERO else apply("where", node.args[0], *inner[1:])
+        inner = [slopes[arg] for arg in node.args]
+        if node.op in ("add", "subtract"):  # a term changes only its own slopes, however long the sum before it
+            slopes[node], changed = dict(inner[0]), inner[1]
         else:
-            slots = dict(zip("abc", node.args, strict=False), r=node)
-            pairs = zip(OPERATIONS[node.op].partials, inner, strict=True)
-            slope = total(_product(fill(text, **slots), d) for text, d in pairs if d is not ZERO and text != "0")
-        slopes[node] = slope
-    return slopes.get(root, ZERO)
+            slopes[node], changed = {}, {part: slope for own in inner for part, slope in own.items()}
+        for part in changed:
+            slopes[node][part] = _chain_rule(node, [own.get(part, ZERO) for own in inner])
+    return {part: slope for part, slope in slopes[root].items() if slope is not ZERO}
+
+
+def _chain_rule(node: Node, inner: Sequence[Node]) -> Node:
+    """The node's slope, from those of its arguments."""
+    if node.op == "where":  # a product with 0 would let NaN through from the branch not taken
+        return ZERO if inner[1] is inner[2] is ZERO else apply("where", node.args[0], *inner[1:])
+    slots = dict(zip("abc", node.args, strict=False), r=node)
+    pairs = zip(OPERATIONS[node.op].partials, inner, strict=True)
+    return total(_product(fill(text, **slots), d) for text, d in pairs if d is not ZERO and text != "0")
 
 
 def _product(a: Node, b: Node) -> Node:

@@ -1,9 +1,10 @@
 """Puts expressions on a tape: draws, sums over rows, and fused kernels between them."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from coverlab.expressions.budget import CompileBudget
 from coverlab.expressions.codegen import Output, fuse, summand
 from coverlab.expressions.graph import Node, evaluate, rewrite, variable, walk
 from coverlab.expressions.operations import OPERATIONS
@@ -21,17 +22,15 @@ _SAMPLERS = {
     "binomial": counts.binomial,
 }
 WEIGHT = variable("row weight", per_row=True)
-LARGEST_FUSED = 600
-"""In the units of `_compile_cost`: about three seconds. The largest built-in likelihood costs 430."""
-MOST_FUSED = 16
-"""Different kernels for one program."""
+_ACROSS_ROWS = ("sum", "per_cluster")
+_DEEPLY_NESTED = 6
 
 
 class Program:
     """`inputs` gives the tile of each input node, a column [n] or a number [1]. `weights` applies to means and sums.
 
-    A small graph becomes one fused kernel. A large one goes `stepwise`, as do all without `fused`, which is for a
-    caller that has many programs. The bits are the same either way.
+    A graph becomes one fused kernel if the `budget` admits it, and else goes `stepwise`, to the same bits. A caller
+    that makes a program for each of many graphs gives them one budget.
     """
 
     def __init__(
@@ -41,11 +40,12 @@ class Program:
         inputs: Mapping[Node, Tile] | None = None,
         stream: Tile | None = None,
         weights: Tile | None = None,
-        fused: bool = True,
+        budget: CompileBudget | None = None,
     ) -> None:
         self.tape, self.n, self.stream = tape, n, stream
         self.stored = dict(inputs or {})
-        self._fused, self._kernels = fused, set[Hashable]()
+        self._budget = budget or CompileBudget()
+        self._variables: set[Node] = set()
         if weights is not None:
             self.stored[WEIGHT] = weights
 
@@ -57,16 +57,24 @@ class Program:
         """
         lowered = rewrite([*(node for node, _ in outputs), *draw_first], self._lower)
         wanted = [(node, tile) for node, (_, tile) in zip(lowered, outputs, strict=False)]
+        self._variables.update(lowered[len(wanted) :])
         self._write(wanted, lowered[len(wanted) :])
 
-    def _write(self, wanted: Sequence[Output], draw_first: Sequence[Node] = ()) -> None:
-        """For nodes that are lowered already."""
+    def _write(self, wanted: Sequence[Output], draw_first: Sequence[Node] = (), intermediate: bool = False) -> None:
+        """For nodes that are lowered already. `intermediate` says that more will be computed from them."""
         # A sampler writes straight to the first tile that wants its draws unchanged.
         homes = {node: tile for node, tile in reversed(wanted) if node.op == "noise" and node not in self.stored}
-        for node in walk([*draw_first, *(node for node, _ in wanted)], self._is_leaf):
-            if node.op == "noise" and node not in self.stored:
+        order = walk([*draw_first, *(node for node, _ in wanted)], self._is_leaf)
+        # `_fuse` finds sums by recursion, so that several share a kernel. A long chain is taken from its start instead.
+        in_turn = ("noise", *_ACROSS_ROWS) if _nesting(order) > _DEEPLY_NESTED else ("noise",)
+        for node in order:
+            if node.op not in in_turn or self._is_leaf(node):
+                continue
+            if node.op == "noise":
                 self._draw(node, homes.get(node))
-        self._fuse([(node, tile) for node, tile in wanted if homes.get(node) is not tile])
+            else:
+                self.stored[node] = self._materialise(node)
+        self._fuse([(node, tile) for node, tile in wanted if homes.get(node) is not tile], intermediate)
 
     def column(self, node: Node) -> Tile:
         """A column of the node's values. It may be shared, so it is not to be changed."""
@@ -80,7 +88,7 @@ class Program:
         if node in self.stored and node.per_row:
             return self.stored[node]
         tile = self.tape.columns(self.n)
-        self._write([(node, tile)])
+        self._write([(node, tile)], intermediate=True)
         return tile
 
     def _lower(self, node: Node) -> Node:
@@ -105,7 +113,7 @@ class Program:
         self.stored[node] = self.tape.columns(self.n) if home is None else home
         self.tape.call(_SAMPLERS[node.value[0]], self.stream, self.stored[node], *parameters)
 
-    def _fuse(self, outputs: Sequence[tuple[Node, Tile]]) -> None:
+    def _fuse(self, outputs: Sequence[Output], intermediate: bool) -> None:
         if not outputs:
             return
         roots = [summand(node) for node, _ in outputs]
@@ -115,31 +123,28 @@ class Program:
             if node not in self.stored and node.op != "constant" and (node.op not in OPERATIONS or not node.random)
         ]
         sums = [(node, self.tape.values(1)) for node in leaves if node.op == "sum"]
-        self._fuse(sums)
+        self._fuse(sums, intermediate=True)
         self.stored.update(sums)
         for node in leaves:
             if node not in self.stored:
                 self.stored[node] = self._materialise(node)
-        add_steps = fuse if self._worth_fusing(roots) else stepwise
-        add_steps(self.tape, outputs, self.stored, self.n)
-
-    def _worth_fusing(self, roots: Sequence[Node]) -> bool:
         order = walk(roots, self.stored.__contains__)
-        ops = ["stored" if node in self.stored else node.op for node in order]
-        if not self._fused or sum(map(_compile_cost, ops)) + len(roots) * _compile_cost("stored") > LARGEST_FUSED:
-            return False
-        places = {node: k for k, node in enumerate(order)}
-        shape = tuple(
-            (op, node.per_row, *(places[arg] for arg in node.args if op != "stored"))
-            for op, node in zip(ops, order, strict=True)
-        )
-        if len(self._kernels) < MOST_FUSED:
-            self._kernels.add(shape)
-        return shape in self._kernels
+        if self._budget.admits(order, self.stored, len(outputs)):
+            fuse(self.tape, outputs, self.stored, self.n)
+            return
+        # Where each variable follows from the last, every later step would otherwise start again from the first.
+        variables = [node for node in order if intermediate and node in self._variables and node not in self.stored]
+        kept = [(node, self.tape.columns(self.n)) for node in variables if node.per_row]
+        stepwise(self.tape, [*outputs, *kept], self.stored, self.n)
+        self.stored.update(kept)
 
     def _materialise(self, node: Node) -> Tile:
         if not node.random:
             return self._column(node)
+        if node.op == "sum":
+            tile = self.tape.values(1)
+            self._fuse([(node, tile)], intermediate=True)
+            return tile
         source, tile = self._column(node.args[0]), self.tape.columns(self.n)
         if node.op == "per_cluster":
             self.tape.call(rows.take, source, node.value.first_rows, tile)
@@ -149,9 +154,9 @@ class Program:
         return tile
 
 
-def _compile_cost(op: str) -> int:
-    """Roughly, in additions. A function's whole body is inlined at each use, and a tile is one more argument."""
-    if op == "stored":
-        return 6
-    kernel = OPERATIONS[op].kernel if op in OPERATIONS else "{}"
-    return 1 if "{" in kernel else 12 if kernel.startswith(("elementary", "special")) else 3
+def _nesting(order: Sequence[Node]) -> int:
+    """How many sums over rows and `per_cluster`s lie within one another, among nodes in the order of `walk`."""
+    depths: dict[Node, int] = {}
+    for node in order:
+        depths[node] = max([depths.get(arg, 0) for arg in node.args], default=0) + (node.op in _ACROSS_ROWS)
+    return max(depths.values(), default=0)

@@ -49,7 +49,8 @@ def _noise(estimates: Estimates, refitted: bool) -> Tile:
     tape, scale, noise = estimates.tape, estimates.tape.constant([1.0]), estimates.tape.values(len(estimates.values))
     if not isinstance(estimates, ModelEstimates):
         variances, times = tape.values(len(noise)), _CANCELLED**2
-        tape.call(sandwich.sandwich, *estimates.linearised(True), estimates.weights, variances)
+        for parts, targets in estimates.linearised_parts(True):
+            tape.call(sandwich.sandwich, *parts, estimates.weights, variances[targets])
     elif not estimates.fit.family.least_squares:
         variances, times = estimates.solved(True)[1], _UNCONVERGED**2
     else:

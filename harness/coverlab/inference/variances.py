@@ -99,7 +99,8 @@ class StandardError:
                 weights, found.status = estimates.hc_weights(int(kind[2]))
             elif kind not in ("hc0", "sandwich"):  # for a mean every leverage is 1 / n
                 found.times = (n / (n - p)) ** (2 if kind == "hc3" else 1)
-            tape.call(sandwich.sandwich, *estimates.linearised(kind != "sandwich"), weights, found.values)
+            for parts, targets in estimates.linearised_parts(kind != "sandwich"):
+                tape.call(sandwich.sandwich, *parts, weights, found.values[targets])
         return found
 
     def dispersion_of(self, estimates: ModelEstimates) -> tuple[Tile, float]:
@@ -120,8 +121,10 @@ class StandardError:
         elif self.kind in ("cr2", "cr3"):
             found.values, found.times = self.adjusted(estimates)[0], (count - 1) / count if self.kind == "cr3" else 1.0
         else:
-            parts = *estimates.linearised(True), estimates.weights, groups.starts
-            estimates.tape.call(clusters.cluster_sandwich, *parts, found.values)
+            for parts, targets in estimates.linearised_parts(True):
+                estimates.tape.call(
+                    clusters.cluster_sandwich, *parts, estimates.weights, groups.starts, found.values[targets]
+                )
             found.times = count / (count - 1) * (n - 1) / (n - estimates.p) if self.kind == "cr1" else 1.0
 
     def adjusted(self, estimates: Estimates) -> tuple[Tile, Tile]:
