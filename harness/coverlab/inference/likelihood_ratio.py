@@ -1,5 +1,6 @@
 """Profile-likelihood intervals, and the likelihood-ratio region."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -9,10 +10,11 @@ from coverlab.estimators.estimates import ModelEstimates
 from coverlab.estimators.families import ETA, Y, raw
 from coverlab.estimators.fitting import Design, Fit, Likelihood
 from coverlab.estimators.model import Model
-from coverlab.estimators.targets import form
+from coverlab.estimators.targets import Group, form, position
 from coverlab.experiment.document import Field
-from coverlab.expressions.calculus import derivative
-from coverlab.expressions.graph import Node, constant, substitute, total, variable
+from coverlab.expressions.budget import CompileBudget
+from coverlab.expressions.calculus import gradient
+from coverlab.expressions.graph import ZERO, Node, constant, substitute, total, variable
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import fill
 from coverlab.inference.base import Analysis, Limits, Method, Setting
@@ -21,8 +23,12 @@ from coverlab.inference.images import Ends, denominator_sign, inputs_of, is_line
 from coverlab.inference.variances import StandardError
 from coverlab.inference.wald import critical_values, wald_limits
 from coverlab_kernels.numerics import linalg
-from coverlab_kernels.runtime.tape import Tape, Tile
-from coverlab_kernels.statistics import intervals, profile
+from coverlab_kernels.runtime.tape import Tape, Tile, repeat
+from coverlab_kernels.simd import rows
+from coverlab_kernels.statistics import chain_rule, intervals, profile
+
+_FEW_TARGETS = 16
+"""More targets of one shape than this, such as the points of a band, share one recorded search."""
 
 
 class LikelihoodRatio(Method):
@@ -43,9 +49,13 @@ class LikelihoodRatio(Method):
             variance, n = StandardError("fisher", dispersion="ml").variance(estimates), estimates.n
             limits = wald_limits(analysis, values, variance, np.sqrt(n * np.expm1(squares / n)))
         else:
-            limits, search = Limits(analysis.cells()), _Search(estimates)
-            for t, node in enumerate(estimates.targets.nodes):
-                search.find(node, squares, statuses[t:], limits.cells[:, t])
+            limits, search = Limits(analysis.cells()), _Search(estimates, squares)
+            for group in estimates.targets.groups:
+                if len(group.targets) > _FEW_TARGETS and not group.numbers:
+                    search.find_in_turn(group, statuses, limits.cells)
+                else:
+                    for t in group.targets.tolist():
+                        search.find_one(estimates.targets.nodes[t], statuses[t:], limits.cells[:, t])
         tape.call(intervals.bounded, values, statuses, limits.cells)
         return limits
 
@@ -73,11 +83,11 @@ class LikelihoodRatio(Method):
 
 
 class _Search:
-    """Profiles one fit's likelihood, a target at a time."""
+    """Profiles one fit's likelihood, a target at a time, for the chi-square quantiles `squares` [level]."""
 
-    def __init__(self, estimates: ModelEstimates) -> None:
+    def __init__(self, estimates: ModelEstimates, squares: np.ndarray) -> None:
         self.tape, self.forms, self.fit = estimates.tape, estimates.forms, estimates.fit.full
-        self.positions = {form(j): j for j in range(len(self.forms))}
+        self.squares, self.budget = squares, CompileBudget()
         tape, fit = self.tape, self.fit
         self.theta, self.slope, self.target = tape.values(fit.size), tape.values(fit.size), tape.values(2)
         self.likelihood = Likelihood(fit, self.theta)
@@ -90,16 +100,43 @@ class _Search:
         self.guards = tape.constant(fit.reach), ceiling
         self.work = tape.values(fit.size, fit.size), tape.values(8, fit.size)
 
-    def find(self, target: Node, squares: np.ndarray, status: Tile, cells: Tile) -> None:
-        """Put the limits for the chi-square quantiles `squares` [level] in cells [FIELDS, level]."""
-        tape, likelihood = self.tape, self.likelihood
+    def find_one(self, target: Node, status: Tile, cells: Tile) -> None:
+        """Put the limits in cells [FIELDS, level]."""
+        forms = {node: self.forms[position(node)] for node in inputs_of(target)}
+        self._find(self.tape, target, forms, status, cells)
+
+    def find_in_turn(self, group: Group, statuses: Tile, cells: Tile) -> None:
+        """Put the limits of the group's targets in cells [FIELDS, t, level], from steps that are played for each."""
+        tape, body, turn = self.tape, self.tape.body(), np.zeros(1, np.int64)
+        members, (fields, _, levels, _) = len(group.targets), cells.shape
+        all_forms = tape.values(len(group.forms), self.forms.shape[1], members)
+        for positions, slot_forms in zip(group.forms.values(), all_forms, strict=True):
+            for parameter, weights in enumerate(slot_forms):
+                tape.call(rows.take, self.forms[:, parameter], positions, weights)
+        all_statuses, all_cells = tape.values(1, 1, members), tape.values(fields, levels, members)
+        tape.call(rows.take, statuses, group.targets, all_statuses[0, 0])
+
+        forms, status, one = body.values(*all_forms.shape[:2]), body.values(1, 1), body.values(fields, levels)
+        body.call(intervals.recall, all_forms, turn, forms)
+        body.call(intervals.recall, all_statuses, turn, status)
+        inputs = [form(j) for j in range(len(forms))]
+        (target,) = substitute([group.node], dict(zip(group.forms, inputs, strict=True)))
+        self._find(body, target, dict(zip(inputs, forms, strict=True)), status[0], one)
+        body.call(intervals.record, one, turn, all_cells)
+        tape.call(repeat, body, members, turn)
+        for field, level in itertools.product((intervals.LOWER, intervals.UPPER), range(levels)):
+            tape.call(chain_rule.place, all_cells[field, level], group.targets, cells[field, :, level])
+
+    def _find(self, tape: Tape, target: Node, forms: Mapping[Node, Tile], status: Tile, cells: Tile) -> None:
+        """`forms` has the weights [parameter] of each of the target's inputs."""
+        likelihood = self.likelihood
         core, images = peel(target)
         model = likelihood.value, likelihood.gradient, likelihood.information
-        state = self._evaluation(core), self.theta, *model, self.target, self.slope, self.fit.theta
+        state = self._evaluation(tape, core, forms), self.theta, *model, self.target, self.slope, self.fit.theta
         image = Ends(variable("lower"), variable("upper"))
         for step in images:
             image = step(image)
-        for level, square in enumerate(squares.tolist()):
+        for level, square in enumerate(self.squares.tolist()):
             ends, crossings = tape.values(2, 2)
             for side, signed in enumerate((-square, square)):
                 arguments = *state, signed, *self.guards, *self.work, status, ends[side:]
@@ -109,20 +146,21 @@ class _Search:
                     tape.call(profile.curved_limit, *arguments, crossings[side:])
             tape.call(profile.join_ends, crossings, ends)
             homes = cells[intervals.LOWER, level:][:1], cells[intervals.UPPER, level:][:1]
-            program = Program(tape, 1, {variable("lower"): ends[:1], variable("upper"): ends[1:]})
+            program = Program(tape, 1, {variable("lower"): ends[:1], variable("upper"): ends[1:]}, budget=self.budget)
             program.write(list(zip(image, homes, strict=True)))
 
-    def _evaluation(self, core: Node) -> Tape:
+    def _evaluation(self, tape: Tape, core: Node, weights: Mapping[Node, Tile]) -> Tape:
         """Steps that give the likelihood at theta, and the target with its denominator's sign and its slope."""
-        tape, inputs, p = self.tape, inputs_of(core), self.forms.shape[1]
+        inputs, slopes, p = inputs_of(core), gradient(core, weights), self.forms.shape[1]
         forms, (arguments, partials) = tape.values(len(inputs), p), tape.values(2, len(inputs))
         for node, row in zip(inputs, forms, strict=True):
-            tape.call(linalg.copy, self.forms[self.positions[node]], row)
+            tape.call(linalg.copy, weights[node], row)
         body = tape.body()
         body.extend(self.likelihood.steps)
         body.call(linalg.multiply, self.theta[None, :p], forms, arguments[None])
         outputs = [(core, self.target[:1]), (denominator_sign(core), self.target[1:])]
-        outputs += [(derivative(core, node), partials[j:][:1]) for j, node in enumerate(inputs)]
-        Program(body, 1, {node: arguments[j:][:1] for j, node in enumerate(inputs)}).write(outputs)
+        outputs += [(slopes.get(node, ZERO), partials[j:][:1]) for j, node in enumerate(inputs)]
+        values = {node: arguments[j:][:1] for j, node in enumerate(inputs)}
+        Program(body, 1, values, budget=self.budget).write(outputs)
         body.call(linalg.multiply, partials[None], forms.swapaxes(0, 1), self.slope[None, :p])
         return body
