@@ -4,13 +4,54 @@ from collections.abc import Callable
 
 import numpy as np
 
+from coverlab.estimators.estimates import ModelEstimates
 from coverlab.estimators.targets import Targets
+from coverlab.inference.variances import MODEL_BASED, WITH_LEVERAGE, StandardError
+from coverlab_kernels.statistics import sandwich
 
 _DOUBLES = 2 * 10**7
 """A method may hold a matrix for each target, so the pairs go in batches of about so many numbers."""
 
 
-def covariance(targets: Targets, se: np.ndarray, errors: Callable[[Targets], np.ndarray]) -> np.ndarray:
+def from_formula(error: StandardError, estimates: ModelEstimates, se: np.ndarray) -> np.ndarray | None:
+    """[target, target] of one data set, for the kinds of error whose correlations have a formula; else None.
+
+    Model-based, the covariance is in proportion to G inv(information) G' for gradients G. For the others it is in
+    proportion to U U', where U [target, unit] holds each row's or cluster's share of the error.
+    """
+    if error.kind in MODEL_BASED:
+        left = np.asarray(estimates.solved(error.kind == "fisher")[0])[..., 0]
+        right = np.asarray(estimates.gradients)[..., 0]
+    elif error.kind in ("cr2", "cr3"):
+        return None
+    else:
+        left = right = _shares(error, estimates)
+    with np.errstate(all="ignore"):
+        products = np.tril(left @ right.T, -1)
+        scale = se / np.sqrt(np.einsum("tk,tk->t", left, right))
+        matrix = products * scale * scale[:, None]
+        usable = (se > 0) & (se < np.inf)
+        return np.where(np.outer(usable, usable), matrix + matrix.T + np.diag(se**2), np.outer(se, se))
+
+
+def _shares(error: StandardError, estimates: ModelEstimates) -> np.ndarray:
+    if error.kind == "jackknife":
+        changes = np.asarray(estimates.deletions())[..., 0]
+        return changes - changes.mean(1, keepdims=True)
+    x, scores, directions = estimates.linearised(error.kind != "sandwich")
+    columns = estimates.tape.columns(len(directions), estimates.n)
+    for direction, column in zip(directions, columns, strict=True):
+        estimates.tape.call(sandwich.influences, x, scores, direction, column)
+    influences = np.asarray(columns)[..., 0]
+    if error.clusters:
+        return np.add.reduceat(influences, error.clusters.starts[:-1], axis=1)
+    if error.kind in WITH_LEVERAGE:
+        with np.errstate(all="ignore"):
+            return influences * np.sqrt(np.asarray(estimates.hc_weights(int(error.kind[2]))[0])[:, 0])
+    return influences
+
+
+def from_pairs(targets: Targets, se: np.ndarray, errors: Callable[[Targets], np.ndarray]) -> np.ndarray:
     """[target, target], from their standard errors `se` and a function that gives those of other targets.
 
     With a and b each over its own error, var(a + 2 b) = 5 + 4 corr(a, b). That is between 1 and 9 whatever the units,

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from coverlab.api import culprits
-from coverlab.api.covariance import covariance
+from coverlab.api import covariance, culprits
 from coverlab.api.dataset import Dataset, Intervals
 from coverlab.api.intervals import Found, apply_method, one_data_set
 from coverlab.errors import InputError, shorten
@@ -159,13 +158,17 @@ class Fitted:
         return errors
 
     def cov(self, method: Any = None, **options: Any) -> pd.DataFrame:
-        se = self.se(method, **options)
+        found = self._apply(method, options, self._model.targets)
+        se = found.values[SE]
 
         def errors(targets: Targets) -> np.ndarray:
             return self._apply(method, options, targets).values[SE]
 
-        frame = pd.DataFrame(covariance(self._model.targets, se.to_numpy(), errors), self._index, self._index)
-        frame.attrs = se.attrs
+        matrix = covariance.from_formula(found.error, self._estimates, se) if found.error else None
+        if matrix is None:
+            matrix = covariance.from_pairs(self._model.targets, se, errors)
+        frame = pd.DataFrame(matrix, self._index, self._index)
+        frame.attrs["method"] = found.method
         return frame
 
     def interval(

@@ -12,6 +12,8 @@ from coverlab.estimators.estimates import Estimates
 from coverlab.experiment.document import option
 from coverlab.inference import read_methods
 from coverlab.inference.base import Analysis, Setting
+from coverlab.inference.variances import StandardError
+from coverlab.inference.wald import Wald
 from coverlab_kernels.runtime.tape import Tape
 from coverlab_kernels.statistics import intervals, status
 
@@ -26,6 +28,8 @@ class Found:
     draws: np.ndarray | None
     """[target, draw]."""
     failed: np.ndarray | None
+    error: StandardError | None
+    """What made the standard errors of a Wald interval."""
 
 
 def one_data_set(setting: Setting, seed: int = 1) -> Sample:
@@ -69,4 +73,5 @@ def apply_method(
         failed = np.round(np.nan_to_num(np.asarray(limits.extra)[:, 0, 0], nan=1) * draws.shape[1]).astype(int)
     names = (*status.NAMES, *batch.messages)
     statuses = [names[int(code)] for code in cells[intervals.STATUS, :, 0, 0]]
-    return Found(label, cells[: intervals.STATUS, :, 0, 0], statuses, draws, failed)
+    error = chosen.se if isinstance(chosen, Wald) else None
+    return Found(label, cells[: intervals.STATUS, :, 0, 0], statuses, draws, failed, error)
