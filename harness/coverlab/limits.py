@@ -2,10 +2,12 @@
 
 FILE_BYTES = 1_000_000
 DOCUMENT_VALUES = 200_000
-"""Values in an experiment file, after its aliases are expanded."""
+"""Values in an experiment file, after its aliases are expanded. Also its lines, commas and opening brackets."""
 DEPTH = 50
 """Nesting, in a file or in an expression."""
 EXPRESSION_TOKENS = 20_000
+DATA_PARTS = 200_000
+"""In all of `data`, with ranges of variables and grid entries written out."""
 SCENARIOS = 100_000
 VARIABLES = 1_000
 COEFFICIENTS = 1_000

@@ -152,12 +152,15 @@ class DataScope(Scope):
         """The mvnormal calls so far in this column."""
         self._joint_counts: list[int] = []
         """What tells those calls apart: the first column's `_count` at each. Other columns may draw more or less."""
+        self._correlated: dict[tuple[object, ...], list[Node]] = {}
+        """All the columns of each of those calls, where its covariance draws nothing and so is the same for each."""
         self._depth = 0
         """Of mixtures within mixtures."""
 
     def define(self, group: str, names: Sequence[str], tree: Syntax) -> None:
         self.definitions.append((group, names, tree))
         self._group, self._size, self._joint_counts = group, len(names), []
+        self._correlated.clear()
         nodes = []
         for self._member in range(len(names)):
             self._count = self._joint_draws = 0
@@ -239,12 +242,18 @@ class DataScope(Scope):
             self._joint_counts.append(self._count)
         owner = self._group, "joint", self._joint_counts[self._joint_draws]
         self._joint_draws += 1
-        noise = [Draw(NORMAL, (*owner, j)).node(0, 1) for j in range(self._member + 1)]
         centre = self.expand(given["mean"])
         if centre.kind == "list" and len(centre.args) != self._size:
             raise InputError(f"'{shorten(centre.source)}' must have {self._size} entries, one for each variable")
         location = self.resolve(centre.args[self._member] if centre.kind == "list" else centre)
-        return location + correlate(given["cov"], self._size, noise, self)
+        if owner in self._correlated:
+            return location + self._correlated[owner][self._member]
+        draws_before = self._count
+        noise = [Draw(NORMAL, (*owner, j)).node(0, 1) for j in range(self._size)]
+        columns = correlate(given["cov"], noise, self)
+        if self._count == draws_before:
+            self._correlated[owner] = columns
+        return location + columns[self._member]
 
     def _own_draws(self, tree: Syntax) -> tuple[Node, set[Node]]:
         """The argument, and the random variables defined earlier that it uses."""
@@ -288,12 +297,12 @@ class DataScope(Scope):
         return Node("per_cluster", tuple(rewrite([node], mark)), self.clusters) if node.per_row else node
 
 
-def correlate(cov: Syntax, size: int, noise: Sequence[Node], scope: Scope) -> Node:
-    """The last of len(noise) variables with this covariance, from independent standard normals."""
-    cov = scope.expand(cov)
+def correlate(cov: Syntax, noise: Sequence[Node], scope: Scope) -> list[Node]:
+    """Variables with this covariance, from as many independent standard normals."""
+    cov, size = scope.expand(cov), len(noise)
     if cov.kind == "list":
-        row = _cholesky(covariance_matrix(cov, size, scope), cov.source)[len(noise) - 1]
-        return total(weight * z for weight, z in zip(row, noise, strict=False) if weight is not ZERO)
+        root = _cholesky(covariance_matrix(cov, size, scope), cov.source)
+        return [total(weight * z for weight, z in zip(row, noise, strict=False) if weight is not ZERO) for row in root]
     kind = cov.word.lower()
     if cov.kind != "call" or kind not in ("exchangeable", "ar1"):
         raise InputError(f"the covariance is exchangeable(rho), ar1(rho) or a matrix, not '{shorten(cov.source)}'")
@@ -301,22 +310,23 @@ def correlate(cov: Syntax, size: int, noise: Sequence[Node], scope: Scope) -> No
     rho, sd, low = given["rho"], given.get("sd", ONE), -1 if kind == "ar1" else -1 / max(1, size - 1)
     require(fill("(low < a) * (a < 1)", low=low, a=rho), f"rho in '{cov.source}' must be between {low:.4g} and 1")
     require(fill("0 <= a", a=sd), f"sd in '{cov.source}' must be zero or more")
-    value, shared, explained = noise[0], rho * noise[0], rho * rho
+    columns, shared, explained = [sd * noise[0]], rho * noise[0], rho * rho
     for z in noise[1:]:
         own = apply("sqrt", 1 - explained)
         value = shared + own * z
+        columns.append(sd * value)
         if kind == "ar1":
             shared = rho * value
         else:
             link = (rho - explained) / own
             shared, explained = shared + link * z, explained + link * link
-    return sd * value
+    return columns
 
 
 def constant_root(cov: Syntax, size: int, scope: Scope) -> np.ndarray:
     """The Cholesky factor of a covariance that is made of numbers."""
     noise = [variable(k) for k in range(size)]
-    rows = [correlate(cov, size, noise[: row + 1], scope) for row in range(size)]
+    rows = correlate(cov, noise, scope)
     if any(node.op in ("draw", "table") for node in walk(rows)):
         raise InputError("the covariance must be made of numbers")
     return np.array([row + np.zeros(size) for row in evaluate(rows, dict(zip(noise, np.eye(size), strict=True)))])

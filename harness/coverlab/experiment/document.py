@@ -10,12 +10,14 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.events import CollectionStartEvent
 from ruamel.yaml.nodes import MappingNode, ScalarNode
 
 from coverlab import limits
@@ -143,24 +145,41 @@ def read_file(path: Path) -> tuple[Field, bytes]:
 
 def read_yaml(content: bytes, name: str, refuse_tags: bool = True) -> Field:
     text = decode(content)
+    # Each value comes after one of these, and counting them is instant where parsing takes seconds.
+    if sum(map(text.count, "\n,[{")) > limits.DOCUMENT_VALUES:
+        size = f"{limits.DOCUMENT_VALUES:,} values"
+        raise InputError(f"too large: more than {size}, counting one for each line, comma and opening bracket", name)
+    yaml = YAML(typ="base", pure=True)
+    yaml.Composer = partial(_Composer, name, refuse_tags)  # type: ignore[assignment]
     try:
-        depth = 0
-        for event in YAML(typ="base", pure=True).parse(io.StringIO(text)):
-            place = f"{name}, line {event.start_mark.line + 1}"
-            if refuse_tags and getattr(event, "ctag", None) is not None:
-                problem = "YAML takes ! for a tag, and tags are not allowed; write 'not', or put text in quotes"
-                raise InputError(problem, place)
-            depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
-            if depth > limits.DEPTH:
-                raise InputError(f"nested more than {limits.DEPTH} deep", place)
-        yaml = YAML(typ="base", pure=True)
-        yaml.composer.warn_double_anchors = False
         root = yaml.compose(io.StringIO(text))
     except (YAMLError, AssertionError) as error:
         raise _yaml_error(error, text, name) from None
     if root is None:
         raise InputError("the file is empty", name)
     return _Builder(name).from_yaml(root, "", root, 0)
+
+
+class _Composer(Composer):
+    """Refuses tags and deep nesting as it meets them, before Python's recursion runs out."""
+
+    def __init__(self, name: str, refuse_tags: bool, loader: Any) -> None:
+        super().__init__(loader)
+        self.warn_double_anchors = False
+        self._name, self._refuse_tags, self._depth = name, refuse_tags, 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.parser.peek_event()
+        place = f"{self._name}, line {event.start_mark.line + 1}"
+        if self._refuse_tags and getattr(event, "ctag", None) is not None:
+            problem = "YAML takes ! for a tag, and tags are not allowed; write 'not', or put text in quotes"
+            raise InputError(problem, place)
+        if self._depth == limits.DEPTH and isinstance(event, CollectionStartEvent):
+            raise InputError(f"nested more than {limits.DEPTH} deep", place)
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
 
 
 def _yaml_error(error: Any, text: str, name: str) -> InputError:
@@ -240,11 +259,13 @@ class _Builder:
 def _check_commas(nodes: list[Any], place: str) -> None:
     """Inside [] or {}, YAML cuts normal(0, 1) in two at the comma."""
     pieces: list[str] = []
+    unclosed = 0
     for node in nodes:
         if isinstance(node, ScalarNode) and not node.style and node.value:
             pieces.append(node.value)
-            whole = ", ".join(pieces)
-            if whole.count("(") <= whole.count(")"):
+            unclosed = max(0, unclosed + node.value.count("(") - node.value.count(")"))
+            if not unclosed:
                 if len(pieces) > 1:
+                    whole = ", ".join(pieces)
                     raise InputError(f'YAML splits {whole} at its comma; put it in quotes: "{whole}"', place)
                 pieces = []

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -130,12 +129,10 @@ def _exact(field: Field) -> Any:
 
 
 def scenarios(keys: Mapping[str, Field]) -> list[Scenario]:
-    grid = (
-        {name: spread(field, limits.SCENARIOS) for name, field in keys["grid"].mapping().items()}
-        if "grid" in keys
-        else {}
-    )
     named = _named(keys["scenarios"]) if "scenarios" in keys else {"": {}}
+    if len(named) > limits.SCENARIOS:
+        raise keys["scenarios"].error(f"there are {len(named):,} scenarios; the limit is {limits.SCENARIOS:,}")
+    grid = _grid(keys["grid"], len(named)) if "grid" in keys else {}
     listed = next(iter(named.values()))
     for name, field in [*((name, values[0]) for name, values in grid.items()), *listed.items()]:
         if not name.isidentifier() or name in _COLUMNS:
@@ -149,8 +146,6 @@ def scenarios(keys: Mapping[str, Field]) -> list[Scenario]:
             if (identity := Scenario({name: value}).identity) in seen:
                 raise value.error(f"the grid entry '{name}' has the value {value.plain()} twice")
             seen.add(identity)
-    if (count := len(named) * math.prod(map(len, grid.values()))) > limits.SCENARIOS:
-        raise keys["grid"].error(f"the grid has {count:,} scenarios; the limit is {limits.SCENARIOS:,}")
     crossed = [
         Scenario({**own, **dict(zip(grid, values, strict=True))}, name)
         for name, own in named.items()
@@ -161,6 +156,18 @@ def scenarios(keys: Mapping[str, Field]) -> list[Scenario]:
     if not kept:
         raise keys["exclude"].error("'exclude' drops every scenario")
     return kept
+
+
+def _grid(field: Field, count: int) -> dict[str, list[Field]]:
+    """Each entry's values, to be crossed with `count` named scenarios."""
+    grid, entries = {}, field.mapping()
+    for name, entry in entries.items():
+        grid[name] = spread(entry, limits.SCENARIOS)
+        count *= len(grid[name])
+        if count > limits.SCENARIOS:
+            size = f"{count:,}" if len(grid) == len(entries) else f"at least {count:,}"
+            raise field.error(f"the grid has {size} scenarios; the limit is {limits.SCENARIOS:,}")
+    return grid
 
 
 def _named(field: Field) -> dict[str, dict[str, Field]]:

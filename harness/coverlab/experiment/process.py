@@ -1,8 +1,9 @@
 """The true process of one scenario: its rows, clusters and variables."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,9 +15,9 @@ from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
 from coverlab.experiment.grid import GridScope, Scenario
 from coverlab.experiment.user_code import UserFunction, user_function
-from coverlab.expressions.graph import Node, constant, evaluate, variable
+from coverlab.expressions.graph import Node, constant, evaluate, variable, walk
 from coverlab.expressions.resolve import Scope
-from coverlab.expressions.syntax import parse
+from coverlab.expressions.syntax import Syntax, parse
 
 KEYS = ("data", "covariates", "cluster_size")
 _RANGE = re.compile(r"(\w*?)([0-9]{1,9})\s*\.\.\s*(\w*?)([0-9]{1,9})")
@@ -30,6 +31,11 @@ class Process:
     key: tuple[object, ...] = ()
     """What its random streams are keyed by."""
     generator: UserFunction | None = None
+
+    @cached_property
+    def columns(self) -> int:
+        """How many a replicate holds: one for each variable, or for each draw if those are more."""
+        return max(len(self.variables), sum(node.op == "draw" for node in walk(self.variables.values())))
 
 
 def check_size(n: int, columns: int, place: Field) -> None:
@@ -50,7 +56,9 @@ def build(experiment: Experiment, scenario: Scenario) -> tuple[Process, Scope]:
     sized = "n" in keys or "n" in scenario.entries
     n = len(covariates.table) if covariates and not sized else experiment.rows(scenario)
     groups = _groups(data)
-    check_size(n, sum(map(len, groups.values())), scenario.entries.get("n") or keys.get("n") or data)
+    size_place = scenario.entries.get("n") or keys.get("n") or data
+    check_size(n, sum(map(len, groups.values())), size_place)
+    _check_parts(data, groups, GridScope(scenario))
     clusters = _clusters(keys["cluster_size"], scenario, n) if "cluster_size" in keys else None
     scope = DataScope(Scope({"n": constant(n)}, GridScope(scenario)), n, experiment.seed, clusters)
     if covariates:
@@ -72,7 +80,33 @@ def build(experiment: Experiment, scenario: Scenario) -> tuple[Process, Scope]:
             if not node.random and not np.isfinite(evaluate([node])[0]).all():
                 raise field.error(f"'{name}' is not a finite number in every row")
     process = Process(n, scope.variables, clusters, stream_identity(experiment, scenario, n), generator)
+    check_size(n, process.columns, size_place)
     return process, Scope(outer=scope)
+
+
+def _check_parts(data: Field, groups: Mapping[str, list[str]], grid: Scope) -> None:
+    """Before any graph is built, since a short line such as x1..x1000 may stand for a great deal."""
+    count = 0
+    for group in () if "python" in groups else groups:
+        field = data.value[group]
+        with at(field.place):
+            for copies in _copies(field.syntax(), len(groups[group]), grid):
+                if (count := count + copies) > limits.DATA_PARTS:
+                    raise InputError(
+                        f"'data' may have at most {limits.DATA_PARTS:,} parts in all, with its ranges of variables "
+                        "and the grid's entries written out"
+                    )
+
+
+def _copies(tree: Syntax, columns: int, grid: Scope) -> Iterator[int]:
+    """How often each part is read: once for each column, except in an mvnormal, which the columns share."""
+    stack = [(tree, columns)]
+    while stack:
+        part, copies = stack.pop()
+        part = grid.expand(part)
+        yield copies
+        shared = part.kind == "call" and part.word.lower() == "mvnormal"
+        stack += [(arg, 1 if shared else copies) for arg in part.args]
 
 
 def _groups(data: Field) -> dict[str, list[str]]:

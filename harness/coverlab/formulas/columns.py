@@ -187,8 +187,9 @@ def _spline(call: Syntax, scope: Scope, population: Population) -> list[Node]:
         raise InputError(f"'{call.source}' takes df or knots, not both")
     if "knots" in given:
         knots = sorted(scope.number(item) for item in scope.items(given["knots"]))
+        _check_size(len(knots) + degree + 1)
     else:
-        count = _whole(given["df"], scope, degree + 1, 200) - degree if "df" in given else 1
+        count = _whole(given["df"], scope, degree + 1, limits.COEFFICIENTS) - degree if "df" in given else 1
         knots = [float(q) for q in population.quantiles(x, np.arange(1, count) / count)[0]]
     if not all(a < b for a, b in itertools.pairwise([ends[0], *knots, ends[1]])):
         raise InputError(

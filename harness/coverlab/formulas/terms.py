@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from coverlab import limits
@@ -56,16 +57,19 @@ def formula(tree: Syntax) -> Formula:
             f"the bar in '{shorten(response.source)}' would add weights or trials to the response, and these are not "
             "fitted; for a logical or, write the word 'or'"
         )
-    intercept, terms = True, list[Term]()
+    intercept, found = True, _Terms()
     for part in right.args if right.kind == "sum" else [right]:
         removed = part.kind in ("minus", "neg")
         part = part.args[0] if removed else part
         if part.kind == "number" and float(part.word) in (0, 1):
             intercept = bool(float(part.word)) != removed
+        elif removed:
+            found.remove(_expand(part))
         else:
-            terms = _without(terms, _expand(part)) if removed else _unique([*terms, *_expand(part)])
-    offsets = [term[0] for term in terms if len(term) == 1 and _is_offset(term[0])]
-    terms = [term for term in terms if term not in [(offset,) for offset in offsets]]
+            found.add(_expand(part))
+    offsets = [term[0] for term in found.listed() if len(term) == 1 and _is_offset(term[0])]
+    found.remove((offset,) for offset in offsets)
+    terms = found.listed()
     if any(_is_offset(factor) for term in terms for factor in term) or any(len(o.args) != 1 for o in offsets):
         raise InputError("an offset is a term of its own, with one argument: offset(log(t))")
     if (response,) in terms:
@@ -79,22 +83,34 @@ def _is_offset(factor: Syntax) -> bool:
     return factor.kind == "call" and factor.word == "offset"
 
 
-def _unique(terms: list[Term]) -> list[Term]:
-    found: dict[frozenset[Syntax], Term] = {}
-    for term in terms:
-        found.setdefault(frozenset(term), tuple(dict.fromkeys(term)))
-    if len(found) > limits.COEFFICIENTS:
-        raise InputError(f"a model may have at most {limits.COEFFICIENTS:,} coefficients")
-    return list(found.values())
+class _Terms:
+    """Each term once, as it was first written: a:b is also b:a."""
+
+    def __init__(self) -> None:
+        self._by_factors: dict[frozenset[Syntax], Term] = {}
+
+    def add(self, terms: Iterable[Term]) -> None:
+        for term in terms:
+            self._by_factors.setdefault(frozenset(term), tuple(dict.fromkeys(term)))
+            if len(self._by_factors) > limits.COEFFICIENTS:
+                raise InputError(f"a model may have at most {limits.COEFFICIENTS:,} coefficients")
+
+    def remove(self, terms: Iterable[Term]) -> None:
+        for term in terms:
+            self._by_factors.pop(frozenset(term), None)
+
+    def listed(self) -> list[Term]:
+        return list(self._by_factors.values())
 
 
-def _without(terms: list[Term], removed: list[Term]) -> list[Term]:
-    gone = set(map(frozenset, removed))
-    return [term for term in terms if frozenset(term) not in gone]
+def _unique(terms: Iterable[Term]) -> list[Term]:
+    found = _Terms()
+    found.add(terms)
+    return found.listed()
 
 
 def _cross(left: list[Term], right: list[Term]) -> list[Term]:
-    return _unique([a + b for a, b in itertools.product(left, right)])
+    return _unique(a + b for a, b in itertools.product(left, right))
 
 
 def _expand(tree: Syntax) -> list[Term]:
@@ -104,12 +120,13 @@ def _expand(tree: Syntax) -> list[Term]:
         case "group":
             return _expand(tree.args[0])
         case "sum":
-            terms: list[Term] = []
+            found = _Terms()
             for part in tree.args:
-                terms = (
-                    _without(terms, _expand(part.args[0])) if part.kind == "minus" else _unique(terms + _expand(part))
-                )
-            return terms
+                if part.kind == "minus":
+                    found.remove(_expand(part.args[0]))
+                else:
+                    found.add(_expand(part))
+            return found.listed()
         case ":":
             return _cross(*map(_expand, tree.args))
         case "*" if all(arg.kind != "number" for arg in tree.args):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from coverlab import limits
 from coverlab.errors import InputError
 from coverlab.experiment.process import Process
 from coverlab.expressions.bounds import bounds
@@ -30,8 +31,8 @@ class Population:
         if x.random and not math.isfinite(bounds(x)[1] - bounds(x)[0]):
             raise InputError(f"'{name}' has no fixed set of levels; pool the high ones, as in C(min(g, 3))")
         values = np.unique(self._possible(x) if x.random else evaluate([x])[0])
-        if x.random and len(values) > 200:
-            raise InputError(f"'{name}' takes more than 200 values, so it is not a factor")
+        if x.random and len(values) > limits.COEFFICIENTS:
+            raise InputError(f"'{name}' takes more than {limits.COEFFICIENTS:,} values, so it is not a factor")
         return list(values)
 
     def _possible(self, x: Node) -> np.ndarray:
