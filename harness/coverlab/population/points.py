@@ -9,6 +9,7 @@ has its lanes, and their spread is the error.
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -102,7 +103,7 @@ class Points:
         """The normal density over that of the spread-out scores, up to a constant."""
         return np.exp(-0.5 * (1 - self._spread**-2) * np.einsum("kij,kij->ij", z, z))
 
-    @property
+    @cached_property
     def farthest(self) -> np.ndarray:
         """The outermost points, whose probability is negligible."""
         distance = abs(self._z).max(0)

@@ -19,6 +19,8 @@ from coverlab.truth.quadrature import rounding, without_theory
 
 # Of work: on the first samples; on larger ones where the estimator fails in those; and on settling a doubt.
 _FIRST_NANOSECONDS, _RETRY_NANOSECONDS, _MOST_NANOSECONDS = 1.5e7, 1e8, 4e9
+_MOST_FIRST_NANOSECONDS = 7e8
+"""Where rows are so dear that four times the study's own would take longer than this, the first samples are smaller."""
 _GROWTH = 12
 _NEGLIGIBLE = 0.05  # of a standard error: it moves a 95% coverage by 0.0003
 
@@ -32,7 +34,9 @@ def checked(found: Theory, estimand: Estimand, process: Process, within_clusters
     """Without `refine` there is one quick look, and what fails it is NaN."""
     n, cost = size_class(process.n), SAMPLES * nanoseconds_a_row(estimand)
     most = int(min(limits.REPLICATE_BYTES / (32 * doubles_a_row(estimand)), _MOST_NANOSECONDS / cost))
-    rows = min(max(most, n // 4), int(max(4 * n, 4096, min(64 * n, _FIRST_NANOSECONDS / cost))))
+    ample = max(4 * n, 4096, min(64 * n, _FIRST_NANOSECONDS / cost))
+    affordable = min(most, _MOST_FIRST_NANOSECONDS / cost)
+    rows = int(min(ample, max(affordable, n // 4)))
     wanted = ~np.isnan(found.truth)
     if not wanted.any():
         return found

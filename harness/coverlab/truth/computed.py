@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from coverlab import limits
 from coverlab.estimators.model import Model
 from coverlab.estimators.statistics import Statistics
 from coverlab.experiment.process import Process
@@ -25,6 +26,10 @@ def computed(
     """
     if process.generator:
         return NoTruthError("the population behind a Python generator is unknown")
+    if isinstance(estimand, Model) and (count := len(estimand.matrix.columns)) > limits.TRUTH_COEFFICIENTS:
+        return NoTruthError(
+            f"a truth is computed for at most {limits.TRUTH_COEFFICIENTS:,} coefficients, and the model has {count:,}"
+        )
     key = "truth", estimand, process.clusters, refine
     if (checked_key := (key, size_class(process.n))) not in memory:
         in_the_limit = estimand.on(rewrite(estimand.variables, _without_sample_corrections))
