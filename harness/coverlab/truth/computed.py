@@ -73,7 +73,8 @@ def _by_either_route(estimand: Estimand, process: Process, grows: bool, refine: 
 def _is_singular(estimand: Estimand, process: Process, grows: bool) -> np.ndarray:
     """Which targets divide by, or take the logarithm of, something whose truth is 0."""
     poles = [{part.args[-1] for part in walk([node]) if part.op in ("divide", "log")} for node in estimand.nodes]
-    inner = tuple(pole for pole in walk(estimand.nodes) if any(pole in own for own in poles) and _can_vanish(pole))
+    all_poles = set().union(*poles)
+    inner = tuple(pole for pole in walk(estimand.nodes) if pole in all_poles and _can_vanish(pole))
     if not inner:
         return np.zeros(len(poles), bool)
     for refine in (False, True):  # a rough value is enough to show that most are far from 0
