@@ -31,6 +31,21 @@ def test_the_clustered_covariance_of_200_coefficients(wide):
     assert_allclose(fit(formula, shuffled, cluster="g").cov("cr1"), right, atol=1e-13)
 
 
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("method", ["cr2", "cr3"])
+def test_an_adjusted_cluster_covariance_gives_the_error_of_a_difference(wide, family, method):
+    frame = wide[0][:120].assign(y=lambda rows: np.floor(np.exp(rows["y"])), g=np.arange(120) // 8)
+    fitted = fit("y ~ x1 + x2", frame, family=family, cluster="g")
+    weights = np.array([1, -2, 3])
+    (se,) = fitted.interval(method, targets="Intercept - 2 * x1 + 3 * x2")["se"]
+    assert_allclose(weights @ fitted.cov(method).to_numpy() @ weights, se**2, rtol=1e-7)
+
+
+def test_the_bootstrap_covariance_of_200_coefficients_is_that_of_the_draws(wide):
+    fitted, method = fit(wide[1], wide[0]), {"bootstrap": "wild", "resamples": 99}
+    assert_allclose(fitted.cov(method), fitted.interval(method).draws.cov(), atol=1e-15)
+
+
 def test_the_jackknife_covariance_is_that_of_the_refits(wide):
     frame = wide[0][:40]
     refits = np.array([smf.ols("y ~ x1 + x2", frame.drop(row)).fit().params for row in frame.index])

@@ -164,7 +164,11 @@ class Fitted:
         def errors(targets: Targets) -> np.ndarray:
             return self._apply(method, options, targets).values[SE]
 
-        matrix = covariance.from_formula(found.error, self._estimates, se) if found.error else None
+        matrix = None
+        if found.error:
+            matrix = covariance.from_formula(found.error, self._estimates, se)
+        elif found.draws is not None:
+            matrix = covariance.from_draws(found.draws, se)
         if matrix is None:
             matrix = covariance.from_pairs(self._model.targets, se, errors)
         frame = pd.DataFrame(matrix, self._index, self._index)
