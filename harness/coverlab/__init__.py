@@ -12,13 +12,13 @@ if TYPE_CHECKING:
     from coverlab.api.bootstrap import bootstrap as bootstrap
     from coverlab.api.commands import run as run
     from coverlab.api.fit import fit as fit
+    from coverlab.api.results import load as load
     from coverlab.api.select import select as select
-    from coverlab.store.results import load as load
 
 __version__ = "0.1.0"
 _HOMES = {
     "api.commands": ("run", "check", "replay"),
-    "store.results": ("load", "Results"),
+    "api.results": ("load", "Results"),
     "api.summarize": ("summarize", "from_records"),
     "api.fit": ("fit",),
     "api.bootstrap": ("bootstrap",),

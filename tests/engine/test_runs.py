@@ -10,11 +10,12 @@ import pytest
 
 import coverlab
 from coverlab import InputError
-from coverlab.engine import chunk, request, simulator
+from coverlab.engine import chunk, simulator
 from coverlab.engine.simulator import Simulator
 from coverlab.engine.tally import Tally
 from coverlab.experiment import document
 from coverlab.store import folder as files
+from coverlab.store import request
 from helpers import LINE, cli, command, records, rows
 
 MEANS = {

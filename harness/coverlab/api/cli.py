@@ -63,7 +63,7 @@ def run(
 
 @app.command()
 def check(file: File, replicates: Replicates = None) -> None:
-    """Validate an experiment, list its scenarios, and estimate time and disk."""
+    """Validate an experiment, list its scenarios, and estimate time, disk and memory."""
     print(coverlab.check(file, replicates), end="")
 
 

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from coverlab import studies
-from coverlab.engine import format_one, inputs, memory, request, workers
+from coverlab.api.results import Results, load
+from coverlab.engine import memory, workers
 from coverlab.engine import run as runner
 from coverlab.engine.bar import duration
 from coverlab.engine.opening import Orders
@@ -21,9 +22,8 @@ from coverlab.experiment.description import Experiment, Source, folder_name
 from coverlab.experiment.document import option
 from coverlab.expressions.resolve import levels_of
 from coverlab.reporting.formats import as_text
-from coverlab.store import disk, parts
+from coverlab.store import disk, format_one, inputs, parts, request, room
 from coverlab.store import folder as files
-from coverlab.store.results import Results, load
 from coverlab.store.summary import tables
 from coverlab.studies.plan import Plan
 
@@ -47,9 +47,8 @@ def run(
     described = studies.read(experiment, replicates)
     threads = None if threads is None else option(threads, "threads").integer(1, 1024)
     folder = disk.expanded(out) if out is not None else Path("results", folder_name(described.name))
-    runner.run(
-        described, folder, threads, client, Orders(overwrite, _labels(redo, "redo"), _labels(drop, "drop")), progress
-    )
+    orders = Orders(overwrite, _labels(redo, "redo"), _labels(drop, "drop"))
+    runner.run(described, folder, threads, client, orders, progress)
     return load(folder)
 
 
@@ -92,7 +91,7 @@ def check(experiment: Source, replicates: float | None = None) -> Checked:
     """Validate an experiment and estimate its cost, without running any of the user's own code."""
     described = studies.read(experiment, replicates)
     plans, wanted = studies.plans(described), described.replicates
-    threads = memory.admit(plans, workers.cores())
+    threads = memory.admit(plans, workers.cores(), wanted.most)
     grid = tables(
         {k: scenario.values for k, scenario in enumerate(described.scenarios)}, dict.fromkeys(range(len(plans)), ())
     )[1]
@@ -105,7 +104,7 @@ def check(experiment: Source, replicates: float | None = None) -> Checked:
     )
     samples = [timed[len(timed) // 2], timed[-1]] if timed else []
     pace = sum(map(_nanoseconds, samples)) / sum(plan.nanoseconds for plan in samples) if samples else 0
-    stored = sum(runner.disk_bytes(plan, min(described.keep, wanted.most)) for plan in plans)
+    stored = sum(room.needed(plan, min(described.keep, wanted.most)) for plan in plans)
     work = 1e-9 * (wanted.most * pace * sum(plan.nanoseconds for plan in timed) + stored)
     return Checked(
         described.name,
@@ -115,7 +114,7 @@ def check(experiment: Source, replicates: float | None = None) -> Checked:
         seconds=work / threads + 2e-3 * len(plans),
         untimed=bool(plans[0].user_functions),
         disk_bytes=stored,
-        memory_bytes=memory.needed(plans, threads),
+        memory_bytes=memory.needed(plans, threads, wanted.most),
         threads=threads,
     )
 
@@ -153,7 +152,8 @@ class Replay:
 
 def replay(results: str | os.PathLike[str], scenario: int, replicate: int) -> Replay:
     """One replicate's data and records, made again from its stream. They need not have been kept."""
-    folder, manifest = disk.expanded(results), files.read_manifest(disk.expanded(results))
+    folder = disk.expanded(results)
+    manifest = files.read_manifest(folder)
     if "request" not in manifest:
         raise InputError("these results were made by another program, so there is nothing to replay", str(folder))
     asked = format_one.request_of(folder, manifest) if manifest["format_version"] == 1 else manifest["request"]

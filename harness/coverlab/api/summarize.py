@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from coverlab import __version__
+from coverlab.api.results import Results, load
 from coverlab.data.tables import Table
 from coverlab.data.tables.cells import Labels
 from coverlab.errors import InputError, unknown
@@ -19,10 +19,10 @@ from coverlab.experiment.document import option
 from coverlab.experiment.grid import NAME_COLUMN
 from coverlab.inference.wald import critical_values
 from coverlab.reporting.layout import names
+from coverlab.store import disk, outside
 from coverlab.store import folder as files
-from coverlab.store import parts
-from coverlab.store.results import Results, load
-from coverlab.store.summary import COLUMNS, tables, write_tables
+from coverlab.store.records import SCHEMA, dictionary
+from coverlab.store.summary import COLUMNS, encoded, tables
 from coverlab.studies import measures
 from coverlab.studies.plan import Cell, Row, failure_rows
 from coverlab_kernels.statistics import status
@@ -107,7 +107,8 @@ def from_records(
     }
     kept = keys.with_values(values, level)
     if out is not None:
-        return _save(Path(out), manifest, keys.grid, rows, kept)
+        outside.write_folder(disk.expanded(out), manifest, encoded(keys.grid, rows), kept)
+        return load(out)
     summary, scenarios = tables(keys.grid, rows)
     return Results(summary.to_pandas(), scenarios.to_pandas(), manifest, None, kept)
 
@@ -177,9 +178,9 @@ class _Keys:
 
     def with_values(self, values: np.ndarray, level: float) -> pa.Table:
         scenario, target, method, replicate = (self.frame[name].to_numpy() for name in self.frame)
-        labels = parts.labels(method, self.methods), parts.labels(target, self.targets), np.full(len(method), level)
-        columns = [scenario, replicate, *labels, *values[:STATUS], parts.labels(values[STATUS], status.NAMES)]
-        return pa.Table.from_arrays(columns, schema=parts.SCHEMA)
+        labels = dictionary(method, self.methods), dictionary(target, self.targets), np.full(len(method), level)
+        columns = [scenario, replicate, *labels, *values[:STATUS], dictionary(values[STATUS], status.NAMES)]
+        return pa.Table.from_arrays(columns, schema=SCHEMA)
 
 
 @dataclass(frozen=True)
@@ -289,18 +290,3 @@ def _records(
     values[STATUS] = np.select([absent, lacking], [status.MISSING, status.NOT_ESTIMABLE], status.OK)
     values[SE:STATUS, absent] = np.nan
     return values
-
-
-def _save(
-    folder: Path, manifest: dict[str, Any], grid: dict[int, Any], rows: dict[int, list[Row]], kept: pa.Table
-) -> Results:
-    files.check_usable(folder)
-    if (folder / files.MANIFEST).exists():
-        raise InputError("it already holds results; choose another folder", str(folder))
-    (folder / files.REPLICATES).mkdir(parents=True)
-    for number in grid:
-        own = kept.filter(pq.filters_to_expression([("scenario", "==", number)]))
-        pq.write_table(own, folder / files.REPLICATES / parts.file_name(number, 0, ()))
-    write_tables(folder, grid, rows)
-    files.write_manifest(folder, manifest)
-    return load(folder)

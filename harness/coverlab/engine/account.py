@@ -6,8 +6,8 @@ from itertools import compress
 
 import numpy as np
 
-from coverlab.engine.ledger import Held, Ledger, Progress
 from coverlab.store import parts
+from coverlab.store.ledger import Held, Ledger, Progress
 from coverlab.store.parts import About, Part
 from coverlab.studies.plan import Cell, Plan, Row
 from coverlab_kernels.statistics.tally import HEAD

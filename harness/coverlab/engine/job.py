@@ -9,7 +9,8 @@ import numpy as np
 from coverlab.engine import simulator
 from coverlab.engine.account import Account, Range
 from coverlab.engine.chunk import Outcome
-from coverlab.store.parts import Part, file_name
+from coverlab.store.parts import Part
+from coverlab.store.records import file_name
 from coverlab.studies.plan import Plan
 
 _PYTHON_CHUNK = 256

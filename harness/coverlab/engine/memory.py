@@ -13,6 +13,7 @@ import psutil
 
 from coverlab import limits
 from coverlab.data.sample import Sample
+from coverlab.engine.agenda import HEAD_BYTES
 from coverlab.engine.schedule import tasks_in_flight
 from coverlab.engine.simulator import batch_size, width
 from coverlab.errors import InputError
@@ -26,7 +27,6 @@ _INTERPRETER = 340 * 2**20  # Python, its libraries and the compiler
 _WORKER_PROCESS = 220 * 2**20
 _SUMMARY_CELL = 10_000  # the sums and the summary's rows of one cell in one scenario
 _ENCODED_RECORD = 100  # on its way to a Parquet file
-_HEAD = 2**27
 
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -99,7 +99,7 @@ def _cost(plan: Plan, replicates: int, shared: int) -> _Cost:
     batch, cells = min(batch_size(plan), replicates), len(plan.cells)
     longest = min(max(batch, SPAN), replicates)
     record = 8 * plan.fields * cells
-    head = min(record * min(HEAD, replicates), max(_HEAD, record * longest))
+    head = min(record * min(HEAD, replicates), max(HEAD_BYTES, record * longest))
     # A thread has its batch and its chunk, and the tasks that wait for the run have theirs.
     thread = _tape_bytes(plan, batch) + record * (batch + longest) + _ENCODED_RECORD * cells * longest
     thread += record * longest * (tasks_in_flight(2) - tasks_in_flight(1))

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from coverlab import studies
 from coverlab.digests import digest
-from coverlab.engine import format_one, inputs, request
-from coverlab.engine.ledger import Ledger
-from coverlab.engine.request import Request
 from coverlab.errors import InputError, unknown
 from coverlab.experiment.description import Experiment
-from coverlab.store import disk
+from coverlab.store import changes, disk, format_one, inputs, request
 from coverlab.store import folder as files
+from coverlab.store.ledger import Ledger
+from coverlab.store.request import Request
 from coverlab.studies.plan import Plan
 
 _AFRESH = "To start afresh, use another --out, or --overwrite"
@@ -26,6 +25,11 @@ class Orders:
     redo: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
 
+    @property
+    def discards(self) -> bool:
+        """Whether results are to be computed again even if nothing has changed."""
+        return self.overwrite or bool(self.redo)
+
 
 @dataclass(frozen=True)
 class Opening:
@@ -38,15 +42,21 @@ class Opening:
     redo: tuple[str, ...]
     command: str
     """A digest of all that was asked, by which a run that discards results knows that it has already done so."""
-    notice: str = ""
+    supersedes: bool = False
+    """The folder has this experiment's results from a release with other arithmetic, which cannot be added to."""
 
 
 def origin_of(described: Request, scenario: str) -> str:
     return f"{described['origin']} {scenario}"
 
 
-def is_answered(folder: Path, manifest: files.Manifest, experiment: Experiment, asked: str) -> bool:
-    """Whether the folder is the finished, undamaged run of just what is asked."""
+def is_answered(folder: Path, experiment: Experiment, asked: str, orders: Orders) -> bool:
+    """Whether the folder is the finished, undamaged run of just what is asked. It need not be writable."""
+    manifest = files.sound_manifest(folder)
+    if manifest is None:
+        return False
+    if manifest["format_version"] == 1:
+        return not orders.drop and format_one.is_answered(folder, manifest, experiment)
     return is_same_run(manifest, experiment, asked) and files.is_intact(folder, manifest)
 
 
@@ -66,16 +76,7 @@ def open_run(
     plans: list[Plan] | None,
 ) -> Opening:
     """`plans` may have been made already, as for a new folder. Nothing is changed."""
-
-    def command(digests: dict[str, str]) -> str:
-        return digest(asked, digests, orders.overwrite, orders.redo)
-
-    unfinished = manifest if manifest and not manifest["finished"] else {}
-    if "command" in unfinished and unfinished["command"] == command(known := unfinished["request"]["files"]):
-        is_repeat = inputs.are_unchanged(known, experiment.folder)
-    else:
-        is_repeat = False
-    allowed = Orders(drop=orders.drop) if is_repeat else orders
+    allowed = Orders(drop=orders.drop) if _is_repeat(manifest, experiment, orders, asked) else orders
     old = None if allowed.overwrite else _old_request(folder, manifest, ledger)
     is_current = old is not None and old["arithmetic"] == request.ARITHMETIC
     if old or plans is None:
@@ -83,24 +84,35 @@ def open_run(
         plans = studies.plans(experiment, frozen)
     plans = _without(orders, plans, [*(old["methods"] if old else ()), *(manifest or {}).get("dropped", ())])
     new = request.describe(experiment, plans)
-    opening = Opening(plans, new, None, list(new["methods"]), (), command(new["files"]))
+    opening = Opening(plans, new, None, list(new["methods"]), (), _command(asked, new, orders))
     if old is None:
         if manifest is None and not allowed.overwrite and files.holds_results(folder):
             return replace(opening, earlier=_adopted(folder, experiment, new, ledger))
         return opening
     assert manifest
-    changes = format_one.take_code_from(new, old) if manifest["format_version"] == 1 else []
-    _refuse_changes(folder, changes + request.design_changes(old, new, experiment, plans))
-    _refuse_losses(folder, request.lost_methods(old, new), allowed, new)
+    edits = format_one.take_code_from(new, old) if manifest["format_version"] == 1 else []
+    _refuse_changes(folder, edits + changes.design_changes(old, new, experiment, plans))
+    _refuse_losses(folder, changes.lost_methods(old, new), allowed, new)
     request.inherit(new, old)
     if not is_current:
-        notice = "an earlier release made these results, and its arithmetic has changed since: computing them afresh"
-        return replace(opening, notice=f"{folder}: {notice}")
+        return replace(opening, supersedes=True)
     if manifest.get("clearing"):
         return opening
     _refuse_fewer_records(folder, experiment.keep, ledger)
-    newcomers = list(dict.fromkeys([*request.newcomers(old, new), *allowed.redo]))
+    newcomers = list(dict.fromkeys([*changes.newcomers(old, new), *allowed.redo]))
     return replace(opening, earlier=manifest, newcomers=newcomers, redo=allowed.redo)
+
+
+def _command(asked: str, described: Request, orders: Orders) -> str:
+    return digest(asked, described["files"], orders.overwrite, orders.redo)
+
+
+def _is_repeat(manifest: files.Manifest | None, experiment: Experiment, orders: Orders, asked: str) -> bool:
+    """Whether this very command was stopped. It has then discarded what it was to, and what is there is its own."""
+    if manifest is None or manifest["finished"] or "command" not in manifest:
+        return False
+    is_same = manifest["command"] == _command(asked, manifest["request"], orders)
+    return is_same and inputs.are_unchanged(manifest["request"]["files"], experiment.folder)
 
 
 def _old_request(folder: Path, manifest: files.Manifest | None, ledger: Ledger) -> Request | None:
@@ -148,9 +160,9 @@ def _adopted(folder: Path, experiment: Experiment, new: Request, ledger: Ledger)
     return {"finished": False, "runs": []}
 
 
-def _refuse_changes(folder: Path, changes: Sequence[str]) -> None:
-    if changes:
-        said = "; ".join(dict.fromkeys(changes))
+def _refuse_changes(folder: Path, found: Sequence[str]) -> None:
+    if found:
+        said = "; ".join(dict.fromkeys(found))
         raise InputError(f"it holds the results of another experiment: {said}. {_AFRESH}", str(folder))
 
 

@@ -10,14 +10,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from llvmlite.binding import get_host_cpu_name
+
 from coverlab import __version__
-from coverlab.engine import inputs, workers
+from coverlab.engine import workers
 from coverlab.engine.account import Account
-from coverlab.engine.ledger import Ledger
 from coverlab.engine.opening import Opening
 from coverlab.experiment.description import Experiment
-from coverlab.store import disk, report_files, summary
+from coverlab.store import disk, inputs, report_files, summary
 from coverlab.store import folder as files
+from coverlab.store.ledger import Ledger
 from coverlab.studies.plan import Row
 
 _MESSAGES = 20
@@ -102,7 +104,7 @@ class Publisher:
         self.ledger.save_manifest(self.manifest | {"checksums": checksums})
         self.ledger.journal.close()
         shelf.flush()
-        checksums[files.LEDGER] = disk.checksum(disk.contents(self.folder / files.LEDGER))
+        checksums[files.LEDGER] = disk.checksum_of_file(self.folder / files.LEDGER)
         checksums |= self.manifest["copy_checksums"]
         checksums |= {f"{files.REPLICATES}/{name}": value for name, value in sorted(shelf.checksums.items())}
         files.write_manifest(self.folder, self.manifest | {"checksums": checksums})
@@ -130,8 +132,6 @@ def _way_to(target: Path, start: Path) -> str:
 
 def _provenance() -> dict[str, Any]:
     versions = {name: sys.modules[name].__version__ for name in ("numba", "numpy", "scipy", "pyarrow")}
-    from llvmlite.binding import get_host_cpu_name
-
     machine = {
         "system": f"{platform.system()} {platform.machine()}",
         "processor": get_host_cpu_name(),

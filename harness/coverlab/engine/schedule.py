@@ -1,19 +1,16 @@
 """Hands out chunks and takes their outcomes back in order."""
 
-import errno
 import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from coverlab.engine.chunk import Chunk, Outcome, run_chunks
 from coverlab.engine.job import Job
-from coverlab.engine.ledger import Ledger
 from coverlab.engine.pools import Task, Workers
+from coverlab.store.shelf import Shelf
 
-_COMMIT_SECONDS = 0.05
 _SET_UP = 5e5  # nanoseconds: Python's part in a chunk
 _DASK_TASK = 2.5e8  # nanoseconds: the work that makes a Dask task worth sending
 
@@ -25,11 +22,11 @@ class Done:
     messages: list[str]
 
 
-def _chunks(jobs: Sequence[Job], workers: Workers, ledger: Ledger) -> Iterator[tuple[Job, Chunk]]:
+def _chunks(jobs: Sequence[Job], workers: Workers, shelf: Shelf) -> Iterator[tuple[Job, Chunk]]:
     for job in jobs:
         for start, stop in job.ranges():
             part = job.part(start, stop)
-            draft = (ledger.drafts / part.name).absolute() if part and workers.kind != "dask" else None
+            draft = (shelf.drafts / part.name).absolute() if part and workers.kind != "dask" else None
             yield job, Chunk(job.name, job.plan, start, stop, job.longest, job.centres, part, draft)
 
 
@@ -50,53 +47,35 @@ def tasks_in_flight(workers: int) -> int:
     return 3 * workers + 1
 
 
-@contextmanager
-def _keeping(ledger: Ledger) -> Iterator[None]:
-    """Around a call to the workers. The ledger is then between chunks, so what it has is kept if the call fails."""
-    try:
-        yield
-    except BaseException as error:
-        ledger.commit()
-        if isinstance(error, MemoryError):
-            raise OSError(errno.ENOMEM, "the memory ran out; try fewer threads") from error
-        raise
-
-
-def carry_out(jobs: Sequence[Job], workers: Workers, ledger: Ledger, report: Callable[[Done], None]) -> None:
+def carry_out(jobs: Sequence[Job], workers: Workers, shelf: Shelf, report: Callable[[Done], None]) -> None:
     """A few tasks a worker are in flight, so memory does not grow with the run."""
     flying: deque[tuple[list[tuple[Job, Chunk]], Task | None]] = deque()
-    tasks = _tasks(_chunks(jobs, workers, ledger), _DASK_TASK if workers.kind == "dask" else 0)
-    committed, counted, depth = time.monotonic(), -math.inf, 0
+    tasks = _tasks(_chunks(jobs, workers, shelf), _DASK_TASK if workers.kind == "dask" else 0)
+    counted, depth = -math.inf, 0
     while True:
         if time.monotonic() > counted + 5:  # a cluster may grow
-            with _keeping(ledger):
-                counted, depth = time.monotonic(), tasks_in_flight(workers.count())
+            counted, depth = time.monotonic(), tasks_in_flight(workers.count())
         while len(flying) < depth and (item := next(tasks, None)):
             task, nanoseconds = item
             # A task that is nearly all set-up holds the GIL, and another thread would only contend for it. The time
             # of the user's own code is not known.
             here = workers.kind == "threads" and nanoseconds < 2 * _SET_UP and not task[0][0].plan.user_functions
-            with _keeping(ledger):
-                flying.append((task, None if here else workers.start([chunk for _, chunk in task])))
+            flying.append((task, None if here else workers.start([chunk for _, chunk in task])))
         if not flying:
-            return ledger.commit()
+            return
         task, future = flying.popleft()
-        if time.monotonic() > committed + _COMMIT_SECONDS / (10 if future and not future.done() else 1):
-            ledger.commit()
-            committed = time.monotonic()
-        with _keeping(ledger):
-            outcomes = workers.outcomes(future) if future else run_chunks(workers.name, [chunk for _, chunk in task])
+        outcomes = workers.outcomes(future) if future else run_chunks(workers.name, [chunk for _, chunk in task])
         for (job, chunk), outcome in zip(task, outcomes, strict=True):
             if chunk.start < job.stop:
-                _accept(job, chunk, outcome, ledger)
+                _accept(job, chunk, outcome, shelf)
                 report(Done(job, chunk.stop - chunk.start, outcome.messages))
             elif chunk.draft:  # the precision was reached while it ran
                 chunk.draft.unlink()
 
 
-def _accept(job: Job, chunk: Chunk, outcome: Outcome, ledger: Ledger) -> None:
+def _accept(job: Job, chunk: Chunk, outcome: Outcome, shelf: Shelf) -> None:
     if chunk.part:
         if outcome.part is not None:
-            (ledger.drafts / chunk.part.name).write_bytes(outcome.part.data)
-        ledger.add_part(chunk.part.name)
+            (shelf.drafts / chunk.part.name).write_bytes(outcome.part.data)
+        shelf.add(chunk.part.name)
     job.absorb(chunk.start, chunk.stop, outcome)

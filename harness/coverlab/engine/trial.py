@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from coverlab.engine.account import Range
 from coverlab.engine.chunk import Outcome
 from coverlab.engine.job import Job, cut
-from coverlab.engine.ledger import Ledger
 from coverlab.engine.schedule import carry_out
 from coverlab.engine.simulator import Simulator
 from coverlab.engine.workers import Workers
 from coverlab.errors import InputError
 from coverlab.experiment import user_code
+from coverlab.experiment.user_code import UserFunction
+from coverlab.store.shelf import Shelf
 from coverlab.studies.plan import Plan
 from coverlab_kernels.statistics import intervals, status
 
@@ -37,18 +38,28 @@ class _Trial(Job):
             self.message = self.message or outcome.messages[codes.flat[0]]
 
 
-def try_out(label: str, plans: Sequence[Plan], replicates: int, pool: Workers, ledger: Ledger) -> None:
+def code_of(plan: Plan, label: str) -> UserFunction | None:
+    return getattr(plan.methods[label], "user", None)
+
+
+def is_to_blame(plan: Plan, label: str, error: InputError) -> bool:
+    """Whether the error is about what this method's code returned."""
+    user = code_of(plan, label)
+    return user is not None and user.place == error.place and user.name in error.message
+
+
+def try_out(label: str, plans: Sequence[Plan], replicates: int, pool: Workers, shelf: Shelf) -> None:
     """Refuse a method that returns the wrong thing, or whose first replicates raise in every scenario tried."""
     count = min(replicates, _REPLICATES)
     spread = plans[:: -(-len(plans) // _SCENARIOS)]
     for plan, stop in [(plans[0], 1), *((plan, count) for plan in reversed(spread))]:
-        carry_out([trial := _Trial(plan, label, 0, stop)], pool, ledger, lambda done: None)
+        carry_out([trial := _Trial(plan, label, 0, stop)], pool, shelf, lambda done: None)
         if trial.passed:
             return
     with user_code.watching() as raised:
         Simulator(trial.plan, 1).run(0, 1)
     shown = raised[0] if raised else trial.message.removeprefix("error: ")  # compiled code gives no traceback
-    user = getattr(trial.plan.methods[label], "user", None) or trial.plan.user_functions[0]
+    user = code_of(trial.plan, label) or trial.plan.user_functions[0]
     raise InputError(
         f"each of the first {count:,} replicates of '{label}' raised an exception, so nothing was stored:\n{shown}",
         user.place,

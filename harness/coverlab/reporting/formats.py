@@ -6,14 +6,12 @@ import io
 import re
 import unicodedata
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from coverlab.errors import unknown
 from coverlab.reporting.layout import Entry, Layout, Names, layout
 from coverlab.reporting.marks import HEAVY, PARTIAL
-
-if TYPE_CHECKING:
-    from coverlab.store.results import Results
+from coverlab.store.results import StoredResults
 
 
 def _one_line(text: str) -> str:
@@ -197,7 +195,7 @@ def hypertext(table: Layout) -> str:
 FORMATS = {"text": text, "markdown": markdown, "latex": latex, "csv": comma_separated, "html": hypertext}
 
 
-def render(results: "Results", measures: Names, rows: Names, columns: Names, kind: str) -> str:
+def render(results: StoredResults, measures: Names, rows: Names, columns: Names, kind: str) -> str:
     if kind.lower() not in FORMATS:
         raise unknown("format", kind, FORMATS)
     return FORMATS[kind.lower()](layout(results, measures, rows, columns, glance=kind.lower() in ("text", "html")))

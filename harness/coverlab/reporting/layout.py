@@ -3,15 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from coverlab.errors import InputError, unknown
 from coverlab.reporting import marks
-
-if TYPE_CHECKING:
-    from coverlab.store.results import Results
+from coverlab.store.results import StoredResults
 
 Names = Sequence[str] | str | None
 _USUAL = ("truth", "bias", "empirical_se", "model_se", "coverage", "asymptotic_coverage", "width")
@@ -104,7 +102,7 @@ def names(given: Names) -> list[str]:
     return [name.strip() for item in listed for name in item.split(",") if name.strip()]
 
 
-def main_measure(results: "Results") -> str:
+def main_measure(results: StoredResults) -> str:
     present = set(results.summary["measure"][results.summary["used"] > 0])
     tested = "hypothesis" in results.manifest.get("request", {}).get("keys", {})
     alone = "optimism" in present and results.summary["target"][results.summary["measure"] == "optimism"].nunique() == 1
@@ -121,7 +119,7 @@ def main_measure(results: "Results") -> str:
     return next((name for name in order if name in present), "failed")
 
 
-def usual_measures(results: "Results") -> list[str]:
+def usual_measures(results: StoredResults) -> list[str]:
     summary, present = results.summary, set(results.summary["measure"][results.summary["value"].notna()])
     main = main_measure(results)
     if main == "optimism":
@@ -141,7 +139,7 @@ def _troubles(summary: pd.DataFrame) -> list[str]:
 
 
 def layout(
-    results: "Results", measures: Names = None, rows: Names = None, columns: Names = None, glance: bool = False
+    results: StoredResults, measures: Names = None, rows: Names = None, columns: Names = None, glance: bool = False
 ) -> Layout:
     """With `glance`, a long default table becomes the main measure alone, with a column for each method."""
     summary, rows, columns = results.summary, names(rows), names(columns)
@@ -223,7 +221,7 @@ def _mark_notes(entries: Sequence[Entry], with_shares: bool) -> list[str]:
     return notes
 
 
-def title(results: "Results") -> str:
+def title(results: StoredResults) -> str:
     counts, scenarios = results.manifest.get("replicates", {"least": 0, "most": 0}), len(results.scenarios)
     span = f"{counts['least']:,}" + f" to {counts['most']:,}" * (counts["most"] > counts["least"])
     each = f"{scenarios:,} scenarios of " * (scenarios > 1)
@@ -240,7 +238,7 @@ _TRUTHS = {
 }
 
 
-def truth_note(results: "Results") -> str:
+def truth_note(results: StoredResults) -> str:
     kinds: dict[str, list[str]] = {}
     for target, kind in results.manifest.get("truth", {}).items():
         kinds.setdefault(_TRUTHS.get(kind, kind), []).append(target)
@@ -251,7 +249,7 @@ def truth_note(results: "Results") -> str:
     return f"Truth: {'; '.join(parts)}." if parts else ""
 
 
-def _notes(results: "Results") -> list[str]:
+def _notes(results: StoredResults) -> list[str]:
     notes = ["Monte Carlo standard errors in brackets.", truth_note(results)]
     failures = results.failures.groupby(["scenario", "method", "reason"], sort=False)["count"].max()
     counted = [

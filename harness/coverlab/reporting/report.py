@@ -14,7 +14,7 @@ from coverlab.reporting.figures import style
 from coverlab.reporting.figures.choice import View
 from coverlab.store import disk, report_files
 from coverlab.store import folder as files
-from coverlab.store.results import Results
+from coverlab.store.results import StoredResults
 from coverlab.text import decode
 
 _SHOWN_ROWS = 300
@@ -57,7 +57,7 @@ def _text(value: Any) -> str:
     )
 
 
-def _design(results: Results) -> dict[str, Any]:
+def _design(results: StoredResults) -> dict[str, Any]:
     request = results.manifest.get("request", {})
     content = request.get("source", "").encode()
     if results.path and request and not content:  # format 1 has it only as a file
@@ -102,7 +102,7 @@ def _table(table: layout.Layout) -> str:
     return formats.hypertext(replace(table, rows=table.rows[:_SHOWN_ROWS], notes=[note, *table.notes]))
 
 
-def write_report(results: Results, folder: Path) -> Path:
+def write_report(results: StoredResults, folder: Path) -> Path:
     """It is made elsewhere first, since only then are the names of its files known."""
     with tempfile.TemporaryDirectory() as name:
         _render(results, scratch := Path(name))
@@ -111,7 +111,7 @@ def write_report(results: Results, folder: Path) -> Path:
     return folder / report_files.PAGE
 
 
-def _render(results: Results, folder: Path) -> None:
+def _render(results: StoredResults, folder: Path) -> None:
     for name in ("figures", "tables"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     figures = []

@@ -4,7 +4,7 @@ import mmap
 import os
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +13,7 @@ _SEAL = "coverlab\N{MIDDLE DOT}crc32="
 _DIGITS = 8
 BLANK_SEAL = {"coverlab.seal": _SEAL + "0" * _DIGITS}
 """Metadata for the end of a footer, which `seal` fills in."""
+_BLOCK = 2**22
 _WAITS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 1, 1, 1)
 
 Content = bytes | bytearray | mmap.mmap
@@ -74,6 +75,10 @@ def write(path: Path, content: Content, durable: bool = True) -> None:
 
 
 def crc(*pieces: Content | memoryview) -> str:
+    return _crc_of(pieces)
+
+
+def _crc_of(pieces: Iterable[Content | memoryview]) -> str:
     value = 0
     for piece in pieces:
         value = zlib.crc32(piece, value)
@@ -127,6 +132,14 @@ def checksum(content: Content) -> str:
     if digits is not None and content[digits] == (found := _crc_around(content, digits)).encode():
         return found
     return crc(content)
+
+
+def checksum_of_file(path: Path) -> str:
+    """Any but a Parquet file is read a block at a time, since a ledger may be larger than the memory."""
+    if path.suffix == ".parquet" or not path.is_file():
+        return checksum(contents(path))
+    with path.open("rb") as file:
+        return _crc_of(iter(lambda: file.read(_BLOCK), b""))
 
 
 def contents(path: Path) -> bytes:

@@ -36,10 +36,6 @@ def _manifest_checksum(manifest: Manifest) -> str:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    """A finished one that comes with no list of files vouches for those that are there."""
-    if manifest["finished"] and "checksums" not in manifest:
-        names = [SUMMARY, SCENARIOS, *(f"{REPLICATES}/{name}" for name in part_names(folder / REPLICATES))]
-        manifest = manifest | {"checksums": {name: disk.checksum(disk.contents(folder / name)) for name in names}}
     sealed = manifest | {"checksum": _manifest_checksum(manifest)}
     # A line for each key: json's own indenting is many times slower, and a large grid has a large manifest.
     lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in sealed.items())
@@ -83,14 +79,21 @@ def sound_manifest(folder: Path) -> Manifest | None:
 def is_intact(folder: Path, manifest: Manifest) -> bool:
     """Whether a finished run's files are all as it left them, with no other part among them."""
     listed = manifest["checksums"]
-    return all(f"{REPLICATES}/{name}" in listed for name in part_names(folder / REPLICATES)) and all(
-        disk.checksum(disk.contents(folder / name)) == checksum for name, checksum in listed.items()
-    )
+    if any(f"{REPLICATES}/{name}" not in listed for name in part_names(folder / REPLICATES)):
+        return False
+    return all(disk.checksum_of_file(folder / name) == checksum for name, checksum in listed.items())
 
 
 def part_names(directory: Path) -> list[str]:
     """In order of scenario and replicate. Any other file there is the user's."""
     return sorted(path.name for path in directory.glob("s*.parquet") if PART_NAME.fullmatch(path.name))
+
+
+def place_of_part(name: str) -> tuple[int, int]:
+    """Its scenario and its first replicate."""
+    match = PART_NAME.fullmatch(name)
+    assert match
+    return int(match["scenario"]), int(match["start"])
 
 
 def holds_results(folder: Path) -> bool:
@@ -108,12 +111,6 @@ def holds_results(folder: Path) -> bool:
         if not (path.name.startswith(".") or path.name in _LEFT_BY_FILE_BROWSERS or is_a_link_made_ready):
             raise InputError("the folder holds other files; choose a new or empty one with --out", str(folder))
     return False
-
-
-def check_usable(folder: Path) -> None:
-    """For results that cannot be added to any that are there."""
-    if holds_results(folder):
-        raise InputError("it already holds results; choose another folder", str(folder))
 
 
 @contextmanager

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -18,15 +17,10 @@ import pyarrow.parquet as pq
 
 from coverlab.digests import digest
 from coverlab.store import disk
+from coverlab.store.records import SCHEMA, arrow_array, dictionary
+from coverlab.studies.plan import Cell, Plan, Published
+from coverlab_kernels.statistics import intervals, status
 
-if TYPE_CHECKING:
-    from coverlab.studies.plan import Cell, Plan
-
-_LABEL = pa.dictionary(pa.int32(), pa.string())
-_TYPES = {"scenario": pa.int64(), "replicate": pa.int64(), "method": _LABEL, "target": _LABEL, "level": pa.float64()}
-_TYPES |= dict.fromkeys(("estimate", "se", "lower", "upper"), pa.float64()) | {"status": _LABEL}
-SCHEMA = pa.schema([pa.field(name, kind, nullable=False) for name, kind in _TYPES.items()])
-ROW_BYTES = 41
 _VALUES = ("estimate", "se", "lower", "upper")
 _ABOUT, _OTHER_FIELDS = "coverlab.part", "coverlab.other_fields"
 # With pyarrow's defaults, writing a record takes several times as long as computing it.
@@ -55,7 +49,7 @@ class Part:
     origin: str = ""
     """What stands for the seed, data, model and scenario."""
 
-    def about(self, plan: "Plan") -> "About":
+    def about(self, plan: Plan) -> "About":
         cells = plan.cells
         return About(
             self.scenario, self.start, self.stop, self.keys, self.origin, names_of([cells[k] for k in self.cells])
@@ -75,27 +69,8 @@ class About:
     """A digest of the cells' labels."""
 
 
-def file_name(scenario: int, start: int, keys: tuple[str, ...]) -> str:
-    return f"s{scenario:06d}-r{start:013d}-m{digest(keys)[:8]}.parquet"
-
-
-def names_of(cells: Sequence["Cell"]) -> str:
+def names_of(cells: Sequence[Cell]) -> str:
     return digest(cells)
-
-
-def labels(positions: np.ndarray, texts: Sequence[str]) -> pa.Array:
-    return pa.DictionaryArray.from_arrays(
-        _array(positions.astype(np.int32, copy=False), pa.int32()), _strings(tuple(texts)), safe=False
-    )
-
-
-@lru_cache(maxsize=16)
-def _strings(labels: tuple[str, ...]) -> pa.Array:
-    return pa.array(labels, pa.string())
-
-
-def _array(values: np.ndarray, kind: pa.DataType) -> pa.Array:
-    return pa.Array.from_buffers(kind, values.size, [None, pa.py_buffer(np.ascontiguousarray(values))])
 
 
 @lru_cache(maxsize=8)
@@ -104,35 +79,34 @@ def _repeated(values: tuple[str | float, ...], times: int) -> pa.Array:
     if not isinstance(values[0], str):
         return pa.array(np.repeat(values, times))
     distinct = {label: k for k, label in enumerate(dict.fromkeys(map(str, values)))}
-    return labels(np.repeat(np.array([distinct[str(label)] for label in values], np.int32), times), list(distinct))
+    return dictionary(np.repeat(np.array([distinct[str(label)] for label in values], np.int32), times), list(distinct))
 
 
-def table(part: Part, plan: "Plan", records: np.ndarray, messages: Sequence[str]) -> pa.Table:
+def table(part: Part, plan: Plan, records: np.ndarray, messages: Sequence[str]) -> pa.Table:
     """`records` are those of the part's cells and replicates."""
-    from coverlab_kernels.statistics import intervals, status
-
     chosen, count = part.cells, part.stop - part.start
     methods, targets, levels = zip(*map(plan.cells.__getitem__, chosen), strict=True)
     published = plan.published(records)
     values = [
-        _repeated((np.nan,), len(chosen) * count) if v is None else _array(v, pa.float64()) for v in published.values
+        _repeated((np.nan,), len(chosen) * count) if v is None else arrow_array(v, pa.float64())
+        for v in published.values
     ]
     return pa.Table.from_arrays(
         [
             _repeated((part.scenario,), len(chosen) * count).cast(pa.int64()),
-            _array(np.tile(np.arange(part.start, part.stop), len(chosen)), pa.int64()),
+            arrow_array(np.tile(np.arange(part.start, part.stop), len(chosen)), pa.int64()),
             _repeated(methods, count),
-            labels(published.targets[1], published.targets[0]) if published.targets else _repeated(targets, count),
+            dictionary(published.targets[1], published.targets[0]) if published.targets else _repeated(targets, count),
             _repeated(levels, count),
             *values,
-            labels(records[intervals.STATUS], [*status.NAMES, *messages]),
+            dictionary(records[intervals.STATUS], [*status.NAMES, *messages]),
         ],
         schema=SCHEMA,
     )
 
 
 def encode(
-    part: Part, plan: "Plan", records: np.ndarray, first: int, messages: Sequence[str], path: Path | None
+    part: Part, plan: Plan, records: np.ndarray, first: int, messages: Sequence[str], path: Path | None
 ) -> np.ndarray | None:
     """Write the part to a path, or return it. `records` are of all the plan's cells, from replicate `first`."""
     records = records[..., part.start - first : part.stop - first]
@@ -141,9 +115,7 @@ def encode(
     return write(part, plan, records, messages, path)
 
 
-def write(
-    part: Part, plan: "Plan", records: np.ndarray, messages: Sequence[str], path: Path | None
-) -> np.ndarray | None:
+def write(part: Part, plan: Plan, records: np.ndarray, messages: Sequence[str], path: Path | None) -> np.ndarray | None:
     """Likewise, for `records` that are those of the part's cells and replicates."""
     footer = {_ABOUT: json.dumps(vars(part.about(plan)))}
     if others := _other_fields(plan, len(records)):
@@ -160,7 +132,7 @@ def write(
     return np.frombuffer(content, np.uint8)
 
 
-def _other_fields(plan: "Plan", fields: int) -> list[int]:
+def _other_fields(plan: Plan, fields: int) -> list[int]:
     return [field for field in range(fields) if field not in plan.PUBLISHED]
 
 
@@ -173,11 +145,8 @@ def about(content: bytes) -> About | None:
     return About(**found | {"keys": tuple(found["keys"])})
 
 
-def decode(content: bytes, cells: int, plan: "Plan") -> tuple[np.ndarray, list[str]]:
+def decode(content: bytes, cells: int, plan: Plan) -> tuple[np.ndarray, list[str]]:
     """A part's records [field, cell, replicate] as they were simulated, and the text of any extra statuses."""
-    from coverlab.studies.plan import Published
-    from coverlab_kernels.statistics import intervals, status
-
     file = pq.ParquetFile(pa.BufferReader(content))
     columns = file.read([*_VALUES, "target", "status"], use_threads=False).unify_dictionaries()
 

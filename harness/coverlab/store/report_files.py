@@ -10,14 +10,14 @@ from coverlab.errors import InputError
 from coverlab.store import disk
 
 PAGE = "index.html"
-_LIST = ".coverlab-report.json"
+LIST = ".coverlab-report.json"
 _NAME = re.compile(r"index\.html|(figures|tables)/[^/\\]+")
 _HEADINGS = ('<h2 id="results">', '<h2 id="failures">', '<h2 id="provenance">', "<dt>format version</dt>")
 
 
-def _written(folder: Path) -> set[str]:
+def written(folder: Path) -> set[str]:
     with suppress(ValueError, TypeError):
-        listed = json.loads(disk.contents(folder / _LIST))
+        listed = json.loads(disk.contents(folder / LIST))
         return {name for name, crc in listed if _NAME.fullmatch(name) and disk.crc(disk.contents(folder / name)) == crc}
     # Version 0.1.0 kept no list. Its page names its figures.
     page = disk.contents(folder / PAGE).decode(errors="replace")
@@ -30,7 +30,7 @@ def _written(folder: Path) -> set[str]:
 
 def put(folder: Path, report: Mapping[str, bytes]) -> None:
     """Write a report's files, by their paths in the folder, in place of the last report there."""
-    earlier = {name: disk.crc(disk.contents(folder / name)) for name in _written(folder)}
+    earlier = {name: disk.crc(disk.contents(folder / name)) for name in written(folder)}
     for name, content in report.items():
         if name not in earlier and (folder / name).exists() and (folder / name).read_bytes() != content:
             problem = "the report would replace this file, which coverlab did not write or which has been edited"
@@ -38,7 +38,7 @@ def put(folder: Path, report: Mapping[str, bytes]) -> None:
     # Both reports are listed first, so that a stop in the middle disowns no file.
     listed = [*earlier.items(), *((name, disk.crc(content)) for name, content in report.items())]
     folder.mkdir(parents=True, exist_ok=True)
-    disk.write(folder / _LIST, json.dumps(listed).encode())
+    disk.write(folder / LIST, json.dumps(listed).encode())
     for name, content in report.items():
         (folder / name).parent.mkdir(exist_ok=True)
         disk.write(folder / name, content)
@@ -49,7 +49,7 @@ def put(folder: Path, report: Mapping[str, bytes]) -> None:
 def remove(folder: Path) -> None:
     if not folder.is_dir():
         return
-    for name in [*sorted(_written(folder), key=lambda name: name == PAGE), _LIST]:
+    for name in [*sorted(written(folder), key=lambda name: name == PAGE), LIST]:
         disk.remove(folder / name)
     for emptied in (folder / "figures", folder / "tables", folder):
         disk.remove_if_empty(emptied)

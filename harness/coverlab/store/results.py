@@ -1,33 +1,40 @@
-"""Results, as Python sees them."""
+"""A result folder's tables and records, read back."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from coverlab.errors import InputError
-from coverlab.store import disk, parts
+from coverlab.store import disk
 from coverlab.store import folder as files
+from coverlab.store.records import SCHEMA
 from coverlab.store.summary import COLUMNS, tables
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(repr=False)
-class Results:
+class StoredResults:
     summary: pd.DataFrame
     scenarios: pd.DataFrame
     manifest: dict[str, Any]
     path: Path | None = None
     """None for results that are only in memory, whose records are `_records`."""
     _records: pa.Table | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        manifest = files.read_manifest(folder)
+        try:
+            summary, scenarios = _tables(folder, manifest)
+        except InputError:  # a run that started meanwhile has replaced the manifest, and then the tables
+            manifest = files.read_manifest(folder)
+            summary, scenarios = _tables(folder, manifest)
+        return cls(summary.to_pandas(), scenarios.to_pandas(), manifest, folder.absolute())
 
     @property
     def finished(self) -> bool:
@@ -67,48 +74,7 @@ class Results:
         names = _parts(folder, manifest, scenario, first)
         with ThreadPoolExecutor(pa.cpu_count()) as readers:
             found = list(readers.map(lambda name: chosen(_read(folder, name, manifest)), names))
-        return (pa.concat_tables(found) if found else parts.SCHEMA.empty_table()).to_pandas()
-
-    def _drawable(self) -> "Results":
-        """Records that were deleted to free the disk are, to a figure, records that were not kept."""
-        if self.path is None or files.part_names(self.path / files.REPLICATES):
-            return self
-        return replace(self, _records=parts.SCHEMA.empty_table())
-
-    def table(
-        self,
-        measures: Sequence[str] | str | None = None,
-        rows: Sequence[str] | str | None = None,
-        columns: Sequence[str] | str | None = None,
-        format: str = "text",
-    ) -> str:
-        """As text, markdown, latex, csv or html.
-
-        `rows` and `columns` take grid names, method, target, level and measure.
-        """
-        from coverlab.reporting.formats import render
-
-        return render(self, measures, rows, columns, format)
-
-    def plot(self, kind: str | None = None, **choices: Any) -> "Figure":
-        """The main figure, or one of those in docs/reports.md."""
-        from coverlab.reporting.figures.choice import figure
-
-        return figure(self._drawable(), kind, **choices)
-
-    def report(self, out: str | os.PathLike[str] | None = None) -> Path:
-        """Write the HTML report with its figures and tables, and give the page's path."""
-        from coverlab.reporting.report import write_report
-
-        if out is None and self.path is None:
-            raise InputError("these results are not in a folder, so the report needs 'out'")
-        return write_report(self._drawable(), disk.expanded(out) if out else Path(self.path or "") / files.REPORT)
-
-    def __repr__(self) -> str:
-        return self.table()
-
-    def _repr_html_(self) -> str:
-        return self.table(format="html")
+        return (pa.concat_tables(found) if found else SCHEMA.empty_table()).to_pandas()
 
 
 def _parts(folder: Path, manifest: files.Manifest, scenario: int | None, first: int | None) -> list[str]:
@@ -133,20 +99,12 @@ def _read(folder: Path, name: str, manifest: files.Manifest) -> pa.Table:
     else:
         is_sound = manifest["format_version"] == 1 or disk.is_sealed(content)
     if not is_sound:
-        raise InputError(f"it is missing or damaged. {files.HOW_TO_HEAL}", str(folder / name))
+        advice = files.HOW_TO_HEAL if "request" in manifest else "Summarize the table again, into a new folder"
+        raise InputError(f"it is missing or damaged. {advice}", str(folder / name))
     try:
         return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"it is missing or damaged: {error}", str(folder / name)) from None
-
-
-def load(path: str | os.PathLike[str]) -> Results:
-    manifest = files.read_manifest(folder := disk.expanded(path))
-    try:
-        summary, scenarios = _tables(folder, manifest)
-    except InputError:  # a run that started meanwhile has replaced the manifest, and then the tables
-        summary, scenarios = _tables(folder, manifest := files.read_manifest(folder))
-    return Results(summary.to_pandas(), scenarios.to_pandas(), manifest, folder.absolute())
 
 
 def _tables(folder: Path, manifest: files.Manifest) -> tuple[pa.Table, pa.Table]:

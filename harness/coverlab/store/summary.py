@@ -1,7 +1,6 @@
 """The summary and scenario tables."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -53,10 +52,3 @@ def encoded(
         disk.seal(content := bytearray(sink.getvalue()))
         found[name] = bytes(content)
     return found
-
-
-def write_tables(
-    folder: Path, scenarios: Mapping[int, Mapping[str, Any]], rows: Mapping[int, Sequence[tuple[Any, ...]]]
-) -> None:
-    for name, content in encoded(scenarios, rows).items():
-        disk.write(folder / name, content)

@@ -14,7 +14,7 @@ from coverlab.reporting.figures import measures, records
 from coverlab.reporting.figures.style import SERIES, styled
 from coverlab.reporting.layout import label, main_measure
 from coverlab.reporting.marks import PARTIAL, SHARE, percent, share_used
-from coverlab.store.results import Results
+from coverlab.store.results import StoredResults
 
 KINDS = ("measure", "lollipop", "nested_loop", "selection", "zip", "distribution", "curve", "densities")
 _MOST_PANELS = 12
@@ -31,7 +31,7 @@ class Picture:
 class View:
     """The results, narrowed by `where`: values of grid names, scenario, method, target or level."""
 
-    def __init__(self, results: Results, **where: Any) -> None:
+    def __init__(self, results: StoredResults, **where: Any) -> None:
         self.results, summary = results, results.summary.assign(**{SHARE: share_used(results.summary)})
         for name, wanted in where.items():
             if name not in ("scenario", "method", "target", "level", *results.grid):
@@ -236,7 +236,7 @@ class View:
 
 
 def figure(
-    results: Results, kind: str | None = None, measure: str | None = None, x: str | None = None, **where: Any
+    results: StoredResults, kind: str | None = None, measure: str | None = None, x: str | None = None, **where: Any
 ) -> Figure:
     view = View(results, **where)
     if kind is not None and kind not in KINDS:

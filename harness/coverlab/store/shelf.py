@@ -33,7 +33,7 @@ class Shelf:
         """Read every part, and change nothing."""
         for name in files.part_names(self.directory):
             about = parts.about(disk.contents(self.directory / name))
-            if about and name.startswith(parts.file_name(about.scenario, about.start, ()).partition("-m")[0]):
+            if about and files.place_of_part(name) == (about.scenario, about.start):
                 self._enter(name, about)
             else:
                 self._damaged.append(name)

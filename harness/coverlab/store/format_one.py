@@ -1,15 +1,16 @@
 """Folders of format 1, whose requests are read as today's. Their sums and records are never added to."""
 
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from coverlab import studies
-from coverlab.engine import inputs, request
-from coverlab.engine.request import Entry, Request
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment, Stored
-from coverlab.store import disk
+from coverlab.store import disk, inputs, request
 from coverlab.store import folder as files
-from coverlab.store.results import load
+from coverlab.store.request import Entry, Request
+from coverlab.store.results import StoredResults
 from coverlab.text import decode
 
 _FUNCTION = "the function "
@@ -18,17 +19,35 @@ _FUNCTION = "the function "
 
 def is_answered(folder: Path, manifest: files.Manifest, experiment: Experiment) -> bool:
     """Whether it is the finished run of this experiment. It is then left untouched."""
-    if not manifest["finished"] or not (folder / files.EXPERIMENT).exists():
+    if not manifest["finished"] or "request" not in manifest or manifest["request"]["streams"] != request.VERSION:
+        return False
+    if not (folder / files.EXPERIMENT).exists() or _results(folder) is None or _lacks_a_part(folder):
         return False
     stored, wanted = _stored(folder, experiment.folder), experiment.replicates
     if _content(stored) != _content(experiment):
         return False
-    if (wanted != stored.replicates and wanted.mcse) or (
-        not wanted.mcse and wanted.most > manifest["replicates"]["least"]
-    ):
+    has_enough = wanted == stored.replicates if wanted.mcse else wanted.most <= manifest["replicates"]["least"]
+    # It has no digest of a function that today's can be compared with, so one counts as a file that has changed.
+    return has_enough and inputs.are_unchanged(manifest["request"]["files"], experiment.folder)
+
+
+def _results(folder: Path) -> StoredResults | None:
+    try:
+        return StoredResults.read(folder)
+    except InputError:
+        return None
+
+
+def _lacks_a_part(folder: Path) -> bool:
+    """Its ledger has each part's size. Without the ledger nothing can be told."""
+    address = f"{(folder / files.LEDGER).absolute().as_uri()}?mode=ro&immutable=1"
+    try:
+        with closing(sqlite3.connect(address, uri=True)) as db:
+            sizes = dict(db.execute("select name, size from parts"))
+    except sqlite3.Error:
         return False
-    known = manifest["request"]["files"]
-    return inputs.are_unchanged({k: v for k, v in known.items() if not k.startswith(_FUNCTION)}, experiment.folder)
+    directory = folder / files.REPLICATES
+    return not sizes.items() <= {(name, (directory / name).stat().st_size) for name in files.part_names(directory)}
 
 
 def _content(experiment: Experiment) -> dict[str, object]:
@@ -44,12 +63,13 @@ def _stored(folder: Path, paths_from: Path) -> Experiment:
 
 
 def request_of(folder: Path, manifest: files.Manifest) -> Request:
-    old, stored, results = manifest["request"], _stored(folder, folder), load(folder)
+    old, stored, results = manifest["request"], _stored(folder, folder), _results(folder)
+    numbers = list(range(len(stored.scenarios)))
+    counts = dict.fromkeys(numbers, manifest.get("replicates", {}).get("least", 0))
     # The table of scenarios is in the stored experiment's order. A run stopped in its first moment has none.
-    numbers = results.scenarios["scenario"].tolist() if (folder / files.SCENARIOS).exists() else []
-    if len(numbers) != len(stored.scenarios):
-        numbers = list(range(len(stored.scenarios)))
-    counts = results.summary.groupby("scenario")["used"].max()
+    if results and len(results.scenarios) == len(numbers):
+        numbers = results.scenarios["scenario"].tolist()
+        counts = results.summary.groupby("scenario")["used"].max().to_dict()
     methods = dict.fromkeys(old["methods"], ("", ""))
     return Request(
         arithmetic=1,

@@ -12,6 +12,7 @@ _TABLE = """
 pragma auto_vacuum = full; pragma synchronous = full;
 create table if not exists entries (name text primary key, content blob, checksum text);
 """
+_ENTRIES = "select name, content, checksum from entries"
 _SECONDS_BETWEEN_COMMITS = 0.2
 
 
@@ -24,21 +25,31 @@ class Journal:
         self._queueing, self._writing, self._closed = threading.Lock(), threading.Lock(), threading.Event()
         self._writer: threading.Thread | None = None
         self._failure: Exception | None = None
+        self._is_damaged = False
 
     def entries(self) -> Iterator[tuple[str, bytes]]:
-        """Those that are sound. If anything is not, the file is first made again from the rest."""
+        """Those that are sound. If anything is not, `repair` must come before the next `put`."""
         if self.path.exists():
-            if not self._is_sound():
-                self._salvage()
-            with closing(sqlite3.connect(self.path)) as db:
-                yield from db.execute("select name, content from entries")
+            self._is_damaged = not self._is_sound()
+            yield from self._sound_entries()
+
+    def _sound_entries(self) -> Iterator[tuple[str, bytes]]:
+        """In a damaged file, those before the first bad page and those after the last."""
+        seen = set()
+        with closing(sqlite3.connect(self.path)) as db:
+            for order in ("asc", "desc") if self._is_damaged else ("asc",):
+                with suppress(sqlite3.Error, UnicodeDecodeError):
+                    for name, content, checksum in db.execute(f"{_ENTRIES} order by rowid {order}"):
+                        if name not in seen and _is_whole(name, content, checksum):
+                            seen.add(name)
+                            yield name, content
 
     def _is_sound(self) -> bool:
         try:
             with closing(sqlite3.connect(self.path)) as db:
                 if db.execute("pragma integrity_check").fetchall() != [("ok",)]:
                     return False
-                if not all(_is_whole(*row) for row in db.execute("select name, content, checksum from entries")):
+                if not all(_is_whole(*row) for row in db.execute(_ENTRIES)):
                     return False
                 db.execute("insert into entries values ('', '', '')")  # a damaged header can forbid writing
                 db.rollback()
@@ -46,15 +57,18 @@ class Journal:
             return False
         return True
 
-    def _salvage(self) -> None:
+    def repair(self) -> None:
+        """Make a damaged file again from its sound entries."""
+        if not self._is_damaged:
+            return
         draft = self.path.with_name(f".{self.path.name}.draft")
         _remove_database(draft)
-        with closing(_opened(draft)) as new, new, closing(sqlite3.connect(self.path)) as old:
-            for row in _readable(old):
-                if _is_whole(*row):
-                    new.execute("replace into entries values (?, ?, ?)", row)
+        with closing(_opened(draft)) as db, db:
+            for name, content in self._sound_entries():
+                _enter(db, name, content)
         disk.remove(_rollback_file(self.path))
         disk.move(draft, self.path)
+        self._is_damaged = False
 
     def get(self, name: str) -> bytes:
         self.flush()
@@ -63,13 +77,14 @@ class Journal:
 
     def put(self, name: str, content: bytes | None) -> None:
         """None removes the entry."""
+        self._check()
         with self._queueing:
             self._waiting[name] = content
         if self._writer is None:
             self._writer = threading.Thread(target=self._keep_writing, daemon=True)
             self._writer.start()
 
-    def check(self) -> None:
+    def _check(self) -> None:
         """Raise what stopped the writer, such as a full disk."""
         if self._failure:
             raise self._failure
@@ -84,7 +99,7 @@ class Journal:
     def flush(self) -> None:
         """Wait until all that was put is on the disk."""
         with self._writing:
-            self.check()
+            self._check()
             with self._queueing:
                 waiting, self._waiting = self._waiting, {}
             if not waiting:
@@ -95,7 +110,7 @@ class Journal:
                     if content is None:
                         db.execute("delete from entries where name = ?", (name,))
                     else:
-                        db.execute("replace into entries values (?, ?, ?)", (name, content, _checksum(name, content)))
+                        _enter(db, name, content)
 
     def close(self) -> None:
         self._closed.set()
@@ -104,6 +119,7 @@ class Journal:
     def erase(self) -> None:
         with self._writing, self._queueing:
             self._waiting.clear()
+            self._is_damaged = False
             _remove_database(self.path)
 
 
@@ -117,19 +133,16 @@ def _opened(path: Path) -> sqlite3.Connection:
     return db
 
 
+def _enter(db: sqlite3.Connection, name: str, content: bytes) -> None:
+    db.execute("replace into entries values (?, ?, ?)", (name, content, _checksum(name, content)))
+
+
 def _checksum(name: str, content: bytes) -> str:
     return disk.crc(name.encode(), content)
 
 
 def _is_whole(name: object, content: object, checksum: object) -> bool:
     return isinstance(name, str) and isinstance(content, bytes) and checksum == _checksum(name, content)
-
-
-def _readable(db: sqlite3.Connection) -> Iterator[tuple[object, ...]]:
-    """The rows before the first damaged page, and those after the last."""
-    for order in ("asc", "desc"):
-        with suppress(sqlite3.Error, UnicodeDecodeError):
-            yield from db.execute(f"select name, content, checksum from entries order by rowid {order}")
 
 
 def _rollback_file(path: Path) -> Path:

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coverlab.engine.journal import Journal
-from coverlab.engine.shelf import Shelf
 from coverlab.store import folder as files
+from coverlab.store.journal import Journal
+from coverlab.store.shelf import Shelf
 from coverlab.studies.plan import Scoring
 
 _SUMS, _HELD, _MANIFEST = "sums", "held", "manifest"
@@ -75,11 +75,10 @@ class Held(NamedTuple):
 
 
 class Ledger:
-    """Opening one changes no result."""
+    """Reading one changes nothing."""
 
     def __init__(self, folder: Path) -> None:
         self.journal, self.shelf = Journal(folder / files.LEDGER), Shelf(folder)
-        self.drafts = self.shelf.drafts
         self.manifest: files.Manifest | None = None
         self.progress: dict[int, Progress] = {}
         self.held: dict[int, dict[str, Held]] = defaultdict(dict)
@@ -131,13 +130,6 @@ class Ledger:
     def release(self, scenario: int, name: str) -> None:
         del self.held[scenario][name]
         self.journal.put(name, None)
-
-    def add_part(self, name: str) -> None:
-        self.shelf.add(name)
-
-    def commit(self) -> None:
-        """The journal commits by itself. This raises what has stopped it, if anything has."""
-        self.journal.check()
 
     def close(self) -> None:
         try:

@@ -1,0 +1,155 @@
+"""Brings a folder in line with what is asked, and gives out its jobs in rounds until nothing is missing."""
+
+import sqlite3
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+from coverlab.engine import agenda, trial, workers
+from coverlab.engine.account import Account
+from coverlab.engine.bar import Bar
+from coverlab.engine.job import Job
+from coverlab.engine.opening import Opening, origin_of
+from coverlab.engine.publisher import Publisher
+from coverlab.engine.schedule import Done, carry_out
+from coverlab.errors import InputError
+from coverlab.experiment.description import Experiment
+from coverlab.store import folder as files
+from coverlab.store import room, superseded
+from coverlab.store.ledger import Ledger
+from coverlab.studies.plan import Plan
+
+_SNAPSHOT_SECONDS = 1.0
+
+Hire = Callable[[Sequence[Plan]], AbstractContextManager[workers.Workers]]
+"""Gives the workers that suit some plans."""
+
+
+class Filling:
+    def __init__(self, experiment: Experiment, folder: Path, ledger: Ledger, opening: Opening, started: float) -> None:
+        self.experiment, self.folder, self.ledger, self.opening = experiment, folder, ledger, opening
+        self.is_healing = False
+        """While a finished run is only being healed, its manifest and tables stay as they are."""
+        self.accounts = self._accounts(opening.plans)
+        wanted = 0 if experiment.replicates.mcse else experiment.replicates.most
+        kept = [min(experiment.keep, max(wanted, account.least)) for account in self.accounts]
+        room.require(sum(map(room.needed, opening.plans, kept)), folder)
+        self.publisher = Publisher(experiment, folder, ledger, opening, started)
+
+    def _accounts(self, plans: Sequence[Plan]) -> list[Account]:
+        described, keep = self.opening.request, self.experiment.keep
+        return [
+            Account(plan, entry["number"], origin_of(described, name), entry["replicates"], keep, self.ledger)
+            for plan, (name, entry) in zip(plans, described["scenarios"].items(), strict=True)
+        ]
+
+    def discard(self, manifest: files.Manifest | None) -> None:
+        if manifest and self.opening.supersedes:
+            kept = superseded.set_aside(self.folder, manifest)
+            cause = "an earlier release made these results, so they are computed afresh"
+            print(f"{self.folder}: {cause}. The old ones are kept in {kept}", file=sys.stderr)
+        self.publisher.manifest["command"] = self.opening.command
+        self.publisher.start_afresh(manifest)
+
+    def begin(self, is_healing: bool) -> None:
+        """The manifest says what is asked before anything is changed to suit it."""
+        self.is_healing = is_healing
+        publisher, opening, shelf = self.publisher, self.opening, self.ledger.shelf
+        self.ledger.journal.repair()
+        if not opening.redo:
+            publisher.manifest["command"] = opening.command
+        if not is_healing:
+            publisher.write_manifest()
+        publisher.keep_inputs()
+        shelf.open()
+        for number in shelf.parts.keys() - {account.number for account in self.accounts}:
+            for name in list(shelf.parts[number]):
+                shelf.remove(number, name)
+        for account in self.accounts:
+            account.align(opening.redo)
+        if opening.redo:  # only once the old results are gone for good may a repeat of the command carry on
+            self.ledger.journal.flush()
+            shelf.flush()
+            publisher.manifest["command"] = opening.command
+
+    def work(self, hire: Hire, progress: bool) -> None:
+        agendas = {account: self._next(account, []) for account in self.accounts}
+        if pending := [job for jobs in agendas.values() for job in jobs]:
+            try:
+                with hire(self._plans_left(agendas)) as pool, Bar(self.experiment.name, progress) as bar:
+                    self._carry_out(agendas, pending, pool, bar)
+            except InputError as error:
+                self._withdraw(error)
+                raise
+            except (KeyboardInterrupt, OSError, MemoryError):
+                with suppress(OSError, sqlite3.Error):
+                    self._snapshot(is_last=True)
+                raise
+        self.publisher.finish(self.accounts)
+
+    def _plans_left(self, agendas: dict[Account, list[Job]]) -> list[Plan]:
+        """Of each scenario with work to do, the methods that will have some, now or in a later round."""
+        plans, wanted = [], self.experiment.replicates
+        for account in filter(agendas.get, agendas):
+            behind = account.progress.counts < (wanted.most if wanted.mcse else agenda.goal(account, wanted))
+            labels = {cell.method for cell, is_behind in zip(account.cells, behind, strict=True) if is_behind}
+            plans.append(account.plan.only(labels.union(*(job.plan.methods for job in agendas[account]))))
+        return plans
+
+    def _next(self, account: Account, done: Sequence[Job]) -> list[Job]:
+        sequels = [sequel for job in done if (sequel := job.sequel())]
+        return sequels or agenda.next_jobs(account, self.experiment.replicates)
+
+    def _carry_out(
+        self, agendas: dict[Account, list[Job]], pending: list[Job], pool: workers.Workers, bar: Bar
+    ) -> None:
+        publisher = self.publisher
+        publisher.timing |= {"workers": pool.count(), "on": pool.kind}
+        publisher.manifest["runs"].append(publisher.timing)
+        if self.opening.earlier:
+            self._snapshot()
+        due = time.monotonic() + _SNAPSHOT_SECONDS
+
+        def report(done: Done) -> None:
+            nonlocal due
+            bar.advance(done.job, done.replicates)
+            publisher.note(done.replicates, done.messages)
+            if (now := time.monotonic()) > due:
+                done.job.snapshot()
+                with suppress(PermissionError):  # on Windows, a reader that keeps a table open
+                    self._snapshot()
+                due = now + max(_SNAPSHOT_SECONDS, 50 * (time.monotonic() - now))
+
+        while pending:
+            bar.expect(pending)
+            carry_out(pending, pool, self.ledger.shelf, report)
+            agendas = {account: self._next(account, jobs) for account, jobs in agendas.items() if jobs}
+            pending = [job for jobs in agendas.values() for job in jobs]
+
+    def _snapshot(self, is_last: bool = False) -> None:
+        if not self.is_healing:
+            self.publisher.snapshot(self.accounts, is_last)
+
+    def _withdraw(self, error: InputError) -> None:
+        """A new method that passed its trial and went wrong later is taken out again, so that mending it just works."""
+        described, plans = self.opening.request, self.opening.plans
+        faulty = [label for label in self.opening.newcomers if trial.is_to_blame(plans[0], label, error)]
+        if not faulty:
+            return
+        for label in faulty:
+            del described["methods"][label]
+            for entry in described["scenarios"].values():
+                del entry["methods"][label]
+        self.publisher.manifest["asked"] = self.publisher.manifest["command"] = ""
+        self.publisher.write_manifest()
+        self.ledger.shelf.flush()
+        if kept := list(described["methods"]):
+            self.accounts = self._accounts([plan.only(kept) for plan in plans])
+        for account in self.accounts:
+            account.align(faulty)
+        if any(agenda.next_jobs(account, self.experiment.replicates) for account in self.accounts):
+            self._snapshot(is_last=True)
+        else:
+            self.publisher.finish(self.accounts)

@@ -1,0 +1,122 @@
+"""How a request differs from the one that a folder holds."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from coverlab import studies
+from coverlab.errors import InputError
+from coverlab.experiment.description import Experiment
+from coverlab.store import inputs
+from coverlab.store.request import Entry, Request, design_keys, stored_experiment
+from coverlab.studies.plan import Aimed, Plan
+
+_RESOLVED = ("data", "n", "cluster_size", "model", "family", "candidates", "true_model", "p", "q")
+"""These show in a plan's `design`, so another spelling of them can be told from a change."""
+
+
+def design_changes(old: Request, new: Request, experiment: Experiment, plans: Sequence[Plan]) -> list[str]:
+    """What makes the new request another experiment."""
+    found = []
+    if old["streams"] != new["streams"]:
+        found.append("this release of coverlab has other random streams")
+    before, after = design_keys(old["keys"]), design_keys(new["keys"])
+    keys = sorted(key for key in before.keys() | after.keys() if before.get(key) != after.get(key))
+    for key in keys:
+        if key not in _RESOLVED or not _resolves_alike(key, old, experiment, plans):
+            found.append(_key_change(key, before.get(key), after.get(key)))
+    shared = [(entry, new["scenarios"][name]) for name, entry in old["scenarios"].items() if name in new["scenarios"]]
+    if old["covariates"] != new["covariates"] and "covariates" not in keys:
+        found.append(f"{inputs.covariates_file(experiment)} has changed")
+    if any(first["generator"] != second["generator"] for first, second in shared) and not found:
+        found.append(f"the code that makes the data has changed{_edited(old, new)}")
+    if not found:
+        found += dict.fromkeys(change for first, second in shared for change in _aim_changes(first, second))
+    if gone := sorted(old["scenarios"].keys() - new["scenarios"].keys()):
+        values_gone = ", ".join(f"{name} = {value}" for name, value in json.loads(gone[0]).items()) or "with no grid"
+        more = f" and {len(gone) - 1} more" if len(gone) > 1 else ""
+        found.append(f"the grid has changed: it no longer has the scenario {values_gone}{more}")
+    return found
+
+
+def _key_change(key: str, before: object, after: object) -> str:
+    if isinstance(before, int | float | str) and isinstance(after, int | float | str):
+        return f"'{key}' has changed (from {before} to {after})"
+    return f"'{key}' has changed"
+
+
+def _resolves_alike(key: str, old: Request, experiment: Experiment, plans: Sequence[Plan]) -> bool:
+    """Whether the experiment gives the same plans with this key as it was written before."""
+    try:
+        earlier = stored_experiment(old, experiment.folder).keys
+        keys = {name: field for name, field in experiment.keys.items() if name != key}
+        if key in earlier:
+            keys[key] = earlier[key]
+        shared: dict[Any, Any] = experiment.shared | {"files": {}, "code": {}}
+        respelled = replace(experiment, root=replace(experiment.root, value=keys), shared=shared)
+        return all(
+            studies.plan(respelled, scenario, plan.frozen).design == plan.design
+            for scenario, plan in zip(experiment.scenarios, plans, strict=True)
+        )
+    except InputError:
+        return False
+
+
+def _aim_changes(old: Entry, new: Entry) -> list[str]:
+    found = []
+    for label in old["aimed"].keys() & new["aimed"].keys():
+        before, after = Aimed(*old["aimed"][label]), new["aimed"][label]
+        if before.truth != after.truth and (before.is_supplied or after.is_supplied):
+            found.append(f"'truth' has changed for {label}")
+        if before.hypothesis != after.hypothesis:
+            found.append(f"'hypothesis' has changed for {label}")
+    return sorted(found)[:3]
+
+
+def _edited(old: Request, new: Request) -> str:
+    names = [name for name, value in old["files"].items() if new["files"].get(name, value) != value]
+    return f" ({', '.join(f'{name} has changed' for name in names)})" if names else ""
+
+
+def lost_methods(old: Request, new: Request) -> dict[str, str]:
+    """The old methods that the new request lacks under any name, each with what has become of it.
+
+    One that is written as before is not lost, even if a default of its own has moved with the levels or the release.
+    """
+    before, after = ({label: _nameless(spec) for label, spec in request["methods"].items()} for request in (old, new))
+    found = {}
+    for scenario in old["scenarios"].keys() & new["scenarios"].keys():
+        present = new["scenarios"][scenario]["methods"]
+        identities = {identity for identity, _ in present.values()}
+        for label, (identity, code) in old["scenarios"][scenario]["methods"].items():
+            if identity not in identities and not _is_written(before[label], code, label, after, present, before):
+                edited = _edited(old, new) if code else ""
+                found[label] = f"has changed{edited}" if label in present else "is gone"
+    return found
+
+
+def _is_written(
+    spec: object,
+    code: str,
+    label: str,
+    specs: Mapping[str, object],
+    present: Mapping[str, tuple[str, str]],
+    old_labels: Collection[str],
+) -> bool:
+    """Whether the new request has these options and code, under the same label or a new one."""
+    heirs = [name for name in present if name == label or name not in old_labels]
+    return any(specs[name] == spec and present[name][1] == code for name in heirs)
+
+
+def _nameless(spec: Any) -> object:
+    return [pair for pair in spec if pair[0] != "name"] if isinstance(spec, list) else spec
+
+
+def newcomers(old: Request | None, new: Request) -> list[str]:
+    """The methods that the folder does not have yet."""
+    if old is None:
+        return list(new["methods"])
+    known = {identity for entry in old["scenarios"].values() for identity, _ in entry["methods"].values()}
+    entries = new["scenarios"].values()
+    return [label for label in new["methods"] if not any(entry["methods"][label][0] in known for entry in entries)]

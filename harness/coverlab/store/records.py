@@ -1,0 +1,34 @@
+"""The table of per-replicate records, and the names of the files that hold it."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from coverlab.digests import digest
+
+_LABEL = pa.dictionary(pa.int32(), pa.string())
+_TYPES = {"scenario": pa.int64(), "replicate": pa.int64(), "method": _LABEL, "target": _LABEL, "level": pa.float64()}
+_TYPES |= dict.fromkeys(("estimate", "se", "lower", "upper"), pa.float64()) | {"status": _LABEL}
+SCHEMA = pa.schema([pa.field(name, kind, nullable=False) for name, kind in _TYPES.items()])
+ROW_BYTES = 41
+
+
+def file_name(scenario: int, start: int, keys: tuple[str, ...]) -> str:
+    return f"s{scenario:06d}-r{start:013d}-m{digest(keys)[:8]}.parquet"
+
+
+def dictionary(positions: np.ndarray, texts: Sequence[str]) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(
+        arrow_array(positions.astype(np.int32, copy=False), pa.int32()), _strings(tuple(texts)), safe=False
+    )
+
+
+@lru_cache(maxsize=16)
+def _strings(labels: tuple[str, ...]) -> pa.Array:
+    return pa.array(labels, pa.string())
+
+
+def arrow_array(values: np.ndarray, kind: pa.DataType) -> pa.Array:
+    return pa.Array.from_buffers(kind, values.size, [None, pa.py_buffer(np.ascontiguousarray(values))])
