@@ -11,59 +11,11 @@ import pytest
 import coverlab
 from coverlab import InputError
 from coverlab.engine import chunk, simulator
-from coverlab.engine.simulator import Simulator
 from coverlab.engine.tally import Tally
-from coverlab.experiment import document
 from coverlab.store import folder as files
 from coverlab.store import request
+from folders import BOOTSTRAP, MEANS, assert_same, write
 from helpers import LINE, cli, command, records, rows
-
-MEANS = {
-    "seed": 7,
-    "replicates": 64,
-    "n": 5,
-    "grid": {"m": [0, 1, 2]},
-    "data": {"y": "normal(m, 1)"},
-    "targets": ["mean(y)"],
-    "methods": ["fisher"],
-}
-BOOTSTRAP = {"name": "boot", "bootstrap": "pairs", "resamples": 19}
-
-
-def assert_same(first, second):
-    order = [*first.grid, "method", "target", "level", "measure"]
-    summaries = [r.summary.drop(columns="scenario").sort_values(order, ignore_index=True) for r in (first, second)]
-    pd.testing.assert_frame_equal(*summaries, check_exact=True)
-    order = [*first.grid, "replicate", "method", "target", "level"]
-    frames = [
-        records(r).merge(r.scenarios).drop(columns="scenario").sort_values(order, ignore_index=True)
-        for r in (first, second)
-    ]
-    pd.testing.assert_frame_equal(*frames, check_exact=True)
-
-
-def write(path, study):
-    path.write_bytes(document.to_yaml(document.from_python(study)))
-    return path
-
-
-@pytest.fixture
-def computed(monkeypatch):
-    """The replicates of each method that get simulated."""
-    counts, plans, start, play = {}, {}, Simulator.__init__, Simulator.run
-
-    def remember(self, plan, *more):
-        plans[self] = plan
-        start(self, plan, *more)
-
-    def count(self, first, stop, *more):
-        for label in plans[self].methods:
-            counts[label] = counts.get(label, 0) + stop - first
-        return play(self, first, stop, *more)
-
-    monkeypatch.setattr(Simulator, "__init__", remember)
-    monkeypatch.setattr(Simulator, "run", count)
-    return counts
 
 
 def test_seeds(run):
@@ -196,14 +148,12 @@ def test_twenty_kills_at_random_moments(run, tmp_path):
         random.Random(1),
         0,
     )
+    coverlab.run(MEANS, out)
     for turn in range(20):
-        stamp = (out / "manifest.json").stat().st_mtime_ns if turn else 0
-        with subprocess.Popen(
-            command("run", path, "--out", out, "--threads", 1), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        ) as child:
-            while child.poll() is None and not (
-                (out / "manifest.json").exists() and (out / "manifest.json").stat().st_mtime_ns > stamp
-            ):
+        stamp, flags = (out / "manifest.json").stat().st_mtime_ns, ["--overwrite"] if turn < 10 else []
+        words = command("run", path, "--out", out, "--threads", 1, *flags)
+        with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
+            while child.poll() is None and (out / "manifest.json").stat().st_mtime_ns == stamp:
                 time.sleep(0.002)
             time.sleep(rng.uniform(0, 0.5))
             child.send_signal(signal.SIGKILL if turn % 5 else signal.SIGINT)

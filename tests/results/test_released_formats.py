@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import coverlab
+from folders import assert_same, contents
 from helpers import ROOT, value
 
 FORMAT_1 = ROOT / "tests/results/format-1"
@@ -18,10 +19,6 @@ RECORDS = {
     "selection": 48,
     "unfinished": 16,
 }
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize("name", RECORDS)
@@ -45,3 +42,42 @@ def test_its_numbers_are_those_of_its_records(tmp_path):
     covered = ((own["lower"] <= 0.5) & (own["upper"] >= 0.5)).mean()
     assert value(results, "coverage", scenario=1, method="hc3", target="x", level=0.9) == covered
     assert "hc3" in results.report().read_text()
+
+
+@pytest.mark.parametrize("name", ["coverage", "divergence", "failures", "prediction", "selection"])
+def test_running_its_own_experiment_leaves_it_untouched(name, tmp_path):
+    folder = shutil.copytree(FORMAT_1 / name, tmp_path / name)
+    assert coverlab.run(folder / "experiment.yaml", folder).manifest["format_version"] == 1
+    assert contents(folder) == contents(FORMAT_1 / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "replicates", "lost"),
+    [
+        ("coverage", 30, None),
+        ("selection", 30, None),
+        ("unfinished", None, None),
+        ("prediction", None, "summary.parquet"),
+        ("prediction", None, "replicates/s000000-r0000000000000-m49002b9e.parquet"),
+    ],
+)
+def test_carrying_it_on_computes_it_afresh_and_keeps_the_old_results(name, replicates, lost, tmp_path):
+    folder, source = shutil.copytree(FORMAT_1 / name, tmp_path / name), FORMAT_1 / name / "experiment.yaml"
+    if lost:
+        (folder / lost).unlink()
+    before = contents(folder)
+    found = coverlab.run(source, folder, replicates=replicates)
+    assert_same(found, coverlab.run(source, tmp_path / "fresh", replicates=replicates))
+    assert contents(folder / "superseded") == before
+
+
+def test_another_experiment_is_refused_there(tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "failures", tmp_path / "failures")
+    (tmp_path / "s.yaml").write_text((folder / "experiment.yaml").read_text().replace("3 * x", "2 * x"))
+    with pytest.raises(coverlab.InputError, match="'data' has changed"):
+        coverlab.run(tmp_path / "s.yaml", folder)
+    assert contents(folder) == contents(FORMAT_1 / "failures")
+    stored = coverlab.load(folder).replicates().query("replicate == 7")
+    assert coverlab.replay(folder, 0, 7).fits["estimate"].tolist() == pytest.approx(
+        list(stored["estimate"]), nan_ok=True
+    )

@@ -78,9 +78,9 @@ class Checked:
             f"{self.name} is valid: {len(self.scenarios):,} scenario{'s' * (len(self.scenarios) > 1)} "
             f"of {self.replicates} replicates"
         )
-        room = f"Disk: about {_size(self.disk_bytes)}\nMemory: about {_size(self.memory_bytes)}\n"
+        needs = f"Disk: about {_size(self.disk_bytes)}\nMemory: about {_size(self.memory_bytes)}\n"
         listed = self.scenarios.to_string(index=False, max_rows=60)
-        return f"{head}\n\n{listed}\n\nMethods: {', '.join(self.methods)}\nTime: {time_needed}\n{room}"
+        return f"{head}\n\n{listed}\n\nMethods: {', '.join(self.methods)}\nTime: {time_needed}\n{needs}"
 
 
 def _size(count: int) -> str:

@@ -1,0 +1,48 @@
+"""Cost that must not grow with the size of a study."""
+
+import tracemalloc
+
+import pytest
+
+import coverlab
+from coverlab import studies
+from coverlab.engine import agenda
+from folders import MEANS, assert_same
+from helpers import LINE
+
+
+@pytest.mark.parametrize("keep", ["none", 1500, "all"])
+@pytest.mark.parametrize("steps", [[2500, 66_000, 67_001], [{"mcse": 0.004}]])
+def test_a_head_that_is_not_held_gives_the_same_bits(run, tmp_path, monkeypatch, keep, steps):
+    data = {"x": "bernoulli(0.2)", "y": "normal(x, 1)"}  # some replicates have no estimate
+    for replicates in steps:
+        study = LINE | {"n": 10, "data": data, "keep": keep, "compare_to": "hc3", "replicates": replicates}
+        held = run(study)
+        with monkeypatch.context() as patch:
+            patch.setattr(agenda, "HEAD_BYTES", 0)
+            assert_same(coverlab.run(study, tmp_path / "out"), held)
+
+
+def test_memory_does_not_grow_with_replicates_times_cells(run, monkeypatch):
+    monkeypatch.setattr(agenda, "HEAD_BYTES", 2**20)
+    study = LINE | {"keep": "none", "curve": {"x": {"from": 0, "to": 3, "points": 50}}}
+    run(study)  # compiles
+    peaks = []
+    for replicates in (16_384, 65_536):
+        tracemalloc.start()
+        run(study, 1, replicates=replicates)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    whole_head = 8 * 5 * 102 * 65_536
+    assert peaks[1] < 1.25 * peaks[0] and peaks[1] < whole_head / 2
+
+
+def test_check_reports_the_memory():
+    small, large = (coverlab.check(LINE | {"n": n}) for n in (30, 2_000_000))
+    assert large.memory_bytes > small.memory_bytes + 2 * 8 * 2_000_000 and "Memory: about" in repr(large)
+
+
+def test_a_finished_study_is_not_planned_again(tmp_path, monkeypatch):
+    first = coverlab.run(MEANS, tmp_path)
+    monkeypatch.delattr(studies, "plans")
+    assert_same(coverlab.run(MEANS, tmp_path), first)

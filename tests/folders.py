@@ -1,0 +1,40 @@
+"""For tests of result folders."""
+
+import pandas as pd
+
+from coverlab.experiment import document
+from helpers import records
+
+MEANS = {
+    "seed": 7,
+    "replicates": 64,
+    "n": 5,
+    "grid": {"m": [0, 1, 2]},
+    "data": {"y": "normal(m, 1)"},
+    "targets": ["mean(y)"],
+    "methods": ["fisher"],
+}
+BOOTSTRAP = {"name": "boot", "bootstrap": "pairs", "resamples": 19}
+
+
+def assert_same(first, second):
+    order = [*first.grid, "method", "target", "level", "measure"]
+    summaries = [r.summary.drop(columns="scenario").sort_values(order, ignore_index=True) for r in (first, second)]
+    pd.testing.assert_frame_equal(*summaries, check_exact=True)
+    order = [*first.grid, "replicate", "method", "target", "level"]
+    frames = [
+        records(r).merge(r.scenarios).drop(columns="scenario").sort_values(order, ignore_index=True)
+        for r in (first, second)
+    ]
+    pd.testing.assert_frame_equal(*frames, check_exact=True)
+
+
+def write(path, study):
+    path.write_bytes(document.to_yaml(document.from_python(study)))
+    return path
+
+
+def contents(folder):
+    """Every file but the lock, by its path in the folder."""
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
