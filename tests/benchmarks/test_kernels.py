@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from coverlab_kernels.runtime.tape import Tape
 from coverlab_kernels.simd.blocks import blocks
 from coverlab_kernels.simd.jit import kernel
 from coverlab_kernels.simd.lanes import fma
+from coverlab_kernels.simd.types import InOut
 
 LINEAR, BINARY = ols(100, 4) | {"cluster_size": 10}, logistic(100, 4) | {"cluster_size": 10}
 STATISTIC = {"n": 100, "data": {"x": "normal(0, 1)", "y": "exponential(1)"}}
@@ -92,7 +94,7 @@ OPERATIONS = {
 
 
 @kernel
-def multiply_adds(values, times):
+def multiply_adds(values: Annotated[InOut, 12], times: int):
     a, b, c = blocks(values)[0], blocks(values)[1], blocks(values)[2]
     for _ in range(times):
         a, b, c = fma(a, 0.5, 1.0), fma(b, 0.5, 1.0), fma(c, 0.5, 1.0)

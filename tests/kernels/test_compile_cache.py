@@ -16,14 +16,23 @@ from coverlab_kernels.runtime import cache, native
 from coverlab_kernels.runtime.snapshot import Snapshot
 from coverlab_kernels.runtime.tape import Tape
 from coverlab_kernels.simd.jit import kernel
+from coverlab_kernels.simd.types import Counter
 
 CALLEE = "from coverlab_kernels.simd.jit import inline\n@inline\ndef number():\n    return {}\n"
 CALLER = """
 from coverlab_kernels.inner.callee import number
 from coverlab_kernels.simd.jit import kernel
+from coverlab_kernels.simd.types import Counter
 @kernel
-def fill(out):
+def fill(out: Counter):
     out[0] = number()
+"""
+SEVEN = """
+from coverlab_kernels.simd.jit import kernel
+from coverlab_kernels.simd.types import Counter
+@kernel
+def step(out: Counter):
+    out[0] = 7
 """
 USE = """
 import numpy as np
@@ -82,10 +91,9 @@ def test_a_module_that_came_with_an_upgrade_is_not_mixed_in(tmp_path):
 
 
 def test_damaged_machine_code_is_compiled_again(folder, monkeypatch):
-    source = "from coverlab_kernels.simd.jit import kernel\n@kernel\ndef step(out):\n    out[0] = 7\n"
     for damage in DAMAGES.values():
         monkeypatch.setattr(native, "_addresses", {})
-        Tape(eager=True).call(source, out := np.zeros(1))
+        Tape(eager=True).call(SEVEN, out := np.zeros(1, np.int64))
         assert out[0] == 7
         (entry,) = folder.iterdir()
         entry.write_bytes(damage(entry.read_bytes()))
@@ -96,12 +104,12 @@ def test_kernels_of_one_name_from_elsewhere_keep_their_own_code(folder):
 
         def make(number):
             @kernel
-            def fill(out):
+            def fill(out: Counter):
                 out[0] = number
 
             return fill
 
-        Tape(eager=True).call(make(number), out := np.zeros(1))
+        Tape(eager=True).call(make(number), out := np.zeros(1, np.int64))
         assert out[0] == number
 
 
@@ -184,5 +192,5 @@ def test_ctrl_c_does_not_wait_for_the_compiler(folder, monkeypatch):
 
     monkeypatch.setattr(native, "_compile", stuck)
     with pytest.raises(KeyboardInterrupt):
-        Tape().call("a kernel that is never finished", np.zeros(1))
+        Tape(eager=True).call(SEVEN + "# never finished", np.zeros(1, np.int64))
     release.set()

@@ -15,10 +15,10 @@ X, Z, SCALE = variable("x", per_row=True), variable("z", per_row=True), variable
 class CountingTape(Tape):
     sources: set[str]
 
-    def call(self, function, *args):
-        if isinstance(function, str):
-            self.sources.add(function)
-        super().call(function, *args)
+    def add(self, step):
+        if step.signature.module == "generated":
+            self.sources.add(step.signature.kernel)
+        super().add(step)
 
 
 @pytest.fixture

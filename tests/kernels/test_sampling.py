@@ -137,6 +137,6 @@ def test_the_tails_alone(n, k, missing):
     tape, rng = Tape(eager=True), np.random.default_rng(n)
     values, (low, high), counts = tape.columns(1, n), tape.values(2, 1, k), tape.values(1)
     values[:] = np.where(rng.random((n, 8)) < missing, np.nan, rng.integers(-n, n, (n, 8)))
-    tape.call(sorting.sort_tails, values, low, high, counts, tape.values(k))
+    tape.call(sorting.sort_tails, values=values, lowest=low, highest=high, counts=counts)
     for found, sign in ((low, 1), (high, -1)):
         np.testing.assert_array_equal(found[0, :n], np.sort(np.nan_to_num(sign * values[0], nan=np.inf), axis=0)[:k])

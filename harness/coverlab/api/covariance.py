@@ -58,7 +58,7 @@ def _shares(error: StandardError, estimates: ModelEstimates) -> np.ndarray:
     x, scores, directions = estimates.linearised(error.kind != "sandwich")
     columns = estimates.tape.columns(len(directions), estimates.n)
     for direction, column in zip(directions, columns, strict=True):
-        estimates.tape.call(sandwich.influences, x, scores, direction, column)
+        estimates.tape.call(sandwich.influences, columns=x, scores=scores, direction=direction, out=column)
     influences = np.asarray(columns)[..., 0]
     if error.clusters:
         return np.add.reduceat(influences, error.clusters.starts[:-1], axis=1)

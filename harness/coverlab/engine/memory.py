@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import psutil
+from numpy.typing import DTypeLike
 
 from coverlab import limits
 from coverlab.data.sample import Sample
@@ -19,6 +20,7 @@ from coverlab.engine.simulator import batch_size, width
 from coverlab.errors import InputError
 from coverlab.expressions.graph import Column, walk
 from coverlab.studies.plan import Plan
+from coverlab_kernels.runtime.step import Step
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics.tally import HEAD, SPAN
 
@@ -122,10 +124,7 @@ def _tape_bytes(plan: Plan, batch: int) -> int:
     total, most = 0, capacity()
 
     class Dry(Tape):
-        def now(self) -> Tape:
-            return Dry(self.width, eager=True)
-
-        def values(self, *shape: int, dtype: Any = np.float64) -> Tile:
+        def values(self, *shape: int, dtype: DTypeLike = np.float64) -> Tile:
             nonlocal total
             total += 8 * self.width * math.prod(shape)
             if total > most:
@@ -134,9 +133,9 @@ def _tape_bytes(plan: Plan, batch: int) -> int:
             arrays[id(_owner(tile))] = tile
             return tile
 
-        def call(self, function: Any, *args: Any) -> None:
+        def add(self, step: Step) -> None:
             nonlocal total
-            for owner in (_owner(arg) for arg in args if isinstance(arg, np.ndarray)):
+            for owner in (_owner(arg) for arg in step.arguments.values() if isinstance(arg, np.ndarray)):
                 if id(owner) not in arrays:
                     arrays[id(owner)] = owner
                     total += owner.nbytes

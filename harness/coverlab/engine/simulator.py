@@ -38,6 +38,7 @@ class Simulator:
         records[intervals.STATUS + 1 :] = np.nan
         self.finishes = plan.attach(self.sample, records)
         self.tape = self.sample.finish()
+        self.tape.bind()  # now, so that `halt` has nothing to compile
         self.records = np.asarray(records).reshape(*records.shape[:2], -1)
         self._slow = tape.width * plan.nanoseconds > _BATCH_NANOSECONDS
         self._halted = False

@@ -16,7 +16,8 @@ from coverlab.expressions.graph import ZERO, Node, constant, mean, table, variab
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import fill
 from coverlab_kernels.numerics import linalg
-from coverlab_kernels.runtime.tape import Tape, Tile, play_if, repeat
+from coverlab_kernels.runtime.control import play_if, repeat
+from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import sandwich, selection, status
 
 CRITERIA = {
@@ -58,7 +59,14 @@ def takeuchi(fit: Fit) -> Tile:
     """tr(J inv(H)) [1], over all the parameters."""
     fit, tape = fit.full, fit.tape
     squares, trace = tape.values(1, fit.size), tape.values(1, 1)
-    tape.call(sandwich.sandwich, fit.x, fit.scores, fit.root, fit.weights, squares[0])
+    tape.call(
+        sandwich.sandwich,
+        columns=fit.x,
+        scores=fit.scores,
+        directions=fit.root,
+        weights=fit.weights,
+        variances=squares[0],
+    )
     tape.call(linalg.multiply, squares, tape.constant(np.ones((1, fit.size))), trace)
     return trace[0]
 
@@ -66,7 +74,7 @@ def takeuchi(fit: Fit) -> Tile:
 def _squared_error(fit: Fit) -> Tile:
     tape, e, h = fit.tape, variable("e", per_row=True), variable("h", per_row=True)
     inputs, found = {e: fit.scores[0], h: tape.columns(fit.n)}, tape.values(1)
-    tape.call(sandwich.leverage, fit.x, fit.root, None, inputs[h])
+    tape.call(sandwich.leverage, columns=fit.x, root=fit.root, weights=None, out=inputs[h])
     error = fill("where(h < 1 - tiny, (e / (1 - h))^2, nan)", e=e, h=h, tiny=sandwich.FULL_LEVERAGE)
     Program(tape, fit.n, inputs).write([(mean(error), found)])
     return found
@@ -80,7 +88,7 @@ def _log_score(fit: Fit) -> Tile:
             body.values(1),
         )
         again.write(body, [(fit.family.full.loglik, logliks)], again.full.theta)
-        body.call(selection.held_out, logliks, again.full.status, turn, found)
+        body.call(selection.held_out, logliks=logliks, status=again.full.status, turn=turn, out=found)
         return found
 
     each, found = variable("each", per_row=True), fit.tape.values(1)
@@ -132,7 +140,7 @@ class Contest:
         """Those of candidate group[turn], from the replicate's own pool unless another is given."""
         members = self._members(group)
         x = tape.columns(members.shape[1], self.sample.n)
-        tape.call(selection.take_columns, self.pool if pool is None else pool, members, turn, x)
+        tape.call(selection.take_columns, pool=self.pool if pool is None else pool, members=members, turn=turn, out=x)
         return x
 
     def fit(self, tape: Tape, group: list[int], turn: np.ndarray) -> Fit:
@@ -159,7 +167,7 @@ class Contest:
             own |= self.extra(fit, partial(self.columns, body, group, turn), numbers, turn) if self.extra else {}
             for name, value in own.items():
                 column = found.setdefault(name, body.columns(len(self.candidates)))
-                body.call(selection.file_under, value, numbers, turn, column[None])
+                body.call(selection.record_candidate, values=value, numbers=numbers, turn=turn, out=column[None])
             self.steps.call(repeat, body, len(group), turn)
         return found
 
@@ -181,13 +189,30 @@ class Contest:
     def _settle_perfect(self, fit: Fit, group: list[int], turn: np.ndarray, own: Mapping[str, Tile]) -> None:
         """Without residuals the dispersion tends to 0 and the likelihood to infinity. Put those limits in `own`."""
         tape, perfect = fit.tape, fit.tape.values(1)
-        sizes = self._squares, self._members(group), turn, self._response_squares(fit.family)
-        tape.call(selection.is_perfect, fit.pearson, fit.theta, fit.design.basis, *sizes, perfect)
+        tape.call(
+            selection.is_perfect,
+            pool_squares=self._squares,
+            response_squares=self._response_squares(fit.family),
+            rss=fit.pearson,
+            theta=fit.theta,
+            basis=fit.design.basis,
+            members=self._members(group),
+            turn=turn,
+            out=perfect,
+        )
         limits = {"loglik": math.inf, "rss": 0.0, "held_out": 0.0 if self.candidates.gaussian else -math.inf}
         for name in own.keys() & limits.keys():
-            tape.call(selection.merge, perfect, 1.0, tape.constant([limits[name]]), own[name])
+            tape.call(
+                selection.copy_where, value=perfect, wanted=1.0, source=tape.constant([limits[name]]), out=own[name]
+            )
         if fit.p >= fit.n:  # it would fit any responses at all
-            tape.call(selection.merge, fit.status, status.OK, tape.constant([status.NO_MAXIMUM]), fit.status)
+            tape.call(
+                selection.copy_where,
+                value=fit.status,
+                wanted=status.OK,
+                source=tape.constant([status.NO_MAXIMUM]),
+                out=fit.status,
+            )
 
     def _choose(
         self, tape: Tape, criteria: list[str], found: Mapping[str, Tile], examples: np.ndarray, values: dict[str, Tile]
@@ -210,7 +235,15 @@ class Contest:
         sizes = np.bincount(self.candidates.p)[p].astype(float) if "numbers" in found else np.ones(len(p))
         choices = {name: tape.values(len(selection.CHOICE)) for name in criteria}
         for name in criteria:
-            tape.call(selection.choose, values[name], ranks, numbers, sizes, found["status"], choices[name])
+            tape.call(
+                selection.choose,
+                values=values[name],
+                ranks=ranks,
+                numbers=numbers,
+                stands_for=sizes,
+                statuses=found["status"],
+                out=choices[name],
+            )
         return choices
 
     def _sweep(self) -> None:
@@ -229,12 +262,14 @@ class Contest:
         levels, entry = tape.values(sizes.max() + 1, q, q), np.searchsorted(sizes - intercept, program[:, 3])
         program = np.column_stack([program[:, :3], np.where(program[:, 3] < 0, -1, entry), program[:, 4]])
         found = {name: tape.columns(len(sizes)) for name in ("rss", "numbers", "status")}
-        tape.call(selection.prepare_sweep, columns, intercept, levels[0], tape.values(q, q), poor)
-        tape.call(selection.sweep, levels, program, empty, found["rss"], found["numbers"])
+        tape.call(selection.prepare_sweep, columns=columns, intercept=intercept, matrix=levels[0], poor=poor)
+        tape.call(
+            selection.sweep, matrices=levels, program=program, empty=empty, rss=found["rss"], numbers=found["numbers"]
+        )
         quick, fallback = self._choose(tape, self.swept, found, examples, {}), tape.body()
         if not self.in_full:
             fallback.extend(self.steps)
         for name, choice in quick.items():
-            fallback.call(selection.merge, poor, 1.0, self.choices[name], choice)
+            fallback.call(selection.copy_where, value=poor, wanted=1.0, source=self.choices[name], out=choice)
         tape.call(play_if, poor, 1.0, fallback)
         self.choices |= quick

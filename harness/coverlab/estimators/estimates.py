@@ -14,7 +14,8 @@ from coverlab.expressions.graph import Node, substitute, variable, walk
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import fill
 from coverlab_kernels.numerics import linalg
-from coverlab_kernels.runtime.tape import Tape, Tile, repeat
+from coverlab_kernels.runtime.control import repeat
+from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.simd import rows
 from coverlab_kernels.simd.blocks import ROWS
 from coverlab_kernels.statistics import chain_rule, intervals, least_squares, resampling, sandwich
@@ -100,10 +101,6 @@ def as_draws(program: Program, nodes: Sequence[Node]) -> Tile:
     return as_columns(program, [_finite(node) for node in nodes])
 
 
-def panel(tape: Tape) -> Tile:
-    return tape.values(ROWS * resampling.PANEL // 2, dtype=np.uint64)
-
-
 def left_out(body: Tape, starts: np.ndarray, turn: np.ndarray) -> Tile:
     weights = body.columns(int(starts[-1]))
     body.call(resampling.leave_out, starts, turn, weights)
@@ -131,7 +128,9 @@ class ModelEstimates(Estimates):
         unbounded = [p + k for k, scalar in enumerate(fit.family.scalars) if scalar.unbounded]
         self.status = tape.values(len(self.values))
         blocked = tape.constant(targets.uses(unbounded)) if unbounded else None
-        tape.call(intervals.settle, self.values, fit.status, blocked, self.status)
+        tape.call(
+            intervals.flag_estimates, estimates=self.values, fit_status=fit.status, blocked=blocked, status=self.status
+        )
 
     def at(self, tape: Tape, theta: Tile) -> tuple[Tile, Tile]:
         """The targets, and the forms behind them, at any parameters."""
@@ -152,7 +151,14 @@ class ModelEstimates(Estimates):
         for group in self.targets.groups:
             slopes = as_columns(self._program(tape, group, arguments), group.slopes)
             positions = np.array(list(group.forms.values()))
-            tape.call(chain_rule.gradients, slopes, positions, self.forms, group.targets, gradients)
+            tape.call(
+                chain_rule.gradients,
+                slopes=slopes,
+                arguments=positions,
+                forms=self.forms,
+                targets=group.targets,
+                out=gradients,
+            )
         return gradients
 
     def _program(self, tape: Tape, group: Group, arguments: Tile) -> Program:
@@ -195,7 +201,9 @@ class ModelEstimates(Estimates):
 
         def build() -> tuple[Tile, Tile]:
             directions, lengths = self.tape.values(len(self.values), self.p), self.tape.values(len(self.values))
-            self.target_tape.call(linalg.solve_each, root, self.gradients, directions, lengths)
+            self.target_tape.call(
+                linalg.solve_each, root=root, vectors=self.gradients, out=directions, quadratic_forms=lengths
+            )
             return directions, lengths
 
         return self.once(("solved", id(root)), build)
@@ -211,10 +219,18 @@ class ModelEstimates(Estimates):
         if not fit.family.least_squares:
             return None
         spans = np.zeros((fit.p, 2), np.int64)
-        thetas, work = tape.columns(fit.p, count), tape.values(fit.p + 2, ROWS * fit.p)
+        thetas = tape.columns(fit.p, count)
         fit.design.tape.call(least_squares.nonzero_rows, fit.x, spans)
         body.call(
-            least_squares.reweighted, fit.x, spans, fit.scores[0], fit.theta, fit.status, draw(body), work, turn, thetas
+            least_squares.reweighted,
+            columns=fit.x,
+            nonzero=spans,
+            residuals=fit.scores[0],
+            coefficients=fit.theta,
+            status=fit.status,
+            group=draw(body),
+            turn=turn,
+            out=thetas,
         )
         tape.call(repeat, body, -(-count // ROWS), turn)
         arguments = tape.columns(len(self.forms), count)
@@ -234,7 +250,9 @@ class ModelEstimates(Estimates):
     @cached_property
     def leverages(self) -> Tile:
         fit, column = self.fit, self.tape.columns(self.n)
-        self.design_tape.call(sandwich.leverage, fit.x, fit.expected_root, fit.working_weights, column)
+        self.design_tape.call(
+            sandwich.leverage, columns=fit.x, root=fit.expected_root, weights=fit.working_weights, out=column
+        )
         return column
 
     def hc_weights(self, kind: int) -> tuple[Tile, Tile]:
@@ -242,7 +260,15 @@ class ModelEstimates(Estimates):
 
         def build() -> tuple[Tile, Tile]:
             column, status = self.tape.columns(self.n), self.tape.values(1)
-            self.design_tape.call(sandwich.hc_weights, self.leverages, self.weights, kind, self.fit.p, column, status)
+            self.design_tape.call(
+                sandwich.hc_weights,
+                leverages=self.leverages,
+                counts=self.weights,
+                kind=kind,
+                p=self.fit.p,
+                out=column,
+                status=status,
+            )
             return column, status
 
         return self.once(("hc", kind), build)
@@ -256,5 +282,7 @@ class ModelEstimates(Estimates):
         if starts is not None or not self.exactly_linear:
             return super()._deletions(starts)
         found = self.tape.columns(len(self.values), self.n)
-        self.tape.call(sandwich.delete_one, *self.linearised(True), *self.hc_weights(2), found)
+        columns, scores, directions = self.linearised(True)
+        hc2, status = self.hc_weights(2)
+        self.tape.call(sandwich.delete_one, columns, scores, directions, hc2=hc2, status=status, changes=found)
         return found

@@ -35,10 +35,25 @@ class Design:
         self.gram, self.root, self.status = tape.values(self.p, self.p), tape.values(self.p, self.p), tape.values(1)
         self.basis: Tile = parent.basis if parent else tape.values(self.p, self.p)
         if parent and self.p:
-            tape.call(design_kernels.reweigh, x, weights, self.gram, self.root, parent.status, self.status)
+            tape.call(
+                design_kernels.reweigh,
+                columns=x,
+                weights=weights,
+                matrix=self.gram,
+                root=self.root,
+                status_before=parent.status,
+                status=self.status,
+            )
         elif self.p:
-            work = tape.values(2, self.p)
-            tape.call(design_kernels.condition, x, weights, self.gram, self.root, self.basis, work, self.status)
+            tape.call(
+                design_kernels.condition,
+                columns=x,
+                weights=weights,
+                matrix=self.gram,
+                root=self.root,
+                basis=self.basis,
+                status=self.status,
+            )
 
 
 class Fit:
@@ -80,7 +95,7 @@ class Fit:
         inputs = {Y: self.y} | {raw(k): theta[self.p + k :][:1] for k in range(len(theta) - self.p)}
         if self.p:
             inputs[ETA] = tape.columns(self.n)
-            tape.call(linalg.combine, self.x if x is None else x, theta, inputs[ETA])
+            tape.call(linalg.combine, self.x if x is None else x, theta[: self.p], inputs[ETA])
         if self.offset is not None:
             nodes, inputs[_OFFSET] = substitute(nodes, {ETA: ETA + _OFFSET if self.p else _OFFSET}), self.offset
         program = Program(tape, self.n, inputs, stream, self.weights)
@@ -98,8 +113,18 @@ class Fit:
     def _by_least_squares(self) -> None:
         tape, design = self.tape, self.design
         self.scores, self.pearson, self.root = tape.columns(1, self.n), tape.values(1), design.root
-        outputs = self.theta, self.scores[0], self.pearson, tape.values(self.p), design.status, self.status
-        tape.call(least_squares.least_squares, self.x, design.root, self._less_offset(Y), self.weights, *outputs)
+        tape.call(
+            least_squares.least_squares,
+            columns=self.x,
+            root=design.root,
+            response=self._less_offset(Y),
+            weights=self.weights,
+            coefficients=self.theta,
+            residuals=self.scores[0],
+            rss=self.pearson,
+            status_before=design.status,
+            status=self.status,
+        )
 
     def _by_newton(self, start: "Fit | None") -> None:
         tape, family = self.tape, self.family
@@ -109,10 +134,18 @@ class Fit:
         else:
             invalid, before = tape.values(1), tape.values(1)
             column = self._less_offset(family.start, [(Node("sum", (1 - family.valid + 0 * Y,)), invalid)])
-            tape.call(newton.admit, invalid, self.design.status, before)
+            tape.call(newton.check_responses, invalid, self.design.status, before)
             if self.p:
                 binary = family.responses == "0 or 1" and self.offset is None
-                tape.call(newton.first_guess, self.x, self.design.root, column, self.weights, binary, self.theta)
+                tape.call(
+                    newton.first_guess,
+                    columns=self.x,
+                    root=self.design.root,
+                    working_response=column,
+                    weights=self.weights,
+                    binary=binary,
+                    theta=self.theta[: self.p],
+                )
         if family.scalars and not (start and start.size == self.size):
             starts = family.unconstrained([scalar.start for scalar in family.scalars])
             self.write(tape, [(node, self.theta[self.p + k :][:1]) for k, node in enumerate(starts)], self.theta)
@@ -123,25 +156,40 @@ class Fit:
             tape.values(self.size, self.size),
         )
         self._curvature = likelihood.curvature
-        state = likelihood.steps, self.theta, likelihood.value
         if family.law is None and not start:
-            tape.call(newton.zero_if_better, *state, tape.values(self.size))
+            tape.call(newton.zero_if_better, likelihood.steps, self.theta, likelihood.value)
         codes = [status.SEPARATED] * self.p + [
             status.BOUNDARY if s.unbounded else status.NO_MAXIMUM for s in family.scalars
         ]
-        guards = self.design.gram, self.reach, np.array(codes), tape.values(3, self.size)
-        climb = *state, likelihood.gradient, self.information, self.root, *guards
-        tape.call(newton.newton, *climb, _ITERATIONS, before, self.status)
+
+        def climb(steps: Tape, iterations: int, status_before: Tile, status_after: Tile) -> None:
+            steps.call(
+                newton.newton,
+                evaluate=likelihood.steps,
+                theta=self.theta,
+                loglik=likelihood.value,
+                gradient=likelihood.gradient,
+                information=self.information,
+                root=self.root,
+                gram=self.design.gram,
+                reach=self.reach,
+                escape_status=np.array(codes),
+                iterations=iterations,
+                status_before=status_before,
+                status=status_after,
+            )
+
+        climb(tape, _ITERATIONS, before, self.status)
         if family.roles is not None:
             again, attempt = tape.body(), tape.values(2)
-            again.call(newton.newton, *climb, _RESTART_ITERATIONS, attempt, attempt[1:])
+            climb(again, _RESTART_ITERATIONS, attempt[:1], attempt[1:])
             self._find_highest(family.roles, likelihood, again, before, attempt)
 
     def _find_highest(
         self, roles: tuple[Role, ...], likelihood: "Likelihood", climb: Tape, before: Tile, attempt: Tile
     ) -> None:
         """Go on from the first maximum to the highest. The arguments are as `highest_maximum` takes them."""
-        tape, p, plan, turn = self.tape, self.p, restarts(self.p, roles, self.n), np.zeros(1, np.int64)
+        tape, plan, turn = self.tape, restarts(self.p, roles, self.n), np.zeros(1, np.int64)
         assert likelihood.value is not None
         first, totals = tape.values(self.size), tape.constant(np.arange(1.0, self.n + 1))
         tape.call(linalg.copy, self.theta, first)
@@ -149,16 +197,40 @@ class Fit:
             tape.call(restart_kernels.running_total, self.weights, totals)
 
         look = tape.body()
-        rows = self.x, self._less_offset(self.family.start), totals, self.design.gram
-        starts = first, plan.shares, plan.moves, plan.recipes, plan.centre, turn
-        look.call(restart_kernels.propose, *rows, *starts, tape.values(2 * p + 2, p), self.theta)
+        look.call(
+            restart_kernels.propose,
+            columns=self.x,
+            working_response=self._less_offset(self.family.start),
+            totals=totals,
+            gram=self.design.gram,
+            first_maximum=first,
+            shares=plan.shares,
+            moves=plan.moves,
+            recipes=plan.recipes,
+            centre=plan.centre,
+            turn=turn,
+            theta=self.theta,
+        )
         self.write(look, [(Node("sum", (self.family.objective,)), likelihood.value)], self.theta)
 
-        state = self.theta, likelihood.value, self.information, self.root
         # A maximum lower by more than 1 a row is an outlier's own, and no sign that there are others.
-        rounds = plan.ends, plan.shared_rounds, float(self.n), turn, tape.values(2, self.size)
-        steps = look, climb, likelihood.steps
-        tape.call(restart_kernels.highest_maximum, *steps, *state, *rounds, before, attempt, self.status)
+        tape.call(
+            restart_kernels.highest_maximum,
+            screen=look,
+            climb=climb,
+            evaluate=likelihood.steps,
+            theta=self.theta,
+            loglik=likelihood.value,
+            information=self.information,
+            root=self.root,
+            ends=plan.ends,
+            shared_rounds=plan.shared_rounds,
+            rival_within=self.n,
+            turn=turn,
+            status_before=before,
+            attempt=attempt,
+            status=self.status,
+        )
 
     @property
     def reach(self) -> np.ndarray:
@@ -217,7 +289,7 @@ class Fit:
         matrix, root = tape.values(self.size, self.size), tape.values(self.size, self.size)
         if family.weight is not None:
             weights = self.working_weights if self.weights is None else self._evaluate(family.weight * WEIGHT)
-            tape.call(linalg.gram, self.x, weights, matrix)
+            tape.call(linalg.gram, self.x, weights, matrix[:p, :p])
             for k in range(p, self.size):
                 tape.call(linalg.copy, self.information[k, p:], matrix[k, p:])
         else:
@@ -257,7 +329,9 @@ class Likelihood:
             outputs += [(row[0], mixed[a])] * first
         fit.write(body, outputs, theta)
         if p:
-            body.call(linalg.cross, fit.x, self.scores[0], fit.weights, self.gradient)
-            body.call(linalg.gram, fit.x, self.curvature, self.information)
+            body.call(linalg.cross, columns=fit.x, column=self.scores[0], weights=fit.weights, out=self.gradient[:p])
+            body.call(linalg.gram, fit.x, self.curvature, self.information[:p, :p])
             for a, column in enumerate(mixed):
-                body.call(linalg.cross, fit.x, column, fit.weights, self.information[p + a])
+                body.call(
+                    linalg.cross, columns=fit.x, column=column, weights=fit.weights, out=self.information[p + a, :p]
+                )

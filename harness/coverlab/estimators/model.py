@@ -175,7 +175,7 @@ class Model:
 
         def influence(t: int, expected: bool) -> tuple[np.ndarray, np.ndarray]:
             x, scores, directions = estimates.linearised(expected)
-            fit.tape.call(sandwich.influences, x, scores, directions[t] * fit.n, column)
+            fit.tape.call(sandwich.influences, columns=x, scores=scores, direction=directions[t] * fit.n, out=column)
             u = np.asarray(column).reshape(shares.shape)
             return (shares * u).sum(0), (shares * u * u).sum(0)
 

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from coverlab.data.sample import Sample
 from coverlab.errors import InputError, at
-from coverlab.estimators.estimates import Estimates, as_columns, as_draws, panel
+from coverlab.estimators.estimates import Estimates, as_columns, as_draws
 from coverlab.experiment.document import Field
 from coverlab.experiment.process import Process
 from coverlab.expressions.calculus import derivative, gradient
@@ -24,7 +24,6 @@ from coverlab.population.marginals import Population
 from coverlab.truth.estimand import Linearisation
 from coverlab_kernels.numerics import sorting
 from coverlab_kernels.runtime.tape import Tape, Tile
-from coverlab_kernels.simd.blocks import ROWS
 from coverlab_kernels.statistics import design, intervals, resampling
 
 # A target is a function of these inputs. Sums are of columns less their centres, so a large offset costs no digits.
@@ -210,7 +209,7 @@ def sort_columns(tape: Tape, values: Tile) -> tuple[Tile, Tile]:
     One data set is left to NumPy's vectorised sort.
     """
     ordered, counts = tape.values(len(values), sorting.room(values.shape[1])), tape.values(len(values))
-    tape.call(sorting.sort_each, values, ordered, counts, not tape.eager)
+    tape.call(sorting.sort_each, values=values, out=ordered, counts=counts, network=not tape.eager)
     if tape.eager:
         ordered[:, : values.shape[1]].sort(axis=1)
     return ordered, counts
@@ -224,7 +223,7 @@ class _Columns:
         self.raw = sample.columns(statistics.columns)
         self.centres, self.centred = self.tape.values(len(self.raw)), self.tape.columns(*self.raw.shape[:2])
         self.status = self.tape.values(1)
-        self.tape.call(design.remove_means, self.raw, self.centres, self.centred, self.status)
+        self.tape.call(design.remove_means, columns=self.raw, means=self.centres, out=self.centred, status=self.status)
         self.ordered = {a: sort_columns(self.tape, self.raw[a:][:1])[0][0] for a in statistics.quantiles}
         self.inputs = {_centre(a): self.centres[a:][:1] for a in range(len(self.raw))}
         self.inputs |= {_centred(a): column for a, column in enumerate(self.centred)}
@@ -262,15 +261,14 @@ class StatisticEstimates(Estimates):
             self._meaning |= columns.quantiles(self.n, columns.entry)
         inputs = dict(columns.inputs)
         for a, nodes in statistics.quantiles.items() if weights is not None else ():
-            found, masses = tape.values(len(nodes)), tape.columns(self.n)
+            found = tape.values(len(nodes))
             tape.call(
                 resampling.reweighted_quantiles,
-                weights,
-                columns.ordered[a],
-                columns.ranks[a],
-                _levels(nodes),
-                masses,
-                found,
+                weights=weights,
+                ordered=columns.ordered[a],
+                ranks=columns.ranks[a],
+                probabilities=_levels(nodes),
+                out=found,
             )
             inputs |= {node: found[q:][:1] for q, node in enumerate(nodes)}
         self._program = Program(tape, self.n, inputs, weights=weights)
@@ -278,7 +276,9 @@ class StatisticEstimates(Estimates):
         self._program.write(
             [(node, self.values[t:][:1]) for t, node in enumerate(substitute(statistics.nodes, self._meaning))]
         )
-        tape.call(intervals.settle, self.values, columns.status, None, self.status)
+        tape.call(
+            intervals.flag_estimates, estimates=self.values, fit_status=columns.status, blocked=None, status=self.status
+        )
 
     def again(self, body: Tape, weights: Tile | None = None, y: Tile | None = None) -> "StatisticEstimates":
         return StatisticEstimates(body, self.columns, weights)
@@ -317,24 +317,19 @@ class StatisticEstimates(Estimates):
         tape, columns, statistics = self.tape, self.columns, self.statistics
         drawn: dict[Node, Tile] = {}
         if statistics.sums:
-            sums, work = (
-                tape.columns(len(statistics.sums), count),
-                tape.values(len(columns.raw), ROWS * resampling.PANEL),
-            )
+            sums = tape.columns(len(statistics.sums), count)
             pairs = np.array([part.value[0][1:] for part in statistics.sums])
-            tape.call(resampling.resampled_sums, stream(), columns.centred, pairs, panel(tape), work, sums)
+            tape.call(resampling.resampled_sums, stream=stream(), columns=columns.centred, pairs=pairs, out=sums)
             drawn.update(zip(statistics.sums, sums, strict=True))
         for a, nodes in statistics.quantiles.items():
-            found, counts = tape.columns(len(nodes), count), tape.values(ROWS * self.n)
+            found = tape.columns(len(nodes), count)
             tape.call(
                 resampling.resampled_quantiles,
-                stream(),
-                columns.ordered[a],
-                columns.ranks[a],
-                _levels(nodes),
-                panel(tape),
-                counts,
-                found,
+                stream=stream(),
+                ordered=columns.ordered[a],
+                ranks=columns.ranks[a],
+                probabilities=_levels(nodes),
+                out=found,
             )
             drawn.update(zip(nodes, found, strict=True))
         each = {part: variable(part.value[0], per_row=True) for part in drawn}

@@ -14,9 +14,11 @@ from coverlab.expressions.operations import OPERATIONS
 from coverlab_kernels.runtime.tape import Tape, Tile
 
 _HEAD = """\
+from typing import Annotated
 from coverlab_kernels.simd.blocks import blocks, fold, in_sample
 from coverlab_kernels.simd.jit import kernel
 from coverlab_kernels.simd.lanes import like, where
+from coverlab_kernels.simd.types import In, Out, Plain
 """
 
 Output = tuple[Node, Tile]
@@ -50,27 +52,31 @@ def fuse(tape: Tape, outputs: Sequence[Output], stored: Mapping[Node, Tile], row
         source.define(node)
     for (node, tile), root in zip(outputs, roots, strict=True):
         source.write(root, tile, node.op == "sum", fills_column(node, tile, rows))
-    columns = [tile for tile in source.tiles if len(tile) == rows]
-    tape.call(source.text(), (columns or source.tiles)[0], np.array(source.constants, float), *source.tiles)
+    tiles = list(source.tiles.values())
+    columns = [tile for tile in tiles if len(tile) == rows]
+    tape.call(source.text(), rows=(columns or tiles)[0], constants=np.array(source.constants, float), **source.tiles)
 
 
 class _Source:
     def __init__(self, stored: Mapping[Node, Tile]) -> None:
         self.stored = stored
         self.names: dict[Node, str] = {}
-        self.tiles: list[Tile] = []
+        self.tiles: dict[str, Tile] = {}
+        self.parameters = ['rows: Annotated[In, "n"]', 'constants: Annotated[Plain, "k"]']
         self.constants: list[float] = []
         self.imports: set[str] = set()
         self.before = ["block = like(blocks(rows), 0.0)"]
         self.loop = ["live = in_sample(rows, i)"]
         self.after: list[str] = []
 
-    def argument(self, tile: Tile) -> str:
-        self.tiles.append(tile)
-        return f"a{len(self.tiles) - 1}"
+    def argument(self, tile: Tile, role: str, size: str | int = 1) -> str:
+        name = f"a{len(self.tiles)}"
+        self.tiles[name] = tile
+        self.parameters.append(f"{name}: Annotated[{role}, {size!r}]")
+        return name
 
-    def column(self, tile: Tile) -> str:
-        name = self.argument(tile)
+    def column(self, tile: Tile, role: str) -> str:
+        name = self.argument(tile, role, "n")
         self.before.append(f"b{name} = blocks({name})")
         return f"b{name}[i]"
 
@@ -79,7 +85,8 @@ class _Source:
 
     def define(self, node: Node) -> None:
         if node in self.stored:
-            value = self.column(self.stored[node]) if node.per_row else f"{self.argument(self.stored[node])}[0]"
+            tile = self.stored[node]
+            value = self.column(tile, "In") if node.per_row else f"{self.argument(tile, 'In')}[0]"
         elif node.op == "constant":
             value = f"like(rows, constants[{len(self.constants)}])"
             self.constants.append(node.value)
@@ -94,20 +101,19 @@ class _Source:
     def write(self, node: Node, tile: Tile, summed: bool, is_column: bool) -> None:
         masked = f"where(live, {self.names[node]}, 0.0)"
         if summed:
-            name = self.argument(tile)
+            name = self.argument(tile, "Out")
             self.before.append(f"t{name} = block")
             self.loop.append(f"t{name} = t{name} + {masked}")
             self.after.append(f"{name}[0] = fold(t{name})")
         elif is_column:
-            self.loop.append(f"{self.column(tile)} = {masked}")
+            self.loop.append(f"{self.column(tile, 'Out')} = {masked}")
         else:
-            self.after.append(f"{self.argument(tile)}[0] = {self.names[node]}")
+            self.after.append(f"{self.argument(tile, 'Out')}[0] = {self.names[node]}")
 
     def text(self) -> str:
         loop = ["for i in range(len(blocks(rows))):", *(f"    {line}" for line in self.loop)]
         body = "".join(f"    {line}\n" for line in [*self.before, *loop, *self.after])
-        arguments = "".join(f", a{k}" for k in range(len(self.tiles)))
-        return f"{_HEAD}{''.join(sorted(self.imports))}@kernel\ndef step(rows, constants{arguments}):\n{body}"
+        return f"{_HEAD}{''.join(sorted(self.imports))}@kernel\ndef step({', '.join(self.parameters)}):\n{body}"
 
 
 def call_on_arrays(kernel: str, *args: Any) -> Any:

@@ -14,13 +14,14 @@ from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.simd import rows
 
 _SAMPLERS = {
-    "normal": samplers.normal,
-    "uniform": samplers.uniform,
-    "exponential": samplers.exponential,
-    "gamma": samplers.gamma,
-    "poisson": counts.poisson,
-    "binomial": counts.binomial,
+    "normal": (samplers.normal, ()),
+    "uniform": (samplers.uniform, ()),
+    "exponential": (samplers.exponential, ()),
+    "gamma": (samplers.gamma, ("shapes",)),
+    "poisson": (counts.poisson, ("means",)),
+    "binomial": (counts.binomial, ("sizes", "probabilities")),
 }
+"""Each kernel, and its names for the parameters."""
 WEIGHT = variable("row weight", per_row=True)
 _ACROSS_ROWS = ("sum", "per_cluster")
 _DEEPLY_NESTED = 6
@@ -111,7 +112,8 @@ class Program:
     def _draw(self, node: Node, home: Tile | None) -> None:
         parameters = [self._column(arg) for arg in node.args[1:]]
         self.stored[node] = self.tape.columns(self.n) if home is None else home
-        self.tape.call(_SAMPLERS[node.value[0]], self.stream, self.stored[node], *parameters)
+        sampler, names = _SAMPLERS[node.value[0]]
+        self.tape.call(sampler, self.stream, self.stored[node], **dict(zip(names, parameters, strict=True)))
 
     def _fuse(self, outputs: Sequence[Output], intermediate: bool) -> None:
         if not outputs:

@@ -13,17 +13,21 @@ from coverlab.expressions.codegen import Output, call_text, fills_column, summan
 from coverlab.expressions.graph import Node, walk
 from coverlab.expressions.operations import OPERATIONS
 from coverlab_kernels.numerics import panels
-from coverlab_kernels.runtime.tape import Tape, Tile, repeat
+from coverlab_kernels.runtime.control import repeat
+from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.simd.blocks import ROWS
 
 _PANEL_DOUBLES = 512
+_OPERANDS = "abc"
 
 _SOURCE = """\
+from typing import Annotated
 from coverlab_kernels.simd.blocks import blocks
 from coverlab_kernels.simd.jit import kernel
+from coverlab_kernels.simd.types import In, Out
 from coverlab_kernels.numerics.panels import block_of
 {imports}@kernel
-def step(out, {arguments}):
+def step(out: Annotated[Out, "panel"], {operands}):
     for i in range(len(blocks(out))):
         blocks(out)[i] = {value}
 """
@@ -31,9 +35,10 @@ def step(out, {arguments}):
 
 @cache
 def _source(op: str) -> str:
-    names = "abc"[: len(OPERATIONS[op].partials)]
+    names = _OPERANDS[: len(OPERATIONS[op].partials)]
     value, imports = call_text(OPERATIONS[op].kernel, [f"block_of({name}, i)" for name in names])
-    return _SOURCE.format(imports=imports, arguments=", ".join(names), value=value)
+    operands = ", ".join(f'{name}: Annotated[In, ">= {ROWS}"]' for name in names)  # a panel, or one block
+    return _SOURCE.format(imports=imports, operands=operands, value=value)
 
 
 def stepwise(tape: Tape, outputs: Sequence[Output], stored: Mapping[Node, Tile], rows: int) -> None:
@@ -81,12 +86,13 @@ class _Steps:
         if node in self.stored and node.per_row:
             self.loop.call(panels.load, self.stored[node], self.turn, register)
         elif node in self.stored:
-            self.before.call(panels.spread, self.stored[node], register)
+            self.before.call(panels.broadcast, self.stored[node], register)
         elif node.op == "constant":
             register.fill(node.value)
         else:
             tape = self.loop if node.per_row else self.before
-            tape.call(_source(node.op), register, *(self.registers[arg] for arg in node.args))
+            operands = {name: self.registers[arg] for name, arg in zip(_OPERANDS, node.args, strict=False)}
+            tape.call(_source(node.op), out=register, **operands)
 
     def release(self, node: Node) -> None:
         self.free.append(self.registers.pop(node))
@@ -95,10 +101,12 @@ class _Steps:
         register = self.registers[summand(node)]
         if node.op == "sum":
             sums = self.loop.values(ROWS)
-            self.loop.call(panels.add_up, register, self.turn, self.blocks, self.sample, sums)
+            self.loop.call(
+                panels.add_up, register=register, turn=self.turn, panel_blocks=self.blocks, rows=self.sample, sums=sums
+            )
             self.after.call(panels.finish, sums, True, tile)
         elif fills_column(node, tile, self.rows):
-            self.loop.call(panels.store, register, self.turn, self.blocks, tile)
+            self.loop.call(panels.store, register=register, turn=self.turn, panel_blocks=self.blocks, column=tile)
         else:
             self.after.call(panels.finish, register, False, tile)
 

@@ -20,7 +20,7 @@ from coverlab.formulas.locations import Locations
 from coverlab.inference.base import Analysis, Limits, Method, Setting
 from coverlab.inference.wald import Wald
 from coverlab_kernels.numerics import linalg
-from coverlab_kernels.runtime.tape import play_if
+from coverlab_kernels.runtime.control import play_if
 from coverlab_kernels.statistics import intervals, selection, status
 
 
@@ -58,7 +58,7 @@ class AfterSelection(Method):
         sample, tape, cells = analysis.sample, analysis.sample.tape, analysis.cells()
         contest = criteria.Contest(sample, self.candidates, [self.criterion])
         choice, kept = contest.choices[self.criterion], tape.values(*cells.shape[1:3])
-        chosen, width = choice[selection.CHOSEN :], tape.width
+        chosen, width = choice[selection.CHOSEN, None], tape.width
         none = tape.constant(np.full(cells.shape[:-1], np.nan))
         none[intervals.STATUS] = status.NOT_ESTIMABLE
         tape.call(linalg.copy, none.reshape(-1, width), cells.reshape(-1, width))
@@ -68,7 +68,13 @@ class AfterSelection(Method):
             own.estimates = ModelEstimates(contest.fit(body, [c], np.zeros(1, np.int64)), model.targets)
             present = tape.constant(np.repeat(model.targets.uses(range(model.size)) > 0, len(analysis.levels)))
             for source, into in ((self.walds[c].attach(own).cells, cells), (present, kept)):
-                body.call(selection.merge, chosen, float(c), source.reshape(-1, width), into.reshape(-1, width))
+                body.call(
+                    selection.copy_where,
+                    value=chosen,
+                    wanted=float(c),
+                    source=source.reshape(-1, width),
+                    out=into.reshape(-1, width),
+                )
             tape.call(play_if, chosen, float(c), body)
         return Limits(cells, kept)
 

@@ -130,7 +130,17 @@ class Bootstrap(Method):
         def keep(again: Estimates, body: Tape) -> Tile:
             assert self.se
             variance, found = self.se.variance(again), body.values(len(centres))
-            body.call(bootstrap.pivots, again.values, *variance.parts, variance.status, centres, errors, found)
+            body.call(
+                bootstrap.pivots,
+                estimates=again.values,
+                variances=variance.values,
+                scale=variance.scale,
+                multiplier=variance.times,
+                variance_status=variance.status,
+                centres=centres,
+                sample_errors=errors,
+                out=found,
+            )
             return found
 
         return self._repeat(analysis, keep, residuals)

@@ -31,8 +31,16 @@ def with_limits(estimates: Estimates) -> tuple[Tile, Tile]:
         for place, tile in ((math.inf, at_infinity), (_FAR_OUT, far_out)):
             nodes = substitute(targets.nodes, dict.fromkeys(infinite, constant(place)))
             program.write([(node, tile[t:][:1]) for t, node in enumerate(nodes)])
-        settled = estimates.values, estimates.status, fit.status
-        tape.call(intervals.take_limits, *settled, at_infinity, far_out, values, status)
+        tape.call(
+            intervals.take_boundary_values,
+            estimates=estimates.values,
+            estimate_status=estimates.status,
+            fit_status=fit.status,
+            at_infinity=at_infinity,
+            far_out=far_out,
+            out=values,
+            status=status,
+        )
         return values, status
 
     return estimates.once("with limits", build)

@@ -35,7 +35,9 @@ class Draws:
     def __init__(self, values: Tile, estimates: Estimates) -> None:
         self.tape, self.values, self.spread = estimates.tape, values, estimates.tape.values(len(values))
         tied = ULPS if has_quantiles(estimates) else 0.0
-        self.tape.call(bootstrap.spread, values, with_limits(estimates)[0], tied, self.spread)
+        self.tape.call(
+            bootstrap.standard_deviations, draws=values, estimates=with_limits(estimates)[0], tied=tied, out=self.spread
+        )
         self._sorted: tuple[Tile, Tile | None, Tile] | None = None
 
     def _in_order(self, tail: float) -> tuple[Tile, Tile | None, Tile]:
@@ -47,8 +49,9 @@ class Draws:
                 ordered, counts = sort_columns(tape, self.values)
                 self._sorted = ordered, None, counts
             else:
-                self._sorted = tape.values(count, kept), tape.values(count, kept), tape.values(count)
-                tape.call(sorting.sort_tails, self.values, *self._sorted, tape.values(kept))
+                lowest, highest, counts = tape.values(count, kept), tape.values(count, kept), tape.values(count)
+                tape.call(sorting.sort_tails, self.values, lowest=lowest, highest=highest, counts=counts)
+                self._sorted = lowest, highest, counts
         return self._sorted
 
     def limits(
@@ -63,11 +66,24 @@ class Draws:
         """`centres` are the estimates [t] and their statuses [t], and errors [t] their standard errors."""
         values, statuses = centres
         tails = np.column_stack([(1 - np.array(analysis.levels)) / 2, critical_values(analysis.levels)])
-        ordered = self._in_order(tails[:, 0].max() if acceleration is None else 1)
+        ordered, highest, counts = self._in_order(tails[:, 0].max() if acceleration is None else 1)
         cells = analysis.cells()
         lost = self.tape.values(*cells.shape[1:3])
-        given = values, errors, rounding.noise, rounding.precision, acceleration, statuses, tails
         self.tape.call(
-            bootstrap.limits, bootstrap.INTERVALS.index(interval), self.values, *ordered, *given, cells, lost
+            bootstrap.limits,
+            interval=interval,
+            draws=self.values,
+            ordered=ordered,
+            highest=highest,
+            counts=counts,
+            estimates=values,
+            errors=errors,
+            noise=rounding.noise,
+            precision=rounding.precision,
+            acceleration=acceleration,
+            estimate_status=statuses,
+            tails=tails,
+            out=cells,
+            lost=lost,
         )
         return Limits(cells, lost, draws=self.values)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -23,7 +24,8 @@ from coverlab.inference.images import Ends, denominator_sign, inputs_of, is_line
 from coverlab.inference.variances import StandardError
 from coverlab.inference.wald import critical_values, wald_limits
 from coverlab_kernels.numerics import linalg
-from coverlab_kernels.runtime.tape import Tape, Tile, repeat
+from coverlab_kernels.runtime.control import repeat
+from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.simd import rows
 from coverlab_kernels.statistics import chain_rule, intervals, profile
 
@@ -55,8 +57,8 @@ class LikelihoodRatio(Method):
                     search.find_in_turn(group, statuses, limits.cells)
                 else:
                     for t in group.targets.tolist():
-                        search.find_one(estimates.targets.nodes[t], statuses[t:], limits.cells[:, t])
-        tape.call(intervals.bounded, values, statuses, limits.cells)
+                        search.find_one(estimates.targets.nodes[t], statuses[t, None], limits.cells[:, t])
+        tape.call(intervals.complete_cells, values, statuses, limits.cells)
         return limits
 
     def limit(self, limits: Mapping[str, np.ndarray]) -> np.ndarray | None:
@@ -97,8 +99,7 @@ class _Search:
         for k, scalar in enumerate(fit.family.scalars):
             if scalar.unbounded:
                 Program(tape, fit.n, {Y: fit.y}).write([(edge, ceiling[fit.p + k :][:1])])
-        self.guards = tape.constant(fit.reach), ceiling
-        self.work = tape.values(fit.size, fit.size), tape.values(8, fit.size)
+        self.reach, self.ceiling = tape.constant(fit.reach), ceiling
 
     def find_one(self, target: Node, status: Tile, cells: Tile) -> None:
         """Put the limits in cells [FIELDS, level]."""
@@ -131,19 +132,31 @@ class _Search:
         """`forms` has the weights [parameter] of each of the target's inputs."""
         likelihood = self.likelihood
         core, images = peel(target)
-        model = likelihood.value, likelihood.gradient, likelihood.information
-        state = self._evaluation(tape, core, forms), self.theta, *model, self.target, self.slope, self.fit.theta
+        search = partial(
+            tape.call,
+            evaluate=self._evaluation(tape, core, forms),
+            theta=self.theta,
+            loglik=likelihood.value,
+            gradient=likelihood.gradient,
+            information=likelihood.information,
+            target=self.target,
+            slope=self.slope,
+            estimate=self.fit.theta,
+            reach=self.reach,
+            ceiling=self.ceiling,
+            status=status,
+        )
         image = Ends(variable("lower"), variable("upper"))
         for step in images:
             image = step(image)
         for level, square in enumerate(self.squares.tolist()):
             ends, crossings = tape.values(2, 2)
             for side, signed in enumerate((-square, square)):
-                arguments = *state, signed, *self.guards, *self.work, status, ends[side:]
+                end = ends[side, None]
                 if is_linear(core):
-                    tape.call(profile.linear_limit, *arguments)
+                    search(profile.linear_limit, signed_critical=signed, out=end)
                 else:
-                    tape.call(profile.curved_limit, *arguments, crossings[side:])
+                    search(profile.curved_limit, signed_critical=signed, out=end, crossings=crossings[side, None])
             tape.call(profile.join_ends, crossings, ends)
             homes = cells[intervals.LOWER, level:][:1], cells[intervals.UPPER, level:][:1]
             program = Program(tape, 1, {variable("lower"): ends[:1], variable("upper"): ends[1:]}, budget=self.budget)

@@ -67,11 +67,19 @@ class Posterior(Method):
         estimates, tape, fit = analysis.fitted, analysis.sample.tape, analysis.fitted.fit
         (scale, times), noise, squares = self.se.dispersion_of(estimates), tape.values(1), variable("squares")
         Program(tape, 1, {squares: scale}).write([(squares * times, noise)])
-        half, prior, root, work = (tape.values(fit.p, fit.p) for _ in range(4))
+        half, prior, root = (tape.values(fit.p, fit.p) for _ in range(3))
         fit.design.tape.call(linalg.multiply, fit.design.basis, tape.constant(self.precision), half)
         fit.design.tape.call(linalg.multiply, half, fit.design.basis, prior)
         centre = tape.values(fit.p)
-        tape.call(posterior.update, fit.design.gram, fit.theta, prior, noise, work, root, centre)
+        tape.call(
+            posterior.update,
+            gram=fit.design.gram,
+            estimate=fit.theta,
+            prior_precision=prior,
+            variance=noise,
+            root=root,
+            mean=centre,
+        )
         values = estimates.at(tape, centre)[0]
         draws = (
             self._draws(analysis, centre, root, noise) if analysis.wants_draws or not estimates.targets.linear else None
@@ -83,7 +91,13 @@ class Posterior(Method):
                 analysis, "percentile", (values, estimates.status), found.spread, no_rounding(estimates)
             )
         variance = Variance(tape.values(len(values)), noise, 1.0, tape.values(1))
-        tape.call(linalg.solve_each, root, estimates.gradients, tape.values(len(values), fit.p), variance.values)
+        tape.call(
+            linalg.solve_each,
+            root=root,
+            vectors=estimates.gradients,
+            out=tape.values(len(values), fit.p),
+            quadratic_forms=variance.values,
+        )
         variance = with_noise(analysis, variance, (noise, 1.0)) if analysis.predicting else variance
         limits = wald_limits(analysis, values, variance, critical_values(analysis.levels, self.df))
         limits.draws = draws
@@ -103,7 +117,7 @@ class Posterior(Method):
                 divisor = Program(body, 1, stream=stream).column(
                     Draw(DISTRIBUTIONS["chisq"], ()).node(self.df) / self.df
                 )
-            body.call(posterior.draw, centre, root, noise, z, divisor, theta)
+            body.call(posterior.draw, mean=centre, root=root, variance=noise, normals=z, divisor=divisor, out=theta)
             return analysis.fitted.at(body, theta)[0]
 
         return repeated(analysis.sample.tape, count, one)

@@ -49,8 +49,10 @@ def _noise(estimates: Estimates, refitted: bool) -> Tile:
     tape, scale, noise = estimates.tape, estimates.tape.constant([1.0]), estimates.tape.values(len(estimates.values))
     if not isinstance(estimates, ModelEstimates):
         variances, times = tape.values(len(noise)), _CANCELLED**2
-        for parts, targets in estimates.linearised_parts(True):
-            tape.call(sandwich.sandwich, *parts, estimates.weights, variances[targets])
+        for (columns, scores, directions), targets in estimates.linearised_parts(True):
+            tape.call(
+                sandwich.sandwich, columns, scores, directions, weights=estimates.weights, variances=variances[targets]
+            )
     elif not estimates.fit.family.least_squares:
         variances, times = estimates.solved(True)[1], _UNCONVERGED**2
     else:
@@ -60,5 +62,5 @@ def _noise(estimates: Estimates, refitted: bool) -> Tile:
             rss, scale = variable("rss"), tape.values(1)
             squares = rss + (ULPS / _CANCELLED) ** 2 * fit.n * mean(Y * Y)
             Program(tape, fit.n, {Y: fit.y, rss: fit.pearson}).write([(apply("where", rss, squares, 0), scale)])
-    tape.call(intervals.root_products, variances, scale, times, noise)
+    tape.call(intervals.root_products, variances=variances, scale=scale, multiplier=times, out=noise)
     return noise

@@ -7,7 +7,7 @@ import numpy as np
 
 from coverlab.data.distributions import DISTRIBUTIONS
 from coverlab.data.draws import Clusters, Draw
-from coverlab.estimators.estimates import Estimates, ModelEstimates, panel
+from coverlab.estimators.estimates import Estimates, ModelEstimates
 from coverlab.estimators.families import ETA
 from coverlab.expressions.graph import Node, apply, constant, mean, variable
 from coverlab.expressions.program import Program
@@ -89,7 +89,7 @@ class Scheme:
         if self.name == "bayesian":
             Program(body, ROWS * units, stream=stream).write([(_gamma(float(self.detail or 1)), by_unit)])
         else:
-            body.call(resampling.multinomial, stream, panel(body), by_unit)
+            body.call(resampling.multinomial, stream, by_unit)
         if not self.clusters:
             return by_unit
         body.call(rows.take, by_unit, (ROWS * self.clusters.labels[:, None] + np.arange(ROWS)).ravel(), by_row)
@@ -98,7 +98,7 @@ class Scheme:
     def _weights(self, n: int, stream: Tile, body: Tape, turn: np.ndarray) -> Tile:
         draw, weights = body.body(), body.columns(n)
         group = self.group(n, stream, draw)
-        body.call(resampling.one_of_group, draw, turn, group, weights)
+        body.call(resampling.one_of_group, draw=draw, turn=turn, group=group, weights=weights)
         if self.name == "bayesian":
             body.call(resampling.normalise, weights, self.in_logarithms)
         return weights

@@ -31,10 +31,6 @@ class Variance:
     times: float
     status: Tile
 
-    @property
-    def parts(self) -> tuple[Tile, Tile, float]:
-        return self.values, self.scale, self.times
-
 
 @dataclass(frozen=True)
 class StandardError:
@@ -99,8 +95,10 @@ class StandardError:
                 weights, found.status = estimates.hc_weights(int(kind[2]))
             elif kind not in ("hc0", "sandwich"):  # for a mean every leverage is 1 / n
                 found.times = (n / (n - p)) ** (2 if kind == "hc3" else 1)
-            for parts, targets in estimates.linearised_parts(kind != "sandwich"):
-                tape.call(sandwich.sandwich, *parts, weights, found.values[targets])
+            for (columns, scores, directions), targets in estimates.linearised_parts(kind != "sandwich"):
+                tape.call(
+                    sandwich.sandwich, columns, scores, directions, weights=weights, variances=found.values[targets]
+                )
         return found
 
     def dispersion_of(self, estimates: ModelEstimates) -> tuple[Tile, float]:
@@ -121,9 +119,15 @@ class StandardError:
         elif self.kind in ("cr2", "cr3"):
             found.values, found.times = self.adjusted(estimates)[0], (count - 1) / count if self.kind == "cr3" else 1.0
         else:
-            for parts, targets in estimates.linearised_parts(True):
+            for (columns, scores, directions), targets in estimates.linearised_parts(True):
                 estimates.tape.call(
-                    clusters.cluster_sandwich, *parts, estimates.weights, groups.starts, found.values[targets]
+                    clusters.cluster_sandwich,
+                    columns=columns,
+                    scores=scores,
+                    directions=directions,
+                    counts=estimates.weights,
+                    starts=groups.starts,
+                    variances=found.values[targets],
                 )
             found.times = count / (count - 1) * (n - 1) / (n - estimates.p) if self.kind == "cr1" else 1.0
 
@@ -133,11 +137,20 @@ class StandardError:
         tape, fit, count, starts = estimates.tape, estimates.fit, len(estimates.values), self.clusters.starts
 
         def build() -> tuple[Tile, Tile]:
-            p, found = fit.p, (tape.values(count), tape.values(count))
-            data = fit.x, fit.scores[0], fit.working_weights, fit.expected_root, estimates.gradients, starts
-            work = tape.values(2 * p + 4, p), tape.values(count, p, p), tape.values(3, count)
-            tape.call(clusters.adjusted_sandwich, *data, int(self.kind[2]), *work, *found)
-            return found
+            variances, df = tape.values(count), tape.values(count)
+            tape.call(
+                clusters.adjusted_sandwich,
+                columns=fit.x,
+                scores=fit.scores[0],
+                weights=fit.working_weights,
+                root=fit.expected_root,
+                gradients=estimates.gradients,
+                starts=starts,
+                kind=int(self.kind[2]),
+                variances=variances,
+                df=df,
+            )
+            return variances, df
 
         return estimates.once(("adjusted", self.kind), build)
 
@@ -148,8 +161,10 @@ class StandardError:
         weights = (
             estimates.hc_weights(int(self.kind[2]))[0] if self.kind in WITH_LEVERAGE else tape.constant(np.ones(fit.n))
         )
-        directions, work = estimates.solved(True)[0], tape.values(fit.p + 1, fit.p)
-        estimates.target_tape.call(sandwich.bell_mccaffrey, fit.x, fit.root, directions, weights, work, df)
+        directions = estimates.solved(True)[0]
+        estimates.target_tape.call(
+            sandwich.bell_mccaffrey, columns=fit.x, root=fit.root, directions=directions, hc=weights, df=df
+        )
         return df
 
     def limit(self, limits: Mapping[str, np.ndarray], gaussian: bool) -> np.ndarray | None:

@@ -39,7 +39,17 @@ def wald_limits(
     tape, cells = analysis.sample.tape, analysis.cells()
     if not isinstance(critical, Tile):
         critical = tape.constant(np.broadcast_to(critical, cells.shape[1:3]))
-    tape.call(intervals.wald, values, *variance.parts, critical, analysis.estimates.status, variance.status, cells)
+    tape.call(
+        intervals.wald,
+        estimates=values,
+        variances=variance.values,
+        scale=variance.scale,
+        multiplier=variance.times,
+        critical=critical,
+        estimate_status=analysis.estimates.status,
+        variance_status=variance.status,
+        out=cells,
+    )
     rounding = rounding or no_rounding(analysis.estimates)
     tape.call(intervals.discard_rounding, rounding.noise, rounding.precision, cells)
     return Limits(cells)
@@ -107,6 +117,14 @@ class Wald(Method):
     def joint(self, analysis: Analysis, whole: Model, truth: np.ndarray) -> Tile:
         tape, fitted, zeros = analysis.sample.tape, analysis.fitted, np.zeros(len(truth))
         estimates = fitted.once("pairs", lambda: fitted.standardised_pairs(whole.targets, truth))
-        found, work = tape.values(1), tape.values(2 * len(truth) + 1, len(truth))
-        tape.call(intervals.joint_wald, estimates.values, zeros, *self.se.variance(estimates).parts, work, found)
+        found, variance = tape.values(1), self.se.variance(estimates)
+        tape.call(
+            intervals.joint_wald,
+            estimates=estimates.values,
+            truth=zeros,
+            variances=variance.values,
+            scale=variance.scale,
+            multiplier=variance.times,
+            out=found,
+        )
         return found

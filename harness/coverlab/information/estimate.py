@@ -21,7 +21,8 @@ from coverlab.information.exact import between
 from coverlab.information.laws import Law, read_pair, univariate
 from coverlab_kernels.numerics import linalg
 from coverlab_kernels.random import streams
-from coverlab_kernels.runtime.tape import Tape, Tile, repeat
+from coverlab_kernels.runtime.control import repeat
+from coverlab_kernels.runtime.tape import Tape, Tile
 
 # In log p, log q and d = log q - log p. Hellinger's distance is the square root of its mean.
 TERMS = {

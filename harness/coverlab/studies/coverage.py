@@ -227,7 +227,11 @@ class CoveragePlan(IntervalPlan):
                 region = tape.values(len(intervals.FIELDS), 1, len(self.levels))
                 critical = special.chdtri(len(self.whole[1]), 1 - np.array(self.levels))
                 tape.call(
-                    intervals.region, method.joint(analysis, *self.whole), analysis.fitted.fit.status, critical, region
+                    intervals.region,
+                    statistic=method.joint(analysis, *self.whole),
+                    fit_status=analysis.fitted.fit.status,
+                    critical=critical,
+                    out=region,
                 )
                 self.record(sample, Limits(region), part[:, -len(self.levels) :])
         return finishes

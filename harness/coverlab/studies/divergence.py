@@ -139,17 +139,19 @@ class DivergencePlan(IntervalPlan):
                         for node, tile in zip(both, (values, variances), strict=True)
                     ]
                 )
-                tape.call(intervals.settle, values, tape.values(1), None, states)
+                tape.call(
+                    intervals.flag_estimates, estimates=values, fit_status=tape.values(1), blocked=None, status=states
+                )
                 tape.call(
                     intervals.wald,
-                    values,
-                    variances,
-                    tape.constant([1.0]),
-                    1.0,
-                    critical,
-                    states,
-                    tape.values(1),
-                    cells,
+                    estimates=values,
+                    variances=variances,
+                    scale=tape.constant([1.0]),
+                    multiplier=1.0,
+                    critical=critical,
+                    estimate_status=states,
+                    variance_status=tape.values(1),
+                    out=cells,
                 )
             else:
                 cells[intervals.ESTIMATE], cells[intervals.SE : intervals.STATUS] = self.methods[label].value, np.nan

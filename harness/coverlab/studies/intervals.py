@@ -89,10 +89,14 @@ class IntervalPlan(Plan):
     def record(self, sample: Sample, limits: Limits, records: Tile) -> list[Finish]:
         """Put one method's limits in its part of the records. The function that may come back expects that part."""
         tape, count = sample.tape, limits.cells[0, ..., 0].size
-        tape.call(intervals.record, limits.cells.reshape(-1, count, tape.width), sample.tile, records)
+        cells = limits.cells.reshape(-1, count, tape.width)
+        tape.call(intervals.record, cells, sample.tile, records[: len(cells), :count])
         if limits.extra is not None and self.fields > measures.EXTRA:
             tape.call(
-                intervals.record, limits.extra.reshape(1, count, tape.width), sample.tile, records[measures.EXTRA :]
+                intervals.record,
+                limits.extra.reshape(1, count, tape.width),
+                sample.tile,
+                records[measures.EXTRA, None, :count],
             )
         finish, shape = limits.finish, limits.cells.shape[:3]
         part = np.asarray(records).reshape(len(records), records.shape[1], -1)[: shape[0], :count]

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from coverlab.studies.plan import STATUS_SUMS
+from coverlab_kernels.runtime.signature import Kernel
 from coverlab_kernels.runtime.tape import WIDTH, Tape
 from coverlab_kernels.statistics import confidence_sets, intervals, status, tally
 
@@ -60,14 +61,15 @@ def running_sums(
     tiles, per_span = tape.tiles(whole_tiles(records)), tally.SPAN // tape.width
     slack = np.zeros(cells) if slack is None else slack
 
-    def summed(kernel: object, size: int, *arguments: np.ndarray) -> np.ndarray:
+    def summed(kernel: Kernel, size: int, **arguments: np.ndarray) -> np.ndarray:
         out = tape.values(-(-count // tally.SPAN), cells, size)
-        tape.call(kernel, tiles, *arguments, per_span, out)
+        tape.call(kernel, records=tiles, per_span=per_span, out=out, **arguments)
         return np.einsum("...l->...", np.asarray(out))
 
-    moments = summed(tally.moments, len(tally.MOMENTS), centres)
+    moments = summed(tally.moments, len(tally.MOMENTS), centre=centres)
     step = _error_of_the_mean(*np.moveaxis(moments[..., :3], -1, 0))
-    sets = summed(tally.sets, len(tally.SETS), null, centres, slack, np.stack([step, _NARROW * step], axis=-1))
+    steps = np.stack([step, _NARROW * step], axis=-1)
+    sets = summed(tally.sets, len(tally.SETS), null=null, centre=centres, slack=slack, steps=steps)
     sums = np.zeros((len(moments), cells, _STATUSES + len(status.NAMES)))
 
     def put(start: int, part: np.ndarray) -> None:
@@ -77,21 +79,23 @@ def running_sums(
     put(_FREE_OF_TRUTH.index(tally.SETS[0]), sets)
     put(_FREE_OF_TRUTH.index("step"), step[..., None] * sets[..., :1])
     put(_STATUSES, summed(tally.statuses, len(status.NAMES)))
-    scorers: list[tuple[object, tuple[str, ...], tuple[np.ndarray, ...]]] = [(tally.covering, tally.COVERING, ())]
+    scorers: list[tuple[Kernel, tuple[str, ...], dict[str, np.ndarray]]] = [(tally.covering, tally.COVERING, {})]
     if reference is not None:
-        put(_FREE_OF_TRUTH.index(tally.PAIRED[0]), summed(tally.paired, len(tally.PAIRED), centres, reference))
-        scorers.append((tally.paired_covering, tally.PAIRED_COVERING, (reference,)))
+        paired = summed(tally.paired, len(tally.PAIRED), centre=centres, reference=reference)
+        put(_FREE_OF_TRUTH.index(tally.PAIRED[0]), paired)
+        scorers.append((tally.paired_covering, tally.PAIRED_COVERING, {"reference": reference}))
     if groups is not None:
-        scorers.append((tally.together, tally.TOGETHER, (groups,)))
+        scorers.append((tally.together, tally.TOGETHER, {"groups": groups}))
     if fields > EXTRA:
         put(_FREE_OF_TRUTH.index(tally.EXTRAS[0]), summed(tally.extras, len(tally.EXTRAS)))
-        scorers.append((tally.if_selected, tally.IF_SELECTED, ()))
+        scorers.append((tally.if_selected, tally.IF_SELECTED, {}))
     for kernel, names, more in scorers:
-        at_truth = summed(kernel, len(names), truth, centres, slack, *more)
+        at_truth = summed(kernel, len(names), truth=truth, centre=centres, slack=slack, **more)
         for k, shift in enumerate(_SHIFTS):
             part = at_truth
             if shift and truth_error is not None and truth_error.any():
-                part = summed(kernel, len(names), truth + shift * truth_error, centres, slack, *more)
+                shifted = truth + shift * truth_error
+                part = summed(kernel, len(names), truth=shifted, centre=centres, slack=slack, **more)
             put(len(_FREE_OF_TRUTH) + k * len(_AT_A_TRUTH) + _AT_A_TRUTH.index(names[0]), part)
     return sums
 

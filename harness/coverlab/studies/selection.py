@@ -167,7 +167,7 @@ class SelectionPlan(Plan):
         found = contest.found
 
         def record(field: int, values: Tile, span: slice) -> None:
-            tape.call(intervals.record, values, sample.tile, records[field:, span])
+            tape.call(intervals.record, values, sample.tile, records[field : field + len(values), span])
 
         for label, span in self.spans().items():
             if label == EACH:
@@ -181,13 +181,15 @@ class SelectionPlan(Plan):
             else:
                 record(0, contest.choices[label][:, None], span)
                 if losses:
-                    record(_LOSS, self._losses(found["loss"], contest.choices[label][CHOSEN:], sample)[:, None], span)
+                    record(
+                        _LOSS, self._losses(found["loss"], contest.choices[label][CHOSEN, None], sample)[:, None], span
+                    )
         return finishes
 
     @staticmethod
     def _losses(losses: Tile, chosen: Tile, sample: Sample) -> Tile:
         found = sample.tape.values(2)
-        sample.tape.call(selection.look_up, losses, chosen, found)
+        sample.tape.call(selection.chosen_and_least, losses, chosen, found)
         return found
 
     def _own(self, user: UserFunction, sample: Sample, found: dict[str, Tile], cell: int) -> Finish:
@@ -240,7 +242,7 @@ class SelectionPlan(Plan):
         tiles, spans = tape.tiles(measures.whole_tiles(records)), -(-records.shape[2] // tally.SPAN)
         pairs, per_span = np.array(_PAIRS[: 2 if self.fields <= _LOSS else None]), tally.SPAN // tape.width
         sums = tape.values(spans, records.shape[1], 4 * len(_PAIRS) + len(status.NAMES))
-        tape.call(tally.products, tiles, pairs, per_span, sums)
+        tape.call(tally.products, records=tiles, pairs=pairs, per_span=per_span, out=sums)
         tape.call(tally.statuses, tiles, per_span, sums[:, :, 4 * len(_PAIRS) :])
         counts = np.zeros((spans, records.shape[1], len(self.candidates)))
         for label, span in self.spans().items():

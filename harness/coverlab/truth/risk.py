@@ -47,7 +47,7 @@ class _Nodes:
         inputs = self.inputs | {raw(k): theta[fit.p + k :][:1] for k in scalars} | dict(more)
         if fit.p:
             eta = tape.columns(fit.n)
-            tape.call(linalg.combine, x, theta, eta)
+            tape.call(linalg.combine, x, theta[: fit.p], eta)
             if offset is not None:
                 shift = variable("offset", per_row=True)
                 eta = Program(tape, fit.n, {ETA: eta, shift: offset}).column(ETA + shift)
@@ -133,7 +133,7 @@ def _for_this_turn(tape: Tape, values: list[list[float]], turn: np.ndarray) -> T
     """Row turn[0] of values [candidate, k]."""
     table, row = tape.columns(len(values), len(values[0])), tape.columns(1, len(values[0]))
     table[:] = np.array(values, float)[..., None]
-    tape.call(selection.take_columns, table, np.arange(len(values))[:, None].copy(), turn, row)
+    tape.call(selection.take_columns, pool=table, members=np.arange(len(values))[:, None].copy(), turn=turn, out=row)
     return row[0]
 
 

@@ -6,7 +6,7 @@ other lanes the same bits as they would have had without it.
 
 import math
 
-from coverlab_kernels.simd.jit import Lanes, inline
+from coverlab_kernels.simd.jit import inline
 from coverlab_kernels.simd.lanes import (
     any_lane,
     as_bits,
@@ -20,6 +20,7 @@ from coverlab_kernels.simd.lanes import (
     smaller,
     where,
 )
+from coverlab_kernels.simd.types import Lanes
 
 # fmt: off
 # (exp(r) - 1 - r) / r^2 for |r| <= log(2) / 2

@@ -1,15 +1,18 @@
 """Products of columns, and the small matrices that come from them."""
 
+from typing import Annotated
+
 from coverlab_kernels.numerics.elementary import two_sum
 from coverlab_kernels.simd.blocks import blocks, fold
-from coverlab_kernels.simd.jit import Array, Lanes, Plain, inline, kernel
+from coverlab_kernels.simd.jit import inline, kernel, routine
 from coverlab_kernels.simd.lanes import fma, larger, like, smaller, sqrt, where
+from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Turn
 
 _PANEL = 2048  # blocks in a pass over all the columns: a pass stays in the second-level cache
 
 
 @inline
-def dot(a: Array, b: Array) -> Lanes:
+def dot(a: In, b: In) -> Lanes:
     """Of two short vectors."""
     total = like(a, 0.0)
     for k in range(len(a)):
@@ -18,14 +21,14 @@ def dot(a: Array, b: Array) -> Lanes:
 
 
 @inline
-def weighted(value: Lanes, weights: Array | None, i: int) -> Lanes:
+def weighted(value: Lanes, weights: In | None, i: int) -> Lanes:
     if weights is None:
         return value
     return value * blocks(weights)[i]
 
 
 @inline
-def combination(x: Array, coefficients: Array, i: int) -> Lanes:
+def combination(x: In, coefficients: In, i: int) -> Lanes:
     """Block i of the sum of coefficients[j] x[j], where x is already in blocks."""
     total = like(x, 0.0)
     for j in range(len(x)):
@@ -34,7 +37,7 @@ def combination(x: Array, coefficients: Array, i: int) -> Lanes:
 
 
 @inline
-def exact_combination(start: Lanes, x: Array, coefficients: Array, i: int) -> Lanes:
+def exact_combination(start: Lanes, x: In, coefficients: In, i: int) -> Lanes:
     """start - `combination`, as if in twice the precision."""
     total, lost = start, like(x, 0.0)
     for j in range(len(coefficients)):
@@ -45,7 +48,7 @@ def exact_combination(start: Lanes, x: Array, coefficients: Array, i: int) -> La
 
 
 @kernel
-def combine(columns: Array, coefficients: Array, out: Array) -> None:
+def combine(columns: Annotated[In, "p, n"], coefficients: Annotated[In, "p"], out: Annotated[Out, "n"]) -> None:
     """out [n] = coefficients [p] times columns [p, n]."""
     x, result = blocks(columns), blocks(out)
     for i in range(len(result)):
@@ -53,7 +56,12 @@ def combine(columns: Array, coefficients: Array, out: Array) -> None:
 
 
 @kernel
-def cross(columns: Array, column: Array, weights: Array | None, out: Array) -> None:
+def cross(
+    columns: Annotated[In, "p, n"],
+    column: Annotated[In, "n"],
+    weights: Annotated[In, "n"] | None,
+    out: Annotated[Out, "p"],
+) -> None:
     """out [p] = the weighted sums of columns [p, n] times column [n]."""
     x, y = blocks(columns), blocks(column)
     for j in range(0, len(x), 2):
@@ -66,7 +74,7 @@ def cross(columns: Array, column: Array, weights: Array | None, out: Array) -> N
 
 
 @kernel
-def gram(columns: Array, weights: Array | None, out: Array) -> None:
+def gram(columns: Annotated[In, "p, n"], weights: Annotated[In, "n"] | None, out: Annotated[Out, "p, p"]) -> None:
     """The lower triangle of out [p, p] = X' W X, two rows and two columns of it at a time."""
     x = blocks(columns)
     p, count = x.shape
@@ -107,7 +115,7 @@ def gram(columns: Array, weights: Array | None, out: Array) -> None:
 
 
 @kernel
-def factor(matrix: Array, root: Array) -> Lanes:
+def factor(matrix: Annotated[In, "p, p"], root: Annotated[Out, "p, p"]) -> Lanes:
     """The lower-triangular root [p, p] with root' root = inv(matrix), from the matrix's lower triangle.
 
     Returns the smallest pivot relative to the terms that cancelled in it: 1 for orthogonal columns, near 0 for
@@ -134,8 +142,8 @@ def factor(matrix: Array, root: Array) -> Lanes:
     return worst
 
 
-@kernel
-def solve(root: Array, vector: Array) -> Lanes:
+@routine
+def solve(root: In, vector: InOut) -> Lanes:
     """Replace vector [p] by inv(matrix) vector, given the `factor`. Returns vector' inv(matrix) vector."""
     p = len(root)
     for j in range(p - 1, -1, -1):
@@ -147,16 +155,21 @@ def solve(root: Array, vector: Array) -> Lanes:
 
 
 @kernel
-def solve_each(root: Array, vectors: Array, out: Array, lengths: Array) -> None:
-    """`solve` for each row of vectors [t, p], into out [t, p] and lengths [t]."""
+def solve_each(
+    root: Annotated[In, "p, p"],
+    vectors: Annotated[In, "t, p"],
+    out: Annotated[Out, "t, p"],
+    quadratic_forms: Annotated[Out, "t"],
+) -> None:
+    """`solve` for each row of vectors [t, p], into out [t, p] and quadratic_forms [t]."""
     for t in range(len(vectors)):
         for j in range(len(root)):
             out[t, j] = vectors[t, j]
-        lengths[t] = solve(root, out[t])
+        quadratic_forms[t] = solve(root, out[t])
 
 
 @kernel
-def multiply(a: Array, b: Array, out: Array) -> None:
+def multiply(a: Annotated[In, "i, k"], b: Annotated[In, "j, k"], out: Annotated[Out, "i, j"]) -> None:
     """out [i, j] = a [i, k] times the transpose of b [j, k]."""
     for i in range(len(a)):
         for j in range(len(b)):
@@ -164,13 +177,13 @@ def multiply(a: Array, b: Array, out: Array) -> None:
 
 
 @kernel
-def copy(source: Array, out: Array) -> None:
+def copy(source: Annotated[In, "k"], out: Annotated[Out, "k"]) -> None:
     for k in range(len(out)):
         out[k] = source[k]
 
 
 @kernel
-def accumulate(values: Array, turn: Plain, totals: Array) -> None:
+def accumulate(values: Annotated[In, "k"], turn: Turn, totals: Annotated[InOut, "k"]) -> None:
     """Add values [k] to totals [k], which start afresh at turn 0."""
     for k in range(len(values)):
         totals[k] = values[k] + totals[k] if turn[0] else values[k]

@@ -2,8 +2,9 @@
 
 import math
 
-from coverlab_kernels.simd.jit import Lanes, inline
+from coverlab_kernels.simd.jit import inline
 from coverlab_kernels.simd.lanes import larger, smaller, where
+from coverlab_kernels.simd.types import Lanes
 
 
 @inline

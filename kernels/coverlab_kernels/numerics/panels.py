@@ -4,23 +4,26 @@ A register holds a panel of rows, or one block of equal rows for a number that i
 panels.
 """
 
+from typing import Annotated
+
 from coverlab_kernels.simd.blocks import ROWS, blocks, fold, in_sample
-from coverlab_kernels.simd.jit import Array, Lanes, Plain, inline, kernel
+from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import like, where
+from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Turn
 
 
 @inline
-def block_of(register: Array, i: int) -> Lanes:
+def block_of(register: In, i: int) -> Lanes:
     return blocks(register)[min(i, len(register) // ROWS - 1)]
 
 
 @kernel
-def spread(number: Array, register: Array) -> None:
+def broadcast(number: Annotated[In, 1], register: Annotated[Out, ROWS]) -> None:
     blocks(register)[0] = like(blocks(register), number[0])
 
 
 @kernel
-def load(column: Array, turn: Plain, register: Array) -> None:
+def load(column: Annotated[In, "n"], turn: Turn, register: Annotated[InOut, "panel"]) -> None:
     """Past the column's end, the register keeps what it held."""
     source, target = blocks(column), blocks(register)
     first = turn[0] * len(target)
@@ -29,23 +32,29 @@ def load(column: Array, turn: Plain, register: Array) -> None:
 
 
 @kernel
-def store(register: Array, turn: Plain, count: int, column: Array) -> None:
-    """A panel has `count` blocks."""
-    target, first = blocks(column), turn[0] * count
-    for i in range(first, min(first + count, len(target))):
+def store(register: Annotated[In, "panel"], turn: Turn, panel_blocks: int, column: Annotated[Out, "n"]) -> None:
+    """A panel has `panel_blocks` blocks."""
+    target, first = blocks(column), turn[0] * panel_blocks
+    for i in range(first, min(first + panel_blocks, len(target))):
         target[i] = where(in_sample(column, i), block_of(register, i - first), 0.0)
 
 
 @kernel
-def add_up(register: Array, turn: Plain, count: int, rows: Array, sums: Array) -> None:
+def add_up(
+    register: Annotated[In, "panel"],
+    turn: Turn,
+    panel_blocks: int,
+    rows: Annotated[In, "n"],
+    sums: Annotated[InOut, ROWS],
+) -> None:
     """Add the panel's blocks to sums [ROWS], in the order that one loop over the column `rows` would."""
-    first = turn[0] * count
+    first = turn[0] * panel_blocks
     total = blocks(sums)[0] if first else like(blocks(sums), 0.0)
-    for i in range(first, min(first + count, len(blocks(rows)))):
+    for i in range(first, min(first + panel_blocks, len(blocks(rows)))):
         total = total + where(in_sample(rows, i), block_of(register, i - first), 0.0)
     blocks(sums)[0] = total
 
 
 @kernel
-def finish(register: Array, summed: int, number: Array) -> None:
+def finish(register: Annotated[In, "panel"], summed: bool, number: Annotated[Out, 1]) -> None:
     number[0] = fold(blocks(register)[0]) if summed else register[0]

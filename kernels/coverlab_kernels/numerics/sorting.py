@@ -1,10 +1,12 @@
 """Sorting and order statistics, each lane by itself."""
 
 import math
+from typing import Annotated
 
-from coverlab_kernels.simd.jit import Array, Lanes, inline, kernel
+from coverlab_kernels.simd.jit import inline, kernel, routine
 from coverlab_kernels.simd.lanes import any_lane, floor, fma, larger, like, smaller, where
 from coverlab_kernels.simd.rows import pick
+from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Scratch
 
 Eight = tuple[Lanes, ...]
 
@@ -44,17 +46,17 @@ def _sort_eight(v: Eight) -> Eight:
 
 
 @inline
-def _load(x: Array, i: int, j: int, h: int) -> Eight:
+def _load(x: In, i: int, j: int, h: int) -> Eight:
     return x[i], x[i + h], x[i + 2 * h], x[i + 3 * h], x[j], x[j + h], x[j + 2 * h], x[j + 3 * h]
 
 
 @inline
-def _store(x: Array, i: int, j: int, h: int, v: Eight) -> None:
+def _store(x: Out, i: int, j: int, h: int, v: Eight) -> None:
     x[i], x[i + h], x[i + 2 * h], x[i + 3 * h], x[j], x[j + h], x[j + 2 * h], x[j + 3 * h] = v
 
 
-@kernel
-def fill(values: Array, out: Array) -> Lanes:
+@routine
+def fill(values: In, out: Out) -> Lanes:
     """Copy values [n] to out [room(n)], with infinity for NaN and beyond them. Returns how many were not NaN."""
     count = like(out, 0.0)
     for i in range(len(values)):
@@ -66,7 +68,7 @@ def fill(values: Array, out: Array) -> Lanes:
 
 
 @inline
-def _finish(x: Array, start: int, stop: int, run: int) -> None:
+def _finish(x: InOut, start: int, stop: int, run: int) -> None:
     """Sort each bitonic run of that length. A stage that was already done changes nothing."""
     while run > 1:
         h = run = max(1, run // 8)
@@ -75,8 +77,8 @@ def _finish(x: Array, start: int, stop: int, run: int) -> None:
                 _store(x, i, i + 4 * h, h, _clean(_load(x, i, i + 4 * h, h)))
 
 
-@kernel
-def sort(x: Array, n: int) -> None:
+@routine
+def sort(x: InOut, n: int) -> None:
     """Sort a column made by `fill` from n values: a bitonic network, three stages to a pass in registers.
 
     Every comparison puts the smaller value first, so the infinities at the end never move and can be skipped.
@@ -95,7 +97,9 @@ def sort(x: Array, n: int) -> None:
 
 
 @kernel
-def sort_each(values: Array, out: Array, counts: Array, network: int) -> None:
+def sort_each(
+    values: Annotated[In, "t, n"], out: Annotated[Out, "t, room(n)"], counts: Annotated[Out, "t"], network: bool
+) -> None:
     """`fill` and, with `network`, `sort` each of values [t, n]."""
     for t in range(len(values)):
         counts[t] = fill(values[t], out[t])
@@ -104,7 +108,13 @@ def sort_each(values: Array, out: Array, counts: Array, network: int) -> None:
 
 
 @kernel
-def sort_tails(values: Array, lowest: Array, highest: Array, counts: Array, batch: Array) -> None:
+def sort_tails(
+    values: Annotated[In, "t, n"],
+    lowest: Annotated[Out, "t, k"],
+    highest: Annotated[Out, "t, k"],
+    counts: Annotated[Out, "t"],
+    batch: Annotated[Scratch, "k"],
+) -> None:
     """The k smallest of each of values [t, n] in order, and of their negatives, for k = len(batch), a power of two."""
     k = len(batch)
     for t in range(len(values)):
@@ -129,7 +139,7 @@ def sort_tails(values: Array, lowest: Array, highest: Array, counts: Array, batc
 
 
 @inline
-def order_statistic(ordered: Array, count: Lanes, p: Lanes, from_top: bool) -> Lanes:
+def order_statistic(ordered: In, count: Lanes, p: Lanes, from_top: bool) -> Lanes:
     """The one at (count + 1) p, interpolated, and held between the first and the last."""
     last = larger(0.0, count - 1.0)
     position = smaller(larger(fma(count + 1.0, p, -1.0), 0.0), last)
@@ -140,7 +150,7 @@ def order_statistic(ordered: Array, count: Lanes, p: Lanes, from_top: bool) -> L
 
 
 @kernel
-def ranks(values: Array, ordered: Array, out: Array) -> None:
+def ranks(values: Annotated[In, "n"], ordered: Annotated[In, "room(n)"], out: Annotated[Out, "n"]) -> None:
     """out [n] = how many of the ordered values lie below each of values [n]."""
     for i in range(len(values)):
         found, step = like(out, 0.0), len(ordered) // 2
@@ -151,7 +161,7 @@ def ranks(values: Array, ordered: Array, out: Array) -> None:
 
 
 @inline
-def weighted_quantile(ordered: Array, masses: Array, total: Lanes, p: float) -> Lanes:
+def weighted_quantile(ordered: In, masses: In, total: Lanes, p: float) -> Lanes:
     """R's default quantile, of a sample that has ordered [i] masses [i] times.
 
     It is the mean of the sample's step function from (total - 1) p to one further, which any real weights define.

@@ -14,8 +14,9 @@ from coverlab_kernels.numerics.elementary import (
     scale,
     two_sum,
 )
-from coverlab_kernels.simd.jit import Lanes, inline, kernel
+from coverlab_kernels.simd.jit import inline, routine
 from coverlab_kernels.simd.lanes import any_lane, fma, larger, like, smaller, sqrt, where
+from coverlab_kernels.simd.types import Lanes
 
 # fmt: off
 # (x + 3/4) Phi(-x) / phi(x) - 1 in t = (x - 4) / (x + 4), for all x >= 0: a Chebyshev fit
@@ -75,7 +76,7 @@ def inverse_mills(x: Lanes) -> Lanes:
     return where(x < 0.0, 1.0, density) / where(x < 0.0, mills, 1.0 - mills * density)
 
 
-@kernel
+@routine
 def qnorm(p: Lanes) -> Lanes:
     """The inverse of `pnorm`, by Newton's method on the concave log Phi."""
     target = log(smaller(p, 1.0 - p))
@@ -85,7 +86,7 @@ def qnorm(p: Lanes) -> Lanes:
     return where(p > 0.5, -z, where(p == 0.5, 0.0, z))
 
 
-@kernel
+@routine
 def stirling(x: Lanes) -> Lanes:
     """lgamma(x) less Stirling's (x - 1/2) log x - x + log(2 pi) / 2, for x > 0."""
     small = x < _SHIFT
@@ -101,7 +102,7 @@ def stirling(x: Lanes) -> Lanes:
     return where(small, series - fma(x + 0.5, log(x * inverse), log(product) + _SHIFT), series)
 
 
-@kernel
+@routine
 def stirling1(x: Lanes) -> Lanes:
     """The derivative of `stirling`: digamma(x) - log x + 1 / (2 x)."""
     small = x < _SHIFT
@@ -115,7 +116,7 @@ def stirling1(x: Lanes) -> Lanes:
     return where(small, series - steps - log(x * inverse), series)
 
 
-@kernel
+@routine
 def stirling2(x: Lanes) -> Lanes:
     """The second derivative of `stirling`: trigamma(x) - 1 / x - 1 / (2 x^2)."""
     small = x < _SHIFT
@@ -145,7 +146,7 @@ def trigamma(x: Lanes) -> Lanes:
     return (1.0 + 0.5 / x) / x + stirling2(x)
 
 
-@kernel
+@routine
 def log_poisson(k: Lanes, mean: Lanes) -> Lanes:
     """k log(mean) - mean - lgamma(k + 1) in saddle-point form, which stays exact however large they are."""
     at = where(k > 0.0, k, 1.0)
@@ -160,7 +161,7 @@ def softplus(x: Lanes) -> Lanes:
     return larger(0.0, x) + log1p(exp(-abs(x)))
 
 
-@kernel
+@routine
 def size_information(mu: Lanes, size: Lanes) -> Lanes:
     """A negative binomial's expected information for its size: trigamma(size) - E trigamma(size + y) - c.
 

@@ -4,13 +4,15 @@ Each fills a column [n] from a stream. Parameters are columns too, and where the
 """
 
 import math
+from typing import Annotated
 
 from coverlab_kernels.numerics.elementary import exp, log, log1p
 from coverlab_kernels.numerics.special import log_poisson
-from coverlab_kernels.random.streams import State, keep, load, next_block, store, unit
+from coverlab_kernels.random.streams import State, Stream, keep, load, next_block, store, unit
 from coverlab_kernels.simd.blocks import blocks, clear_padding, in_sample
-from coverlab_kernels.simd.jit import Array, Lanes, inline, kernel
+from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import any_lane, floor, fma, like, smaller, sqrt, where
+from coverlab_kernels.simd.types import In, Lanes, Out
 
 _LARGE = 30.0  # the mean from which rejection is the quicker; it is valid from 10
 
@@ -42,7 +44,7 @@ def _propose(pending: Lanes, a: Lanes, b: Lanes, centre: Lanes, state: State) ->
 
 
 @kernel
-def poisson(stream: Array, column: Array, means: Array) -> None:
+def poisson(stream: Stream, column: Annotated[Out, "n"], means: Annotated[In, "n"]) -> None:
     state, out = load(stream), blocks(column)
     for i in range(len(out)):
         mean = blocks(means)[i]
@@ -68,7 +70,9 @@ def _log_binomial(k: Lanes, trials: Lanes, mean: Lanes) -> Lanes:
 
 
 @kernel
-def binomial(stream: Array, column: Array, sizes: Array, probabilities: Array) -> None:
+def binomial(
+    stream: Stream, column: Annotated[Out, "n"], sizes: Annotated[In, "n"], probabilities: Annotated[In, "n"]
+) -> None:
     state, out = load(stream), blocks(column)
     for i in range(len(out)):
         trials, given = blocks(sizes)[i], blocks(probabilities)[i]

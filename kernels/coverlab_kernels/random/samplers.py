@@ -4,19 +4,21 @@ A parameter is a column too. Where it is invalid the draw is NaN.
 """
 
 import math
+from typing import Annotated
 
 from coverlab_kernels.numerics.elementary import log1pmx, minus_log
-from coverlab_kernels.random.streams import keep, load, next_block, normal_pair, store, unit
+from coverlab_kernels.random.streams import Stream, keep, load, next_block, normal_pair, store, unit
 from coverlab_kernels.simd.blocks import blocks, clear_padding
-from coverlab_kernels.simd.jit import Array, Lanes, inline, kernel
+from coverlab_kernels.simd.jit import inline, kernel, routine
 from coverlab_kernels.simd.lanes import any_lane, as_bits, fma, larger, like, smaller, sqrt, to_real, where
 from coverlab_kernels.simd.rows import gather, offsets, scatter
+from coverlab_kernels.simd.types import In, InOut, Lanes, Out
 
 _LISTED = 63  # blocks whose doubtful proposals fit in the bits of a word
 
 
 @kernel
-def uniform(stream: Array, column: Array) -> None:
+def uniform(stream: Stream, column: Annotated[Out, "n"]) -> None:
     state, out = load(stream), blocks(column)
     for i in range(len(out)):
         word, state = next_block(state)
@@ -26,7 +28,7 @@ def uniform(stream: Array, column: Array) -> None:
 
 
 @kernel
-def exponential(stream: Array, column: Array) -> None:
+def exponential(stream: Stream, column: Annotated[Out, "n"]) -> None:
     state, out = load(stream), blocks(column)
     for i in range(len(out)):
         word, state = next_block(state)
@@ -36,7 +38,7 @@ def exponential(stream: Array, column: Array) -> None:
 
 
 @kernel
-def normal(stream: Array, column: Array) -> None:
+def normal(stream: Stream, column: Annotated[Out, "n"]) -> None:
     state, out = load(stream), blocks(column)
     for i in range(0, len(out), 2):
         first, second, state = normal_pair(state)
@@ -52,8 +54,8 @@ def _doubt(t: Lanes, d: Lanes) -> tuple[Lanes, Lanes]:
     return 0.75 * d * (t * t) * (t * t), smaller(1.0 + t, 1.0)
 
 
-@kernel
-def _settle_gamma(stream: Array, out: Array, shape: Array, unsure: Lanes) -> None:
+@routine
+def _settle_gamma(stream: InOut, out: InOut, shape: In, unsure: Lanes) -> None:
     """The exact test, and new proposals until one passes, in the blocks whose bits are set in `unsure`.
 
     Each generator works through its own list, so one round serves a proposal from each of many blocks.
@@ -78,7 +80,7 @@ def _settle_gamma(stream: Array, out: Array, shape: Array, unsure: Lanes) -> Non
 
 
 @kernel
-def gamma(stream: Array, column: Array, shapes: Array) -> None:
+def gamma(stream: Stream, column: Annotated[Out, "n"], shapes: Annotated[In, "n"]) -> None:
     """Marsaglia and Tsang's sampler, for shape >= 1: d (1 + t)^3, where t is a normal over sqrt(9 d)."""
     normal(stream, column)
     d = c = like(blocks(column), math.nan)

@@ -5,19 +5,24 @@ A replicate's stream is four SFC64 generators, one for each row of a block: a si
 
 import hashlib
 import math
+from typing import Annotated
 
 import numpy as np
 
 from coverlab_kernels.numerics.elementary import ONE_BITS, SIN, minus_log, polynomial, times_sign
 from coverlab_kernels.simd.blocks import ROWS, blocks, join
-from coverlab_kernels.simd.jit import Array, Lanes, Plain, inline, kernel
+from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import as_real, fma, like, sqrt, where
+from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain
 
 VERSION = 1
 """Raised by any change to the data that a seed gives, so that results from before it are not extended."""
 State = tuple[Lanes, Lanes, Lanes, Lanes]
 STATE = 4 * ROWS
 """Words in a stream."""
+Stream = Annotated[InOut, STATE, np.uint64]
+Key = Annotated[Plain, 3, np.uint64]
+"""From `stream_key`."""
 
 
 def stream_key(*parts: object) -> np.ndarray:
@@ -34,19 +39,19 @@ def _mix(z: Lanes) -> Lanes:
 
 
 @inline
-def load(stream: Array) -> State:
+def load(stream: In) -> State:
     words = blocks(stream)
     return words[0], words[1], words[2], words[3]
 
 
 @inline
-def store(stream: Array, state: State) -> None:
+def store(stream: Out, state: State) -> None:
     words = blocks(stream)
     words[0], words[1], words[2], words[3] = state
 
 
 @kernel
-def seed(stream: Array, key: Plain, replicate: Array) -> None:
+def seed(stream: Stream, key: Key, replicate: Annotated[In, 1, np.uint64]) -> None:
     """Start stream [STATE] for replicate [1]. No two generators of a key get the same state."""
     first = replicate[0] * ROWS
     spread = join(join(first, first + 1), join(first + 2, first + 3)) * 0x9E3779B97F4A7C15
@@ -54,13 +59,15 @@ def seed(stream: Array, key: Plain, replicate: Array) -> None:
 
 
 @kernel
-def seed_each(streams: Array, key: Plain, replicates: Array) -> None:
+def seed_each(
+    streams: Annotated[Out, "tile", STATE, np.uint64], key: Key, replicates: Annotated[In, "tile", np.uint64]
+) -> None:
     for tile in range(len(streams)):
         seed(streams[tile], key, replicates[tile:])
 
 
 @kernel
-def advance(replicate: Array, step: int) -> None:
+def advance(replicate: Annotated[InOut, 1, np.uint64], step: int) -> None:
     replicate[0] = replicate[0] + step
 
 

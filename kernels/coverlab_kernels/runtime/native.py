@@ -10,7 +10,7 @@ import threading
 import types as python_types
 from collections.abc import Hashable
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import llvmlite
 import numba
@@ -24,10 +24,14 @@ from numba.extending import intrinsic
 
 from coverlab_kernels.runtime.background import result_of, start
 from coverlab_kernels.runtime.cache import cached
+from coverlab_kernels.runtime.signature import Kernel, defined_by
 from coverlab_kernels.runtime.snapshot import SNAPSHOT
 from coverlab_kernels.simd.blocks import array_of
 from coverlab_kernels.simd.jit import OPTIONS
 from coverlab_kernels.simd.lanes import Vector
+
+Kind = tuple[np.dtype, int, int] | Literal["int", "real"] | None
+"""What decides an argument's type. Of an array: its dtype, its rank, and its width or 0 if it is plain."""
 
 _SETTINGS = "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "USING_SVML", "BOUNDSCHECK", "DEBUGINFO_DEFAULT"
 """Those of Numba's that change the machine code."""
@@ -36,7 +40,7 @@ _addresses: dict[Hashable, int] = {}
 _engines: list[llvm.ExecutionEngine] = []  # they own the memory that the code lies in
 
 
-def address(function: Any, kinds: tuple[Any, ...]) -> int:
+def address(function: Kernel, kinds: tuple[Kind, ...]) -> int:
     """Where `void step(int64 *words)` lies, for a kernel or for source text that defines one named `step`."""
     key = function, kinds
     if key not in _addresses:
@@ -46,7 +50,7 @@ def address(function: Any, kinds: tuple[Any, ...]) -> int:
     return _addresses[key]
 
 
-def _machine_code(function: Any, kinds: tuple[Any, ...]) -> bytes:
+def _machine_code(function: Kernel, kinds: tuple[Kind, ...]) -> bytes:
     make = partial(_compile_in_background, function, kinds)
     if isinstance(function, str):
         return cached("generated", (function, kinds, _toolchain()), make)
@@ -78,7 +82,7 @@ def _load(code: bytes) -> int:
     return int(engine.get_function_address(symbol.decode()))
 
 
-def _numba_type(kind: Any) -> Any:
+def _numba_type(kind: Kind) -> Any:
     if not isinstance(kind, tuple):
         return {"int": types.int64, "real": types.float64, None: types.none}[kind]
     dtype, dimensions, width = kind
@@ -107,12 +111,10 @@ def _entry(words: Any) -> None:
     step(*unpack(words))  # type: ignore[name-defined]  # noqa: F821 (each copy has globals of its own)
 
 
-def _compile(function: Any, kinds: tuple[Any, ...]) -> bytes:
+def _compile(function: Kernel, kinds: tuple[Kind, ...]) -> bytes:
     """The step's symbol, a zero byte, and an object file that defines it."""
     if isinstance(function, str):
-        scope: dict[str, Any] = {"__name__": __name__}
-        exec(function, scope)
-        function = scope["step"]
+        function = defined_by(function)
     unpack = _unpacker([_numba_type(kind) for kind in kinds])
     entry = python_types.FunctionType(_entry.__code__, {"__name__": __name__, "step": function, "unpack": unpack})
     compiled = numba.cfunc(types.void(types.voidptr), **OPTIONS)(entry)
@@ -120,7 +122,7 @@ def _compile(function: Any, kinds: tuple[Any, ...]) -> bytes:
     return b"\0".join([compiled.native_name.encode(), compiled._library._get_compiled_object()])
 
 
-def _compile_in_background(function: Any, kinds: tuple[Any, ...]) -> bytes:
+def _compile_in_background(function: Kernel, kinds: tuple[Kind, ...]) -> bytes:
     """LLVM would keep Ctrl-C waiting, and its callbacks into Python would swallow it."""
     return result_of(start(_compile, function, kinds))
 

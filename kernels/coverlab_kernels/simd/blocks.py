@@ -13,8 +13,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.np.arrayobj import make_array, populate_array
 
-from coverlab_kernels.simd.jit import Array, Lanes, inline
+from coverlab_kernels.simd.jit import inline
 from coverlab_kernels.simd.lanes import MASK, Vector, like, shuffle, widen
+from coverlab_kernels.simd.types import InOut, Lanes
 
 ROWS = 4
 
@@ -92,6 +93,6 @@ def fold(block: Lanes) -> Lanes:
 
 
 @inline
-def clear_padding(column: Array) -> None:
+def clear_padding(column: InOut) -> None:
     for i in range(len(column), ROWS * len(blocks(column))):
         column[i] = like(column, 0.0)

@@ -1,17 +1,6 @@
-"""Compile options for every kernel, and the names that annotate kernel arguments."""
-
-from typing import Any, TypeAlias
+"""The three ways to compile a function, and the options that they share."""
 
 from numba import njit
-
-Lanes: TypeAlias = Any
-"""A number for each lane, or for each lane and each row of a block."""
-Array: TypeAlias = Any
-"""An array whose elements are `Lanes`. Docstrings give its shape without the lane axis."""
-Plain: TypeAlias = Any
-"""An ordinary array, the same for all lanes."""
-Steps: TypeAlias = Any
-"""A tape, as a kernel receives it."""
 
 # No fastmath: it breaks NaN tests and lets the bits depend on the vector width. A helper inherits these options from
 # its first caller, so they are set here alone. Without the runtime (`_nrt`) a kernel cannot allocate or count
@@ -19,4 +8,8 @@ Steps: TypeAlias = Any
 OPTIONS = {"error_model": "numpy", "fastmath": False, "_nrt": False}
 
 kernel = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+"""What a tape can call. Each of its arrays has a shape, as `simd.types` describes."""
+routine = kernel
+"""What only compiled code calls."""
 inline = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **OPTIONS)
+"""A routine that is copied into each caller."""

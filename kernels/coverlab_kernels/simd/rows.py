@@ -1,15 +1,17 @@
 """Moving rows about."""
 
-from typing import Any
+from typing import Annotated, Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.np.arrayobj import make_array
 
-from coverlab_kernels.simd.jit import Array, Lanes, Plain, inline, kernel
+from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import REAL, Vector, smaller, to_integer
+from coverlab_kernels.simd.types import In, Lanes, Out, Plain
 
 _INDEX = ir.IntType(32)
 
@@ -80,20 +82,20 @@ def offsets(typing: Any, index: Any, stride: Any) -> Any:
 
 
 @inline
-def pick(column: Array, position: Lanes) -> Lanes:
+def pick(column: In, position: Lanes) -> Lanes:
     """Each lane's entry at its own position in a column."""
     return gather(column, offsets(to_integer(position), column))
 
 
 @kernel
-def take(source: Array, order: Plain, out: Array) -> None:
+def take(source: Annotated[In, "size"], order: Annotated[Plain, "n", np.int64], out: Annotated[Out, "n"]) -> None:
     """out[i] = source[order[i]]."""
     for i in range(len(order)):
         out[i] = source[order[i]]
 
 
 @kernel
-def look_up(table: Plain, position: Array, out: Array) -> None:
+def look_up(table: Annotated[Plain, "size"], position: Annotated[In, "n"], out: Annotated[Out, "n"]) -> None:
     """out[i] = table[floor(position[i])]."""
     for i in range(len(out)):
         out[i] = gather(table, to_integer(smaller(position[i], len(table) - 1.0)))

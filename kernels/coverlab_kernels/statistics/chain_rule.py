@@ -1,18 +1,29 @@
 """From columns of values and slopes, a row a target, to the targets' own places."""
 
-from coverlab_kernels.simd.jit import Array, Plain, kernel
+from typing import Annotated
+
+import numpy as np
+
+from coverlab_kernels.simd.jit import kernel
 from coverlab_kernels.simd.lanes import like
+from coverlab_kernels.simd.types import In, Out, Plain
 
 
 @kernel
-def place(column: Array, targets: Plain, out: Array) -> None:
+def place(column: Annotated[In, "i"], targets: Annotated[Plain, "i", np.int64], out: Annotated[Out, "t"]) -> None:
     """out[targets[i]] = column[i]."""
     for i in range(len(targets)):
         out[targets[i]] = column[i]
 
 
 @kernel
-def gradients(slopes: Array, arguments: Plain, forms: Array, targets: Plain, out: Array) -> None:
+def gradients(
+    slopes: Annotated[In, "k, i"],
+    arguments: Annotated[Plain, "k, i", np.int64],
+    forms: Annotated[In, "form, P"],
+    targets: Annotated[Plain, "i", np.int64],
+    out: Annotated[Out, "t, P"],
+) -> None:
     """out [target, parameter] at targets [i] = the sum over k of slopes [k, i] times forms [arguments [k, i]]."""
     for i in range(len(targets)):
         for parameter in range(out.shape[1]):

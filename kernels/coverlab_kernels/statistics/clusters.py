@@ -1,10 +1,14 @@
 """Variances from independent clusters. Cluster g is the rows starts[g] to starts[g + 1]."""
 
 import math
+from typing import Annotated
+
+import numpy as np
 
 from coverlab_kernels.numerics.linalg import combination, copy, dot
-from coverlab_kernels.simd.jit import Array, Plain, kernel
+from coverlab_kernels.simd.jit import kernel, routine
 from coverlab_kernels.simd.lanes import any_lane, fma, larger, like, sqrt, where
+from coverlab_kernels.simd.types import In, InOut, Out, Plain, Scratch
 from coverlab_kernels.statistics.sandwich import FULL_LEVERAGE, add_outer, clear, influence, satterthwaite
 
 _CANCELLED = 1e-22  # cluster sums this small beside their rows' are rounding errors, and estimate nothing
@@ -12,7 +16,12 @@ _CANCELLED = 1e-22  # cluster sums this small beside their rows' are rounding er
 
 @kernel
 def cluster_sandwich(
-    columns: Array, scores: Array, directions: Array, counts: Array | None, starts: Plain, variances: Array
+    columns: Annotated[In, "p, n"],
+    scores: Annotated[In, "s, n"],
+    directions: Annotated[In, "t, max(p, 1) - 1 + s"],
+    counts: Annotated[In, "n"] | None,
+    starts: Annotated[Plain, "edge", np.int64],
+    variances: Annotated[Out, "t"],
 ) -> None:
     """variances [t] = the sums of the clusters' squared influences, each counted as often as its first row."""
     for t in range(len(directions)):
@@ -27,8 +36,8 @@ def cluster_sandwich(
         variances[t] = where(between >= _CANCELLED * rows, between, math.nan)
 
 
-@kernel
-def _diagonalise(matrix: Array, vectors: Array) -> None:
+@routine
+def _diagonalise(matrix: InOut, vectors: Out) -> None:
     """Jacobi's method: eigenvalues on the diagonal of the symmetric matrix, eigenvectors in the rows of vectors."""
     p = len(matrix)
     for j in range(p):
@@ -61,18 +70,18 @@ def _diagonalise(matrix: Array, vectors: Array) -> None:
 
 @kernel
 def adjusted_sandwich(
-    columns: Array,
-    scores: Array,
-    weights: Array | None,
-    root: Array,
-    gradients: Array,
-    starts: Plain,
+    columns: Annotated[In, "p, n"],
+    scores: Annotated[In, "n"],
+    weights: Annotated[In, "n"] | None,
+    root: Annotated[In, ">= p, >= p"],
+    gradients: Annotated[In, "t, >= p"],
+    starts: Annotated[Plain, "edge", np.int64],
     kind: int,
-    work: Array,
-    overlaps: Array,
-    sums: Array,
-    variances: Array,
-    df: Array,
+    work: Annotated[Scratch, "2 * p + 4, p"],
+    overlaps: Annotated[Scratch, "t, p, p"],
+    sums: Annotated[Scratch, "3, t"],
+    variances: Annotated[Out, "t"],
+    df: Annotated[Out, "t"],
 ) -> None:
     """The cluster sandwich with residuals times (I - H_gg)^0, ^(-1/2) or ^(-1) for kind 1, 2 or 3, and its df [t].
 

@@ -8,11 +8,12 @@ Rounding is measured against the numbers behind the limit, which keeps the answe
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from coverlab_kernels.simd.jit import Array, Lanes, inline, kernel
+from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import larger, smaller, where
-from coverlab_kernels.statistics.intervals import ESTIMATE, LOWER, UPPER
+from coverlab_kernels.simd.types import In, Lanes, Out
+from coverlab_kernels.statistics.intervals import ESTIMATE, LOWER, UPPER, Records
 
 ROUNDING = 16 * 2.0**-52
 """The relative error of a few operations."""
@@ -38,7 +39,7 @@ def _finite_size(x: Lanes) -> Lanes:
 
 
 @inline
-def confidence_set(records: Array, cell: int, i: int, centre: float) -> ConfidenceSet:
+def confidence_set(records: In, cell: int, i: int, centre: float) -> ConfidenceSet:
     """Of tile i. `centre` is a typical estimate: the size of the data where records are measured from a new value."""
     lower, upper = records[LOWER, cell, i], records[UPPER, cell, i]
     size = larger(_finite_size(records[ESTIMATE, cell, i]), larger(_finite_size(lower), _finite_size(upper)))
@@ -62,7 +63,7 @@ def holds(limits: ConfidenceSet, value: float, slack: float) -> Lanes:
 
 
 @kernel
-def holding(records: Array, value: float, out: Array) -> None:
+def holding(records: Records, value: float, out: Annotated[Out, "cell, tile"]) -> None:
     """out [cell, tile] is 1 where the set holds the value, and else 0."""
     for cell in range(records.shape[1]):
         for i in range(records.shape[2]):

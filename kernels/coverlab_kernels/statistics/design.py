@@ -6,11 +6,13 @@ of a polynomial. Lanes that were well conditioned keep their columns and their b
 """
 
 import math
+from typing import Annotated
 
 from coverlab_kernels.numerics.linalg import exact_combination, factor, gram
 from coverlab_kernels.simd.blocks import blocks, fold, in_sample
-from coverlab_kernels.simd.jit import Array, Lanes, kernel
+from coverlab_kernels.simd.jit import kernel, routine
 from coverlab_kernels.simd.lanes import any_lane, fma, like, where
+from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Scratch
 from coverlab_kernels.statistics.status import INVALID_DATA, OK, RANK_DEFICIENT, flag
 
 WELL_CONDITIONED = 1e-4
@@ -22,8 +24,8 @@ SMALLEST = 1e-140
 """The squares of data below this are too near underflow to be summed, divided and inverted."""
 
 
-@kernel
-def underflows(column: Array) -> Lanes:
+@routine
+def underflows(column: In) -> Lanes:
     """Whether column [n] is not all zero, and yet too small to square."""
     x = blocks(column)
     total = like(x, 0.0)
@@ -32,8 +34,8 @@ def underflows(column: Array) -> Lanes:
     return (fold(total) > 0.0) & (fold(total) < SMALLEST * len(column))
 
 
-@kernel
-def _eliminate(columns: Array, root: Array, basis: Array, poor: Lanes, multipliers: Array) -> None:
+@routine
+def _eliminate(columns: InOut, root: In, basis: InOut, poor: Lanes, multipliers: Scratch) -> None:
     x = blocks(columns)
     for j in range(len(x) - 1, 0, -1):
         for m in range(j):
@@ -46,7 +48,13 @@ def _eliminate(columns: Array, root: Array, basis: Array, poor: Lanes, multiplie
 
 @kernel
 def condition(
-    columns: Array, weights: Array | None, matrix: Array, root: Array, basis: Array, work: Array, status: Array
+    columns: Annotated[InOut, "p, n"],
+    weights: Annotated[In, "n"] | None,
+    matrix: Annotated[Out, "p, p"],
+    root: Annotated[Out, "p, p"],
+    basis: Annotated[Out, "p, p"],
+    work: Annotated[Scratch, "2, p"],
+    status: Annotated[Out, 1],
 ) -> None:
     """Change columns [p, n] in place into basis [p, p] times them; give their Gram matrix and its root.
 
@@ -78,14 +86,23 @@ def condition(
 
 
 @kernel
-def reweigh(columns: Array, weights: Array, matrix: Array, root: Array, before: Array, status: Array) -> None:
+def reweigh(
+    columns: Annotated[In, "p, n"],
+    weights: Annotated[In, "n"],
+    matrix: Annotated[Out, "p, p"],
+    root: Annotated[Out, "p, p"],
+    status_before: Annotated[In, 1],
+    status: Annotated[Out, 1],
+) -> None:
     """The Gram matrix and root of already conditioned columns under other weights."""
     gram(columns, weights, matrix)
-    status[0] = flag(before[0], ~(factor(matrix, root) > SINGULAR), RANK_DEFICIENT)
+    status[0] = flag(status_before[0], ~(factor(matrix, root) > SINGULAR), RANK_DEFICIENT)
 
 
 @kernel
-def remove_means(columns: Array, means: Array, out: Array, status: Array) -> None:
+def remove_means(
+    columns: Annotated[In, "c, n"], means: Annotated[Out, "c"], out: Annotated[Out, "c, n"], status: Annotated[Out, 1]
+) -> None:
     """out [c, n] = columns less their means [c]. status [1] says whether the data can be used."""
     x, centred = blocks(columns), blocks(out)
     status[0] = like(status, OK)

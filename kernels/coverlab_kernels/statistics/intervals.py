@@ -1,23 +1,29 @@
 """Wald intervals, and the records that every method's intervals become."""
 
 import math
+from typing import Annotated
 
 from coverlab_kernels.numerics.elementary import exp
 from coverlab_kernels.numerics.linalg import factor, solve
-from coverlab_kernels.simd.jit import Array, Lanes, Plain, inline, kernel
+from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import any_lane, fma, larger, like, sqrt, where
+from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain, Scratch, Turn
 from coverlab_kernels.statistics.status import BOUNDARY, NO_LIMIT, NOT_ESTIMABLE, flag
 
 FIELDS = ("estimate", "se", "lower", "upper", "status")
 ESTIMATE, SE, LOWER, UPPER, STATUS = range(len(FIELDS))
+Records = Annotated[In, f">= {len(FIELDS)}, cell, tile"]
+"""The FIELDS of many replicates, and any further ones."""
 _SQUARABLE = 1e-149  # a standard error between this and its reciprocal has a variance with all its digits
 
 
 @kernel
-def root_products(variances: Array, scale: Array, times: float, out: Array) -> None:
-    """out [t] = sqrt(variances [t] times scale [1] and `times`), even where that product would underflow."""
+def root_products(
+    variances: Annotated[In, "t"], scale: Annotated[In, 1], multiplier: float, out: Annotated[Out, "t"]
+) -> None:
+    """out [t] = sqrt(variances [t] times scale [1] and `multiplier`), even where that product would underflow."""
     for t in range(len(out)):
-        out[t] = sqrt(variances[t]) * sqrt(scale[0] * times)
+        out[t] = sqrt(variances[t]) * sqrt(scale[0] * multiplier)
 
 
 @inline
@@ -40,7 +46,7 @@ def lost_in_rounding(se: Lanes, estimate: Lanes, noise: Lanes, precision: float)
 
 
 @kernel
-def t_critical(df: Array, series: Plain, out: Array) -> None:
+def t_critical(df: Annotated[In, "t"], series: Annotated[Plain, "level, k"], out: Annotated[Out, "t, level"]) -> None:
     """out [t, level] from df [t] >= 1. series [level, k] holds Chebyshev coefficients of its log, in 2 / df - 1."""
     for t in range(len(df)):
         x = 2.0 / larger(1.0, df[t]) - 1.0
@@ -53,22 +59,19 @@ def t_critical(df: Array, series: Plain, out: Array) -> None:
 
 @kernel
 def wald(
-    estimates: Array,
-    variances: Array,
-    scale: Array,
-    times: float,
-    critical: Array,
-    fitted: Array,
-    own: Array,
-    out: Array,
+    estimates: Annotated[In, "t"],
+    variances: Annotated[In, "t"],
+    scale: Annotated[In, 1],
+    multiplier: float,
+    critical: Annotated[In, "t, level"],
+    estimate_status: Annotated[In, "t"],
+    variance_status: Annotated[In, 1],
+    out: Annotated[Out, FIELDS, "t, level"],
 ) -> None:
-    """out [FIELDS, t, level] for estimates [t] with variances [t] times scale [1] and `times`, and critical [t, level].
-
-    fitted [t] is the status of the estimates and own [1] that of the variances.
-    """
+    """estimate +- critical * se, where se^2 = variance * scale * multiplier."""
     for t in range(len(estimates)):
-        se = sqrt(variances[t] * scale[0] * times)
-        status = flag(fitted[t], own[0] > BOUNDARY, own[0])
+        se = sqrt(variances[t] * scale[0] * multiplier)
+        status = flag(estimate_status[t], variance_status[0] > BOUNDARY, variance_status[0])
         status = flag(status, ~(se * critical[t, 0] < math.inf), NOT_ESTIMABLE)
         se = where(status <= BOUNDARY, se, math.nan)
         for level in range(critical.shape[1]):
@@ -78,7 +81,7 @@ def wald(
 
 
 @kernel
-def discard_rounding(noise: Array, precision: float, cells: Array) -> None:
+def discard_rounding(noise: Annotated[In, "t"], precision: float, cells: Annotated[InOut, FIELDS, "t, level"]) -> None:
     """Take the errors and limits out of cells [FIELDS, t, level] where they are `lost_in_rounding`."""
     for t in range(len(noise)):
         lost = lost_in_rounding(cells[SE, t, 0], cells[ESTIMATE, t, 0], noise[t], precision)
@@ -89,34 +92,45 @@ def discard_rounding(noise: Array, precision: float, cells: Array) -> None:
 
 
 @kernel
-def settle(values: Array, fitted: Array, blocked: Array | None, status: Array) -> None:
-    """status [t] for values [t] from a fit's status [1]; values that have no estimate become NaN.
+def flag_estimates(
+    estimates: Annotated[InOut, "t"],
+    fit_status: Annotated[In, 1],
+    blocked: Annotated[In, "t"] | None,
+    status: Annotated[Out, "t"],
+) -> None:
+    """status [t] for estimates [t] from a fit's status [1]; values that have no estimate become NaN.
 
     blocked [t] is nonzero for a target that depends on a parameter which is infinite at a boundary.
     """
-    for t in range(len(values)):
-        state = flag(fitted[0], ~(abs(values[t]) < math.inf), NOT_ESTIMABLE)
+    for t in range(len(estimates)):
+        state = flag(fit_status[0], ~(abs(estimates[t]) < math.inf), NOT_ESTIMABLE)
         if blocked is not None:
             state = flag(state, (state == BOUNDARY) & (blocked[t] != 0.0), NOT_ESTIMABLE)
-        values[t], status[t] = where(state <= BOUNDARY, values[t], math.nan), state
+        estimates[t], status[t] = where(state <= BOUNDARY, estimates[t], math.nan), state
 
 
 @kernel
-def take_limits(
-    values: Array, settled: Array, fitted: Array, at_infinity: Array, far_out: Array, out: Array, status: Array
+def take_boundary_values(
+    estimates: Annotated[In, "t"],
+    estimate_status: Annotated[In, "t"],
+    fit_status: Annotated[In, 1],
+    at_infinity: Annotated[In, "t"],
+    far_out: Annotated[In, "t"],
+    out: Annotated[Out, "t"],
+    status: Annotated[Out, "t"],
 ) -> None:
-    """out [t] and status [t] = values [t] and their statuses, with limits for those that a boundary left without one.
+    """The estimates and their statuses, where one that a boundary left without a value takes its value there.
 
-    fitted [1] is the fit's status. The limit is the value at_infinity [t], or far_out [t] where that is undefined.
+    That is the one `at_infinity`, or the one `far_out` where the first is undefined.
     """
-    for t in range(len(values)):
+    for t in range(len(estimates)):
         limit = where(at_infinity[t] == at_infinity[t], at_infinity[t], far_out[t])
-        taken = (fitted[0] == BOUNDARY) & (settled[t] != BOUNDARY) & (limit == limit)
-        out[t], status[t] = where(taken, limit, values[t]), where(taken, BOUNDARY, settled[t])
+        taken = (fit_status[0] == BOUNDARY) & (estimate_status[t] != BOUNDARY) & (limit == limit)
+        out[t], status[t] = where(taken, limit, estimates[t]), where(taken, BOUNDARY, estimate_status[t])
 
 
 @kernel
-def record(cells: Array, tile: Plain, out: Array) -> None:
+def record(cells: Annotated[In, "field, cell"], tile: Turn, out: Annotated[Out, "field, cell, tiles"]) -> None:
     """Copy cells [field, cell] to out [field, cell, tile]."""
     for field in range(cells.shape[0]):
         for cell in range(cells.shape[1]):
@@ -124,7 +138,7 @@ def record(cells: Array, tile: Plain, out: Array) -> None:
 
 
 @kernel
-def recall(kept: Array, tile: Plain, out: Array) -> None:
+def recall(kept: Annotated[In, "field, cell, tiles"], tile: Turn, out: Annotated[Out, "field, cell"]) -> None:
     """The reverse of `record`."""
     for field in range(out.shape[0]):
         for cell in range(out.shape[1]):
@@ -133,7 +147,13 @@ def recall(kept: Array, tile: Plain, out: Array) -> None:
 
 @kernel
 def joint_wald(
-    estimates: Array, truth: Plain, variances: Array, scale: Array, times: float, work: Array, out: Array
+    estimates: Annotated[In, ">= p"],
+    truth: Annotated[Plain, "p"],
+    variances: Annotated[In, "p * (p + 1) // 2"],
+    scale: Annotated[In, 1],
+    multiplier: float,
+    work: Annotated[Scratch, "2 * p + 1, p"],
+    out: Annotated[Out, 1],
 ) -> None:
     """out [1] = the chi-square statistic of the first p estimates. work is [2 p + 1, p].
 
@@ -147,13 +167,18 @@ def joint_wald(
             matrix[j, k] = 0.5 * (variances[pair] - variances[j] - variances[k])
             pair += 1
     regular = factor(matrix, root) > 1e-12
-    out[0] = where(regular, solve(root, error) / (scale[0] * times), math.nan)
+    out[0] = where(regular, solve(root, error) / (scale[0] * multiplier), math.nan)
 
 
 @kernel
-def region(statistic: Array, fitted: Array, critical: Plain, out: Array) -> None:
+def region(
+    statistic: Annotated[In, 1],
+    fit_status: Annotated[In, 1],
+    critical: Annotated[Plain, "level"],
+    out: Annotated[Out, FIELDS, "1, level"],
+) -> None:
     """out [FIELDS, 1, level] for a chi-square statistic [1]: limits that hold 0 where the region covers."""
-    status = flag(fitted[0], ~(statistic[0] < math.inf), NOT_ESTIMABLE)
+    status = flag(fit_status[0], ~(statistic[0] < math.inf), NOT_ESTIMABLE)
     value = where(status <= BOUNDARY, larger(0.0, statistic[0]), math.nan)
     for level in range(len(critical)):
         out[ESTIMATE, 0, level], out[SE, 0, level], out[STATUS, 0, level] = value, like(value, math.nan), status
@@ -161,13 +186,15 @@ def region(statistic: Array, fitted: Array, critical: Plain, out: Array) -> None
 
 
 @kernel
-def bounded(estimates: Array, fitted: Array, out: Array) -> None:
-    """Complete out [FIELDS, t, level], whose limits have been found by search and have no standard error."""
+def complete_cells(
+    estimates: Annotated[In, "t"], estimate_status: Annotated[In, "t"], cells: Annotated[InOut, FIELDS, "t, level"]
+) -> None:
+    """Complete cells [FIELDS, t, level], whose limits have been found by search and have no standard error."""
     for t in range(len(estimates)):
-        for level in range(out.shape[2]):
-            lower, upper = out[LOWER, t, level], out[UPPER, t, level]
-            status = flag(fitted[t], (lower != lower) | (upper != upper), NO_LIMIT)
-            out[ESTIMATE, t, level] = finite(estimates[t])
-            out[SE, t, level], out[STATUS, t, level] = like(status, math.nan), status
+        for level in range(cells.shape[2]):
+            lower, upper = cells[LOWER, t, level], cells[UPPER, t, level]
+            status = flag(estimate_status[t], (lower != lower) | (upper != upper), NO_LIMIT)
+            cells[ESTIMATE, t, level] = finite(estimates[t])
+            cells[SE, t, level], cells[STATUS, t, level] = like(status, math.nan), status
             for side in (LOWER, UPPER):
-                out[side, t, level] = where(status <= BOUNDARY, out[side, t, level], math.nan)
+                cells[side, t, level] = where(status <= BOUNDARY, cells[side, t, level], math.nan)

@@ -1,28 +1,30 @@
 """Least squares on a conditioned design."""
 
 import math
+from typing import Annotated
 
 import numpy as np
 
 from coverlab_kernels.numerics.linalg import combination, cross, exact_combination, solve, weighted
-from coverlab_kernels.simd.blocks import blocks, fold
-from coverlab_kernels.simd.jit import Array, Lanes, Plain, inline, kernel
+from coverlab_kernels.simd.blocks import ROWS, blocks, fold
+from coverlab_kernels.simd.jit import inline, kernel, routine
 from coverlab_kernels.simd.lanes import any_lane, fma, like, where
+from coverlab_kernels.simd.types import In, Lanes, Out, Plain, PlainOut, Scratch, Turn
 from coverlab_kernels.statistics.design import SINGULAR, SMALLEST, WELL_CONDITIONED, underflows
 from coverlab_kernels.statistics.status import INVALID_DATA, OK, flag
 
 _EXACT_FIT = 2e-16**2
 
 
-@kernel
-def project(columns: Array, root: Array, response: Array, weights: Array | None, coefficients: Array) -> Lanes:
+@routine
+def project(columns: In, root: In, response: In, weights: In | None, coefficients: Out) -> Lanes:
     """The coefficients [p] alone. Returns the fitted sum of squares."""
     cross(columns, response, weights, coefficients)
     return solve(root, coefficients)
 
 
-@kernel
-def _subtract(columns: Array, coefficients: Array, response: Array, weights: Array | None, residuals: Array) -> Lanes:
+@routine
+def _subtract(columns: In, coefficients: In, response: In, weights: In | None, residuals: Out) -> Lanes:
     x, y, e = blocks(columns), blocks(response), blocks(residuals)
     total = like(x, 0.0)
     for i in range(len(y)):
@@ -33,21 +35,21 @@ def _subtract(columns: Array, coefficients: Array, response: Array, weights: Arr
 
 @kernel
 def least_squares(
-    columns: Array,
-    root: Array,
-    response: Array,
-    weights: Array | None,
-    coefficients: Array,
-    residuals: Array,
-    rss: Array,
-    work: Array,
-    before: Array,
-    status: Array,
+    columns: Annotated[In, "p, n"],
+    root: Annotated[In, "p, p"],
+    response: Annotated[In, "n"],
+    weights: Annotated[In, "n"] | None,
+    coefficients: Annotated[Out, "p"],
+    residuals: Annotated[Out, "n"],
+    rss: Annotated[Out, 1],
+    correction: Annotated[Scratch, "p"],
+    status_before: Annotated[In, 1],
+    status: Annotated[Out, 1],
 ) -> None:
     """Coefficients [p], residuals [n] and their sum of squares [1]. work is [p]."""
     fitted = project(columns, root, response, weights, coefficients)
     rss[0] = _subtract(columns, coefficients, response, weights, residuals)
-    status[0] = flag(before[0], ~(rss[0] < math.inf), INVALID_DATA)
+    status[0] = flag(status_before[0], ~(rss[0] < math.inf), INVALID_DATA)
     small = rss[0] + fitted < SMALLEST**2
     if any_lane(small):
         status[0] = flag(status[0], small & underflows(response), INVALID_DATA)
@@ -58,11 +60,11 @@ def least_squares(
     x, y, e = blocks(columns), blocks(response), blocks(residuals)
     for i in range(len(y)):
         e[i] = where(close, exact_combination(y[i], x, coefficients, i), e[i])
-    project(columns, root, residuals, weights, work)
-    for j in range(len(work)):
-        work[j] = where(close, work[j], 0.0)
-        coefficients[j] += work[j]
-    rss[0] = _subtract(columns, work, residuals, weights, residuals)
+    project(columns, root, residuals, weights, correction)
+    for j in range(len(correction)):
+        correction[j] = where(close, correction[j], 0.0)
+        coefficients[j] += correction[j]
+    rss[0] = _subtract(columns, correction, residuals, weights, residuals)
     exact = rss[0] < _EXACT_FIT * fitted
     rss[0] = where(exact, 0.0, rss[0])
     for i in range(len(y)):
@@ -70,7 +72,7 @@ def least_squares(
 
 
 @kernel
-def nonzero_rows(columns: Array, out: Plain) -> None:
+def nonzero_rows(columns: Annotated[In, "p, n"], out: Annotated[PlainOut, "p, 2", np.int64]) -> None:
     """out [p, 2] = the pairs of rows outside which each column is zero in every lane: few for a spline or a dummy."""
     for j in range(len(columns)):
         first, last = 0, columns.shape[1]
@@ -82,7 +84,7 @@ def nonzero_rows(columns: Array, out: Plain) -> None:
 
 
 @inline
-def _group_sum(w: Array, a: Array, b: Array, first: int, last: int) -> Lanes:
+def _group_sum(w: In, a: In, b: In, first: int, last: int) -> Lanes:
     even = odd = like(w, 0.0)
     for pair in range(first, last):
         i = np.uint64(2 * pair)
@@ -93,25 +95,27 @@ def _group_sum(w: Array, a: Array, b: Array, first: int, last: int) -> Lanes:
 
 @kernel
 def reweighted(
-    columns: Array,
-    rows: Plain,
-    residuals: Array,
-    theta: Array,
-    status: Array,
-    group: Array,
-    work: Array,
-    turn: Plain,
-    out: Array,
+    columns: Annotated[In, "p, n"],
+    nonzero: Annotated[Plain, "p, 2", np.int64],
+    residuals: Annotated[In, "n"],
+    coefficients: Annotated[In, "p"],
+    status: Annotated[In, 1],
+    group: Annotated[In, f"{ROWS} * n"],
+    work: Annotated[Scratch, f"p + 2, {ROWS} * p"],
+    turn: Turn,
+    out: Annotated[Out, "p, resample"],
 ) -> None:
     """out [p, resample] = a fit's coefficients under a group of row weights [ROWS n], padded to whole pairs of rows.
 
-    It solves for the change from theta [p], by elimination. A singular resample gives NaN. work is [p + 2, ROWS p].
+    It solves for the change from coefficients [p], by elimination. A singular resample gives NaN.
     """
     p, w, a, found = len(columns), blocks(group), blocks(work), blocks(out)
     for j in range(p):
         for k in range(j + 1):
-            a[j, k] = _group_sum(w, columns[j], columns[k], max(rows[j, 0], rows[k, 0]), min(rows[j, 1], rows[k, 1]))
-        a[p, j], a[p + 1, j] = _group_sum(w, columns[j], residuals, rows[j, 0], rows[j, 1]), a[j, j]
+            a[j, k] = _group_sum(
+                w, columns[j], columns[k], max(nonzero[j, 0], nonzero[k, 0]), min(nonzero[j, 1], nonzero[k, 1])
+            )
+        a[p, j], a[p + 1, j] = _group_sum(w, columns[j], residuals, nonzero[j, 0], nonzero[j, 1]), a[j, j]
     regular = like(a, status[0]) == OK
     for k in range(p):
         regular &= a[k, k] > 100 * SINGULAR * a[p + 1, k]
@@ -126,4 +130,4 @@ def reweighted(
         for j in range(p - 1, k, -1):
             change = fma(-a[j, k], a[p, j], change)
         a[p, k] = change
-        found[k, turn[0]] = where(regular, theta[k] + change, math.nan)
+        found[k, turn[0]] = where(regular, coefficients[k] + change, math.nan)

@@ -9,12 +9,14 @@ That tells the two apart without any bound on the estimates or the fitted values
 """
 
 import math
+from typing import Annotated
 
 from coverlab_kernels.numerics.linalg import copy, dot, factor, solve
-from coverlab_kernels.runtime.tape import play
+from coverlab_kernels.runtime.control import play
 from coverlab_kernels.simd.blocks import blocks, fold, in_sample
-from coverlab_kernels.simd.jit import Array, Lanes, Plain, Steps, inline, kernel
+from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import any_lane, fma, larger, like, smaller, sqrt, where
+from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain, Scratch, Steps
 from coverlab_kernels.statistics.least_squares import project
 from coverlab_kernels.statistics.status import BOUNDARY, INVALID_DATA, NO_MAXIMUM, NOT_CONVERGED, OK, flag
 
@@ -25,7 +27,7 @@ _QUADRATIC = 1e-4  # from here a full step is safe, and its gain may be lost in 
 
 
 @inline
-def _escape(theta: Array, step: Array, design: Array, codes: Plain) -> Lanes:
+def _escape(theta: In, step: In, design: In, codes: Plain) -> Lanes:
     """The code of the parameters that are still moving, or OK."""
     size = like(theta, 1.0)
     for j in range(len(design)):
@@ -38,25 +40,32 @@ def _escape(theta: Array, step: Array, design: Array, codes: Plain) -> Lanes:
 
 
 @kernel
-def admit(invalid: Array, design: Array, status: Array) -> None:
+def check_responses(invalid: Annotated[In, 1], design_status: Annotated[In, 1], status: Annotated[Out, 1]) -> None:
     """The status before a fit, from the design's and a count of responses that the family cannot have."""
-    status[0] = where(invalid[0] == 0.0, design[0], INVALID_DATA)
+    status[0] = where(invalid[0] == 0.0, design_status[0], INVALID_DATA)
 
 
 @kernel
-def first_guess(columns: Array, root: Array, working: Array, weights: Array | None, binary: int, theta: Array) -> None:
+def first_guess(
+    columns: Annotated[In, "p, n"],
+    root: Annotated[In, "p, p"],
+    working_response: Annotated[In, "n"],
+    weights: Annotated[In, "n"] | None,
+    binary: bool,
+    theta: Annotated[Out, "p"],
+) -> None:
     """theta [p] by least squares on a working response [n].
 
     For a binary one, the slopes are then divided by 1 - R^2, as in discriminant analysis. That saves an iteration.
     """
-    explained = project(columns, root, working, weights, theta)
+    explained = project(columns, root, working_response, weights, theta)
     if not binary or weights is not None:
         return
-    x, z, n = blocks(columns)[0], blocks(working), len(working)
+    x, z, n = blocks(columns)[0], blocks(working_response), len(working_response)
     total = squares = others = like(z, 0.0)
     for i in range(len(z)):
         total, squares = total + z[i], fma(z[i], z[i], squares)
-        others = others + where(in_sample(working, i), abs(x[i] - 1.0), 0.0)
+        others = others + where(in_sample(working_response, i), abs(x[i] - 1.0), 0.0)
     mean = fold(total) / n
     share = (explained - n * mean * mean) / (fold(squares) - n * mean * mean)
     stretch = where((fold(others) == 0.0) & (share > 0.0), 1.0 / (1.0 - smaller(share, 0.5)), 1.0)
@@ -66,7 +75,9 @@ def first_guess(columns: Array, root: Array, working: Array, weights: Array | No
 
 
 @kernel
-def zero_if_better(evaluate: Steps, theta: Array, loglik: Array, guess: Array) -> None:
+def zero_if_better(
+    evaluate: Steps, theta: Annotated[InOut, "P"], loglik: Annotated[In, 1], guess: Annotated[Scratch, "P"]
+) -> None:
     """For a family of which nothing is known: start at zero where the guess in theta is worse than that."""
     play(evaluate)
     guessed = loglik[0]
@@ -80,28 +91,28 @@ def zero_if_better(evaluate: Steps, theta: Array, loglik: Array, guess: Array) -
 @kernel
 def newton(
     evaluate: Steps,
-    theta: Array,
-    loglik: Array | None,
-    gradient: Array,
-    information: Array,
-    root: Array,
-    design: Array,
-    reach: Plain,
-    codes: Plain,
-    work: Array,
+    theta: Annotated[InOut, "P"],
+    loglik: Annotated[In, 1] | None,
+    gradient: Annotated[In, "P"],
+    information: Annotated[In, "P, P"],
+    root: Annotated[Out, "P, P"],
+    gram: Annotated[In, "p, p"],
+    reach: Annotated[Plain, "P"],
+    escape_status: Annotated[Plain, "P"],
+    work: Annotated[Scratch, "3, P"],
     iterations: int,
-    before: Array,
-    status: Array,
+    status_before: Annotated[In, 1],
+    status: Annotated[Out, 1],
 ) -> None:
     """Maximise from theta [P]. `evaluate` fills loglik [1], gradient [P] and the lower triangle of information [P, P].
 
     A concave function needs no loglik, which is much of the work; a step then also stands if it halves the decrement.
-    design [p, p] is the Gram matrix of the first p parameters' columns. No step is longer than reach [P], and codes [P]
-    gives the status for a parameter that runs off. root [P, P] ends as the `factor` of the information. work is [3, P].
+    gram [p, p] is the Gram matrix of the first p parameters' columns. No step is longer than reach [P], and
+    escape_status [P] gives the status for a parameter that runs off. root ends as the `factor` of the information.
     """
     base, direction, step = work[0], work[1], work[2]
-    active = before[0] <= BOUNDARY
-    state = where(active, OK, before[0])
+    active = status_before[0] <= BOUNDARY
+    state = where(active, OK, status_before[0])
     best, last, length = like(state, -math.inf), like(state, math.inf), like(state, 1.0)
     for turn in range(iterations):
         play(evaluate)
@@ -131,7 +142,7 @@ def newton(
         # Far along a plateau the decrement is as small as at a maximum, but a logarithm's step stays long.
         level |= converged & (shrink < 20.0)
         if any_lane(level):
-            escape = _escape(theta, step, design, codes)
+            escape = _escape(theta, step, gram, escape_status)
             unresolved = (escape == OK) & ~(pivot > _RESOLVED)
             state = where(level, where(unresolved, NOT_CONVERGED, larger(escape, state)), state)
         length = where(better, smaller(shrink, 1.0), 0.25 * length)

@@ -5,11 +5,13 @@ needed.
 """
 
 import math
+from typing import Annotated
 
 from coverlab_kernels.numerics.linalg import copy, dot, factor, solve
-from coverlab_kernels.runtime.tape import play
-from coverlab_kernels.simd.jit import Array, Lanes, Steps, inline, kernel
+from coverlab_kernels.runtime.control import play
+from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import any_lane, fma, larger, like, smaller, sqrt, where
+from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Scratch, Steps
 from coverlab_kernels.statistics.status import BOUNDARY
 
 _ITERATIONS = 200
@@ -22,7 +24,7 @@ _HUGE = 1e10  # likewise, a multiple of a target's usual size
 
 @inline
 def _solve_both(
-    information: Array, gradient: Array, slope: Array, root: Array, ascent: Array, along: Array
+    information: In, gradient: In, slope: In, root: Out, ascent: Out, along: Out
 ) -> tuple[Lanes, Lanes, Lanes]:
     """ascent and along = the inverse information times gradient and slope. Returns their three products with those."""
     factor(information, root)
@@ -33,7 +35,7 @@ def _solve_both(
 
 
 @inline
-def _noise(floor: Lanes, gradient: Array, theta: Array) -> Lanes:
+def _noise(floor: Lanes, gradient: In, theta: In) -> Lanes:
     """How much rounding can change the log-likelihood."""
     total = abs(floor)
     for j in range(len(theta)):
@@ -44,20 +46,20 @@ def _noise(floor: Lanes, gradient: Array, theta: Array) -> Lanes:
 @kernel
 def linear_limit(
     evaluate: Steps,
-    theta: Array,
-    loglik: Array,
-    gradient: Array,
-    information: Array,
-    target: Array,
-    slope: Array,
-    estimate: Array,
+    theta: Annotated[Out, "P"],
+    loglik: Annotated[In, 1],
+    gradient: Annotated[In, "P"],
+    information: Annotated[In, "P, P"],
+    target: Annotated[In, 2],
+    slope: Annotated[In, "P"],
+    estimate: Annotated[In, "P"],
     signed_critical: float,
-    reach: Array,
-    ceiling: Array,
-    root: Array,
-    work: Array,
-    status: Array,
-    out: Array,
+    reach: Annotated[In, "P"],
+    ceiling: Annotated[In, "P"],
+    root: Annotated[Scratch, "P, P"],
+    work: Annotated[Scratch, "4, P"],
+    status: Annotated[In, 1],
+    out: Annotated[Out, 1],
 ) -> None:
     """out [1] = a linear target's limit on the side of the sign, or NaN, by Venzon and Moolgavkar's iteration.
 
@@ -122,7 +124,7 @@ def _projected_step(excess: Lanes, decrement: Lanes, variance: Lanes, drift: Lan
 
 
 @inline
-def _within_reach(step: Array, reach: Array) -> Lanes:
+def _within_reach(step: In, reach: In) -> Lanes:
     """The share of the step that may be taken."""
     share = like(step, 1.0)
     for j in range(len(step)):
@@ -133,21 +135,21 @@ def _within_reach(step: Array, reach: Array) -> Lanes:
 @kernel
 def curved_limit(
     evaluate: Steps,
-    theta: Array,
-    loglik: Array,
-    gradient: Array,
-    information: Array,
-    target: Array,
-    slope: Array,
-    estimate: Array,
+    theta: Annotated[Out, "P"],
+    loglik: Annotated[In, 1],
+    gradient: Annotated[In, "P"],
+    information: Annotated[In, "P, P"],
+    target: Annotated[In, 2],
+    slope: Annotated[In, "P"],
+    estimate: Annotated[In, "P"],
     signed_critical: float,
-    reach: Array,
-    ceiling: Array,
-    root: Array,
-    work: Array,
-    status: Array,
-    out: Array,
-    crossings: Array,
+    reach: Annotated[In, "P"],
+    ceiling: Annotated[In, "P"],
+    root: Annotated[Scratch, "P, P"],
+    work: Annotated[Scratch, "8, P"],
+    status: Annotated[In, 1],
+    out: Annotated[Out, 1],
+    crossings: Annotated[Out, 1],
 ) -> None:
     """As `linear_limit` for any smooth target, whose extreme may lie inside the region or beyond a pole.
 
@@ -232,7 +234,7 @@ def curved_limit(
 
 
 @kernel
-def join_ends(crossings: Array, ends: Array) -> None:
+def join_ends(crossings: Annotated[In, 2], ends: Annotated[InOut, 2]) -> None:
     """Make ends [2], the lower and the upper, the whole line if their climbs have met beyond a pole."""
     crossed = crossings[0] + crossings[1]
     met = (crossed > 1.0) | ((crossed == 1.0) & (ends[0] <= ends[1]))

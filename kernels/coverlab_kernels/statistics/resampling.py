@@ -5,20 +5,24 @@ consumes them, a stream therefore gives the same resamples.
 """
 
 import math
+from typing import Annotated
 
 import numpy as np
 
 from coverlab_kernels.numerics.elementary import exp
 from coverlab_kernels.numerics.sorting import weighted_quantile
-from coverlab_kernels.random.streams import State, load, next_block, store
-from coverlab_kernels.runtime.tape import play
+from coverlab_kernels.random.streams import State, Stream, load, next_block, store
+from coverlab_kernels.runtime.control import play
 from coverlab_kernels.simd.blocks import ROWS, blocks, clear_padding, fold, in_sample, split
-from coverlab_kernels.simd.jit import Array, Lanes, Plain, Steps, inline, kernel
+from coverlab_kernels.simd.jit import inline, kernel, routine
 from coverlab_kernels.simd.lanes import fma, larger, like, sqrt, to_integer, where
 from coverlab_kernels.simd.rows import gather, offsets, scatter_add, words
+from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain, PlainOut, Scratch, Steps, Turn
 
 PANEL = 64
-"""Rows drawn at a time. A `panel` is [ROWS PANEL / 2] words."""
+"""Rows drawn at a time."""
+Panel = Annotated[Scratch, ROWS * PANEL // 2, np.uint64]
+"""The offsets of those rows, two to a word."""
 _LOW, _HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
 
 
@@ -31,7 +35,7 @@ def _two_rows(state: State, n: int) -> tuple[Lanes, Lanes, State]:
 
 
 @inline
-def _draw_panel(stream: Array, n: int, size: int, model: Array, slots: Array | None, panel: Array) -> None:
+def _draw_panel(stream: InOut, n: int, size: int, model: In, slots: In | None, panel: Out) -> None:
     """The offsets of `size` rows, in an array like `model`, two to a word.
 
     Scalar loops read them faster from memory.
@@ -46,8 +50,8 @@ def _draw_panel(stream: Array, n: int, size: int, model: Array, slots: Array | N
     store(stream, state)
 
 
-@kernel
-def _draw_counts(stream: Array, slots: Array | None, panel: Array, counts: Array) -> None:
+@routine
+def _draw_counts(stream: InOut, slots: In | None, panel: Scratch, counts: Out) -> None:
     """counts [n], in blocks: how often each row is drawn, or each slot, where row i has slots [i]."""
     n, width, packed, cells = len(counts), counts.itemsize // 8, words(panel), words(counts)
     for i in range(n):
@@ -64,13 +68,13 @@ def _draw_counts(stream: Array, slots: Array | None, panel: Array, counts: Array
 
 
 @kernel
-def multinomial(stream: Array, panel: Array, counts: Array) -> None:
+def multinomial(stream: Stream, panel: Panel, counts: Annotated[Out, "size"]) -> None:
     """counts [ROWS n] for a group of resamples."""
     _draw_counts(stream, None, panel, blocks(counts))
 
 
 @kernel
-def one_of_group(draw: Steps, turn: Plain, group: Array, weights: Array) -> None:
+def one_of_group(draw: Steps, turn: Turn, group: Annotated[In, "ROWS * n"], weights: Annotated[Out, "n"]) -> None:
     """weights [n] of resample turn[0]. `draw` fills group [ROWS n] for it and the next few."""
     own = turn[0] % ROWS
     if own == 0:
@@ -80,7 +84,7 @@ def one_of_group(draw: Steps, turn: Plain, group: Array, weights: Array) -> None
 
 
 @inline
-def _add_drawn(source: Plain, packed: Plain, size: int, width: int, totals: Plain) -> None:
+def _add_drawn(source: Plain, packed: Plain, size: int, width: int, totals: PlainOut) -> None:
     """One sum needs no copy of the rows. Eight running totals keep the adders busy."""
     for k in range(0, width, 4):
         a = b = c = d = e = f = g = h = 0.0
@@ -94,7 +98,14 @@ def _add_drawn(source: Plain, packed: Plain, size: int, width: int, totals: Plai
 
 
 @kernel
-def resampled_sums(stream: Array, columns: Array, pairs: Plain, panel: Array, work: Array, out: Array) -> None:
+def resampled_sums(
+    stream: Stream,
+    columns: Annotated[In, "c, n"],
+    pairs: Annotated[Plain, "m, 2", np.int64],
+    panel: Panel,
+    work: Annotated[Scratch, "c, ROWS * PANEL"],
+    out: Annotated[Out, "m, resample"],
+) -> None:
     """out [m, resample] = the sum of columns [a] times columns [b], or of the first if b < 0, for pairs [m] = a, b.
 
     work is [columns, ROWS PANEL].
@@ -128,31 +139,44 @@ def resampled_sums(stream: Array, columns: Array, pairs: Plain, panel: Array, wo
 
 @kernel
 def resampled_quantiles(
-    stream: Array, ordered: Array, ranks: Array, p: Plain, panel: Array, counts: Array, out: Array
+    stream: Stream,
+    ordered: Annotated[In, ">= n"],
+    ranks: Annotated[In, "n"],
+    probabilities: Annotated[Plain, "q"],
+    panel: Panel,
+    counts: Annotated[Scratch, "ROWS * n"],
+    out: Annotated[Out, "q, resample"],
 ) -> None:
-    """out [q, resample] = the quantiles p [q]. counts is [ROWS n]."""
+    """out [q, resample] = the quantiles probabilities [q]. counts is [ROWS n]."""
     masses, found = blocks(counts), blocks(out)
     for group in range(found.shape[1]):
         _draw_counts(stream, ranks, panel, masses)
-        for q in range(len(p)):
-            found[q, group] = weighted_quantile(ordered, masses, like(masses, len(ranks)), p[q])
+        for q in range(len(probabilities)):
+            found[q, group] = weighted_quantile(ordered, masses, like(masses, len(ranks)), probabilities[q])
 
 
 @kernel
-def reweighted_quantiles(weights: Array, ordered: Array, ranks: Array, p: Plain, masses: Array, out: Array) -> None:
-    """out [q] = the quantiles p [q] under row weights. masses is [n]."""
+def reweighted_quantiles(
+    weights: Annotated[In, "n"],
+    ordered: Annotated[In, ">= n"],
+    ranks: Annotated[In, "n"],
+    probabilities: Annotated[Plain, "q"],
+    masses: Annotated[Scratch, "n"],
+    out: Annotated[Out, "q"],
+) -> None:
+    """out [q] = the quantiles probabilities [q] under row weights. masses is [n]."""
     total = like(out, 0.0)
     for i in range(len(masses)):
         masses[i] = like(masses, 0.0)
     for i in range(len(masses)):
         scatter_add(masses, offsets(to_integer(ranks[i]), masses), weights[i])
         total += weights[i]
-    for q in range(len(p)):
-        out[q] = weighted_quantile(ordered, masses, total, p[q])
+    for q in range(len(probabilities)):
+        out[q] = weighted_quantile(ordered, masses, total, probabilities[q])
 
 
 @kernel
-def redraw(stream: Array, column: Array, out: Array) -> None:
+def redraw(stream: Stream, column: Annotated[In, "n"], out: Annotated[Out, "n"]) -> None:
     """out [n] = draws with replacement from column [n]."""
     state, result = load(stream), blocks(out)
     for i in range(len(result)):
@@ -163,7 +187,7 @@ def redraw(stream: Array, column: Array, out: Array) -> None:
 
 
 @kernel
-def normalise(weights: Array, logarithms: int) -> None:
+def normalise(weights: Annotated[InOut, "n"], logarithms: bool) -> None:
     """Scale weights [n] to sum to n. With a tiny concentration they come as logarithms, which cannot all underflow."""
     w = blocks(weights)
     if logarithms:
@@ -182,21 +206,21 @@ def normalise(weights: Array, logarithms: int) -> None:
 
 
 @kernel
-def leave_out(starts: Plain, turn: Plain, weights: Array) -> None:
+def leave_out(starts: Annotated[Plain, "edge", np.int64], turn: Turn, weights: Annotated[Out, "n"]) -> None:
     """Weight 0 for the rows of unit turn[0], and 1 for the others."""
     for i in range(len(weights)):
         weights[i] = like(weights, not starts[turn[0]] <= i < starts[turn[0] + 1])
 
 
 @kernel
-def centre(columns: Array, centres: Array) -> None:
+def centre(columns: Annotated[InOut, "t, n"], centres: Annotated[In, "t"]) -> None:
     for t in range(len(columns)):
         for i in range(columns.shape[1]):
             columns[t, i] -= centres[t]
 
 
 @kernel
-def jackknife(changes: Array, out: Array) -> None:
+def jackknife(changes: Annotated[In, "t, unit"], out: Annotated[Out, "3, t"]) -> None:
     """From changes [t, unit]: out [3, t] = the variance about their mean, that about the estimate, and BCa's
     acceleration.
     """

@@ -7,13 +7,17 @@ rival maximum, and no lane's result depends on whether its neighbours have.
 """
 
 import math
+from typing import Annotated
+
+import numpy as np
 
 from coverlab_kernels.numerics.elementary import log
 from coverlab_kernels.numerics.linalg import copy, factor, solve
-from coverlab_kernels.runtime.tape import play
-from coverlab_kernels.simd.jit import Array, Lanes, Plain, Steps, inline, kernel
+from coverlab_kernels.runtime.control import play
+from coverlab_kernels.simd.jit import inline, kernel, routine
 from coverlab_kernels.simd.lanes import any_lane, fma, larger, like, smaller, where
 from coverlab_kernels.simd.rows import pick
+from coverlab_kernels.simd.types import Counter, In, InOut, Lanes, Out, Plain, Scratch, Steps, Turn
 from coverlab_kernels.statistics.status import BOUNDARY, MISSING, NOT_CONVERGED, OK
 
 FEATURES = ("constant", "residual", "log residual", "log gap", "first")
@@ -29,7 +33,7 @@ _SPIKE = 1e24  # information times value squared: the peak is no wider than the 
 
 
 @kernel
-def running_total(weights: Array, out: Array) -> None:
+def running_total(weights: Annotated[In, "n"], out: Annotated[Out, "n"]) -> None:
     """out [n] = the cumulative sums of the positive weights [n]."""
     total = like(out, 0.0)
     for i in range(len(out)):
@@ -38,7 +42,7 @@ def running_total(weights: Array, out: Array) -> None:
 
 
 @inline
-def _row(totals: Array, share: float) -> Lanes:
+def _row(totals: In, share: float) -> Lanes:
     """The row at that share of the total weight, by bisection."""
     last, step = len(totals) - 1, 1
     while 2 * step <= last:
@@ -52,16 +56,16 @@ def _row(totals: Array, share: float) -> Lanes:
 
 
 @inline
-def _residual(columns: Array, working: Array, theta: Array, row: Lanes) -> Lanes:
+def _residual(columns: In, working: In, theta: In, row: Lanes) -> Lanes:
     residual = pick(working, row)
     for j in range(len(columns)):
         residual = fma(-pick(columns[j], row), theta[j], residual)
     return residual
 
 
-@kernel
+@routine
 def _coefficients(
-    columns: Array, working: Array, totals: Array, gram: Array, shares: Plain, move: int, work: Array, theta: Array
+    columns: In, working: In, totals: In, gram: In, shares: Plain, move: int, work: Scratch, theta: InOut
 ) -> None:
     """Move theta [p] through the rows at shares [p]. work is [2 p + 2, p]."""
     p = len(columns)
@@ -90,18 +94,18 @@ def _coefficients(
 
 @kernel
 def propose(
-    columns: Array,
-    working: Array,
-    totals: Array,
-    gram: Array,
-    first: Array,
-    shares: Plain,
-    moves: Plain,
-    recipes: Plain,
+    columns: Annotated[In, "p, n"],
+    working_response: Annotated[In, "n"],
+    totals: Annotated[In, "n"],
+    gram: Annotated[In, "p, p"],
+    first_maximum: Annotated[In, "P"],
+    shares: Annotated[Plain, "start, P"],
+    moves: Annotated[Plain, "start", np.int64],
+    recipes: Annotated[Plain, "start, P - p", FEATURES],
     centre: int,
-    turn: Plain,
-    work: Array,
-    theta: Array,
+    turn: Turn,
+    work: Annotated[Scratch, "2 * p + 2, p"],
+    theta: Annotated[Out, "P"],
 ) -> None:
     """theta [P] = start number turn[0], for columns [p, n], their Gram matrix and a working response [n].
 
@@ -110,22 +114,22 @@ def propose(
     the parameter `centre`.
     """
     p, start = len(columns), turn[0]
-    copy(first, theta)
+    copy(first_maximum, theta)
     if p and moves[start] != KEEP:
-        _coefficients(columns, working, totals, gram, shares[start], moves[start], work, theta)
-    middle = like(theta, 0.0) if p or centre < 0 else pick(working, _row(totals, shares[start, centre]))
+        _coefficients(columns, working_response, totals, gram, shares[start], moves[start], work, theta)
+    middle = like(theta, 0.0) if p or centre < 0 else pick(working_response, _row(totals, shares[start, centre]))
     for j in range(p, len(theta)):
-        residual = _residual(columns, working, theta, _row(totals, shares[start, j]))
-        features = like(theta, 1.0), residual, log(abs(residual)), log(abs(residual - middle)), first[j]
+        residual = _residual(columns, working_response, theta, _row(totals, shares[start, j]))
+        features = like(theta, 1.0), residual, log(abs(residual)), log(abs(residual - middle)), first_maximum[j]
         value = like(theta, 0.0)
         for k in range(len(features)):
             if recipes[start, j - p, k] != 0.0:
                 value += recipes[start, j - p, k] * features[k]
-        theta[j] = where(abs(value) < math.inf, value, first[j])
+        theta[j] = where(abs(value) < math.inf, value, first_maximum[j])
 
 
 @inline
-def _is_spike(theta: Array, information: Array) -> Lanes:
+def _is_spike(theta: In, information: In) -> Lanes:
     """A scale that shrinks onto one value makes many likelihoods unbounded, and that is nobody's estimate."""
     sharpness = like(theta, 0.0)
     for j in range(len(theta)):
@@ -135,32 +139,32 @@ def _is_spike(theta: Array, information: Array) -> Lanes:
 
 @kernel
 def highest_maximum(
-    look: Steps,
+    screen: Steps,
     climb: Steps,
     evaluate: Steps,
-    theta: Array,
-    loglik: Array,
-    information: Array,
-    root: Array,
-    ends: Plain,
+    theta: Annotated[InOut, "P"],
+    loglik: Annotated[In, 1],
+    information: Annotated[In, "P, P"],
+    root: Annotated[Out, "P, P"],
+    ends: Annotated[Plain, "round", np.int64],
     shared_rounds: int,
     rival_within: float,
-    turn: Plain,
-    work: Array,
-    before: Array,
-    attempt: Array,
-    status: Array,
+    turn: Counter,
+    work: Annotated[Scratch, "2, P"],
+    status_before: Annotated[In, 1],
+    attempt: Annotated[InOut, 2],
+    status: Annotated[InOut, 1],
 ) -> None:
     """Replace the first maximum, in theta [P], loglik [1] and status [1], by the highest that the rounds find.
 
-    Round r has the starts up to ends [r]. `look` puts start turn[0] in theta and its height in loglik. `climb` is
+    Round r has the starts up to ends [r]. `screen` puts start turn[0] in theta and its height in loglik. `climb` is
     Newton's method from theta, with attempt [2] as its statuses before and after. `evaluate`, information and root are
-    as for `newton`, and end at the winner. before [1] is the status of the data. work is [2, P].
+    as for `newton`, and end at the winner. status_before [1] is the status of the data. work is [2, P].
     """
     winner, chosen = work[0], work[1]
     copy(theta, winner)
     best, state = where(loglik[0] == loglik[0], loglik[0], -math.inf), status[0]
-    usable = before[0] <= BOUNDARY
+    usable = status_before[0] <= BOUNDARY
     rivalled = usable & ~usable
     for r in range(len(ends)):
         searching = usable if r < shared_rounds else rivalled
@@ -169,7 +173,7 @@ def highest_maximum(
         top = like(best, -math.inf)
         for start in range(ends[r - 1] if r else 0, ends[r]):
             turn[0] = start
-            play(look)
+            play(screen)
             higher = (loglik[0] > top) & (loglik[0] < math.inf)
             top = where(higher, loglik[0], top)
             for j in range(len(theta)):

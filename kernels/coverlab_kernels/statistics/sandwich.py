@@ -6,12 +6,14 @@ other parameter.
 """
 
 import math
+from typing import Annotated
 
 from coverlab_kernels.numerics.elementary import exp, log
 from coverlab_kernels.numerics.linalg import combination, weighted
 from coverlab_kernels.simd.blocks import blocks, fold, in_sample
-from coverlab_kernels.simd.jit import Array, Lanes, inline, kernel
+from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import fma, larger, like, smaller, sqrt, where
+from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Scratch
 from coverlab_kernels.statistics.status import LEVERAGE_ONE, OK
 
 FULL_LEVERAGE = 1e-10
@@ -19,7 +21,7 @@ FULL_LEVERAGE = 1e-10
 
 
 @inline
-def influence(x: Array, scores: Array, direction: Array, i: int) -> Lanes:
+def influence(x: In, scores: In, direction: In, i: int) -> Lanes:
     """Of row or block i."""
     p = len(x)
     total = combination(x, direction, i) * scores[0, i]
@@ -29,7 +31,12 @@ def influence(x: Array, scores: Array, direction: Array, i: int) -> Lanes:
 
 
 @kernel
-def influences(columns: Array, scores: Array, direction: Array, out: Array) -> None:
+def influences(
+    columns: Annotated[In, "p, n"],
+    scores: Annotated[In, "s, n"],
+    direction: Annotated[In, "max(p, 1) - 1 + s"],
+    out: Annotated[Out, "n"],
+) -> None:
     """out [n] = each row's influence on one target."""
     x, s, result = blocks(columns), blocks(scores), blocks(out)
     for i in range(len(result)):
@@ -37,7 +44,13 @@ def influences(columns: Array, scores: Array, direction: Array, out: Array) -> N
 
 
 @kernel
-def sandwich(columns: Array, scores: Array, directions: Array, weights: Array | None, variances: Array) -> None:
+def sandwich(
+    columns: Annotated[In, "p, n"],
+    scores: Annotated[In, "s, n"],
+    directions: Annotated[In, "t, max(p, 1) - 1 + s"],
+    weights: Annotated[In, "n"] | None,
+    variances: Annotated[Out, "t"],
+) -> None:
     """variances [t] = the weighted sums of squared influences."""
     x, s = blocks(columns), blocks(scores)
     for t in range(len(directions)):
@@ -49,7 +62,12 @@ def sandwich(columns: Array, scores: Array, directions: Array, weights: Array | 
 
 
 @kernel
-def leverage(columns: Array, root: Array, weights: Array | None, out: Array) -> None:
+def leverage(
+    columns: Annotated[In, "p, n"],
+    root: Annotated[In, ">= p, >= p"],
+    weights: Annotated[In, "n"] | None,
+    out: Annotated[Out, "n"],
+) -> None:
     """out [n] = w_i x_i' inv(X' W X) x_i, given the root of that inverse."""
     x, h = blocks(columns), blocks(out)
     p = len(x)
@@ -67,7 +85,14 @@ def leverage(columns: Array, root: Array, weights: Array | None, out: Array) -> 
 
 
 @kernel
-def hc_weights(leverages: Array, counts: Array | None, kind: int, p: int, out: Array, status: Array) -> None:
+def hc_weights(
+    leverages: Annotated[In, "n"],
+    counts: Annotated[In, "n"] | None,
+    kind: int,
+    p: int,
+    out: Annotated[Out, "n"],
+    status: Annotated[Out, 1],
+) -> None:
     """out [n] = 1 / (1 - h) for HC2, its square for HC3, and its power min(4, n h / p) for HC4; times counts."""
     h, weights = blocks(leverages), blocks(out)
     full = like(h, 0.0)
@@ -84,7 +109,14 @@ def hc_weights(leverages: Array, counts: Array | None, kind: int, p: int, out: A
 
 
 @kernel
-def delete_one(columns: Array, scores: Array, directions: Array, hc2: Array, status: Array, changes: Array) -> None:
+def delete_one(
+    columns: Annotated[In, "p, n"],
+    scores: Annotated[In, "1, n"],
+    directions: Annotated[In, "t, p"],
+    hc2: Annotated[In, "n"],
+    status: Annotated[In, 1],
+    changes: Annotated[Out, "t, n"],
+) -> None:
     """changes [t, n] of a least-squares fit without each row: minus its influence, over 1 - h."""
     x, s, inflation, out = blocks(columns), blocks(scores), blocks(hc2), blocks(changes)
     sign = where(status[0] == OK, -1.0, math.nan)
@@ -94,7 +126,7 @@ def delete_one(columns: Array, scores: Array, directions: Array, hc2: Array, sta
 
 
 @inline
-def satterthwaite(own: Lanes, own_squares: Lanes, overlap: Array) -> Lanes:
+def satterthwaite(own: Lanes, own_squares: Lanes, overlap: In) -> Lanes:
     """tr(G)^2 / tr(G^2) for G = diag(d) - B'B.
 
     own is tr(G); own_squares is the sum of d_i (d_i - 2 |b_i|^2); overlap is the lower triangle of B B'.
@@ -107,21 +139,28 @@ def satterthwaite(own: Lanes, own_squares: Lanes, overlap: Array) -> Lanes:
 
 
 @inline
-def add_outer(vector: Array, out: Array) -> None:
+def add_outer(vector: In, out: InOut) -> None:
     for j in range(len(vector)):
         for k in range(j + 1):
             out[j, k] = fma(vector[j], vector[k], out[j, k])
 
 
 @inline
-def clear(matrix: Array) -> None:
+def clear(matrix: Out) -> None:
     for j in range(matrix.shape[0]):
         for k in range(matrix.shape[1]):
             matrix[j, k] = like(matrix, 0.0)
 
 
 @kernel
-def bell_mccaffrey(columns: Array, root: Array, directions: Array, hc: Array, work: Array, df: Array) -> None:
+def bell_mccaffrey(
+    columns: Annotated[In, "p, n"],
+    root: Annotated[In, "p, p"],
+    directions: Annotated[In, "t, p"],
+    hc: Annotated[In, "n"],
+    work: Annotated[Scratch, "p + 1, p"],
+    df: Annotated[Out, "t"],
+) -> None:
     """df [t] that match a weighted sandwich's first two moments under equal normal errors. work is [p + 1, p]."""
     p = len(columns)
     overlap, b = work[:p], work[p]

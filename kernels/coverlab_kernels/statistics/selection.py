@@ -1,11 +1,15 @@
 """Choosing among candidate models."""
 
 import math
+from typing import Annotated
+
+import numpy as np
 
 from coverlab_kernels.numerics.linalg import factor, gram
 from coverlab_kernels.simd.blocks import blocks, fold, in_sample
-from coverlab_kernels.simd.jit import Array, Lanes, Plain, inline, kernel
+from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import fma, like, smaller, where
+from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain, Scratch, Turn
 from coverlab_kernels.statistics.design import remove_means
 from coverlab_kernels.statistics.status import BOUNDARY, NOT_ESTIMABLE, OK, SEPARATED
 
@@ -15,7 +19,12 @@ _ROUNDING = 4e-15**2  # that of numbers written with 15 digits
 
 
 @kernel
-def take_columns(pool: Array, members: Plain, turn: Plain, out: Array) -> None:
+def take_columns(
+    pool: Annotated[In, "pool, n"],
+    members: Annotated[Plain, "turns, p", np.int64],
+    turn: Turn,
+    out: Annotated[Out, "p, n"],
+) -> None:
     """out [p, n] = the columns members [turn] of the pool."""
     source, result = blocks(pool), blocks(out)
     for j in range(len(result)):
@@ -24,14 +33,19 @@ def take_columns(pool: Array, members: Plain, turn: Plain, out: Array) -> None:
 
 
 @kernel
-def file_under(values: Array, numbers: Plain, turn: Plain, out: Array) -> None:
+def record_candidate(
+    values: Annotated[In, "k"],
+    numbers: Annotated[Plain, "turns", np.int64],
+    turn: Turn,
+    out: Annotated[Out, "k, candidate"],
+) -> None:
     """out [k, candidate] = values [k], for the candidate numbers [turn]."""
     for k in range(len(values)):
         out[k, numbers[turn[0]]] = values[k]
 
 
 @kernel
-def sums_of_squares(columns: Array, out: Array) -> None:
+def sums_of_squares(columns: Annotated[In, "p, n"], out: Annotated[Out, "p"]) -> None:
     """out [p] for columns [p, n]."""
     x = blocks(columns)
     for j in range(len(x)):
@@ -43,19 +57,26 @@ def sums_of_squares(columns: Array, out: Array) -> None:
 
 @kernel
 def is_perfect(
-    rss: Array, theta: Array, basis: Array, squares: Array, members: Plain, turn: Plain, own: Array, out: Array
+    rss: Annotated[In, 1],
+    theta: Annotated[In, ">= p"],
+    basis: Annotated[In, "p, p"],
+    pool_squares: Annotated[In, "pool"],
+    members: Annotated[Plain, "turns, p", np.int64],
+    turn: Turn,
+    response_squares: Annotated[In, 1],
+    out: Annotated[Out, 1],
 ) -> None:
     """out [1] is 1 where rss [1] is only the rounding of the response and of the terms that were taken from it.
 
     The coefficients of the columns members [turn] are theta [p] times basis [p, p]. Their sums of squares are among
-    squares [pool], and the response's is own [1].
+    pool_squares [pool], and the response's is response_squares [1].
     """
-    size = own[0]
+    size = response_squares[0]
     for k in range(len(basis)):
         coefficient = like(out, 0.0)
         for j in range(len(basis)):
             coefficient = fma(theta[j], basis[j, k], coefficient)
-        size = fma(coefficient * coefficient, squares[members[turn[0], k]], size)
+        size = fma(coefficient * coefficient, pool_squares[members[turn[0], k]], size)
     out[0] = where((rss[0] <= _ROUNDING * size) & (size < math.inf), 1.0, 0.0)
 
 
@@ -65,12 +86,19 @@ def _has_supremum(status: Lanes) -> Lanes:
 
 
 @kernel
-def competes(loglik: Array, status: Array, out: Array) -> None:
+def competes(loglik: Annotated[In, 1], status: Annotated[In, 1], out: Annotated[Out, 1]) -> None:
     out[0] = where(_has_supremum(status[0]) & (abs(loglik[0]) < math.inf), 1.0, 0.0)
 
 
 @kernel
-def choose(values: Array, ranks: Array, numbers: Array, stands_for: Plain, statuses: Array, out: Array) -> None:
+def choose(
+    values: Annotated[In, "entry"],
+    ranks: Annotated[In, "entry"],
+    numbers: Annotated[In, "entry"],
+    stands_for: Annotated[Plain, "entry"],
+    statuses: Annotated[In, "entry"],
+    out: Annotated[Out, CHOICE],
+) -> None:
     """out [CHOICE] for the smallest of values [entry]. Entry e is candidate numbers [e].
 
     A tie goes to the smallest of ranks [entry], and then to the first. One that failed or whose value is undefined is
@@ -92,14 +120,20 @@ def choose(values: Array, ranks: Array, numbers: Array, stands_for: Plain, statu
 
 
 @kernel
-def merge(chosen: Array, wanted: float, source: Array, out: Array) -> None:
-    """Copy source [k] to out [k] in the lanes where chosen [1] is `wanted`."""
+def copy_where(value: Annotated[In, 1], wanted: float, source: Annotated[In, "k"], out: Annotated[InOut, "k"]) -> None:
+    """Copy source [k] to out [k] in the lanes where value [1] is `wanted`."""
     for k in range(len(out)):
-        out[k] = where(chosen[0] == wanted, source[k], out[k])
+        out[k] = where(value[0] == wanted, source[k], out[k])
 
 
 @kernel
-def prepare_sweep(columns: Array, intercept: int, matrix: Array, root: Array, poor: Array) -> None:
+def prepare_sweep(
+    columns: Annotated[InOut, "q, n"],
+    intercept: bool,
+    matrix: Annotated[Out, "q, q"],
+    root: Annotated[Scratch, "q, q"],
+    poor: Annotated[Out, 1],
+) -> None:
     """The Gram matrix of columns [q, n], centred in place for an intercept.
 
     poor [1] is 1 where a sweep would lose digits.
@@ -114,27 +148,33 @@ def prepare_sweep(columns: Array, intercept: int, matrix: Array, root: Array, po
 
 
 @inline
-def _offer(rss: Array, numbers: Array, size: int, value: Lanes, number: int) -> None:
+def _offer(rss: InOut, numbers: InOut, size: int, value: Lanes, number: int) -> None:
     numbers[size] = where(value < rss[size], float(number), numbers[size])
     rss[size] = smaller(value, rss[size])
 
 
 @kernel
-def sweep(levels: Array, program: Plain, empty: int, rss: Array, numbers: Array) -> None:
+def sweep(
+    matrices: Annotated[InOut, "depth, q, q"],
+    program: Annotated[Plain, "step, 5", np.int64],
+    empty: int,
+    rss: Annotated[Out, "size"],
+    numbers: Annotated[Out, "size"],
+) -> None:
     """The smallest rss [size] among candidates with so many columns, and which they are.
 
-    levels [0] is the centred Gram matrix [q, q], the response last. Each row of the program eliminates one column from
+    matrices [0] is the centred Gram matrix, the response last. Each row of the program eliminates one column from
     one level into another: source, destination, column, then the size and number of the candidate it completes, or -1.
     Only later columns are updated, so that the 2^q subsets cost a few operations each. `empty` is the
     candidate with no columns, if there is one.
     """
-    q = levels.shape[1]
+    q = matrices.shape[1]
     for size in range(len(rss)):
         rss[size] = like(rss, math.inf)
     if empty >= 0:
-        _offer(rss, numbers, 0, levels[0, q - 1, q - 1], empty)
+        _offer(rss, numbers, 0, matrices[0, q - 1, q - 1], empty)
     for step in range(len(program)):
-        source, target, j = levels[program[step, 0]], levels[program[step, 1]], program[step, 2]
+        source, target, j = matrices[program[step, 0]], matrices[program[step, 1]], program[step, 2]
         inverse = -1.0 / source[j, j]
         for a in range(j + 1, q):
             f = source[a, j] * inverse
@@ -145,13 +185,13 @@ def sweep(levels: Array, program: Plain, empty: int, rss: Array, numbers: Array)
 
 
 @kernel
-def held_out(logliks: Array, status: Array, turn: Plain, out: Array) -> None:
+def held_out(logliks: Annotated[In, "n"], status: Annotated[In, 1], turn: Turn, out: Annotated[Out, 1]) -> None:
     """out [1] = row turn[0]'s entry of logliks [n], if the fit that they come from has a supremum."""
     out[0] = where(_has_supremum(status[0]), logliks[turn[0]], math.nan)
 
 
 @kernel
-def look_up(values: Array, chosen: Array, out: Array) -> None:
+def chosen_and_least(values: Annotated[In, "candidate"], chosen: Annotated[In, 1], out: Annotated[Out, 2]) -> None:
     """out [2] = values [candidate] at the chosen [1], and the smallest of them."""
     out[0] = out[1] = like(out, math.nan)
     for c in range(len(values)):

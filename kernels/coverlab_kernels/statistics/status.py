@@ -1,7 +1,8 @@
 """Why a replicate has no result. Kernels carry these as doubles; results store the names."""
 
-from coverlab_kernels.simd.jit import Lanes, inline
+from coverlab_kernels.simd.jit import inline
 from coverlab_kernels.simd.lanes import where
+from coverlab_kernels.simd.types import Lanes
 
 NAMES = (
     "ok",

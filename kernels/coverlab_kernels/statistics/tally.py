@@ -6,11 +6,15 @@ standard error, w a width and r the reference's width. truth, null, centre and s
 """
 
 import math
+from typing import Annotated
 
-from coverlab_kernels.simd.jit import Array, Lanes, Plain, inline, kernel
+import numpy as np
+
+from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import any_lane, larger, like, smaller, where
+from coverlab_kernels.simd.types import In, InOut, Lanes, Plain, PlainOut
 from coverlab_kernels.statistics.confidence_sets import ConfidenceSet, confidence_set, holds
-from coverlab_kernels.statistics.intervals import ESTIMATE, SE, STATUS
+from coverlab_kernels.statistics.intervals import ESTIMATE, FIELDS, SE, STATUS, Records
 
 SPAN = 1024
 HEAD = 65536
@@ -28,6 +32,9 @@ PAIRED_COVERING = ("gains", "losses")
 TOGETHER = ("bands", "band_covers")
 IF_SELECTED = ("selections", "selected_covers")
 
+ByCell = Annotated[Plain, "cell"]
+RecordsWithExtra = Annotated[In, f">= {len(FIELDS) + 1}, cell, tile"]
+
 
 @inline
 def _one(mask: Lanes) -> Lanes:
@@ -35,19 +42,19 @@ def _one(mask: Lanes) -> Lanes:
 
 
 @inline
-def _add(sums: Array, terms: tuple[Lanes, ...]) -> None:
+def _add(sums: InOut, terms: tuple[Lanes, ...]) -> None:
     for k in range(len(terms)):
         sums[k] += terms[k]
 
 
 @inline
-def _deviation(records: Array, cell: int, i: int, centre: float) -> Lanes:
+def _deviation(records: In, cell: int, i: int, centre: float) -> Lanes:
     estimate = records[ESTIMATE, cell, i]
     return where(estimate == estimate, estimate - centre, 0.0)
 
 
 @kernel
-def moments(records: Array, centre: Plain, per_span: int, out: Array) -> None:
+def moments(records: Records, centre: ByCell, per_span: int, out: Annotated[InOut, "span, cell", MOMENTS]) -> None:
     """out [span, cell, MOMENTS]."""
     for cell in range(records.shape[1]):
         for i in range(records.shape[2]):
@@ -67,7 +74,15 @@ def _rise(limits: ConfidenceSet, centre: float, step: float, slack: float) -> La
 
 
 @kernel
-def sets(records: Array, null: Plain, centre: Plain, slack: Plain, steps: Plain, per_span: int, out: Array) -> None:
+def sets(
+    records: Records,
+    null: ByCell,
+    centre: ByCell,
+    slack: ByCell,
+    steps: Annotated[Plain, "span, cell, 2"],
+    per_span: int,
+    out: Annotated[InOut, "span, cell", SETS],
+) -> None:
     """out [span, cell, SETS]. Widths are of the bounded sets.
 
     `wide` and `narrow` are how many more sets hold centre + step than centre - step, for steps [span, cell, 2].
@@ -88,7 +103,14 @@ def sets(records: Array, null: Plain, centre: Plain, slack: Plain, steps: Plain,
 
 
 @kernel
-def covering(records: Array, truth: Plain, centre: Plain, slack: Plain, per_span: int, out: Array) -> None:
+def covering(
+    records: Records,
+    truth: ByCell,
+    centre: ByCell,
+    slack: ByCell,
+    per_span: int,
+    out: Annotated[InOut, "span, cell", COVERING],
+) -> None:
     """out [span, cell, COVERING]. Two half-lines miss on the side of the one that holds the estimate."""
     for cell in range(records.shape[1]):
         for i in range(records.shape[2]):
@@ -99,7 +121,7 @@ def covering(records: Array, truth: Plain, centre: Plain, slack: Plain, per_span
 
 
 @kernel
-def statuses(records: Array, per_span: int, out: Array) -> None:
+def statuses(records: Records, per_span: int, out: Annotated[InOut, "span, cell, status"]) -> None:
     """out [span, cell, status] counts those other than ok; the last takes in all higher ones."""
     for cell in range(records.shape[1]):
         for i in range(records.shape[2]):
@@ -129,7 +151,13 @@ def _overlap(mine: ConfidenceSet, theirs: ConfidenceSet) -> Lanes:
 
 
 @kernel
-def paired(records: Array, centre: Plain, reference: Plain, per_span: int, out: Array) -> None:
+def paired(
+    records: Records,
+    centre: ByCell,
+    reference: Annotated[Plain, "cell", np.int64],
+    per_span: int,
+    out: Annotated[InOut, "span, cell", PAIRED],
+) -> None:
     """out [span, cell, PAIRED], against the cell reference[cell] unless that is negative."""
     for cell in range(records.shape[1]):
         other = reference[cell]
@@ -149,7 +177,13 @@ def paired(records: Array, centre: Plain, reference: Plain, per_span: int, out: 
 
 @kernel
 def paired_covering(
-    records: Array, truth: Plain, centre: Plain, slack: Plain, reference: Plain, per_span: int, out: Array
+    records: Records,
+    truth: ByCell,
+    centre: ByCell,
+    slack: ByCell,
+    reference: Annotated[Plain, "cell", np.int64],
+    per_span: int,
+    out: Annotated[InOut, "span, cell", PAIRED_COVERING],
 ) -> None:
     """out [span, cell, PAIRED_COVERING]: where the cell alone covers, and where its reference alone does."""
     for cell in range(records.shape[1]):
@@ -163,7 +197,13 @@ def paired_covering(
 
 @kernel
 def together(
-    records: Array, truth: Plain, centre: Plain, slack: Plain, groups: Plain, per_span: int, out: Array
+    records: Records,
+    truth: ByCell,
+    centre: ByCell,
+    slack: ByCell,
+    groups: Annotated[Plain, "group, member", np.int64],
+    per_span: int,
+    out: Annotated[InOut, "span, cell", TOGETHER],
 ) -> None:
     """out [span, cell, TOGETHER] at the first cell of each of groups [group, member]."""
     for group in range(len(groups)):
@@ -177,7 +217,7 @@ def together(
 
 
 @kernel
-def extras(records: Array, per_span: int, out: Array) -> None:
+def extras(records: RecordsWithExtra, per_span: int, out: Annotated[InOut, "span, cell", EXTRAS]) -> None:
     """out [span, cell, EXTRAS], of the field after the status."""
     for cell in range(records.shape[1]):
         for i in range(records.shape[2]):
@@ -187,7 +227,14 @@ def extras(records: Array, per_span: int, out: Array) -> None:
 
 
 @kernel
-def if_selected(records: Array, truth: Plain, centre: Plain, slack: Plain, per_span: int, out: Array) -> None:
+def if_selected(
+    records: RecordsWithExtra,
+    truth: ByCell,
+    centre: ByCell,
+    slack: ByCell,
+    per_span: int,
+    out: Annotated[InOut, "span, cell", IF_SELECTED],
+) -> None:
     """out [span, cell, IF_SELECTED], where the field after the status is 1 for a target that was selected."""
     for cell in range(records.shape[1]):
         for i in range(records.shape[2]):
@@ -197,7 +244,12 @@ def if_selected(records: Array, truth: Plain, centre: Plain, slack: Plain, per_s
 
 
 @kernel
-def products(records: Array, pairs: Plain, per_span: int, out: Array) -> None:
+def products(
+    records: Annotated[In, "field, cell, tile"],
+    pairs: Annotated[Plain, "k, 2", np.int64],
+    per_span: int,
+    out: Annotated[InOut, "span, cell, >= 4 * k"],
+) -> None:
     """out [span, cell, 4 k...] for the fields a, b = pairs [k]: how many have both, and the sums of a, b and a b."""
     for cell in range(records.shape[1]):
         for k in range(len(pairs)):
@@ -209,7 +261,7 @@ def products(records: Array, pairs: Plain, per_span: int, out: Array) -> None:
 
 
 @kernel
-def histogram(values: Plain, cell: int, out: Plain) -> None:
+def histogram(values: Annotated[Plain, "replicate"], cell: int, out: Annotated[PlainOut, "span, cells, value"]) -> None:
     """out [span, cell, value] counts the whole numbers in values [replicate]."""
     for r in range(len(values)):
         if values[r] >= 0:

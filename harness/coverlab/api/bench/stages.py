@@ -4,7 +4,6 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from coverlab.engine.simulator import Simulator, batch_size
 from coverlab.store import parts
 from coverlab.studies.plan import Plan
 from coverlab_kernels.runtime import clock
+from coverlab_kernels.runtime.step import Step
 from coverlab_kernels.runtime.tape import Tape
 
 STAGES = ("drawing", "fitting", "intervals", "writing")
@@ -29,17 +29,15 @@ def profile(plan: Plan, keep: bool) -> list[tuple[str, str, float]]:
     class Timed(Tape):
         stage = "fitting"
 
-        def call(self, function: Any, *args: Any) -> None:
+        def add(self, step: Step) -> None:
             """A generated kernel, or plain linear algebra, belongs to the stage of the step before it."""
-            module, name = (
-                ("", "expression")
-                if isinstance(function, str)
-                else (function.__module__.split(".")[-1], function.__name__)
-            )
-            self.stage, one = _BY_MODULE.get(module, self.stage), Tape(self.width)
-            one.call(function, *args)
+            if self.eager or step.signature.kernel is clock.timed:
+                return super().add(step)
+            module = step.signature.module
+            name = "expression" if module == "generated" else step.signature.name
+            self.stage = _BY_MODULE.get(module, self.stage)
             steps.append((self.stage, name, np.zeros(2, np.int64)))
-            super().call(clock.timed, one, inner, steps[-1][2])
+            self.call(clock.timed, (step,), inner, steps[-1][2])
 
     idle, empty = np.zeros(2, np.int64), Tape()
     empty.call(clock.timed, Tape(), inner, idle)
