@@ -25,6 +25,7 @@ from coverlab.population.existence import Integrands
 from coverlab.population.marginals import Population
 from coverlab.population.points import Points
 from coverlab.population.scores import mean_and_error
+from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.truth.estimand import Linearisation, NoTruthError
 from coverlab_kernels.runtime.tape import Tape
 from coverlab_kernels.statistics import sandwich, status
@@ -148,7 +149,7 @@ class Model:
 
     def fit_population(self, sets: Sequence[Sequence[np.ndarray]], weights: np.ndarray) -> tuple[Fit, np.ndarray]:
         """Each set holds values of the `population_nodes`. Also gives the stand-ins' shares [stand-in, set, ...]."""
-        tape = Tape(eager=True)
+        tape = Tape(SCRAMBLINGS, eager=True)
         end = 3 + len(self.matrix.columns)
         of_response = [0, 1, *range(end, len(sets[0]))]
         responses, shares = self.stand_ins(

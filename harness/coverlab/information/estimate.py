@@ -35,6 +35,7 @@ TERMS = {
 }
 METHODS = ("monte_carlo", "control_variate")
 _SKEW = 0.015  # squared skewness over n at which a 95% interval loses about 0.002
+_STREAMS = 8  # that share the draws of one estimate, a lane each
 _PANEL = 248  # rows drawn at a time: they stay in the first-level cache, however many draws there are
 
 
@@ -159,7 +160,7 @@ def kl_monte_carlo(
     elif math.isinf(exact):  # draws might never meet the region that makes it so
         mean, variance = math.inf, math.nan
     else:
-        tape, draw = Tape(eager=True), p.draw()
+        tape, draw = Tape(_STREAMS, eager=True), p.draw()
         stream, lanes = tape.values(streams.STATE, dtype=np.uint64), tape.values(1, dtype=np.uint64)
         lanes[0] = range(tape.width)
         tape.call(streams.seed, stream, streams.stream_key(option(seed, "seed").integer(0, 2**64 - 1), "kl"), lanes)

@@ -19,7 +19,7 @@ from coverlab.expressions.graph import ONE, Node, apply, evaluate, variable
 from coverlab.expressions.resolve import Scope
 from coverlab.information import exact, quadrature
 from coverlab.information.laws import Law, Member, of_member, read, univariate
-from coverlab_kernels.runtime.tape import WIDTH
+from coverlab.population.sobol import SCRAMBLINGS
 from coverlab_kernels.statistics import status
 
 
@@ -55,7 +55,7 @@ def closest(p: Any, family: Any = "normal") -> Projection:
         if found.weights[~valid].sum() > 1e-12:
             raise InputError(f"p has values that the {chosen.name} family cannot, so every member is infinitely far")
         kept = valid & (abs(found.given[Y]) < 1e70) & (abs(found.weights) > 1e-200)
-        weights = np.tile(found.weights[kept, None], WIDTH)
+        weights = np.tile(found.weights[kept, None], SCRAMBLINGS)
         points = [found.given[Y][kept, None], np.zeros(()), np.zeros(())]
         fit = model.fit_population([points], weights / weights.sum(0))[0]
         if (state := float(fit.status[0, 0])) != status.OK:

@@ -19,8 +19,7 @@ from coverlab.expressions.graph import Node, evaluate
 from coverlab.population.cells import Cells, Intervals, Outcomes, cells_of
 from coverlab.population.rays import heavy_tailed
 from coverlab.population.scores import REACH, Sources, at_score, is_clustered
-from coverlab.population.sobol import sobol_scores
-from coverlab_kernels.runtime.tape import WIDTH
+from coverlab.population.sobol import SCRAMBLINGS, sobol_scores
 
 _FEW_STRATA, _MANY_STRATA = 64, 2**17
 _RARE = 1 / 256
@@ -61,7 +60,7 @@ class Points:
         with np.errstate(all="ignore"):
             self.weights = self._place(strata, copies, twins)
             if copies >= 64:
-                self.weights /= np.repeat(self.weights.reshape(-1, copies, WIDTH).sum(1), copies, axis=0)
+                self.weights /= np.repeat(self.weights.reshape(-1, copies, SCRAMBLINGS).sum(1), copies, axis=0)
             self._listed: dict[Node, np.ndarray] = {}
             self._masses = np.ones((self.size, 1))
             self._values(list(self._cells), self.rows, ())
@@ -75,14 +74,14 @@ class Points:
         self._spread = 1 + 2 / max(d, extra, 1.5) / (2 if copies < 64 else 1)
         on_a_line = d == 1 and copies >= 128 and not twins  # there the trapezoid rule converges faster still
         if on_a_line:
-            shifts = (np.random.default_rng(0).random(WIDTH) + np.arange(WIDTH)) / WIDTH
+            shifts = (np.random.default_rng(0).random(SCRAMBLINGS) + np.arange(SCRAMBLINGS)) / SCRAMBLINGS
             grid = (np.arange(copies)[:, None] + shifts) * (2 * self._reach / copies) - self._reach
             self._z = np.tile(grid, (1, strata, 1))
             return np.exp(-0.5 * self._z[0] ** 2)
         heavy = heavy_tailed(self.nodes, self.process.n) if self._spread < 2 and d > 2 else []
         wide = [self._axes[draw] for draw in heavy if draw in self._axes]
         dimensions = d + extra + bool(wide)
-        scores = np.empty((0, self.size, WIDTH))
+        scores = np.empty((0, self.size, SCRAMBLINGS))
         if dimensions:
             scores = sobol_scores(dimensions, math.ceil(math.log2(self.size)))[:, : self.size]
         self._z, self._twin_z = self._spread * scores[:d], self._spread * scores[d : d + extra]

@@ -11,7 +11,7 @@ from coverlab.data.distributions import Distribution
 from coverlab.data.draws import NORMAL
 from coverlab.errors import InputError
 from coverlab.expressions.graph import Node, evaluate, variable, walk
-from coverlab_kernels.runtime.tape import WIDTH
+from coverlab.population.sobol import SCRAMBLINGS
 
 REACH = 12.0
 """How far out the integrals go, in standard deviations."""
@@ -83,7 +83,7 @@ def _interpolated(table: np.ndarray, z: np.ndarray) -> np.ndarray:
 
 def with_error(value: np.ndarray | float, error: np.ndarray | float) -> np.ndarray:
     """The reverse of `mean_and_error`: values for a last axis of scramblings, which have that mean and error."""
-    signs = np.resize([1.0, -1.0], WIDTH) * math.sqrt(WIDTH - 1)
+    signs = np.resize([1.0, -1.0], SCRAMBLINGS) * math.sqrt(SCRAMBLINGS - 1)
     return np.asarray(value)[..., None] + np.asarray(error)[..., None] * signs
 
 
@@ -94,5 +94,5 @@ def mean_and_error(by_scrambling: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     deviations = np.where(by_scrambling == first, 0.0, by_scrambling - first)
     shift = deviations.mean(-1, keepdims=True)
     # hypot, because the squares of very small or very large numbers would leave the range of a float
-    error = np.hypot.reduce(deviations - shift, axis=-1) / math.sqrt(WIDTH * (WIDTH - 1))
+    error = np.hypot.reduce(deviations - shift, axis=-1) / math.sqrt(SCRAMBLINGS * (SCRAMBLINGS - 1))
     return (first + shift)[..., 0], error

@@ -20,11 +20,10 @@ from coverlab.expressions.graph import ONE, Node, evaluate, variable
 from coverlab.formulas.columns import Matrix
 from coverlab.population.points import Points, without_overflow
 from coverlab.population.scores import Sources, is_clustered, mean_and_error
-from coverlab.population.sobol import sobol_scores
+from coverlab.population.sobol import SCRAMBLINGS, sobol_scores
 from coverlab.truth.estimand import LIMITS, NoTruthError, Theory
 from coverlab.truth.large_sample import with_rows
 from coverlab.truth.quadrature import rounding
-from coverlab_kernels.runtime.tape import WIDTH
 from coverlab_kernels.statistics import status
 
 _CLUSTERS, _POINTS = 512, 2**16
@@ -85,7 +84,7 @@ def within_clusters(model: Model, process: Process) -> Theory:
         values = _fit_with_intercepts(reduced, clusters, repeatable=not local)
     truth, error = mean_and_error(values)
     truth[model.targets.uses([*absorbed, *local]) > 0] = np.nan
-    size, missing = np.zeros(len(truth)), np.full((len(truth), WIDTH), np.nan)
+    size, missing = np.zeros(len(truth)), np.full((len(truth), SCRAMBLINGS), np.nan)
     error = np.where(error > 100 * rounding(truth, size), error, 0.0)
     return Theory(truth, error, missing, dict.fromkeys(LIMITS, missing), size, size, _ABSORBED)
 
@@ -126,7 +125,7 @@ def _fit_with_intercepts(model: Model, clusters: Clusters, repeatable: bool) -> 
     for column, before in zip(centred, rest, strict=False):
         column[abs(column) <= 1e-12 * abs(before)] = 0  # so that one which is constant in clusters shows as collinear
     model = replace(model, matrix=replace(model.matrix, offset=variable("intercepts")))
-    intercepts, last = np.zeros(weights.shape), np.full((len(model.labels), WIDTH), np.inf)
+    intercepts, last = np.zeros(weights.shape), np.full((len(model.labels), SCRAMBLINGS), np.inf)
     for turn in range(_TURNS):
         fit, _ = model.fit_population([[first, second, offset + intercepts, np.ones(()), *centred, *rest[p:]]], weights)
         if (worst := fit.status.max()) > status.BOUNDARY:

@@ -18,7 +18,7 @@ from coverlab.population.conditional import moments, own_draws
 from coverlab.population.density import Rule, rule
 from coverlab.population.points import Points, spread_out, without_overflow
 from coverlab.population.scores import Sources, is_clustered, mean_and_error
-from coverlab_kernels.runtime.tape import WIDTH
+from coverlab.population.sobol import SCRAMBLINGS
 from coverlab_kernels.statistics import status
 
 _POINTS = 2**13
@@ -49,8 +49,8 @@ class _Table:
 
     def fit(self, model: Model) -> Fit:
         values = [self.y, self.variance, *(self.columns[node] for node in (model.matrix.offset, *model.matrix.columns))]
-        rows = [np.broadcast_to(value, self.weights.shape).reshape(-1, WIDTH) for value in values]
-        return model.fit_population([rows], self.weights.reshape(-1, WIDTH))[0]
+        rows = [np.broadcast_to(value, self.weights.shape).reshape(-1, SCRAMBLINGS) for value in values]
+        return model.fit_population([rows], self.weights.reshape(-1, SCRAMBLINGS))[0]
 
     def terms(self, by_row: np.ndarray) -> np.ndarray:
         """Each point's part [point, scrambling] in the mean of a fit's column."""
@@ -140,7 +140,7 @@ def _held_out_loglik(fit: Fit) -> np.ndarray:
     At its own parameters, every useless column would gain a little by fitting the points' error.
     """
     own = _parameters(fit)
-    others = own.mean(1, keepdims=True) - (own - own.mean(1, keepdims=True)) / (WIDTH - 1)
+    others = own.mean(1, keepdims=True) - (own - own.mean(1, keepdims=True)) / (SCRAMBLINGS - 1)
     theta, loglik = fit.tape.values(len(own)), fit.tape.values(1)
     theta[:] = fit.estimate
     theta[fit.p :] = others[fit.p :]
@@ -153,7 +153,7 @@ def _held_out_loglik(fit: Fit) -> np.ndarray:
 def _rounding(tables: _Tables, table: _Table, loglik: float) -> float:
     """How far apart two equal distances may come out. A count's log-likelihood cancels terms of its own size."""
     if tables.rule.discrete:
-        return 1e-13 * (abs(loglik) + float((table.weights * abs(table.y)).sum()) / WIDTH)
+        return 1e-13 * (abs(loglik) + float((table.weights * abs(table.y)).sum()) / SCRAMBLINGS)
     return (1e-13 if tables.moments_suffice else 1e-10) * (1 + abs(loglik))
 
 
@@ -226,9 +226,9 @@ class _Ties:
     def correction(self, model: Model, fit: Fit) -> np.ndarray:
         """[scrambling]."""
         if not self.signs:
-            return np.zeros(WIDTH)
+            return np.zeros(SCRAMBLINGS)
         sets, weights = self._pairs
-        found, step = np.zeros(WIDTH), _ROWS // self.rule.size
+        found, step = np.zeros(SCRAMBLINGS), _ROWS // self.rule.size
         for start in range(0, len(weights[0]), step):  # in pieces, since every point has a rule of its own
             piece = slice(start, start + step)
             pieces = [{node: np.broadcast_to(v, weights[0].shape)[piece] for node, v in one.items()} for one in sets]

@@ -10,8 +10,8 @@ from coverlab.expressions.graph import Node, walk
 from coverlab.population.existence import Finite, denominators, finite_moments, has_a_mean
 from coverlab.population.points import Points, without_overflow
 from coverlab.population.scores import REACH, SAMPLED_REACH, Sources, is_clustered, mean_and_error
+from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.truth.estimand import NOT_UNIQUE, Estimand, Linearisation, NoTruthError, Theory
-from coverlab_kernels.runtime.tape import WIDTH
 
 _SIZES = (2**12, 2**14, 2**16, 2**17)
 _VARIANCE_GOALS = {2**9: 3e-4, 2**12: 1e-2, 2**14: 0.0}
@@ -79,7 +79,7 @@ class _Quadrature:
         self.marginal = estimand.population_nodes(clustered=False) if _NEIGHBOUR in self.twins else self.nodes
         self.least_points = max(min(_VARIANCE_GOALS), 1 << (2 * len(self.nodes)).bit_length())
         self.points_for_theory = _POINTS_A_COLUMN * len(self.nodes) if sources.draws else 0
-        self.most_points = min(_NUMBERS / max(len(self.nodes), len(sources.draws)), _WORK / estimand.work) / WIDTH
+        self.most_points = min(_NUMBERS / max(len(self.nodes), len(sources.draws)), _WORK / estimand.work) / SCRAMBLINGS
 
     def theory(self, refine: bool) -> tuple[Theory, str]:
         """With the cause, if the fit to the population failed."""
@@ -206,13 +206,13 @@ def _variances(attempt: _Attempt) -> Theory:
     if clusters:
         sizes = np.diff(clusters.starts)[clusters.labels] - 1
         neighbours = sizes[points.rows, None] if points.fixed else sizes.mean()
-    limits = {name: np.empty((count, WIDTH)) for name in ("sandwich", "hc", "cluster", "cluster_observed")}
-    variance, size = np.empty((count, WIDTH)), np.empty(count)
+    limits = {name: np.empty((count, SCRAMBLINGS)) for name in ("sandwich", "hc", "cluster", "cluster_observed")}
+    variance, size = np.empty((count, SCRAMBLINGS)), np.empty(count)
     for t in range(count):
         for expected in (False, True) if fitted.two_breads else (False,):
             means, squares = fitted.influence(t, expected)
             mean, square, twin_mean = means[0], squares[0], dict(zip(pairs, means[1:], strict=True))
-            own, shared = (weights * square).sum(0), np.zeros(WIDTH)
+            own, shared = (weights * square).sum(0), np.zeros(SCRAMBLINGS)
             if _NEIGHBOUR in pairs:
                 shared = (neighbours * pairs[_NEIGHBOUR] * mean * twin_mean[_NEIGHBOUR]).sum(0)
             limits["hc"][t], limits["cluster"][t] = own, own + shared
