@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from coverlab import studies
+
 ROOT = Path(__file__).parent.parent
 LINE = {
     "replicates": 200,
@@ -33,6 +35,17 @@ def assert_near(results, measure, expected, slack=0.0, **where):
     found = rows(results, measure, **where)
     allowed = 4 * np.hypot(found["mcse"], slack)
     assert (abs(found["value"] - expected) <= allowed).all(), f"{found} against {expected}"
+
+
+def theory(data, **keys):
+    (plan,) = studies.plans(studies.read({"n": 200, "data": data, "methods": ["jackknife"], **keys}))
+    return plan.theory
+
+
+def assert_honest(found, expected, precision):
+    """Within its stated error, which is at most so large."""
+    assert (abs(found.truth - expected) <= 5 * found.error + 1e-9 * np.abs(expected)).all(), found
+    assert (found.error <= precision).all()
 
 
 def records(results):

@@ -7,25 +7,14 @@ import pandas as pd
 import pytest
 from scipy import integrate, stats
 
-from coverlab import InputError, studies
+from coverlab import InputError
 from coverlab.data.distributions import DISTRIBUTIONS
 from coverlab.data.draws import Draw
 from coverlab.population.scores import at_score
 from coverlab.truth import checked, computed
-from helpers import assert_near, records, value
+from helpers import assert_honest, assert_near, records, theory, value
 
 N, U = "normal(0, 1)", "per_cluster(normal(0, 1))"
-
-
-def theory(data, **keys):
-    (plan,) = studies.plans(studies.read({"n": 200, "data": data, "methods": ["jackknife"], **keys}))
-    return plan.theory
-
-
-def assert_honest(found, expected, precision):
-    """Within its stated error, which is at most so large."""
-    assert (abs(found.truth - expected) <= 5 * found.error + 1e-9 * np.abs(expected)).all(), found
-    assert (found.error <= precision).all()
 
 
 def columns(count):

@@ -7,12 +7,12 @@ rough, they give the truth themselves.
 
 import math
 from dataclasses import replace
-from fractions import Fraction
 
 import numpy as np
 
 from coverlab import limits
 from coverlab.experiment.process import Process
+from coverlab.population.simple import nearest_fraction
 from coverlab.truth.estimand import NOT_UNIQUE, Estimand, Theory
 from coverlab.truth.large_sample import SAMPLES, LargeSamples, doubles_a_row, large_samples, nanoseconds_a_row
 from coverlab.truth.quadrature import rounding, without_theory
@@ -22,6 +22,7 @@ _FIRST_NANOSECONDS, _RETRY_NANOSECONDS, _MOST_NANOSECONDS = 1.5e7, 1e8, 4e9
 _MOST_FIRST_NANOSECONDS = 7e8
 """Where rows are so dear that four times the study's own would take longer than this, the first samples are smaller."""
 _GROWTH = 12
+_DISAGREE = "could not be found: quadrature and large samples disagree on it"
 _NEGLIGIBLE = 0.05  # of a standard error: it moves a 95% coverage by 0.0003
 
 
@@ -30,7 +31,7 @@ def size_class(n: int) -> int:
     return 4 ** max(4, math.ceil(math.log(n, 4) - 1e-9))
 
 
-def checked(found: Theory, estimand: Estimand, process: Process, within_clusters: bool, refine: bool) -> Theory:
+def checked(found: Theory, estimand: Estimand, process: Process, refine: bool) -> Theory:
     """Without `refine` there is one quick look, and what fails it is NaN."""
     n, cost = size_class(process.n), SAMPLES * nanoseconds_a_row(estimand)
     most = int(min(limits.REPLICATE_BYTES / (32 * doubles_a_row(estimand)), _MOST_NANOSECONDS / cost))
@@ -41,7 +42,7 @@ def checked(found: Theory, estimand: Estimand, process: Process, within_clusters
     if not wanted.any():
         return found
     with np.errstate(all="ignore"):
-        samples = earlier = large_samples(estimand, process, rows, within_clusters, SAMPLES)
+        samples = earlier = large_samples(estimand, process, rows, SAMPLES)
         while True:
             wrong, too_variable = _disagrees(found, samples), _is_too_variable(found, samples)
             failed = (_count(samples) <= SAMPLES / 2) & (_GROWTH * rows * cost <= _RETRY_NANOSECONDS)
@@ -49,12 +50,12 @@ def checked(found: Theory, estimand: Estimand, process: Process, within_clusters
             if not (wrong | too_variable | unseen).any() or not refine or 2 * rows > most:
                 break
             rows = min(most, _GROWTH * rows)
-            earlier, samples = samples, large_samples(estimand, process, rows, within_clusters, SAMPLES)
+            earlier, samples = samples, large_samples(estimand, process, rows, SAMPLES)
         standard_error = _spread(samples) / math.sqrt(n)
         # With an infinite variance, or with few clusters, the samples' mean is no better than the quadrature.
         rough = found.error > _NEGLIGIBLE * np.maximum(standard_error, np.sqrt(found.variance.min(1) / n))
         if refine and rough.any() and samples.rows < (enough := min(most, int(n / (SAMPLES * _NEGLIGIBLE**2)))):
-            earlier, samples = samples, large_samples(estimand, process, enough, within_clusters, SAMPLES)
+            earlier, samples = samples, large_samples(estimand, process, enough, SAMPLES)
         mean, error = _mean(samples), _spread(samples) / np.sqrt(samples.rows * _count(samples))
         settled = (earlier is not samples) & _surrounds(earlier, mean, 0.0) & (_count(samples) == SAMPLES)
         if (split := wanted & _has_several_limits(found, earlier, samples)).any():
@@ -64,8 +65,24 @@ def checked(found: Theory, estimand: Estimand, process: Process, within_clusters
         truth = np.where(replaced, np.where(settled, mean, np.nan), found.truth)
         found = replace(found, truth=truth, error=np.where(replaced, error, found.error))
         if (wrong & ~settled).any():
-            found = replace(found, why_not="could not be found: quadrature and large samples disagree on it")
+            found = replace(found, why_not=_DISAGREE)
         return without_theory(_simplified(found, standard_error), wrong | too_variable)
+
+
+def checked_at_its_own_size(found: Theory, estimand: Estimand, process: Process, unbiased: bool) -> Theory:
+    """A larger sample would need more columns for its groups, so the check is on replicates of the study's own size.
+
+    That takes an estimator which is `unbiased`, but for a fraction of its standard error.
+    """
+    count = int(np.clip(_RETRY_NANOSECONDS / (process.n * nanoseconds_a_row(estimand)), SAMPLES, 16 * SAMPLES))
+    with np.errstate(all="ignore"):
+        samples = large_samples(estimand, process, process.n, count)
+        standard_error = _spread(samples) / math.sqrt(samples.rows)
+        slack = (0.5 + 4.5 / math.sqrt(count)) * standard_error + 6 * found.error + 1e-9 * (1 + abs(found.truth))
+        wrong = unbiased & (_count(samples) == count) & (abs(_mean(samples) - found.truth) > slack)
+    if wrong.any():
+        found = replace(found, truth=np.where(wrong, np.nan, found.truth), why_not=_DISAGREE)
+    return _simplified(found, standard_error)
 
 
 def _count(samples: LargeSamples) -> np.ndarray:
@@ -110,15 +127,9 @@ def _has_several_limits(found: Theory, earlier: LargeSamples, samples: LargeSamp
     return no_closer & (samples.rows > 4 * earlier.rows) & (_spread(samples) > 30 * np.sqrt(found.variance.max(1)))
 
 
-def _nearest_fraction(value: float, within: float) -> float:
-    """Among those so few that one lies that close to a number once in a thousand times; otherwise 0."""
-    largest_denominator = int(math.sqrt(min(1e-3 / within, 1e12)))
-    return float(Fraction(value).limit_denominator(largest_denominator)) if largest_denominator else 0.0
-
-
 def is_simple(truth: float, error: float) -> bool:
     """Whether a truth with an error is exactly such a fraction, as only `_simplified` makes it."""
-    return error > 0 and _nearest_fraction(truth, error / 100) == truth
+    return error > 0 and nearest_fraction(truth, error / 100) == truth
 
 
 def _simplified(found: Theory, standard_error: np.ndarray) -> Theory:
@@ -133,7 +144,7 @@ def _simplified(found: Theory, standard_error: np.ndarray) -> Theory:
         within = arithmetic[t] + min(6 * error[t], 2 * _NEGLIGIBLE * np.nan_to_num(standard_error[t]))
         if within == 0:
             continue
-        simple = _nearest_fraction(truth[t], within)
+        simple = nearest_fraction(truth[t], within)
         if abs(simple - truth[t]) <= within:
             error[t] = max(error[t], abs(simple - truth[t]) / 3) if error[t] else 0.0
             truth[t] = simple

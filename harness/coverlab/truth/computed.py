@@ -1,6 +1,6 @@
 """An estimand's truth in a process: by quadrature, then checked."""
 
-from collections.abc import Hashable, MutableMapping
+from collections.abc import Callable, Hashable, MutableMapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +11,9 @@ from coverlab.estimators.statistics import Statistics
 from coverlab.experiment.process import Process
 from coverlab.expressions.graph import Node, rewrite, walk
 from coverlab.truth import fixed_effects
-from coverlab.truth.checked import checked, size_class
+from coverlab.truth.checked import checked, checked_at_its_own_size, size_class
 from coverlab.truth.estimand import Estimand, NoTruthError, Theory
+from coverlab.truth.groupings import small_groups
 from coverlab.truth.quadrature import by_quadrature, rounding, without_theory
 
 
@@ -33,16 +34,14 @@ def computed(
     key = "truth", estimand, process.clusters, refine
     if (checked_key := (key, size_class(process.n))) not in memory:
         in_the_limit = estimand.on(rewrite(estimand.variables, _without_sample_corrections))
-        grows = isinstance(in_the_limit, Model) and fixed_effects.grows_with_the_clusters(in_the_limit, process)
+        route = _Route(in_the_limit, process)
         if key not in memory:
             try:
-                memory[key] = _unchecked(in_the_limit, process, grows, refine)
+                memory[key] = route.unchecked(refine)
             except NoTruthError as error:
                 memory[key] = error
         found = memory[key]
-        if isinstance(found, Theory):
-            found = checked(found, in_the_limit, process, grows, refine)
-        memory[checked_key] = found
+        memory[checked_key] = route.checked(found, refine) if isinstance(found, Theory) else found
     result = memory[checked_key]
     assert isinstance(result, Theory | NoTruthError)
     return result
@@ -52,38 +51,63 @@ def _without_sample_corrections(node: Node) -> Node:
     return node.args[1] if node.op == "in_sample" else node
 
 
-def _unchecked(estimand: Model | Statistics, process: Process, grows: bool, refine: bool) -> Theory:
-    if isinstance(estimand, Statistics):
-        estimand = estimand.with_quantiles(process)
-    else:
-        estimand.check_response(process)
-    if grows and not refine:
-        raise NoTruthError("there is no large-sample theory with a coefficient for each cluster")
-    found = _by_either_route(estimand, process, grows, refine)
-    singular = _is_singular(estimand, process, grows)
-    return without_theory(replace(found, truth=np.where(singular, np.nan, found.truth)), singular | grows)
+class _Route:
+    """By quadrature over single rows, or over whole replicates if a model's many small groups bear on its truth."""
+
+    def __init__(self, estimand: Model | Statistics, process: Process) -> None:
+        self.estimand, self.process = estimand, process
+        self.groupings = small_groups(estimand.matrix, process) if isinstance(estimand, Model) else []
+        self.within_groups = isinstance(estimand, Model) and fixed_effects.groups_matter(estimand, self.groupings)
+
+    def unchecked(self, refine: bool) -> Theory:
+        estimand = self.estimand
+        if isinstance(estimand, Statistics):
+            estimand = estimand.with_quantiles(self.process)
+        else:
+            estimand.check_response(self.process)
+        if self.groupings and not refine:
+            raise NoTruthError("there is no large-sample theory with a coefficient for each of many small groups")
+        found = self._theory(estimand, refine)
+        poles, kinks = self._at_zero(estimand, _poles), self._at_zero(estimand, _kinks)
+        found = replace(found, truth=np.where(poles, np.nan, found.truth))
+        return without_theory(found, poles | kinks | bool(self.groupings))
+
+    def checked(self, found: Theory, refine: bool) -> Theory:
+        if self.within_groups and isinstance(self.estimand, Model):
+            unbiased = fixed_effects.is_linear_in_the_response(self.estimand)
+            return checked_at_its_own_size(found, self.estimand, self.process, unbiased)
+        return checked(found, self.estimand, self.process, refine)
+
+    def _theory(self, estimand: Estimand, refine: bool) -> Theory:
+        if self.within_groups and isinstance(estimand, Model):
+            return fixed_effects.within_groups(estimand, self.process, self.groupings)
+        return by_quadrature(estimand, self.process, refine)
+
+    def _at_zero(self, estimand: Estimand, parts_of: Callable[[Node], list[Node]]) -> np.ndarray:
+        """Which targets have such a part whose truth is 0."""
+        parts = [[part for node in walk([target]) for part in parts_of(node)] for target in estimand.nodes]
+        inner = tuple(filter(_can_vanish, dict.fromkeys(part for own in parts for part in own)))
+        if not inner:
+            return np.zeros(len(parts), bool)
+        for refine in (False, True):  # a rough value is enough to show that most are far from 0
+            found = self._theory(estimand.with_nodes(inner), refine)
+            distinct = abs(found.truth) > (6 if refine else 30) * found.error + rounding(found.truth, found.size)
+            if distinct.all():
+                break
+        zeros = {part for part, is_distinct in zip(inner, distinct, strict=True) if not is_distinct}
+        return np.array([not zeros.isdisjoint(own) for own in parts])
 
 
-def _by_either_route(estimand: Estimand, process: Process, grows: bool, refine: bool) -> Theory:
-    if grows and isinstance(estimand, Model) and fixed_effects.absorbs_draws(estimand):
-        return fixed_effects.within_clusters(estimand, process)
-    return by_quadrature(estimand, process, refine)
+def _poles(node: Node) -> list[Node]:
+    """What it divides by, or takes the logarithm of. At 0 there is no truth."""
+    return [node.args[-1]] if node.op in ("divide", "log") else []
 
 
-def _is_singular(estimand: Estimand, process: Process, grows: bool) -> np.ndarray:
-    """Which targets divide by, or take the logarithm of, something whose truth is 0."""
-    poles = [{part.args[-1] for part in walk([node]) if part.op in ("divide", "log")} for node in estimand.nodes]
-    all_poles = set().union(*poles)
-    inner = tuple(pole for pole in walk(estimand.nodes) if pole in all_poles and _can_vanish(pole))
-    if not inner:
-        return np.zeros(len(poles), bool)
-    for refine in (False, True):  # a rough value is enough to show that most are far from 0
-        found = _by_either_route(estimand.with_nodes(inner), process, grows, refine)
-        distinct = abs(found.truth) > (6 if refine else 30) * found.error + rounding(found.truth, found.size)
-        if distinct.all():
-            break
-    zeros = {pole for pole, is_distinct in zip(inner, distinct, strict=True) if not is_distinct}
-    return np.array([bool(own & zeros) for own in poles])
+def _kinks(node: Node) -> list[Node]:
+    """At 0 the estimate is not normal in large samples, so the delta method does not describe it."""
+    if node.op in ("min", "max", "less", "less_equal"):
+        return [node.args[0] - node.args[1]]
+    return [node.args[0]] if node.op in ("abs", "sqrt") else []
 
 
 def _can_vanish(node: Node) -> bool:

@@ -1,150 +1,249 @@
-"""The truth of a model that has a coefficient for each cluster, where the clusters have draws of their own.
+"""The truth of a model that has a coefficient for each of many small groups.
 
-The coefficients absorb those draws. So the truth is the fit to many clusters, each large and with an intercept of its
-own: for least squares, what the within estimator tends to. The absorbed coefficients differ in every replicate, and
-have no truth.
+It is one fit to many replicates, in which each replicate's groups have coefficients of their own and the other
+coefficients are common. So there are more groups, of the same sizes. With M the projection that removes the groups'
+columns, least squares gives inv(E X'MX) E X'My, the within estimator's limit.
+
+Each response is first integrated over the draws that only it uses. That changes nothing for least squares or Poisson
+regression. In other families it keeps the bias from incidental parameters out of the truth, so that a right model has
+its true coefficients.
 """
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from coverlab.data.draws import Clusters
-from coverlab.estimators.estimates import ModelEstimates
-from coverlab.estimators.families import ETA
+from coverlab.estimators.families import ETA, Y
 from coverlab.estimators.fitting import Fit
 from coverlab.estimators.model import Model
+from coverlab.estimators.targets import form
 from coverlab.experiment.process import Process
-from coverlab.expressions.graph import ONE, Node, evaluate, variable
+from coverlab.expressions.graph import ZERO, Node, constant, evaluate, rewrite, variable
 from coverlab.formulas.columns import Matrix
-from coverlab.population.points import Points, without_overflow
-from coverlab.population.scores import Sources, is_clustered, mean_and_error
-from coverlab.population.sobol import SCRAMBLINGS, sobol_scores
+from coverlab.population.existence import Integrands, finite_moments
+from coverlab.population.replicates import in_replicates
+from coverlab.population.scores import SAMPLED_REACH, Sources, at_score, is_clustered, mean_and_error
+from coverlab.population.simple import nearest_fraction
+from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.truth.estimand import LIMITS, NoTruthError, Theory
-from coverlab.truth.large_sample import with_rows
-from coverlab.truth.quadrature import rounding
+from coverlab.truth.groupings import Grouping
+from coverlab.truth.partialling import GroupFit
 from coverlab_kernels.statistics import status
 
-_CLUSTERS, _POINTS = 512, 2**16
+_FIRST_POINTS, _POINTS = 2**12, 2**17  # in each scrambling
+_NUMBERS = 2**20  # in each scrambling's table
+_COPIES = 64
 _TURNS = 60
 _ABSORBED = "changes with the clusters' own draws, which its coefficients absorb; leave it out of 'targets'"
 
 
-def _clusters_reached(column: Node, clusters: Clusters) -> int:
-    """In how many clusters a column can be other than 0, judging by its fixed factors."""
-    if not column.random:
-        values = np.broadcast_to(evaluate([column])[0], clusters.n)
-        return len(np.unique(clusters.labels[values != 0]))
-    if column.op == "multiply":
-        return min(_clusters_reached(factor, clusters) for factor in column.args)
-    return len(clusters)
-
-
-def _is_constant_in_clusters(column: Node, clusters: Clusters) -> bool:
-    if column.random:
-        return False
-    values = np.broadcast_to(evaluate([column])[0], clusters.n)
-    return bool((values == values[clusters.first_rows]).all())
-
-
-def grows_with_the_clusters(model: Model, process: Process) -> bool:
-    """Whether most clusters have a coefficient of their own, so that H and J do not describe the fit."""
-    if not (clusters := process.clusters) or len(model.matrix.columns) < len(clusters) / 2:
-        return False
-    local = sum(_clusters_reached(column, clusters) == 1 for column in model.matrix.columns)
-    between = sum(_is_constant_in_clusters(column, clusters) for column in model.matrix.columns)
-    return local >= max(2, len(clusters) / 2) or between >= len(clusters) > 1
-
-
-def absorbs_draws(model: Model) -> bool:
-    """For such a model: whether the truth depends on the clusters' own draws."""
+def _has_cluster_draws(model: Model) -> bool:
+    """That the truth can depend on."""
     mean, variance, *given = model.population_nodes(clustered=True)
     nodes = [mean, *given] if model.family.by_mean else [mean, variance, *given]
     return any(map(is_clustered, Sources.of(nodes).draws))
 
 
-def within_clusters(model: Model, process: Process) -> Theory:
-    clusters, columns = process.clusters, model.matrix.columns
-    assert clusters
-    absorbed = [j for j, column in enumerate(columns) if _is_constant_in_clusters(column, clusters)]
-    local = [j for j, column in enumerate(columns) if j not in absorbed and _clusters_reached(column, clusters) == 1]
-    if len(absorbed) != len(clusters):
-        raise NoTruthError(
-            "the model has coefficients for single clusters, but not one intercept for each, so it has no clear limit"
-        )
-    kept = [j for j in range(model.size) if j not in absorbed]
-    rows = np.array(model.targets.rows)
-    reduced = replace(
-        model,
-        matrix=Matrix(columns=(ONE, *(columns[j] for j in kept if j < len(columns))), offset=model.matrix.offset),
-        targets=replace(model.targets, rows=tuple((0.0, *row) for row in rows[:, kept].tolist())),
-    )
+def is_linear_in_the_response(model: Model) -> bool:
+    """Whether the score stays so when the groups' intercepts are maximised out. Then they cause no bias."""
+    return model.family.least_squares or model.family.name == "poisson"
+
+
+def groups_matter(model: Model, groupings: Sequence[Grouping]) -> bool:
+    """Otherwise the truth is the ordinary one, as it is if every replicate has the same columns and the same means."""
+    if not groupings:
+        return False
+    if any(column.random for column in (*model.matrix.columns, model.matrix.offset)):
+        return True
+    return _has_cluster_draws(model) and (not model.family.least_squares or any(one.size == 1 for one in groupings))
+
+
+def within_groups(model: Model, process: Process, groupings: Sequence[Grouping]) -> Theory:
+    """The common coefficients are found first. Then each grouping's in turn are made common, with the others held."""
+    absorbing = [one for one in groupings if one.size == 1] if _has_cluster_draws(model) else []
+    absorbed = model.targets.uses([j for one in absorbing for j in one.columns]) > 0
+    theta, p = np.zeros((model.size, SCRAMBLINGS)), len(model.matrix.columns)
+    left = [*absorbing, *(one for one in groupings if one.size > 1 or not absorbing)]
+    common = [j for j in range(p) if not any(j in one.columns for one in left)]
     with np.errstate(all="ignore"):
-        values = _fit_with_intercepts(reduced, clusters, repeatable=not local)
-    truth, error = mean_and_error(values)
-    truth[model.targets.uses([*absorbed, *local]) > 0] = np.nan
+        if common or model.size > p:
+            theta[[*common, *range(p, model.size)]] = _Stage(model, process, common, left, theta).parameters()
+        while model.targets.uses([j for one in left for j in one.columns])[~absorbed].any():
+            common = list(left.pop().columns)
+            theta[common] = _Stage(model, process, common, left, theta).parameters()[: len(common)]
+        rows = np.array(model.targets.rows)
+        values = evaluate(model.nodes, {form(j): row for j, row in enumerate(rows @ theta)})
+    truth, error = mean_and_error(np.array([np.broadcast_to(value, SCRAMBLINGS) for value in values]))
+    truth[absorbed | ~np.isfinite(truth)] = np.nan
     size, missing = np.zeros(len(truth)), np.full((len(truth), SCRAMBLINGS), np.nan)
-    error = np.where(error > 100 * rounding(truth, size), error, 0.0)
-    return Theory(truth, error, missing, dict.fromkeys(LIMITS, missing), size, size, _ABSORBED)
+    why_not = _ABSORBED if absorbed.any() else Theory.why_not
+    return Theory(truth, error, missing, dict.fromkeys(LIMITS, missing), size, size, why_not)
 
 
-def _many_clusters(model: Model, clusters: Clusters, repeatable: bool) -> tuple[Points, np.ndarray]:
-    """Points in which each cluster has its own draws, and the first point of each cluster."""
-    nodes = model.population_nodes(clustered=True)
-    if Sources.of(nodes).fixed:
-        times = -(-_CLUSTERS // len(clusters)) if repeatable else 1
-        nodes = with_rows(nodes, np.tile(np.arange(clusters.n), times))
-        clusters = Clusters(tuple(np.diff(clusters.starts).tolist()), clusters.n * times)
-    else:  # rows are alike, and clusters too
-        clusters = Clusters((1,), _CLUSTERS)
-    draws = [draw for draw in Sources.of(nodes).draws if is_clustered(draw)]
-    scores = sobol_scores(len(draws), math.ceil(math.log2(len(clusters))))
-    # A cluster's points are one run of a Sobol sequence. In the same order, its draws would be tied to that run.
-    order = np.random.default_rng(0).permutation(len(clusters))[clusters.labels]
-    held = {draw: own[order] for draw, own in zip(draws, scores, strict=True)}
-    points = Points(Process(clusters.n, {}, clusters), nodes, _POINTS * 4 // max(4, len(nodes)), held=held)
-    return points, np.searchsorted(points.rows, clusters.starts[:-1])
+@dataclass(frozen=True)
+class _Table:
+    """Many replicates. Arrays are [row, replicate], with the scramblings running fastest, except in `response`."""
+
+    response: list[np.ndarray]
+    """What `fit_population` takes for the response, as [point, scrambling]. A row has `copies` points."""
+    copies: int
+    offset: np.ndarray
+    columns: list[np.ndarray]
+    factors: list[np.ndarray]
+
+    def by_point(self, rows: np.ndarray) -> np.ndarray:
+        return np.tile(rows.reshape(-1, SCRAMBLINGS), (self.copies, 1))
+
+    def by_row(self, points: np.ndarray) -> np.ndarray:
+        """The mean of each row's points."""
+        return points.reshape(-1, *self.offset.shape).mean(0)
+
+    def predictor(self, columns: Sequence[np.ndarray], theta: np.ndarray) -> np.ndarray:
+        count = self.offset.shape[1] // SCRAMBLINGS
+        return sum((column * np.tile(b, count) for column, b in zip(columns, theta, strict=False)), np.zeros(()))
 
 
-def _fit_with_intercepts(model: Model, clusters: Clusters, repeatable: bool) -> np.ndarray:
-    """The targets [target, scrambling].
+@dataclass(frozen=True)
+class _Solution:
+    theta: np.ndarray
+    """[parameter, scrambling]."""
+    rounding: np.ndarray
+    """For each parameter, a change that moves the linear predictor only in its last digits."""
 
-    It alternates between the coefficients, with the clusters' intercepts as an offset, and a Newton step for each
-    intercept. Columns are centred in each cluster, so the two hardly interfere; in least squares, not at all.
-    """
-    points, starts = _many_clusters(model, clusters, repeatable)
-    (values,), weights = without_overflow([points.values(points.nodes)], points.weights)
-    first, second, offset, _, *rest = (np.broadcast_to(value, weights.shape) for value in values)
-    sizes, p = np.diff(starts, append=len(weights)), len(model.matrix.columns) - 1
 
-    def cluster_sums(terms: np.ndarray) -> np.ndarray:
-        return np.repeat(np.add.reduceat(terms, starts), sizes, axis=0)
+class _Stage:
+    """The fit of the `common` columns and the scalars. Columns outside them and the groupings are held at `theta`."""
 
-    centred = [column - cluster_sums(weights * column) / cluster_sums(weights) for column in rest[:p]]
-    for column, before in zip(centred, rest, strict=False):
-        column[abs(column) <= 1e-12 * abs(before)] = 0  # so that one which is constant in clusters shows as collinear
-    model = replace(model, matrix=replace(model.matrix, offset=variable("intercepts")))
-    intercepts, last = np.zeros(weights.shape), np.full((len(model.labels), SCRAMBLINGS), np.inf)
-    for turn in range(_TURNS):
-        fit, _ = model.fit_population([[first, second, offset + intercepts, np.ones(()), *centred, *rest[p:]]], weights)
+    def __init__(
+        self, model: Model, process: Process, common: list[int], groupings: Sequence[Grouping], theta: np.ndarray
+    ) -> None:
+        self.process, self.groupings, self.family = process, list(groupings), model.family
+        first, second, self.offset, *rest = model.population_nodes(clustered=True)
+        columns, third = rest[: len(model.matrix.columns)], rest[len(model.matrix.columns) :]
+        self.response = [first, ZERO if is_linear_in_the_response(model) else second, *third]
+        self.held = [(column, b) for column, b in zip(columns, theta, strict=False) if b.any()]
+        self.columns = [columns[j] for j in common]
+        self.model = replace(model, matrix=Matrix(columns=tuple(self.columns), offset=variable("the rest")))
+        self.inner: list[Node] = []
+        """The draws that are integrated in each row."""
+        if groupings and not is_linear_in_the_response(model):
+            given = set(Sources.of([self.offset, *columns]).draws)
+            own = Sources.of([first] if self.family.by_mean else self.response).draws
+            self.inner = [draw for draw in own if draw not in given and not is_clustered(draw)]
+
+    def parameters(self) -> np.ndarray:
+        """[parameter, scrambling]. A few points are enough if every scrambling gives the same: the model is right."""
+        most = min(_POINTS, _NUMBERS // (4 + len(self.columns) + len(self.held)))
+        if not self.family.least_squares:
+            most //= 2 if self.family.by_mean else 8
+        for points in (_FIRST_POINTS, most) if most > _FIRST_POINTS else (most,):
+            found = self._solve(self._table(points))
+            centre, error = mean_and_error(found.theta)
+            if (exact := error <= found.rounding).all():
+                break
+        if self.family.by_mean and not exact.all() and not _has_moments(self.response[0], self.columns, self.process.n):
+            raise NoTruthError("the data's moments are not finite, so there is no pseudo-true value")
+        for k in np.flatnonzero(exact):
+            simple = nearest_fraction(centre[k], found.rounding[k])
+            found.theta[k] = simple if abs(simple - centre[k]) <= found.rounding[k] else centre[k]
+        return found.theta
+
+    def _table(self, points: int) -> _Table:
+        n, factors = self.process.n, [one.factor for one in self.groupings]
+        copies = min(_COPIES, _power_of_two(8 * points / n)) if self.inner else 1
+        count = _power_of_two(points / (n * copies))
+        nodes = [*self.response, self.offset, *self.columns, *factors, *(column for column, _ in self.held)]
+        values = dict(zip(nodes, in_replicates(self.process, nodes, count, self.inner, copies), strict=True))
+
+        def by_row(value: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(value, (n, count, SCRAMBLINGS)).reshape(n, -1)
+
+        return _Table(
+            [
+                np.broadcast_to(values[node], (copies, n, count, SCRAMBLINGS)).reshape(-1, SCRAMBLINGS)
+                for node in self.response
+            ],
+            copies,
+            by_row(sum((values[column] * b for column, b in self.held), values[self.offset])),
+            [by_row(values[column]) for column in self.columns],
+            [by_row(values[factor]) for factor in factors],
+        )
+
+    def _solve(self, table: _Table) -> _Solution:
+        """By turns: the common coefficients, and a Newton step for the groups'.
+
+        The common columns are first made orthogonal to the groups', so the two hardly interfere; in least squares, not
+        at all.
+        """
+        groups, eta, x = [one.groups for one in self.groupings], table.offset, table.columns
+        theta, within = np.zeros((self.model.size, SCRAMBLINGS)), None
+        if groups:
+            within = GroupFit(groups, table.factors, np.ones(eta.shape))
+            start = evaluate([self.family.start], {Y: table.response[0]}, lambda node, values: values.mean(0))[0]
+            eta = eta + within.step(table.by_row(start) - eta)
+        for turn in range(_TURNS):
+            x = [within.residuals(column) for column in table.columns] if within else x
+            offset = eta - table.predictor(x, theta)
+            fit = self._fit(table, offset, x)
+            last, theta = theta, _unconditioned(fit)
+            eta = offset + table.predictor(x, theta)
+            scores, curvatures = map(table.by_row, _weighted_derivatives(fit))
+            scale = abs(eta).mean() + (abs(scores).mean() if self.family.least_squares else 1.0)
+            rounding = 1e-12 * np.array([*(scale / abs(column).mean() for column in x), *[1.0] * (len(theta) - len(x))])
+            changing = abs(theta - last).max(1) > 1e-2 * mean_and_error(theta)[1] + rounding / 10
+            if (fit.status == status.BOUNDARY).any():  # a scalar is on its way to infinity
+                changing[len(x) :] = False
+            if not within or self.family.least_squares or (turn > 0 and not changing.any()):
+                break
+            within = GroupFit(groups, table.factors, abs(curvatures))
+            step = within.step(scores)
+            eta = eta + (step if self.family.mean is ETA else np.clip(step, -2, 2))
+        else:
+            raise NoTruthError("within groups the fit to the population does not settle")
+        return _Solution(theta, rounding)
+
+    def _fit(self, table: _Table, offset: np.ndarray, x: Sequence[np.ndarray]) -> Fit:
+        first, second, *third = table.response
+        values = [first, second, *map(table.by_point, [offset, *x]), *third]
+        fit, _ = self.model.fit_population([values], np.full(first.shape, 1 / len(first)))
         if (worst := fit.status.max()) > status.BOUNDARY:
-            raise NoTruthError(f"within clusters the fit to the population fails ({status.NAMES[int(worst)]})")
-        targets = np.array(ModelEstimates(fit, model.targets).values)
-        score, curvature = (cluster_sums(terms) for terms in _weighted_derivatives(fit, weights.shape))
-        step = np.nan_to_num(score / abs(curvature), posinf=0, neginf=0)
-        change, error = abs(targets - last).max(1), mean_and_error(targets)[1]
-        if turn and not (change > 1e-3 * error + 1e-14 * abs(targets).max(1)).any():
-            break
-        intercepts += step if model.family.mean is ETA else np.clip(step, -2, 2)
-        last = targets
-    else:
-        raise NoTruthError("within clusters the fit to the population does not settle")
-    return targets
+            raise NoTruthError(f"within groups the fit to the population fails ({status.NAMES[int(worst)]})")
+        return fit
 
 
-def _weighted_derivatives(fit: Fit, shape: tuple[int, ...]) -> np.ndarray:
+def _has_moments(mean: Node, columns: Sequence[Node], n: int) -> bool:
+    """Whether E|x y| and E x^2 are finite, at ordinary values of the clusters' draws, since those may be absorbed."""
+    nodes = rewrite([mean, *columns], _at_an_ordinary_cluster)
+
+    def integrands(values: Sequence[np.ndarray]) -> Integrands:
+        y, *x = (abs(value[..., :1]).max(-1)[None] for value in values)
+        largest = np.max([np.ones(y.shape), *x], axis=0)
+        return Integrands(largest * y, largest * y, largest)
+
+    finite = finite_moments(nodes, n, {}, integrands, SAMPLED_REACH)
+    return bool((finite.score & finite.curvature).all())
+
+
+def _at_an_ordinary_cluster(node: Node) -> Node:
+    if is_clustered(node) and all(arg.op == "constant" for arg in node.args):
+        return constant(float(at_score(node, np.array([0.3]), evaluate(node.args))[0]))
+    return node.args[0] if node.op == "per_cluster" and node.args[0].op == "constant" else node
+
+
+def _power_of_two(most: float) -> int:
+    return 2 ** max(0, math.floor(math.log2(most)))
+
+
+def _unconditioned(fit: Fit) -> np.ndarray:
+    theta = np.array(fit.theta)
+    theta[: fit.p] = np.einsum("jkl,jl->kl", fit.design.basis, theta[: fit.p])
+    return theta
+
+
+def _weighted_derivatives(fit: Fit) -> np.ndarray:
     """The score and the curvature in the linear predictor, times the points' weights: [2, point, scrambling]."""
     both = fit.tape.columns(2, fit.n)
     fit.write(fit.tape, [(fit.family.scores[0], both[0]), (fit.family.curvatures[0][0], both[1])], fit.theta)
-    return (np.asarray(both) * np.asarray(fit.weights)).reshape(2, -1, *shape).sum(1)
+    return np.asarray(both) * np.asarray(fit.weights)

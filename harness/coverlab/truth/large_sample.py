@@ -32,13 +32,13 @@ def nanoseconds_a_row(estimand: Estimand) -> float:
     return estimand.work + len(Sources.of(estimand.variables).draws)
 
 
-def large_samples(estimand: Estimand, process: Process, rows: int, within_clusters: bool, count: int) -> LargeSamples:
+def large_samples(estimand: Estimand, process: Process, rows: int, count: int) -> LargeSamples:
     """`count` samples of about so many rows.
 
-    The design is repeated to that size: with more clusters, or if `within_clusters`, with larger ones. The stream is
-    the same for every study, so that the truth does not depend on the seed.
+    The design is repeated to that size, with more clusters. The stream is the same for every study, so that the truth
+    does not depend on the seed.
     """
-    large, enlarge = _enlarged(process, rows, within_clusters, bool(Sources.of(estimand.variables).fixed))
+    large, enlarge = _enlarged(process, rows, bool(Sources.of(estimand.variables).fixed))
     tape = Tape(WIDTH if 8 * WIDTH * large.n * doubles_a_row(estimand) <= _TILE_BYTES else 1)
     sample = Sample(large, tape, -(-count // tape.width))
     estimates = sample.collect(estimand.on(enlarge(estimand.variables)).estimate(sample).values[None])
@@ -46,18 +46,15 @@ def large_samples(estimand: Estimand, process: Process, rows: int, within_cluste
     return LargeSamples(large.n, estimates(batch)[0].copy())
 
 
-def _enlarged(
-    process: Process, rows: int, within_clusters: bool, has_fixed_rows: bool
-) -> tuple[Process, Callable[[list[Node]], list[Node]]]:
+def _enlarged(process: Process, rows: int, has_fixed_rows: bool) -> tuple[Process, Callable[[list[Node]], list[Node]]]:
     """A process of about so many rows, and what its expressions become."""
     clusters, key = process.clusters, ("large sample", rows)
     if not (clusters or has_fixed_rows):
         return Process(rows, {}, key=key), lambda nodes: nodes
     times = -(-rows // process.n)
-    order = (np.repeat if within_clusters else np.tile)(np.arange(process.n), times)
+    order = np.tile(np.arange(process.n), times)
     if clusters:
-        sizes = np.diff(clusters.starts) * (times if within_clusters else 1)
-        clusters = Clusters(tuple(sizes.tolist()), len(order))
+        clusters = Clusters(tuple(np.diff(clusters.starts).tolist()), len(order))
 
     def in_the_new_clusters(node: Node) -> Node:
         return Node("per_cluster", node.args, clusters) if node.op == "per_cluster" else node
