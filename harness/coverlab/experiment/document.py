@@ -26,6 +26,7 @@ from coverlab.expressions.syntax import Syntax, parse
 from coverlab.text import decode
 
 _NOTHING = ("", "~", "null")
+_ITEM_WITH_PARTS = re.compile(r"- +(?=- |[^\s:]+:\s)")  # a list's item that is itself a list or a mapping
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(_[0-9]{3})+")
 
 
@@ -146,7 +147,7 @@ def read_file(path: Path) -> tuple[Field, bytes]:
 def read_yaml(content: bytes, name: str, refuse_tags: bool = True) -> Field:
     text = decode(content)
     # Each value comes after one of these, and counting them is instant where parsing takes seconds.
-    if sum(map(text.count, "\n,[{")) > limits.DOCUMENT_VALUES:
+    if sum(map(text.count, "\n,[{")) + len(_ITEM_WITH_PARTS.findall(text)) > limits.DOCUMENT_VALUES:
         size = f"{limits.DOCUMENT_VALUES:,} values"
         raise InputError(f"too large: more than {size}, counting one for each line, comma and opening bracket", name)
     yaml = YAML(typ="base", pure=True)
