@@ -1,5 +1,7 @@
+import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -59,3 +61,18 @@ def command(*args):
 
 def cli(*args, cwd=None):
     return subprocess.run(command(*args), capture_output=True, text=True, cwd=cwd, timeout=300)
+
+
+def measured(args, **environment):
+    """Seconds and peak megabytes."""
+    started = time.perf_counter()
+    with subprocess.Popen(
+        args, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=os.environ | environment
+    ) as child:
+        peak = 0
+        while child.poll() is None:  # a child's own count, unlike ru_maxrss, leaves out the memory of this process
+            with open(f"/proc/{child.pid}/status") as status:
+                peak = max([peak, *(int(line.split()[1]) for line in status if line.startswith("VmHWM"))])
+            time.sleep(0.005)
+    assert child.returncode == 0
+    return time.perf_counter() - started, peak / 1024

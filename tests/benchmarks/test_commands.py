@@ -1,7 +1,6 @@
 """Whole commands: start-up, memory, clusters and the user's own code."""
 
 import itertools
-import os
 import subprocess
 import sys
 import time
@@ -13,22 +12,7 @@ from coverlab.api import templates
 from coverlab.api.bench.workloads import ols
 from coverlab.engine.workers import cores
 from coverlab.experiment import document
-from helpers import ROOT, command
-
-
-def measured(args, **environment):
-    """Seconds and peak megabytes."""
-    started = time.perf_counter()
-    with subprocess.Popen(
-        args, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=os.environ | environment
-    ) as child:
-        peak = 0
-        while child.poll() is None:  # a child's own count, unlike ru_maxrss, leaves out the memory of this process
-            with open(f"/proc/{child.pid}/status") as status:
-                peak = max([peak, *(int(line.split()[1]) for line in status if line.startswith("VmHWM"))])
-            time.sleep(0.005)
-    assert child.returncode == 0
-    return time.perf_counter() - started, peak / 1024
+from helpers import ROOT, command, measured
 
 
 @pytest.fixture
