@@ -4,9 +4,12 @@ Let X be the model's columns, with coefficients b. A candidate's columns that li
 coefficients g on them it says b = A g, and b_j = 0 if it has nothing of column j. Its other columns are further
 covariates. If those can be combined into something that uses column j, as splines of x can into x, b_j has no meaning.
 A difference between the two offsets counts as a column whose coefficient is 1.
+
+For a column that is standardised in the sample, A changes between replicates. The candidate is then fitted with X A for
+one fixed A, which is the same model if it has the same span.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -16,9 +19,10 @@ from coverlab.estimators.candidates import Candidates
 from coverlab.estimators.model import Model
 from coverlab.estimators.targets import Parameters, Targets, form
 from coverlab.experiment.process import Process
-from coverlab.expressions.graph import ZERO, Node, substitute, variable
+from coverlab.expressions.graph import ZERO, Node, substitute, total, variable
 from coverlab.formulas.locations import Locations
 from coverlab.formulas.spans import Space
+from coverlab.population.scores import has_a_sample_mean
 
 _CURVE = "mu"
 
@@ -43,7 +47,10 @@ class Curve:
 
 
 class Carrier:
-    """Without a `curve`, its points too are carried over by span, where that is possible."""
+    """Without a `curve`, its points too are carried over by span, where that is possible.
+
+    The candidates are to be fitted as they are in `candidates`, whose columns may have been rewritten.
+    """
 
     def __init__(self, model: Model, candidates: Candidates, process: Process, curve: Curve | None) -> None:
         self.model, self.candidates, self.curve = model, candidates, curve
@@ -58,6 +65,31 @@ class Carrier:
         """A, for the pool and then the offsets."""
         self._weights[:, self._inside] = self._space.express(positions[self._inside].tolist(), range(self.p))
         self._mixed_in = cache(self._used_by)
+        if has_a_sample_mean([*model.matrix.columns, *columns]):
+            self.candidates = self._with_steady_columns(columns, process)
+
+    def _with_steady_columns(self, columns: list[Node], process: Process) -> Candidates:
+        """`columns` are the pool, then the offsets."""
+        own, candidates = self.model.matrix.columns, self.candidates
+        inside = np.flatnonzero(self._inside)
+        steady = [total(a * x for a, x in zip(self._weights[:, j].tolist(), own, strict=True) if a) for j in inside]
+        again = Space(process, [*own, *columns, *steady], replicate=1)
+        changes = {}  # each column whose A changes, and the position of its X A
+        for k, j in enumerate(inside.tolist()):
+            weights = again.express([self.p + j], range(self.p))[:, 0]
+            if not np.allclose(weights, self._weights[:, j], rtol=1e-7, atol=0):
+                changes[j] = k
+        first = self.p + len(columns)
+        for c, members in enumerate(candidates.members):
+            changed = [self.p + j for j in members if j in changes]
+            span = again.span(first + changes[j] if j in changes else self.p + j for j in members)
+            if self._offsets[candidates.offsets[c]] in changes or not again.holds(span, changed).all():
+                raise InputError(
+                    f"the candidate '{candidates.labels[c]}' restricts the model's coefficients in a way that changes "
+                    "with a mean() or sd() over the replicate's rows; write it with the model's own columns"
+                )
+        pool = (steady[changes[j]] if j in changes else column for j, column in enumerate(candidates.pool))
+        return replace(candidates, pool=tuple(pool))
 
     def _used_by(self, further: tuple[int, ...]) -> np.ndarray:
         """The model's columns that some combination of the further columns uses."""

@@ -190,7 +190,7 @@ def _spline(call: Syntax, scope: Scope, population: Population) -> list[Node]:
         _check_size(len(knots) + degree + 1)
     else:
         count = _whole(given["df"], scope, degree + 1, limits.COEFFICIENTS) - degree if "df" in given else 1
-        knots = [float(q) for q in population.quantiles(x, np.arange(1, count) / count)[0]]
+        knots = population.knots(x, np.arange(1, count) / count)
     if not all(a < b for a, b in itertools.pairwise([ends[0], *knots, ends[1]])):
         raise InputError(
             f"the knots of '{call.source}' ({', '.join(f'{k:.6g}' for k in knots)}) are tied, or not strictly inside "

@@ -13,6 +13,7 @@ import numpy as np
 from coverlab.experiment.process import Process
 from coverlab.expressions.graph import Node, evaluate, walk
 from coverlab.population.points import Points
+from coverlab.population.scores import has_a_sample_mean
 
 _ROUNDING = 1e-13
 _POINTS = 8192
@@ -74,9 +75,12 @@ class Space:
     holds another just when its columns and offset span the other's.
     """
 
-    def __init__(self, process: Process, columns: Sequence[Node], offsets: Sequence[Node] = ()) -> None:
+    def __init__(
+        self, process: Process, columns: Sequence[Node], offsets: Sequence[Node] = (), replicate: int = 0
+    ) -> None:
+        """A mean() over a replicate's rows takes an arbitrary value, which differs with `replicate`."""
         nodes = [*columns, *offsets]
-        self._values = _values(process, nodes)
+        self._values = _values(process, nodes, replicate)
         typical = np.array([_typical_size(column) for column in self._values.T])
         rows = self._values / typical
         # Every point counts alike, so that the far ones of a heavy tail do not drown the rest.
@@ -128,7 +132,7 @@ def _typical_size(column: np.ndarray) -> float:
     return float(np.median(sizes)) if len(sizes) else 1.0
 
 
-def _values(process: Process, nodes: Sequence[Node]) -> np.ndarray:
+def _values(process: Process, nodes: Sequence[Node], replicate: int) -> np.ndarray:
     """[point, node], at the points where all of them are finite."""
     if not any(node.random for node in nodes):
         values = evaluate(nodes)
@@ -136,6 +140,8 @@ def _values(process: Process, nodes: Sequence[Node]) -> np.ndarray:
         values = evaluate(nodes, _arbitrary_inputs(nodes))
     else:
         points = Points(process, nodes, max(_POINTS // 2, 8 * len(nodes)))
+        if has_a_sample_mean(nodes):  # a relation that needs its population value holds in no replicate
+            points.weights = points.weights * np.random.default_rng(replicate).lognormal(0, 2, (points.size, 1))
         # One scrambling, since each has its own value of a mean().
         values = [np.broadcast_to(v, points.weights.shape)[points.weights[:, 0] > 0, 0] for v in points.values(nodes)]
     table = np.column_stack(np.broadcast_arrays(*values)).astype(float)

@@ -47,6 +47,7 @@ class AfterSelection(Method):
         curve = _curve(keys["curve"], given, setting) if "curve" in keys else None
         with at(given.place):
             carrier = Carrier(model, self.candidates, setting.process, curve)
+            self.candidates = carrier.candidates
             self.models = [carrier.aimed(c) for c in range(len(self.candidates))]
         wald = {"se": Field("fisher" if model.family.has_expected else "observed", asked.place)} | dict(options)
         self.walds = [Wald(wald, replace(setting, estimand=one)) for one in self.models]

@@ -10,8 +10,11 @@ from coverlab.errors import InputError
 from coverlab.experiment.process import Process
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import Node, evaluate
+from coverlab.expressions.operations import OPERATIONS
+from coverlab.population.conditional import without_clusters
 from coverlab.population.points import Points
 from coverlab.population.scores import mean_and_error
+from coverlab.population.simple import simplest
 
 
 class Population:
@@ -43,12 +46,67 @@ class Population:
         """Values and their errors."""
         if not x.random or not len(probabilities):
             return np.quantile(evaluate([x])[0] if not x.random else 0, probabilities), 0 * probabilities
-        if x.op == "draw" and all(arg.op == "constant" for arg in x.args):
-            with np.errstate(all="ignore"):
-                return x.value.distribution.inverse(
-                    probabilities, 1 - probabilities, *evaluate(x.args)
-                ), 0 * probabilities
+        if (exact := _exact_quantiles(without_clusters([x])[0], probabilities)) is not None:
+            return exact, 0 * probabilities
         (values,), weights = self.sample([x], 2**16)
-        # Where the distribution function is exactly p over a gap, its lower end is taken, whatever the rounding.
-        just_under = probabilities * (1 - 1e-12)
-        return mean_and_error(np.quantile(values, just_under, axis=0, weights=weights, method="inverted_cdf"))
+        return _quantiles_of_points(values, weights, probabilities)
+
+    def knots(self, x: Node, probabilities: np.ndarray) -> list[float]:
+        """Quantiles, as simple numbers where their errors allow, so that a knot written out can be the same."""
+        values, errors = self.quantiles(x, probabilities)
+        return [simplest(value, 6 * error) for value, error in zip(values.tolist(), errors.tolist(), strict=True)]
+
+
+def _exact_quantiles(x: Node, probabilities: np.ndarray) -> np.ndarray | None:
+    """For one draw, or a continuous and monotone function of one."""
+    draw, rises = x, True
+    while draw.op != "draw":
+        varying = [arg for arg in draw.args if arg.op != "constant"]
+        if len(varying) != 1 or (step_rises := _rises(draw, varying[0])) is None:
+            return None
+        draw, rises = varying[0], rises == step_rises
+    law = draw.value.distribution
+    if any(arg.op != "constant" for arg in draw.args) or (law.discrete and not rises):
+        return None
+    tails = (probabilities, 1 - probabilities) if rises else (1 - probabilities, probabilities)
+    with np.errstate(all="ignore"):
+        return evaluate([x], {draw: law.inverse(*tails, *evaluate(draw.args))})[0]
+
+
+def _rises(node: Node, argument: Node) -> bool | None:
+    """With its one argument that is not a number. None if it does not go one way, or jumps."""
+    first, last = node.args[0], node.args[-1]
+    if node.op in ("negative", "subtract"):
+        return node.op == "subtract" and first is argument
+    if node.op == "multiply" or (node.op == "divide" and first is argument):
+        return (last if first is argument else first).value > 0
+    if node.op in OPERATIONS and OPERATIONS[node.op].increasing and node.op != "floor":
+        ends = evaluate([node], {argument: np.array(bounds(argument))})[0]
+        return None if np.isnan(ends).any() else True
+    return None
+
+
+def _quantiles_of_points(
+    values: np.ndarray, weights: np.ndarray, probabilities: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where the distribution function is p over a gap, as far as the points can tell, the gap's lower end is taken."""
+    if np.isnan(values).any():
+        return np.nan * probabilities, np.nan * probabilities
+    order = np.argsort(values, axis=0)
+    ordered, below = np.take_along_axis(values, order, 0), np.take_along_axis(weights, order, 0).cumsum(0)
+    lanes = list(zip(ordered.T, below.T / below[-1][:, None], strict=True))
+
+    def at(levels: np.ndarray) -> np.ndarray:
+        """[probability, scrambling]."""
+        return np.transpose([own[np.searchsorted(cdf, levels).clip(max=len(own) - 1)] for own, cdf in lanes])
+
+    just_under = probabilities * (1 - 1e-12)
+    by_scrambling = at(just_under)
+    found, errors = mean_and_error(by_scrambling)
+    lowest = by_scrambling.min(1)
+    shares = [np.append(0, cdf)[np.searchsorted(own, lowest, "right")] for own, cdf in lanes]
+    doubt = 4 * np.std(shares, axis=0)
+    far_under, under, over = (np.median(at(just_under + k * doubt), axis=1) for k in (-2, -1, 1))
+    many_points_under = np.median(at(0.999 * probabilities - doubt), axis=1)
+    in_gap = (over - under > 20 * (under - far_under)) & (over - under > under - many_points_under)
+    return np.where(in_gap, under, found), np.where(in_gap, under - far_under, errors)

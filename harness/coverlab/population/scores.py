@@ -43,6 +43,11 @@ def is_clustered(draw: Node) -> bool:
     return draw.op == "draw" and draw.value.clustered
 
 
+def has_a_sample_mean(nodes: Iterable[Node]) -> bool:
+    """Whether they take a mean() or sd() of random values."""
+    return any(node.op == "mean" for node in walk(nodes, lambda node: not node.random))
+
+
 def at_score(draw: Node, z: np.ndarray, parameters: Sequence[np.ndarray]) -> np.ndarray:
     """The draw's quantile at the normal score z; NaN where its parameters are invalid."""
     if draw.op == "table_row":
