@@ -30,6 +30,7 @@ _WORKER_PROCESS = 220 * 2**20
 _SUMMARY_CELL = 10_000  # the sums and the summary's rows of one cell in one scenario
 _ENCODED_RECORD = 100  # on its way to a Parquet file
 
+_EVERY = limits.REPLICATES
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -43,14 +44,14 @@ class _Cost(NamedTuple):
         return self.shared + threads * (self.thread + self.process if threads > 1 else self.thread)
 
 
-def needed(plans: Sequence[Plan], threads: int, replicates: int = limits.REPLICATES) -> int:
+def needed(plans: Sequence[Plan], threads: int, replicates: int = _EVERY, keep: int = _EVERY) -> int:
     """Bytes for the whole run, with at most so many replicates of each plan. None of the user's code is run."""
-    return _total(_costs(plans, replicates), threads)
+    return _total(_costs(plans, replicates, keep), threads)
 
 
-def admit(plans: Sequence[Plan], threads: int, replicates: int = limits.REPLICATES) -> int:
+def admit(plans: Sequence[Plan], threads: int, replicates: int = _EVERY, keep: int = _EVERY) -> int:
     """As many of these threads as fit in the memory that is free. A run that could never fit is refused."""
-    costs, most = _costs(plans, replicates), capacity()
+    costs, most = _costs(plans, replicates, keep), capacity()
     if (least := _total(costs, 1)) > most:
         raise InputError(
             f"even on one thread the run needs at least {least / 1e9:,.1f} GB of memory, and there is "
@@ -87,24 +88,27 @@ def _total(costs: Sequence[_Cost], threads: int) -> int:
     return max(cost.on(threads) for cost in costs)
 
 
-def _costs(plans: Sequence[Plan], replicates: int) -> list[_Cost]:
+def _costs(plans: Sequence[Plan], replicates: int, keep: int) -> list[_Cost]:
     """Of the plans that may be the largest. A thread holds one plan at a time."""
     if not plans:
         return [_Cost(_INTERPRETER, 0, 0)]
     cells = {plan: len(plan.cells) for plan in plans}
     sizes: list[Callable[[Plan], float]] = [cells.__getitem__, attrgetter("doubles"), attrgetter("nanoseconds")]
     shared = _INTERPRETER + _SUMMARY_CELL * sum(cells.values())
-    return [_cost(plan, replicates, shared) for plan in {max(plans, key=size) for size in sizes}]
+    return [_cost(plan, replicates, keep, shared) for plan in {max(plans, key=size) for size in sizes}]
 
 
-def _cost(plan: Plan, replicates: int, shared: int) -> _Cost:
+def _cost(plan: Plan, replicates: int, keep: int, shared: int) -> _Cost:
     batch, cells = min(batch_size(plan), replicates), len(plan.cells)
     longest = min(max(batch, SPAN), replicates)
     record = 8 * plan.fields * cells
-    head = min(record * min(HEAD, replicates), max(HEAD_BYTES, record * longest))
-    # A thread has its batch and its chunk, and the tasks that wait for the run have theirs.
-    thread = _tape_bytes(plan, batch) + record * (batch + longest) + _ENCODED_RECORD * cells * longest
-    thread += record * longest * (tasks_in_flight(2) - tasks_in_flight(1))
+    # A head that is too large to hold comes back a batch at a time, and what is kept of it is read again by spans.
+    head, returned = record * min(HEAD, replicates), longest
+    if head > HEAD_BYTES:
+        head, returned = max(HEAD_BYTES, record * longest), batch
+    # A thread has its batch and its chunk, and the tasks that wait for the run have their records.
+    thread = _tape_bytes(plan, batch) + record * (batch + longest) + _ENCODED_RECORD * cells * min(longest, keep)
+    thread += record * returned * (tasks_in_flight(2) - tasks_in_flight(1))
     nodes = walk(plan.process.variables.values())
     tables = sum(node.value.values.nbytes for node in nodes if isinstance(node.value, Column))
     # Each function gets the data of a whole batch, and a copy that it may change.

@@ -42,6 +42,7 @@ class Simulator:
         self.records = np.asarray(records).reshape(*records.shape[:2], -1)
         self._slow = tape.width * plan.nanoseconds > _BATCH_NANOSECONDS
         self._halted = False
+        self._gathered = np.empty((0, 0, 0))
 
     def halt(self) -> None:
         """From another thread: make `run` raise InterruptedError soon, even in the middle of a tile."""
@@ -53,7 +54,9 @@ class Simulator:
         size, messages = self.records.shape[2], list[str]()
         if stop - start <= size:
             return self._play(Batch(start, stop - start, messages)), messages
-        found = np.empty((*self.records.shape[:2], stop - start))
+        if self._gathered.shape[2] != stop - start:  # fresh pages of memory are dear
+            self._gathered = np.empty((*self.records.shape[:2], stop - start))
+        found = self._gathered
         for first in range(start, stop, size):
             batch = Batch(first, min(size, stop - first), messages)
             found[..., first - start :][..., : batch.count] = self._play(batch)
