@@ -180,3 +180,22 @@ def test_sums_are_found_by_name_and_only_a_needed_one_is_computed_again(run, tmp
     computed.clear()
     assert_same(coverlab.run(study, out, replicates=67 * 1024), fresh)
     assert computed == {"hc3": work}
+
+
+@pytest.mark.parametrize(
+    ("signature", "keys"),
+    [
+        (
+            "n, rng",
+            {"data": {"python": "own.py:own", "columns": ["y"]}, "model": "y ~ 1", "truth": 0, "methods": "hc0"},
+        ),
+        ("loglik, k", {"study": "selection", "candidates": ["y ~ 1", "y ~ x"], "criteria": [{"python": "own.py:own"}]}),
+    ],
+    ids=["generator", "criterion"],
+)
+def test_other_code_that_always_raises_stores_nothing(tmp_path, signature, keys):
+    (tmp_path / "own.py").write_text(f"def own({signature}):\n    return 1 / 0\n")
+    path = write(tmp_path / "s.yaml", {"n": 9, "replicates": 20, "data": LINE["data"]} | keys)
+    with pytest.raises(InputError, match=r"(?s)line 2, in own.*ZeroDivisionError"):
+        coverlab.run(path, tmp_path / "out", 1)
+    assert not contents(tmp_path / "out")
