@@ -274,12 +274,9 @@ class SelectionPlan(Plan):
                 if cell.method == EACH and self.pseudo_true:
                     c -= self.spans()[EACH].start
                     optimism = _average(both[1] + both[2], loss[3] + 2 * both[3] + least[3], both[0])
-                    found = {
-                        "kl_risk": _mean(value),
-                        "optimism": optimism,
-                        "optimism_gain": _mean(loss),
-                        "optimism_loss": _mean(least),
-                    }
+                    found = {"kl_risk": _mean(value), "optimism": optimism}
+                    if self.pseudo_true.has_halves:
+                        found |= {"optimism_gain": _mean(loss), "optimism_loss": _mean(least)}
                     # A separated fit is in all these measures, so it is not among the failures.
                     is_separated = np.arange(len(states)) == status.SEPARATED
                     found["separated"] = measures.share(states[is_separated].sum(), np.array(count)[()])
@@ -299,7 +296,8 @@ class SelectionPlan(Plan):
                         (cell.method, name, cell.level, "selected", *share, counts.sum())
                         for name, share in zip(self.candidates.labels, shares, strict=True)
                     ]
-                    groups = self.verdicts | ({"closest": [self.pseudo_true.closest]} if self.pseudo_true else {})
+                    nearest = self.pseudo_true
+                    groups = self.verdicts | ({"closest": [nearest.closest, *nearest.as_close]} if nearest else {})
                     found |= {name: measures.share(counts[group].sum(), counts.sum()) for name, group in groups.items()}
                     found |= {"failed_candidates": _mean(barred), "separated_candidates": _mean(separated)}
                 rows += [(*cell, name, *measure) for name, measure in found.items()]

@@ -1,8 +1,9 @@
 """Finds the many small groups of rows for which a model has a coefficient each, whatever its formula calls them."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -88,8 +89,10 @@ class _Columns:
 
     def groupings(self) -> list[Grouping]:
         """The cells of each term's indicators. Dummies that were written out one by one count as a term."""
-        widths, terms = Counter(self.matrix.terms), dict[tuple[int | None, Node], list[Node]]()
-        for term, product in zip(self.matrix.terms, self.products, strict=True):
+        # A pool of candidates' columns has only labels to tell its terms by.
+        names = self.matrix.terms or [re.sub(r"\[[^]]*\]", "", label) for label in self.matrix.labels]
+        widths, terms = Counter[Hashable](names), dict[tuple[Hashable, Node], list[Node]]()
+        for term, product in zip(names, self.products, strict=True):
             if product.indicators:
                 is_written_out = widths[term] == 1 and self._support(product).mean() <= 1 / _MANY
                 terms.setdefault((None if is_written_out else term, product.rest), []).extend(product.indicators)

@@ -1,8 +1,8 @@
 """Each candidate fitted to the population: its pseudo-true value, its optimism in theory, and which is the closest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -17,14 +17,16 @@ from coverlab.expressions.graph import ZERO, Node, evaluate
 from coverlab.population.conditional import moments, own_draws
 from coverlab.population.density import Rule, rule
 from coverlab.population.points import Points, spread_out, without_overflow
-from coverlab.population.scores import Sources, is_clustered, mean_and_error
+from coverlab.population.scores import Sources, has_a_sample_mean, is_clustered, mean_and_error
 from coverlab.population.sobol import SCRAMBLINGS
+from coverlab.truth.new_rows import absorbs_cluster_draws, given_cluster_draws, has_one_pseudo_true_value
 from coverlab_kernels.statistics import status
 
 _POINTS = 2**13
 _ROWS = 2**15  # of points times the responses at each
 _MOST_ROWS = 2**19
 _FINER = 8
+_REALISATIONS = 4
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,10 @@ class Projections:
     parameters: list[list[float]]
     traces: list[tuple[float, float]]
     closest: int
+    as_close: list[int] = field(default_factory=list)
+    """The others of its size that are as near."""
+    has_halves: bool = True
+    """Whether the optimism can be split at `parameters`. Otherwise they only make its estimate less noisy."""
 
 
 @dataclass(frozen=True)
@@ -108,23 +114,54 @@ def _responses(rule: Rule, values: dict[Node, np.ndarray], shape: tuple[int, ...
     return np.where(possible, y, y.flat[np.argmax(possible)]), np.where(possible, chances, 0)
 
 
+class _Survey:
+    """Every candidate fitted to one population. All use the same points, so that equal distances come out equal."""
+
+    def __init__(self, candidates: Candidates, process: Process) -> None:
+        self.candidates, self.tables = candidates, _Tables(candidates, process)
+        for_distances, logliks = self.tables.for_distances(), []
+        self.parameters: list[list[float]] = []
+        for c, name in enumerate(candidates.labels):
+            model = candidates.model(c)
+            model.check_response(process)
+            fit = for_distances.fit(model)
+            finite = np.isfinite(for_distances.variance).all() and np.isfinite(fit.estimate).all()
+            if not (fit.status.max() <= status.BOUNDARY and finite):
+                raise InputError(f"'risk' needs each candidate's pseudo-true value, and '{name}' has none")
+            self.parameters.append(_parameters(fit).mean(1).tolist())
+            logliks.append(_held_out_loglik(fit))
+        self.logliks = np.array(logliks)
+        """[candidate, scrambling]."""
+        self.rounding = _rounding(self.tables, for_distances, np.max(logliks))
+
+    def traces(self) -> np.ndarray:
+        """[candidate, 2]: the value and its error."""
+        table, ties, candidates = self.tables.for_traces(), _Ties(self.tables), self.candidates
+        return np.array([_trace(name, candidates.model(c), table, ties) for c, name in enumerate(candidates.labels)])
+
+    @cached_property
+    def _finer(self) -> _Table:
+        return self.tables.for_distances(_FINER)
+
+    def finer_loglik(self, c: int) -> np.ndarray:
+        return _held_out_loglik(self._finer.fit(self.candidates.model(c)))
+
+
 def projections(candidates: Candidates, process: Process) -> Projections:
-    """All candidates use the same points, so that equal distances come out equal."""
-    tables = _Tables(candidates, process)
-    for_traces, for_distances, ties = tables.for_traces(), tables.for_distances(), _Ties(tables)
-    parameters, traces, logliks = [], [], []
-    for c, name in enumerate(candidates.labels):
-        model = candidates.model(c)
-        model.check_response(process)
-        fit = for_distances.fit(model)
-        finite = np.isfinite(for_distances.variance).all() and np.isfinite(fit.estimate).all()
-        if not (fit.status.max() <= status.BOUNDARY and finite):
-            raise InputError(f"'risk' needs each candidate's pseudo-true value, and '{name}' has none")
-        parameters.append(_parameters(fit).mean(1).tolist())
-        logliks.append(_held_out_loglik(fit))
-        traces.append(_trace(name, model, for_traces, ties))
-    rounding = _rounding(tables, for_distances, np.max(logliks))
-    return Projections(parameters, traces, _closest(candidates, np.array(logliks), rounding, tables))
+    """Where new rows keep the clusters' draws, traces and distances are taken given those draws, and averaged."""
+    survey = _Survey(candidates, process)
+    if absorbs_cluster_draws(candidates, process):
+        surveys = [_Survey(*given_cluster_draws(candidates, process, seed)) for seed in range(_REALISATIONS)]
+        traces, errors = np.transpose([one.traces() for one in surveys])
+        traces, errors = traces.mean(1), np.sqrt((traces.var(1, ddof=1) + np.square(errors).mean(1)) / _REALISATIONS)
+    else:
+        surveys, (traces, errors) = [survey], survey.traces().T
+    if has_a_sample_mean([candidates.response]):  # J is then unknown, unless the model is right
+        unknown = ~(abs(traces - candidates.k) <= 4 * errors + 1e-6)
+        traces, errors = np.where(unknown, np.nan, [traces, errors])
+    closest, *as_close = _closest(candidates, surveys)
+    pairs = list(zip(traces.tolist(), errors.tolist(), strict=True))
+    return Projections(survey.parameters, pairs, closest, as_close, has_one_pseudo_true_value(candidates, process))
 
 
 def _parameters(fit: Fit) -> np.ndarray:
@@ -157,25 +194,27 @@ def _rounding(tables: _Tables, table: _Table, loglik: float) -> float:
     return (1e-13 if tables.moments_suffice else 1e-10) * (1 + abs(loglik))
 
 
-def _closest(candidates: Candidates, logliks: np.ndarray, rounding: float, tables: _Tables) -> int:
-    """The smallest candidate that is not behind the best. Where that is in doubt, finer points decide."""
+def _closest(candidates: Candidates, surveys: Sequence[_Survey]) -> list[int]:
+    """The smallest candidates that are not behind the best. Where that is in doubt, finer points decide."""
+    logliks, rounding = np.mean([one.logliks for one in surveys], axis=0), max(one.rounding for one in surveys)
+    best = int(np.argmax(logliks.mean(1)))
+
+    @cache
+    def finer(c: int) -> np.ndarray:
+        return np.mean([one.finer_loglik(c) for one in surveys], axis=0)
 
     def is_behind(gaps: np.ndarray) -> bool:
         gap, error = mean_and_error(gaps)
         return bool(gap > rounding + 4 * error)
 
-    best, finer = int(np.argmax(logliks.mean(1))), None
-    for c in np.argsort(candidates.k, kind="stable").tolist():
+    def is_as_close(c: int) -> bool:
         gaps = logliks[best] - logliks[c]
-        if gaps.mean() <= rounding:
-            return c
-        if is_behind(gaps):
-            continue
-        finer = finer or tables.for_distances(_FINER)
-        ahead, own = (_held_out_loglik(finer.fit(candidates.model(one))) for one in (best, c))
-        if not is_behind(ahead - own):
-            return c
-    return best
+        return gaps.mean() <= rounding or not (is_behind(gaps) or is_behind(finer(best) - finer(c)))
+
+    for k in np.unique(candidates.k):
+        if found := list(filter(is_as_close, np.flatnonzero(candidates.k == k).tolist())):
+            return found
+    return [best]
 
 
 def _trace(name: str, model: Model, table: _Table, ties: "_Ties") -> tuple[float, float]:

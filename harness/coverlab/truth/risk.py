@@ -1,5 +1,6 @@
 """What a fitted candidate loses: its KL divergence from the truth, summed over a replicate's rows."""
 
+import itertools
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -8,10 +9,11 @@ from coverlab.data.sample import Sample
 from coverlab.estimators.candidates import Candidates
 from coverlab.estimators.families import ETA, Y, raw
 from coverlab.estimators.fitting import Fit
-from coverlab.expressions.graph import ZERO, Node, constant, variable
+from coverlab.expressions.graph import ZERO, Node, constant, substitute, variable
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import fill
 from coverlab.population.density import Rule
+from coverlab.truth.new_rows import pseudo_true_pool, shared_with_new_rows
 from coverlab.truth.projections import Projections
 from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.tape import Tape, Tile
@@ -69,7 +71,7 @@ class Losses:
     """The `extra` of a contest. As the candidates go by it also mixes their densities with Akaike weights.
 
     `loss` is on the replicate's own rows. The two halves of the optimism are `gain`, the log-likelihood at the estimate
-    less that at the pseudo-true value, and `excess`, the reverse on a new replicate whose responses are integrated out.
+    less that at the pseudo-true value, and `excess`, the reverse on new rows whose responses are integrated out.
     """
 
     def __init__(self, sample: Sample, rule: Rule, candidates: Candidates, pseudo_true: Projections) -> None:
@@ -77,14 +79,27 @@ class Losses:
         tape, given = sample.tape, list(rule.given.values())
         self.own = _Nodes(tape, rule, sample.columns(given), sample.n)
         offsets = [offset for offset in dict.fromkeys(candidates.offsets) if offset is not ZERO]
-        redrawn = [*candidates.pool, *offsets, *given]
-        new = tape.columns(len(redrawn), sample.n)
-        Program(tape, sample.n, stream=sample.stream("new rows")).write(list(zip(redrawn, new, strict=True)))
-        self.new_pool = new[: len(candidates.pool)]
-        self.new_offsets = dict(zip(offsets, new[len(candidates.pool) :], strict=False))
-        self.new = _Nodes(tape, rule, new[len(redrawn) - len(given) :], sample.n)
+        pool, true_pool = list(candidates.pool), pseudo_true_pool(candidates, sample.process)
+        true_pool = [] if true_pool == pool else true_pool
+        self.new_pool, new_offsets, new_given, new_true_pool = self._new_rows([pool, offsets, given, true_pool])
+        self.true_pool = sample.columns(true_pool) if true_pool else None
+        """None for the replicate's own."""
+        self.new_true_pool = new_true_pool if true_pool else self.new_pool
+        self.new_offsets = dict(zip(offsets, new_offsets, strict=True))
+        self.new = _Nodes(tape, rule, new_given, sample.n)
         self.mixed, self.total = tape.columns(self.own.rows), tape.values(1)
         Program(tape, self.own.rows).write([(constant(_NOTHING), self.mixed), (constant(_NOTHING), self.total)])
+
+    def _new_rows(self, lists: list[list[Node]]) -> list[Tile]:
+        """Columns for each list of nodes, all on the same new rows."""
+        sample = self.sample
+        shared = shared_with_new_rows(self.candidates, sample.process)
+        slots = {node: variable(("shared", k), per_row=True) for k, node in enumerate(shared)}
+        nodes = substitute([node for nodes in lists for node in nodes], slots)
+        inputs = dict(zip(slots.values(), sample.columns(shared), strict=True))
+        new = sample.tape.columns(len(nodes), sample.n)
+        Program(sample.tape, sample.n, inputs, sample.stream("new rows")).write(list(zip(nodes, new, strict=True)))
+        return [new[start:end] for start, end in itertools.pairwise(np.cumsum([0, *map(len, lists)]))]
 
     def __call__(
         self, fit: Fit, columns: Callable[[Tile | None], Tile], numbers: np.ndarray, turn: np.ndarray
@@ -98,9 +113,10 @@ class Losses:
         Program(tape, 1, known).write([(fill("a == b", a=state, b=status.SEPARATED), known[_SEPARATED])])
 
         truth = _for_this_turn(tape, [self.pseudo_true.parameters[c] for c in numbers], turn)
-        fit.write(tape, [(Node("sum", (loglik,)), known[at_truth])], truth, x=columns(None))
+        fit.write(tape, [(Node("sum", (loglik,)), known[at_truth])], truth, x=columns(self.true_pool))
         x, offset = columns(self.new_pool), self.new_offsets.get(self.candidates.offsets[first])
-        self.new.program(fit, truth, x, offset, {}).write([(_loss(loglik), known[new_least])])
+        true_x = x if self.true_pool is None else columns(self.new_true_pool)
+        self.new.program(fit, truth, true_x, offset, {}).write([(_loss(loglik), known[new_least])])
         fitted = _in_the_limit(loglik)
         self.new.program(fit, _unconditioned(fit), x, offset, known).write([(_loss(fitted), known[new_loss])])
 
