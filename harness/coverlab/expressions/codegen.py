@@ -111,9 +111,9 @@ class _Source:
             self.after.append(f"{self.argument(tile, 'Out')}[0] = {self.names[node]}")
 
     def text(self) -> str:
-        loop = ["for i in range(len(blocks(rows))):", *(f"    {line}" for line in self.loop)]
-        body = "".join(f"    {line}\n" for line in [*self.before, *loop, *self.after])
-        return f"{_HEAD}{''.join(sorted(self.imports))}@kernel\ndef step({', '.join(self.parameters)}):\n{body}"
+        loop = "\n        ".join(["for i in range(len(blocks(rows))):", *self.loop])
+        body = "\n    ".join([*self.before, loop, *self.after])
+        return f"{_HEAD}{''.join(sorted(self.imports))}@kernel\ndef step({', '.join(self.parameters)}):\n    {body}\n"
 
 
 def call_on_arrays(kernel: str, *args: Any) -> Any:

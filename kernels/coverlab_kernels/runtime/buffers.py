@@ -1,5 +1,6 @@
 """The arrays that kernels work on."""
 
+import ctypes
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -22,4 +23,5 @@ class Tile(np.ndarray):
 def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Tile:
     """Zeros that start on a cache line."""
     raw = np.zeros(math.prod(shape) + _CACHE_LINE // 8, dtype)
-    return Tile(shape, dtype, raw, -raw.ctypes.data % _CACHE_LINE)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # quicker than `raw.ctypes.data`
+    return Tile(shape, dtype, raw, -start % _CACHE_LINE)

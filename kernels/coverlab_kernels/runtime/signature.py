@@ -4,7 +4,7 @@ import ast
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from types import CodeType, NoneType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
@@ -69,30 +69,46 @@ class Signature:
     """Without its packages. It is "generated" for source text."""
     name: str
     parameters: tuple[Parameter, ...]
-    given: Mapping[str, Parameter]
-    """Those that a caller gives: all but the scratch."""
     constants: dict[str, Any]
+
+    @cached_property
+    def given(self) -> Mapping[str, Parameter]:
+        """Those that a caller gives: all but the scratch."""
+        return {parameter.name: parameter for parameter in self.parameters if parameter.role is not Scratch}
+
+    @cached_property
+    def not_arrays(self) -> Sequence[Parameter]:
+        """The numbers and the tapes."""
+        return [parameter for parameter in self.parameters if parameter.role not in _ARRAYS]
+
+    @cached_property
+    def _blank(self) -> dict[str, Any]:
+        return dict.fromkeys(parameter.name for parameter in self.parameters)
 
     def error(self, message: str) -> SignatureError:
         return SignatureError(f"{self.module}.{self.name}: {message}")
 
-    def by_name(self, positional: Sequence[object], named: Mapping[str, object]) -> dict[str, Any]:
-        """A call's arguments, all with their names."""
-        if len(positional) > min(MOST_POSITIONAL, len(self.given)):
-            most = min(MOST_POSITIONAL, len(self.given))
-            raise self.error(f"at most {most} arguments go by position, and {len(positional)} were given")
-        arguments = dict(zip(self.given, positional, strict=False), **named)
-        if len(arguments) < len(positional) + len(named):
-            twice = next(name for name in list(self.given)[: len(positional)] if name in named)
-            raise self.error(f"'{twice}' was given both by position and by name")
+    def by_name(self, positional: Sequence[object], named: dict[str, object]) -> dict[str, Any]:
+        """A call's arguments by name and in order, with None in place of the scratch."""
+        arguments = self._name_the_first(positional, named) if positional else named
         if arguments.keys() != self.given.keys():
             wrong = [f"there is no '{name}' to give" for name in arguments if name not in self.given]
             wrong += [f"'{name}' is missing" for name in self.given if name not in arguments]
             raise self.error(f"{' and '.join(wrong)}. It takes {', '.join(self.given)}")
-        return arguments
+        return self._blank | arguments
 
-    def check(self, arguments: Mapping[str, object], width: int) -> Mapping[str, Shape]:
-        """Refuse arguments that do not fit. Returns the shape of each scratch array."""
+    def _name_the_first(self, positional: Sequence[object], named: dict[str, object]) -> dict[str, object]:
+        most = min(MOST_POSITIONAL, len(self.given))
+        if len(positional) > most:
+            raise self.error(f"at most {most} arguments go by position, and {len(positional)} were given")
+        first = dict(zip(self.given, positional, strict=False))
+        for name in named:
+            if name in first:
+                raise self.error(f"'{name}' was given both by position and by name")
+        return first | named
+
+    def check(self, arguments: Mapping[str, object], width: int) -> Sequence[tuple[Parameter, Shape]]:
+        """Refuse arguments that do not fit. Returns the scratch arrays that the call needs."""
         return _check(self, tuple([_describe(arguments[name]) for name in self.given]), width)
 
     def number(self, parameter: Parameter, value: Any) -> int | float:
@@ -116,8 +132,7 @@ def signature_of(kernel: Kernel) -> Signature:
         if parameter is None:
             raise SignatureError(f"{module}.{function.__name__}: '{name}' needs a type, and a shape if it is an array")
         parameters.append(parameter)
-    given = {parameter.name: parameter for parameter in parameters if parameter.role is not Scratch}
-    return Signature(kernel, module, function.__name__, tuple(parameters), given, function.__globals__)
+    return Signature(kernel, module, function.__name__, tuple(parameters), function.__globals__)
 
 
 @cache
@@ -168,7 +183,7 @@ def _describe(value: object) -> tuple[bool, np.dtype, Shape, bool] | type:
 
 
 @lru_cache(maxsize=4096)
-def _check(signature: Signature, described: tuple[Any, ...], width: int) -> Mapping[str, Shape]:
+def _check(signature: Signature, described: tuple[Any, ...], width: int) -> Sequence[tuple[Parameter, Shape]]:
     """Scenarios record the same calls again and again, so the verdict is kept."""
     shapes: dict[str, Shape] = {}
     for parameter, found in zip(signature.given.values(), described, strict=True):
@@ -184,7 +199,7 @@ def _check(signature: Signature, described: tuple[Any, ...], width: int) -> Mapp
             raise signature.error(f"'{parameter.name}' {fault}")
     named = _agreed_sizes(signature, shapes)
     scratch = (parameter for parameter in signature.parameters if parameter.role is Scratch)
-    return {each.name: tuple(_value(signature, size, named) for size in each.sizes) for each in scratch}
+    return [(each, tuple(_value(signature, size, named) for size in each.sizes)) for each in scratch]
 
 
 def _fault_in_type(parameter: Parameter, found: type) -> str | None:

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from coverlab_kernels.runtime.buffers import Tile, aligned
 from coverlab_kernels.runtime.processor import PROCESSOR
 from coverlab_kernels.runtime.signature import Kernel, Parameter, Shape, Signature, signature_of
-from coverlab_kernels.runtime.step import Argument, BackEnd, Bound, Step
+from coverlab_kernels.runtime.step import BackEnd, Bound, Step
 from coverlab_kernels.simd.blocks import ROWS
-from coverlab_kernels.simd.types import Scratch
+from coverlab_kernels.simd.types import Steps
 
 __all__ = ["WIDTH", "Tape", "Tile"]
 
@@ -62,20 +62,15 @@ class Tape:
         A tape that is an argument counts with the steps that it has now.
         """
         signature = signature_of(kernel)
-        given = signature.by_name(positional, named)
-        for name, value in given.items():
-            if isinstance(value, Tape):
-                given[name] = value._hand_over()
-        scratch = signature.check(given, self.width)
-        arguments: dict[str, Argument] = {}
-        for parameter in signature.parameters:
-            name = parameter.name
-            if parameter.role is Scratch:
-                arguments[name] = self._room(signature, parameter, scratch[name])
-            elif parameter.role in (int, float, bool):
-                arguments[name] = signature.number(parameter, given[name])
-            else:
-                arguments[name] = given[name]
+        arguments = signature.by_name(positional, named)
+        for parameter in signature.not_arrays:
+            if isinstance(arguments[parameter.name], Tape):
+                arguments[parameter.name] = arguments[parameter.name]._hand_over()
+        for parameter, shape in signature.check(arguments, self.width):
+            arguments[parameter.name] = self._room(signature, parameter, shape)
+        for parameter in signature.not_arrays:
+            if parameter.role is not Steps:
+                arguments[parameter.name] = signature.number(parameter, arguments[parameter.name])
         self.add(Step(signature, arguments))
 
     def add(self, step: Step) -> None:
