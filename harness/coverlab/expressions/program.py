@@ -10,10 +10,11 @@ from coverlab.expressions.graph import Node, evaluate, rewrite, variable, walk
 from coverlab.expressions.operations import OPERATIONS
 from coverlab.expressions.stepwise import stepwise
 from coverlab_kernels.random import counts, samplers
+from coverlab_kernels.runtime.signature import Kernel
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.simd import rows
 
-_SAMPLERS = {
+_SAMPLERS: dict[str, tuple[Kernel, tuple[str, ...]]] = {
     "normal": (samplers.normal, ()),
     "uniform": (samplers.uniform, ()),
     "exponential": (samplers.exponential, ()),

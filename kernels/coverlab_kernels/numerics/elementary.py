@@ -42,12 +42,21 @@ _LN2, _LN2_REST = math.log(2), 2.3190468138462996e-17
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # the first times any exponent is exact
 _HALF_PI = (math.pi / 2, 6.123233995736766e-17, -1.4973849048591698e-33)
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
-_TINY = 2.0**-1022
-ONE_BITS, SIGN_BIT, _ROOT_HALF_BITS = 0x3FF0000000000000, 1 << 63, 0x3FE6A09E667F3BCD
+_TINY = 2.0**-1022  # the smallest real with all its digits
+
+# The bits of some reals. The top one is the sign, the next 11 the exponent plus 1023, and the last 52 the fraction.
+ONE_BITS = 0x3FF0000000000000
+SIGN_BIT = 1 << 63
+_ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
+_TWO_TO_52_BITS = 0x4330000000000000
+_TINY_BITS = 0x0010000000000000
+_INFINITY_BITS = 0x7FF0000000000000
+_FRACTION_BITS = 0x000FFFFFFFFFFFFF
 
 
 @inline
 def polynomial(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
+    """By Horner's rule, highest power first."""
     total = like(x, coefficients[0])
     for k in range(1, len(coefficients)):
         total = fma(total, x, coefficients[k])
@@ -64,6 +73,7 @@ def two_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
 
 @inline
 def times_sign(x: Lanes, sign: Lanes) -> Lanes:
+    """x, negated where `sign` is negative."""
     return as_real(as_bits(x) ^ (as_bits(sign) & SIGN_BIT))
 
 
@@ -81,11 +91,14 @@ def exp_parts(x: Lanes, low: Lanes) -> tuple[Lanes, Lanes, Lanes]:
 def scale(x: Lanes, k: Lanes) -> Lanes:
     """x 2^k, for whole |k| < 2046."""
     half = floor(0.5 * k)
-    return x * as_real(as_bits(half + (_ROUNDER + 1023)) << 52) * as_real(as_bits(k - half + (_ROUNDER + 1023)) << 52)
+    first = as_real(as_bits(half + (_ROUNDER + 1023)) << 52)  # 2^half, written straight into the exponent
+    second = as_real(as_bits(k - half + (_ROUNDER + 1023)) << 52)
+    return x * first * second
 
 
 @inline
 def exp(x: Lanes) -> Lanes:
+    """2^k exp(r), where x = k log 2 + r and |r| <= log(2) / 2."""
     extreme = any_lane(~(abs(x) < 700.0))
     if extreme:
         x = smaller(1400.0, larger(-1400.0, x))
@@ -93,16 +106,19 @@ def exp(x: Lanes) -> Lanes:
     k = rounded - _ROUNDER
     r = fma(k, -_LN2_REST, fma(k, -_LN2, x))
     near_one = fma(fma(polynomial(r, _EXP), r, 1.0), r, 1.0)
-    return scale(near_one, k) if extreme else as_real(as_bits(near_one) + (as_bits(rounded) << 52))
+    if extreme:
+        return scale(near_one, k)
+    return as_real(as_bits(near_one) + (as_bits(rounded) << 52))  # add k to the exponent
 
 
 @inline
 def _expm1_parts(x: Lanes) -> tuple[Lanes, Lanes]:
+    """exp(x) - 1 in double length: the sum of a high part and a low one."""
     k, m, d = exp_parts(x, like(x, 0.0))
-    power = scale(like(x, 1.0), k)
-    whole, first = two_sum(power, like(x, -1.0))
-    high, second = two_sum(whole, power * m)
-    return high, fma(power, d, first + second)
+    two_to_k = scale(like(x, 1.0), k)
+    whole, first = two_sum(two_to_k, like(x, -1.0))
+    high, second = two_sum(whole, two_to_k * m)
+    return high, fma(two_to_k, d, first + second)
 
 
 @inline
@@ -121,6 +137,7 @@ def quotient(top: Lanes, top_low: Lanes, bottom: Lanes, bottom_low: Lanes) -> tu
 
 @inline
 def tanh(x: Lanes) -> Lanes:
+    """e / (e + 2), for e = exp(2 x) - 1."""
     high, low = _expm1_parts(2.0 * smaller(20.0, abs(x)))
     bottom, error = two_sum(high, like(x, 2.0))
     ratio, rest = quotient(high, low, bottom, error + low)
@@ -129,6 +146,7 @@ def tanh(x: Lanes) -> Lanes:
 
 @inline
 def expit(x: Lanes) -> Lanes:
+    """1 / (1 + exp(-x))."""
     small = exp(-abs(x))
     bottom = 1.0 + small
     ratio, rest = quotient(where(x < 0.0, small, 1.0), like(x, 0.0), bottom, small - (bottom - 1.0))
@@ -139,14 +157,15 @@ def expit(x: Lanes) -> Lanes:
 def _split_normal(x: Lanes) -> tuple[Lanes, Lanes]:
     """k and f with x = 2^k (1 + f), and 1 + f between sqrt(1/2) and sqrt(2)."""
     shifted = as_bits(x) + (ONE_BITS - _ROOT_HALF_BITS)
-    k = as_real((shifted >> 52) | 0x4330000000000000) - (2.0**52 + 1023)
-    return k, as_real((shifted & 0xFFFFFFFFFFFFF) + _ROOT_HALF_BITS) - 1.0
+    k = as_real((shifted >> 52) | _TWO_TO_52_BITS) - (2.0**52 + 1023)
+    return k, as_real((shifted & _FRACTION_BITS) + _ROOT_HALF_BITS) - 1.0
 
 
 @inline
 def _split(x: Lanes) -> tuple[Lanes, Lanes]:
     """As `_split_normal`, for any x. Where the logarithm is not finite, k is the logarithm and f is 0."""
-    if not any_lane(as_bits(x) - 0x0010000000000000 >= 0x7FE0000000000000):
+    # As unsigned words, the reals from _TINY up to infinity are one range, and the others wrap round above it.
+    if not any_lane(as_bits(x) - _TINY_BITS >= _INFINITY_BITS - _TINY_BITS):
         return _split_normal(x)
     k, f = _split_normal(where(x < _TINY, x * 2.0**54, x))
     regular = (x > 0.0) & (x < math.inf)
@@ -179,6 +198,7 @@ def minus_log(u: Lanes) -> Lanes:
 
 @inline
 def log1p(x: Lanes) -> Lanes:
+    """log(s) + e / s, where 1 + x rounds to s with the error e."""
     total, error = two_sum(like(x, 1.0), x)
     return where(total == 1.0, x, _log_sum(total, where(abs(error) > 0.0, error / total, 0.0)))
 
@@ -193,6 +213,7 @@ def log1pmx(x: Lanes) -> Lanes:
 
 @inline
 def logit(p: Lanes) -> Lanes:
+    """log(p / (1 - p))."""
     rest, rest_error = two_sum(like(p, 1.0), -p)
     odds, error = quotient(p, like(p, 0.0), rest, rest_error)
     nearest, error = two_sum(odds, error)
@@ -201,6 +222,7 @@ def logit(p: Lanes) -> Lanes:
 
 @inline
 def _long_log(x: Lanes) -> tuple[Lanes, Lanes]:
+    """log(x) in double length."""
     k, f = _split(x)
     bottom, bottom_low = two_sum(like(x, 2.0), f)
     s, s_low = quotient(f, like(x, 0.0), bottom, bottom_low)
@@ -223,9 +245,11 @@ def power(x: Lanes, y: Lanes) -> Lanes:
     high, low = _long_log(abs(x))
     product = y * high
     k, m, d = exp_parts(product, where(abs(product) < 1400.0, fma(y, low, fma(y, high, -product)), 0.0))
-    size = where((y == 0.0) | ((abs(x) == 1.0) & ((x > 0.0) | (y == y))), 1.0, scale(1.0 + (m + d), k))
+    exactly_one = (y == 0.0) | ((abs(x) == 1.0) & ((x > 0.0) | (y == y)))
+    size = where(exactly_one, 1.0, scale(1.0 + (m + d), k))
     whole = floor(y) == y
-    signed = where(whole & (floor(0.5 * y) != 0.5 * y), times_sign(size, x), size)
+    odd = whole & (floor(0.5 * y) != 0.5 * y)
+    signed = where(odd, times_sign(size, x), size)
     return where((x < 0.0) & (x > -math.inf) & ~whole, math.nan, signed)
 
 

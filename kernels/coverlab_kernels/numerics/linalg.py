@@ -22,6 +22,7 @@ def dot(a: In, b: In) -> Lanes:
 
 @inline
 def weighted(value: Lanes, weights: In | None, i: int) -> Lanes:
+    """Block i of a column times its weights, if there are any."""
     if weights is None:
         return value
     return value * blocks(weights)[i]
@@ -49,7 +50,7 @@ def exact_combination(start: Lanes, x: In, coefficients: In, i: int) -> Lanes:
 
 @kernel
 def combine(columns: Annotated[In, "p, n"], coefficients: Annotated[In, "p"], out: Annotated[Out, "n"]) -> None:
-    """out [n] = coefficients [p] times columns [p, n]."""
+    """out = X b, for the columns X and the coefficients b."""
     x, result = blocks(columns), blocks(out)
     for i in range(len(result)):
         result[i] = combination(x, coefficients, i)
@@ -62,84 +63,100 @@ def cross(
     weights: Annotated[In, "n"] | None,
     out: Annotated[Out, "p"],
 ) -> None:
-    """out [p] = the weighted sums of columns [p, n] times column [n]."""
+    """out = X' W y, for the columns X and the column y."""
     x, y = blocks(columns), blocks(column)
-    for j in range(0, len(x), 2):
+    for j in range(0, len(x), 2):  # two columns in each pass over y; an odd one out is taken twice
         k = min(j + 1, len(x) - 1)
-        first = second = like(x, 0.0)
+        sum_j = sum_k = like(x, 0.0)
         for i in range(len(y)):
-            value = weighted(y[i], weights, i)
-            first, second = fma(x[j, i], value, first), fma(x[k, i], value, second)
-        out[j], out[k] = fold(first), fold(second)
+            wy = weighted(y[i], weights, i)
+            sum_j = fma(x[j, i], wy, sum_j)
+            sum_k = fma(x[k, i], wy, sum_k)
+        out[j] = fold(sum_j)
+        out[k] = fold(sum_k)
 
 
 @kernel
 def gram(columns: Annotated[In, "p, n"], weights: Annotated[In, "n"] | None, out: Annotated[Out, "p, p"]) -> None:
-    """The lower triangle of out [p, p] = X' W X, two rows and two columns of it at a time."""
+    """The lower triangle of out = X' W X.
+
+    A pass over the rows gives a square of four entries, from two pairs of columns. If p is odd, column 0 has no
+    partner, and its entries are made along with the squares on the diagonal.
+    """
     x = blocks(columns)
     p, count = x.shape
     for j in range(p):
         for k in range(j + 1):
             out[j, k] = like(out, 0.0)
+    odd = p % 2
     panel = max(32, _PANEL // (p + 1))
     for start in range(0, count, panel):
         stop = min(count, start + panel)
-        odd = p % 2
         if odd:
-            a = like(x, 0.0)
+            corner = like(x, 0.0)
             for i in range(start, stop):
-                a = fma(weighted(x[0, i], weights, i), x[0, i], a)
-            out[0, 0] += fold(a)
+                corner = fma(weighted(x[0, i], weights, i), x[0, i], corner)
+            out[0, 0] += fold(corner)
         for j in range(odd, p, 2):
-            a = b = c = d = e = like(x, 0.0)
+            top_left = bottom_left = bottom_right = top_edge = bottom_edge = like(x, 0.0)
             for i in range(start, stop):
-                u, v = weighted(x[j, i], weights, i), weighted(x[j + 1, i], weights, i)
-                a, b, c = fma(u, x[j, i], a), fma(v, x[j, i], b), fma(v, x[j + 1, i], c)
+                top, bottom = weighted(x[j, i], weights, i), weighted(x[j + 1, i], weights, i)
+                top_left = fma(top, x[j, i], top_left)
+                bottom_left = fma(bottom, x[j, i], bottom_left)
+                bottom_right = fma(bottom, x[j + 1, i], bottom_right)
                 if odd:
-                    d, e = fma(u, x[0, i], d), fma(v, x[0, i], e)
-            out[j, j] += fold(a)
-            out[j + 1, j] += fold(b)
-            out[j + 1, j + 1] += fold(c)
-            out[j, 0] += fold(d)
-            out[j + 1, 0] += fold(e)
+                    top_edge = fma(top, x[0, i], top_edge)
+                    bottom_edge = fma(bottom, x[0, i], bottom_edge)
+            out[j, j] += fold(top_left)
+            out[j + 1, j] += fold(bottom_left)
+            out[j + 1, j + 1] += fold(bottom_right)
+            out[j, 0] += fold(top_edge)
+            out[j + 1, 0] += fold(bottom_edge)
             for k in range(odd, j, 2):
-                a = b = c = d = like(x, 0.0)
+                top_left = top_right = bottom_left = bottom_right = like(x, 0.0)
                 for i in range(start, stop):
-                    u, v = weighted(x[j, i], weights, i), weighted(x[j + 1, i], weights, i)
-                    a, b = fma(u, x[k, i], a), fma(u, x[k + 1, i], b)
-                    c, d = fma(v, x[k, i], c), fma(v, x[k + 1, i], d)
-                out[j, k] += fold(a)
-                out[j, k + 1] += fold(b)
-                out[j + 1, k] += fold(c)
-                out[j + 1, k + 1] += fold(d)
+                    top, bottom = weighted(x[j, i], weights, i), weighted(x[j + 1, i], weights, i)
+                    top_left = fma(top, x[k, i], top_left)
+                    top_right = fma(top, x[k + 1, i], top_right)
+                    bottom_left = fma(bottom, x[k, i], bottom_left)
+                    bottom_right = fma(bottom, x[k + 1, i], bottom_right)
+                out[j, k] += fold(top_left)
+                out[j, k + 1] += fold(top_right)
+                out[j + 1, k] += fold(bottom_left)
+                out[j + 1, k + 1] += fold(bottom_right)
 
 
 @kernel
 def factor(matrix: Annotated[In, "p, p"], root: Annotated[Out, "p, p"]) -> Lanes:
-    """The lower-triangular root [p, p] with root' root = inv(matrix), from the matrix's lower triangle.
+    """The lower-triangular root with root' root = inv(matrix): the inverse of the Cholesky factor L.
 
-    Returns the smallest pivot relative to the terms that cancelled in it: 1 for orthogonal columns, near 0 for
-    collinear ones, negative if the matrix is indefinite. A pivot that is negative or lost in rounding is replaced by a
-    positive one, so the root always belongs to a positive definite matrix.
+    Only the matrix's lower triangle is read. Returns the smallest pivot relative to the terms that cancelled in it: 1
+    for orthogonal columns, near 0 for collinear ones, negative if the matrix is indefinite. A pivot that is negative or
+    lost in rounding is replaced by a positive one, so the root always belongs to a positive definite matrix.
     """
-    worst = like(root, 1.0)
+    smallest = like(root, 1.0)
     for j in range(len(root)):
+        # Row j of L, kept for now above the root's diagonal, and the square of its last entry.
         pivot = matrix[j, j]
         for k in range(j):
-            root[k, j] = entry = dot(root[k, : k + 1], matrix[j])
+            entry = dot(root[k, : k + 1], matrix[j])
+            root[k, j] = entry
             pivot = fma(-entry, entry, pivot)
-        size = abs(matrix[j, j])
+        # Row j of the root, before it is scaled.
+        cancelled = abs(matrix[j, j])
         for m in range(j):
             entry = like(root, 0.0)
             for k in range(m, j):
                 entry = fma(-root[k, j], root[k, m], entry)
-            root[j, m], root[m, j] = entry, like(root, 0.0)
-            size = fma(entry * entry, abs(matrix[m, m]), size)
-        worst = smaller(worst, where(size > 0.0, pivot / size, 0.0))
-        root[j, j] = inverse = 1.0 / sqrt(larger(abs(pivot), fma(1e-14, size, 1e-300)))
+            root[j, m] = entry
+            root[m, j] = like(root, 0.0)
+            cancelled = fma(entry * entry, abs(matrix[m, m]), cancelled)
+        smallest = smaller(smallest, where(cancelled > 0.0, pivot / cancelled, 0.0))
+        inverse = 1.0 / sqrt(larger(abs(pivot), fma(1e-14, cancelled, 1e-300)))
+        root[j, j] = inverse
         for m in range(j):
             root[j, m] *= inverse
-    return worst
+    return smallest
 
 
 @routine
@@ -148,10 +165,10 @@ def solve(root: In, vector: InOut) -> Lanes:
     p = len(root)
     for j in range(p - 1, -1, -1):
         vector[j] = dot(root[j, : j + 1], vector)
-    length = dot(vector[:p], vector)
+    quadratic_form = dot(vector[:p], vector)
     for j in range(p):
         vector[j] = dot(root[j:, j], vector[j:])
-    return length
+    return quadratic_form
 
 
 @kernel
@@ -161,7 +178,7 @@ def solve_each(
     out: Annotated[Out, "t, p"],
     quadratic_forms: Annotated[Out, "t"],
 ) -> None:
-    """`solve` for each row of vectors [t, p], into out [t, p] and quadratic_forms [t]."""
+    """For each row v of vectors: inv(matrix) v, and the quadratic form v' inv(matrix) v, given the `factor`."""
     for t in range(len(vectors)):
         for j in range(len(root)):
             out[t, j] = vectors[t, j]
@@ -170,7 +187,7 @@ def solve_each(
 
 @kernel
 def multiply(a: Annotated[In, "i, k"], b: Annotated[In, "j, k"], out: Annotated[Out, "i, j"]) -> None:
-    """out [i, j] = a [i, k] times the transpose of b [j, k]."""
+    """out = a b'."""
     for i in range(len(a)):
         for j in range(len(b)):
             out[i, j] = dot(a[i], b[j])
@@ -184,6 +201,6 @@ def copy(source: Annotated[In, "k"], out: Annotated[Out, "k"]) -> None:
 
 @kernel
 def accumulate(values: Annotated[In, "k"], turn: Turn, totals: Annotated[InOut, "k"]) -> None:
-    """Add values [k] to totals [k], which start afresh at turn 0."""
+    """Add the values to the totals, which start afresh at turn 0."""
     for k in range(len(values)):
-        totals[k] = values[k] + totals[k] if turn[0] else values[k]
+        totals[k] = values[k] + totals[k] if turn[0] > 0 else values[k]

@@ -9,6 +9,7 @@ from coverlab_kernels.simd.rows import pick
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Scratch
 
 Eight = tuple[Lanes, ...]
+"""Values in registers. A *bitonic* run rises and then falls, or is a rotation of one that does."""
 
 
 def room(n: int) -> int:
@@ -22,37 +23,59 @@ def _order(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @inline
-def _halves(v: Eight) -> Eight:
+def _merge_fours(v: Eight) -> Eight:
+    """Sort each half, if it is bitonic."""
     (a, c), (b, d), (e, g), (f, h) = _order(v[0], v[2]), _order(v[1], v[3]), _order(v[4], v[6]), _order(v[5], v[7])
     return _order(a, b) + _order(c, d) + _order(e, f) + _order(g, h)
 
 
 @inline
-def _mirror(v: Eight) -> Eight:
+def _merge_sorted_halves(v: Eight) -> Eight:
+    """Sort eight values whose halves are sorted."""
     (a, h), (b, g), (c, f), (d, e) = _order(v[0], v[7]), _order(v[1], v[6]), _order(v[2], v[5]), _order(v[3], v[4])
-    return _halves((a, b, c, d, e, f, g, h))
+    return _merge_fours((a, b, c, d, e, f, g, h))
 
 
 @inline
-def _clean(v: Eight) -> Eight:
+def _merge_eight(v: Eight) -> Eight:
+    """Sort eight values that are bitonic."""
     (a, e), (b, f), (c, g), (d, h) = _order(v[0], v[4]), _order(v[1], v[5]), _order(v[2], v[6]), _order(v[3], v[7])
-    return _halves((a, b, c, d, e, f, g, h))
+    return _merge_fours((a, b, c, d, e, f, g, h))
 
 
 @inline
 def _sort_eight(v: Eight) -> Eight:
-    a, b, c, d, e, f, g, h = _halves(v)
-    return _mirror((a, *_order(b, c), d, e, *_order(f, g), h))
+    a, b, c, d, e, f, g, h = _merge_fours(v)
+    return _merge_sorted_halves((a, *_order(b, c), d, e, *_order(f, g), h))
 
 
 @inline
-def _load(x: In, i: int, j: int, h: int) -> Eight:
-    return x[i], x[i + h], x[i + 2 * h], x[i + 3 * h], x[j], x[j + h], x[j + 2 * h], x[j + 3 * h]
+def _load(x: In, i: int, j: int, stride: int) -> Eight:
+    """Four values from i on, and four from j on."""
+    return (
+        x[i],
+        x[i + stride],
+        x[i + 2 * stride],
+        x[i + 3 * stride],
+        x[j],
+        x[j + stride],
+        x[j + 2 * stride],
+        x[j + 3 * stride],
+    )
 
 
 @inline
-def _store(x: Out, i: int, j: int, h: int, v: Eight) -> None:
-    x[i], x[i + h], x[i + 2 * h], x[i + 3 * h], x[j], x[j + h], x[j + 2 * h], x[j + 3 * h] = v
+def _store(x: Out, i: int, j: int, stride: int, v: Eight) -> None:
+    (
+        x[i],
+        x[i + stride],
+        x[i + 2 * stride],
+        x[i + 3 * stride],
+        x[j],
+        x[j + stride],
+        x[j + 2 * stride],
+        x[j + 3 * stride],
+    ) = v
 
 
 @routine
@@ -68,13 +91,15 @@ def fill(values: In, out: Out) -> Lanes:
 
 
 @inline
-def _finish(x: InOut, start: int, stop: int, run: int) -> None:
+def _merge_runs(x: InOut, start: int, stop: int, run: int) -> None:
     """Sort each bitonic run of that length. A stage that was already done changes nothing."""
     while run > 1:
-        h = run = max(1, run // 8)
-        for first in range(start, stop, 8 * h):
-            for i in range(first, first + h):
-                _store(x, i, i + 4 * h, h, _clean(_load(x, i, i + 4 * h, h)))
+        stride = max(1, run // 8)
+        for first in range(start, stop, 8 * stride):
+            for i in range(first, first + stride):
+                j = i + 4 * stride
+                _store(x, i, j, stride, _merge_eight(_load(x, i, j, stride)))
+        run = stride
 
 
 @routine
@@ -85,22 +110,22 @@ def sort(x: InOut, n: int) -> None:
     """
     for i in range(0, n, 8):
         _store(x, i, i + 4, 1, _sort_eight(_load(x, i, i + 4, 1)))
-    size = 16
-    while size <= len(x):
-        for start in range(0, n - size // 2, size):
-            h = size // 8
-            for r in range(h):
-                i, j = start + r, start + 5 * h - 1 - r
-                _store(x, i, j, h, _mirror(_load(x, i, j, h)))
-            _finish(x, start, min(n, start + size), h)
-        size *= 2
+    run = 16
+    while run <= len(x):
+        for start in range(0, n - run // 2, run):
+            stride = run // 8
+            for r in range(stride):
+                i, j = start + r, start + 5 * stride - 1 - r
+                _store(x, i, j, stride, _merge_sorted_halves(_load(x, i, j, stride)))
+            _merge_runs(x, start, min(n, start + run), stride)
+        run *= 2
 
 
 @kernel
 def sort_each(
     values: Annotated[In, "t, n"], out: Annotated[Out, "t, room(n)"], counts: Annotated[Out, "t"], network: bool
 ) -> None:
-    """`fill` and, with `network`, `sort` each of values [t, n]."""
+    """`fill` each row of out from that of values. With `network`, `sort` it too; else that is left to the caller."""
     for t in range(len(values)):
         counts[t] = fill(values[t], out[t])
         if network:
@@ -115,10 +140,14 @@ def sort_tails(
     counts: Annotated[Out, "t"],
     batch: Annotated[Scratch, "k"],
 ) -> None:
-    """The k smallest of each of values [t, n] in order, and of their negatives, for k = len(batch), a power of two."""
+    """The k smallest of each row of values in order, and the k smallest of their negatives. k is a power of two.
+
+    Each batch of k is sorted and set against the k so far in reverse. The smaller of each pair make a bitonic run.
+    """
     k = len(batch)
     for t in range(len(values)):
-        low, high, counts[t] = lowest[t], highest[t], like(counts, 0.0)
+        low, high = lowest[t], highest[t]
+        counts[t] = like(counts, 0.0)
         for i in range(k):
             low[i] = high[i] = like(counts, math.inf)
         for start in range(0, values.shape[1], k):
@@ -131,33 +160,36 @@ def sort_tails(
             if any_lane(known < k):  # turn the missing values from the end to the start, out of the way of the highest
                 for i in range(k):
                     batch[i] = where(known > i, batch[i], -math.inf)
-                _finish(batch, 0, k, k)
+                _merge_runs(batch, 0, k, k)
             for i in range(k):
                 high[i] = smaller(high[i], -batch[i])
-            _finish(low, 0, k, k)
-            _finish(high, 0, k, k)
+            _merge_runs(low, 0, k, k)
+            _merge_runs(high, 0, k, k)
 
 
 @inline
 def order_statistic(ordered: In, count: Lanes, p: Lanes, from_top: bool) -> Lanes:
-    """The one at (count + 1) p, interpolated, and held between the first and the last."""
+    """The one at (count + 1) p, interpolated, and held between the first and the last. It is NaN if p is."""
     last = larger(0.0, count - 1.0)
     position = smaller(larger(fma(count + 1.0, p, -1.0), 0.0), last)
     near = floor(position + 1e-9)
     share, far = position - near, smaller(near + 1.0, last)
-    a, b = pick(ordered, last - near if from_top else near), pick(ordered, last - far if from_top else far)
-    return where((share < 1e-9) | (a == b), a, fma(share, b, (1.0 - share) * a)) + 0.0 * p
+    if from_top:
+        near, far = last - near, last - far
+    a, b = pick(ordered, near), pick(ordered, far)
+    value = where((share < 1e-9) | (a == b), a, fma(share, b, (1.0 - share) * a))
+    return where(p == p, value + 0.0, math.nan)  # adding 0 turns -0 into 0
 
 
 @kernel
 def ranks(values: Annotated[In, "n"], ordered: Annotated[In, "room(n)"], out: Annotated[Out, "n"]) -> None:
-    """out [n] = how many of the ordered values lie below each of values [n]."""
+    """How many of the ordered values lie below each of the values, by bisection."""
     for i in range(len(values)):
-        found, step = like(out, 0.0), len(ordered) // 2
+        below, step = like(out, 0.0), len(ordered) // 2
         while step:
-            found = where(pick(ordered, found + (step - 1.0)) < values[i], found + step, found)
+            below = where(pick(ordered, below + (step - 1.0)) < values[i], below + step, below)
             step //= 2
-        out[i] = smaller(found, len(values) - 1.0)
+        out[i] = smaller(below, len(values) - 1.0)
 
 
 @inline
@@ -166,10 +198,10 @@ def weighted_quantile(ordered: In, masses: In, total: Lanes, p: float) -> Lanes:
 
     It is the mean of the sample's step function from (total - 1) p to one further, which any real weights define.
     """
-    reached, found = -(total - 1.0) * p, like(masses, 0.0)
-    before = like(masses, 0.0)
+    reached, quantile = -(total - 1.0) * p, like(masses, 0.0)
+    last_share = like(masses, 0.0)
     for i in range(len(masses)):
         reached = reached + masses[i]
         share = smaller(larger(reached, 0.0), 1.0)
-        found, before = fma(share - before, ordered[i], found), share
-    return found
+        quantile, last_share = fma(share - last_share, ordered[i], quantile), share
+    return quantile

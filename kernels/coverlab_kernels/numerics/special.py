@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from coverlab_kernels.numerics.elementary import (
     exp,
     exp_parts,
@@ -35,23 +37,28 @@ _STIRLING0 = tuple(b / (k * (k - 1)) for k, b in _BERNOULLI.items())
 _STIRLING1 = tuple(-b / k for k, b in _BERNOULLI.items())
 _STIRLING2 = tuple(_BERNOULLI.values())
 _SHIFT = 10  # from here up Stirling's series is exact to rounding
+# The trapezoid rule in log s for the integral of exp(-s) f(s) over s > 0. The weights are for s f(s).
+_LOG_STEP = 0.25
+_NODES = np.array([math.exp(_LOG_STEP * k) for k in range(-140, 17)])
+_WEIGHTS = np.array([_LOG_STEP * math.exp(-node) for node in _NODES])
 
 
 @inline
-def _mills_excess(size: Lanes) -> Lanes:
-    size = smaller(1e300, size)
-    return polynomial((size - 4.0) / (size + 4.0), _MILLS)
+def _mills_excess(x: Lanes) -> Lanes:
+    """(x + 3/4) times Mills' ratio, less 1, for x >= 0."""
+    x = smaller(1e300, x)
+    return polynomial((x - 4.0) / (x + 4.0), _MILLS)
 
 
 @inline
 def pnorm(x: Lanes) -> Lanes:
     """Phi(x), within 2 ulp."""
-    size = smaller(40.0, abs(x))
-    half = -0.5 * size
-    k, m, d = exp_parts(half * size, fma(half, size, -half * size))
-    bottom, bottom_low = two_sum(size, like(x, 0.75))
+    distance = smaller(40.0, abs(x))
+    half = -0.5 * distance
+    k, m, d = exp_parts(half * distance, fma(half, distance, -half * distance))
+    bottom, bottom_low = two_sum(distance, like(x, 0.75))
     high, low = quotient(like(x, _PHI0), like(x, _PHI0_REST), bottom, bottom_low)
-    excess = _mills_excess(size)
+    excess = _mills_excess(distance)
     factor = m + (fma(m, excess, excess) + d)
     tail = scale(high + fma(high, factor, fma(low, factor, low)), k)
     return where(x > 0.0, 1.0 - tail, tail)
@@ -59,6 +66,7 @@ def pnorm(x: Lanes) -> Lanes:
 
 @inline
 def _mills(x: Lanes) -> Lanes:
+    """Mills' ratio Phi(-|x|) / phi(x)."""
     return (1.0 + _mills_excess(abs(x))) / (abs(x) + 0.75)
 
 
@@ -149,10 +157,10 @@ def trigamma(x: Lanes) -> Lanes:
 @routine
 def log_poisson(k: Lanes, mean: Lanes) -> Lanes:
     """k log(mean) - mean - lgamma(k + 1) in saddle-point form, which stays exact however large they are."""
-    at = where(k > 0.0, k, 1.0)
-    ratio = mean / at
-    drop = where(ratio < 0.5, log(ratio) + (1.0 - ratio), log1pmx((mean - at) / at))
-    return where(k > 0.0, at * drop - stirling(at) - 0.5 * log(2 * math.pi * at), -mean)
+    positive_k = where(k > 0.0, k, 1.0)
+    ratio = mean / positive_k
+    drop = where(ratio < 0.5, log(ratio) + (1.0 - ratio), log1pmx((mean - positive_k) / positive_k))
+    return where(k > 0.0, positive_k * drop - stirling(positive_k) - 0.5 * log(2 * math.pi * positive_k), -mean)
 
 
 @inline
@@ -169,11 +177,10 @@ def size_information(mu: Lanes, size: Lanes) -> Lanes:
     t (1 - E exp(-t y)) / (1 - exp(-t)) - (1 - exp(-mu t)), taken here by the trapezoid rule in log t.
     """
     total = like(mu, 0.0)
-    for node in range(-140, 17):
-        scaled = math.exp(0.25 * node)
-        t = scaled / size
-        gap = -expm1(-t)
-        rest = -expm1(-size * log1p(mu * gap / size))
-        total = total + 0.25 * math.exp(-scaled) * t * (t * rest / gap + expm1(-mu * t))
+    for k in range(len(_NODES)):
+        t = _NODES[k] / size
+        denominator = -expm1(-t)
+        numerator = -expm1(-size * log1p(mu * denominator / size))
+        total = total + _WEIGHTS[k] * t * (t * numerator / denominator + expm1(-mu * t))
     leading = mu / (size * (size + mu))  # near the Poisson limit the integral cancels, and this term is enough
     return where(size * size > 1e10 * larger(1.0, mu * mu), 0.5 * leading * leading, total)

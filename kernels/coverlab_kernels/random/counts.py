@@ -1,6 +1,9 @@
 """Poisson and binomial draws: inversion for a small mean, Hörmann's transformed rejection for a large one.
 
-Each fills a column [n] from a stream. Parameters are columns too, and where they are invalid the draw is NaN.
+Each fills a column from a stream. Parameters are columns too, and where they are invalid the draw is NaN.
+
+Rejection proposes k = floor((2 a / (1/2 - |u|) + b) u + centre) from a uniform u on (-1/2, 1/2), and accepts it if a
+uniform height under the hat is below P(k). The constants are those of his algorithms PTRS and BTRS.
 """
 
 import math
@@ -8,7 +11,7 @@ from typing import Annotated
 
 from coverlab_kernels.numerics.elementary import exp, log, log1p
 from coverlab_kernels.numerics.special import log_poisson
-from coverlab_kernels.random.streams import State, Stream, keep, load, next_block, store, unit
+from coverlab_kernels.random.streams import State, Stream, advance_where, as_uniform, load, next_block, store
 from coverlab_kernels.simd.blocks import blocks, clear_padding, in_sample
 from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import any_lane, floor, fma, like, smaller, sqrt, where
@@ -21,7 +24,8 @@ _LARGE = 30.0  # the mean from which rejection is the quicker; it is valid from 
 def _invert(pending: Lanes, mass: Lanes, top: Lanes, slope: Lanes, state: State) -> tuple[Lanes, State]:
     """Walk up from P(0) = mass, where P(k + 1) / P(k) = (top - slope k) / (k + 1)."""
     word, moved = next_block(state)
-    left, value, k = where(pending, unit(word) - mass, 0.0), like(mass, 0.0), 0.0
+    left = where(pending, as_uniform(word) - mass, 0.0)
+    value, k = like(mass, 0.0), 0.0
     # Rounding can leave the masses a few ulp short of the uniform; the walk then ends where they vanish.
     going = left > 0.0
     while any_lane(going):
@@ -30,7 +34,7 @@ def _invert(pending: Lanes, mass: Lanes, top: Lanes, slope: Lanes, state: State)
         value = where(going & (mass > 0.0), k, value)
         left = left - mass
         going = going & (left > 0.0) & (mass > 1e-18)
-    return value, keep(pending, moved, state)
+    return value, advance_where(pending, moved, state)
 
 
 @inline
@@ -38,9 +42,9 @@ def _propose(pending: Lanes, a: Lanes, b: Lanes, centre: Lanes, state: State) ->
     """A candidate, its distance from the ends of the unit interval, and the uniform that will judge it."""
     first, moved = next_block(state)
     second, moved = next_block(moved)
-    u = unit(first) - 0.5
+    u = as_uniform(first) - 0.5
     gap = 0.5 - abs(u)
-    return floor(fma(2.0 * a / gap + b, u, centre)), gap, unit(second), keep(pending, moved, state)
+    return floor(fma(2.0 * a / gap + b, u, centre)), gap, as_uniform(second), advance_where(pending, moved, state)
 
 
 @kernel
@@ -75,8 +79,8 @@ def binomial(
 ) -> None:
     state, out = load(stream), blocks(column)
     for i in range(len(out)):
-        trials, given = blocks(sizes)[i], blocks(probabilities)[i]
-        p = smaller(given, 1.0 - given)
+        trials, probability = blocks(sizes)[i], blocks(probabilities)[i]
+        p = smaller(probability, 1.0 - probability)
         mean, odds = trials * p, p / (1.0 - p)
         valid = (p >= 0.0) & (trials >= 0.0) & (trials < math.inf) & (floor(trials) == trials) & in_sample(column, i)
         value, state = _invert(valid & (mean < _LARGE), exp(trials * log1p(-p)), trials * odds, odds, state)
@@ -90,6 +94,6 @@ def binomial(
             below_mode = _log_binomial(k, trials, mean) - _log_binomial(floor(mean + p), trials, mean)
             accepted = pending & (k >= 0.0) & (k <= trials) & (log(height) <= below_mode)
             value, pending = where(accepted, k, value), pending & ~accepted
-        out[i] = where(valid, where(given > 0.5, trials - value, value), math.nan)
+        out[i] = where(valid, where(probability > 0.5, trials - value, value), math.nan)
     store(stream, state)
     clear_padding(column)

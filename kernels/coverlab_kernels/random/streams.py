@@ -18,6 +18,8 @@ from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain
 VERSION = 1
 """Raised by any change to the data that a seed gives, so that results from before it are not extended."""
 State = tuple[Lanes, Lanes, Lanes, Lanes]
+"""SFC64's three words and its counter."""
+_GOLDEN = 0x9E3779B97F4A7C15  # SplitMix64's increment
 STATE = 4 * ROWS
 """Words in a stream."""
 Stream = Annotated[InOut, STATE, np.uint64]
@@ -52,10 +54,11 @@ def store(stream: Out, state: State) -> None:
 
 @kernel
 def seed(stream: Stream, key: Key, replicate: Annotated[In, 1, np.uint64]) -> None:
-    """Start stream [STATE] for replicate [1]. No two generators of a key get the same state."""
+    """Start the replicate's stream. No two generators of a key get the same state."""
     first = replicate[0] * ROWS
-    spread = join(join(first, first + 1), join(first + 2, first + 3)) * 0x9E3779B97F4A7C15
-    store(stream, (_mix(spread + key[0]), _mix(spread + key[1]), _mix(spread + key[2]), like(spread, 1)))
+    generators = join(join(first, first + 1), join(first + 2, first + 3))
+    start = generators * _GOLDEN
+    store(stream, (_mix(start + key[0]), _mix(start + key[1]), _mix(start + key[2]), like(start, 1)))
 
 
 @kernel
@@ -68,6 +71,7 @@ def seed_each(
 
 @kernel
 def advance(replicate: Annotated[InOut, 1, np.uint64], step: int) -> None:
+    """Go on to the replicates of the next tile."""
     replicate[0] = replicate[0] + step
 
 
@@ -76,18 +80,19 @@ def next_block(state: State) -> tuple[Lanes, State]:
     """A random word for each row of a block."""
     a, b, c, counter = state
     word = a + b + counter
-    return word, (b ^ (b >> 11), c + (c << 3), ((c << 24) | (c >> 40)) + word, counter + 1)
+    rotated = (c << 24) | (c >> 40)
+    return word, (b ^ (b >> 11), c + (c << 3), rotated + word, counter + 1)
 
 
 @inline
-def keep(moved: Lanes, new: State, old: State) -> State:
+def advance_where(moved: Lanes, new: State, old: State) -> State:
     """Advance only some generators, so that one replicate's rejections cannot shift its neighbours' streams."""
     a, b = where(moved, new[0], old[0]), where(moved, new[1], old[1])
     return a, b, where(moved, new[2], old[2]), where(moved, new[3], old[3])
 
 
 @inline
-def unit(word: Lanes) -> Lanes:
+def as_uniform(word: Lanes) -> Lanes:
     """Uniform on the midpoints of 2^52 equal cells of (0, 1): never 0 or 1."""
     return as_real((word >> 12) | ONE_BITS) - (1.0 - 2.0**-53)
 
@@ -98,7 +103,7 @@ def normal_pair(state: State) -> tuple[Lanes, Lanes, State]:
     first, state = next_block(state)
     second, state = next_block(state)
     # Twice an angle in (-pi/4, pi/4) covers half the circle, and a spare bit picks the half.
-    radius = times_sign(sqrt(8.0 * minus_log(unit(first))), as_real(second << 63))
+    radius = times_sign(sqrt(8.0 * minus_log(as_uniform(first))), as_real(second << 63))
     angle = (as_real((second >> 12) | ONE_BITS) - 1.5) * (math.pi / 2)
     square = angle * angle
     sine = fma(angle * square, polynomial(square, SIN), angle)

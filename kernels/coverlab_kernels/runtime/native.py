@@ -91,6 +91,7 @@ def _numba_type(kind: Kind) -> Any:
 
 
 def _unpacker(arguments: list[Any]) -> Any:
+    """A compiled function that reads the arguments from the words that `processor` has packed."""
     result = types.Tuple(arguments)
 
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:

@@ -5,7 +5,8 @@ vector. Looping over blocks gives the processor independent chains to overlap, a
 vectorised, with the same bits at any width. Every kernel that writes a column leaves the padding zero.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from llvmlite import ir
 from numba import types
@@ -15,18 +16,18 @@ from numba.np.arrayobj import make_array, populate_array
 
 from coverlab_kernels.simd.jit import inline
 from coverlab_kernels.simd.lanes import MASK, Vector, like, shuffle, widen
-from coverlab_kernels.simd.types import InOut, Lanes
+from coverlab_kernels.simd.types import In, InOut, Lanes
 
 ROWS = 4
+
+A = TypeVar("A", bound=In)
 
 
 def array_of(vector: Vector, dimensions: int) -> Any:
     return types.Array(vector, dimensions, "A", aligned=False)
 
 
-@intrinsic
-def blocks(typing: Any, array: Any) -> Any:
-    """View [..., n] rows as [..., ceil(n / ROWS)] blocks."""
+def _blocks(typing: Any, array: Any) -> Any:
     block = Vector(array.dtype.scalar, ROWS * array.dtype.count)
     result = array_of(block, array.ndim)
 
@@ -47,9 +48,7 @@ def blocks(typing: Any, array: Any) -> Any:
     return result(array), lower
 
 
-@intrinsic
-def split(typing: Any, block: Any) -> Any:
-    """The rows of a block, as a tuple."""
+def _split(typing: Any, block: Any) -> Any:
     width = block.count // ROWS
     result = types.UniTuple(Vector(block.scalar, width), ROWS)
 
@@ -60,18 +59,14 @@ def split(typing: Any, block: Any) -> Any:
     return result(block), lower
 
 
-@intrinsic
-def join(typing: Any, first: Any, second: Any) -> Any:
-    """Two vectors end to end."""
+def _join(typing: Any, first: Any, second: Any) -> Any:
     result = Vector(first.scalar, 2 * first.count)
     return result(first, second), lambda context, builder, sig, args: shuffle(
         builder, args[0], args[1], range(result.count)
     )
 
 
-@intrinsic
-def in_sample(typing: Any, column: Any, i: Any) -> Any:
-    """Which entries of block i of the column are rows, not padding."""
+def _in_sample(typing: Any, column: Any, i: Any) -> Any:
     width = column.dtype.count
 
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
@@ -83,6 +78,16 @@ def in_sample(typing: Any, column: Any, i: Any) -> Any:
         )
 
     return Vector(MASK, ROWS * width)(column, i), lower
+
+
+blocks: Callable[[A], A] = intrinsic(_blocks)
+"""View [..., n] rows as [..., ceil(n / ROWS)] blocks."""
+split: Callable[[Lanes], tuple[Lanes, Lanes, Lanes, Lanes]] = intrinsic(_split)
+"""The rows of a block."""
+join: Callable[[Lanes, Lanes], Lanes] = intrinsic(_join)
+"""Two vectors end to end."""
+in_sample: Callable[[In, int], Lanes] = intrinsic(_in_sample)
+"""in_sample(column, i): which entries of block i of the column are rows, not padding."""
 
 
 @inline

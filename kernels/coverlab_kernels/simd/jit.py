@@ -1,15 +1,29 @@
 """The three ways to compile a function, and the options that they share."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from numba import njit
+
+F = TypeVar("F", bound=Callable[..., object])
 
 # No fastmath: it breaks NaN tests and lets the bits depend on the vector width. A helper inherits these options from
 # its first caller, so they are set here alone. Without the runtime (`_nrt`) a kernel cannot allocate or count
 # references.
 OPTIONS = {"error_model": "numpy", "fastmath": False, "_nrt": False}
+_NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
-kernel = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
-"""What a tape can call. Each of its arrays has a shape, as `simd.types` describes."""
-routine = kernel
-"""What only compiled code calls."""
-inline = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **OPTIONS)
-"""A routine that is copied into each caller."""
+
+def routine(function: F) -> F:
+    """A function that only compiled code calls."""
+    return njit(function, **_NO_WRAPPERS, **OPTIONS)
+
+
+def inline(function: F) -> F:
+    """A routine that is copied into each caller."""
+    return njit(function, forceinline=True, **_NO_WRAPPERS, **OPTIONS)
+
+
+def kernel(function: F) -> F:
+    """A routine that a tape can call too. Each of its arrays has a shape, as `simd.types` describes."""
+    return routine(function)

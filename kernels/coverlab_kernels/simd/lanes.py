@@ -14,10 +14,14 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from coverlab_kernels.simd.types import In, Lanes, Operand
+
 REAL, BITS, MASK = types.float64, types.uint64, types.boolean
 
 
 class Vector(types.Type):
+    """What `Lanes` is to Numba: `count` numbers of one scalar type."""
+
     def __init__(self, scalar: Any, count: int) -> None:
         self.scalar, self.count = scalar, count
         super().__init__(f"{scalar}x{count}")
@@ -31,10 +35,12 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def shuffle(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
+    """The elements at these places in the two vectors, laid end to end."""
     return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(order))(list(order)))
 
 
 def widen(context: Any, builder: Any, value: Any, source: Any, to: Vector) -> Any:
+    """A scalar or a shorter vector, repeated to fill the type `to`."""
     if not isinstance(source, Vector):
         one = context.get_value_type(Vector(to.scalar, 1))(ir.Undefined)
         value = builder.insert_element(one, context.cast(builder, value, source, to.scalar), ir.IntType(32)(0))
@@ -43,6 +49,7 @@ def widen(context: Any, builder: Any, value: Any, source: Any, to: Vector) -> An
 
 
 def _common(args: Sequence[Any]) -> Vector | None:
+    """The longest of the arguments' vector types, or None if there is none or their scalars differ."""
     vectors = [a for a in args if isinstance(a, Vector)]
     if not vectors or any(v.scalar != vectors[0].scalar for v in vectors):
         return None
@@ -50,6 +57,8 @@ def _common(args: Sequence[Any]) -> Vector | None:
 
 
 def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Code that widens the operands to their common type, and then emits one instruction."""
+
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         common = _common(sig.args)
         assert common is not None
@@ -60,9 +69,13 @@ def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _operator(ops: Sequence[Any], emit: Callable[..., Any], gives: Any = None, unary: bool = False) -> None:
+    """Give Python's operators a meaning on vectors. The result has the operands' scalar type, or `gives`."""
+
     def generic(self: Any, args: Any, kws: Any) -> Any:
         common = _common(args)
-        return common and signature(Vector(gives or common.scalar, common.count), *args)
+        if common is None:
+            return None
+        return signature(Vector(gives or common.scalar, common.count), *args)
 
     forms = [(Vector,)] if unary else [(Vector, Vector), (Vector, types.Number), (types.Number, Vector)]
     for op in ops:
@@ -120,23 +133,11 @@ def _choice(symbol: str) -> Any:
     return intrinsic(lambda typing, x, y: (signature(_common((x, y)), x, y), lower))
 
 
-sqrt, floor = _unary(_llvm("sqrt")), _unary(_llvm("floor"))
-libm_sin, libm_cos = _unary(_llvm("sin")), _unary(_llvm("cos"))
-as_bits, as_real = _unary(_conversion("bitcast", ir.IntType(64)), BITS), _unary(_conversion("bitcast", ir.DoubleType()))
-to_integer = _unary(_conversion("fptosi", ir.IntType(64)), BITS)
-to_real = _unary(_conversion("sitofp", ir.DoubleType()))
-# One instruction each. If either argument is NaN they return the second.
-smaller, larger = _choice("<"), _choice(">")
-
-
-@intrinsic
-def fma(typing: Any, x: Any, y: Any, z: Any) -> Any:
-    """x * y + z, rounded once."""
+def _fma(typing: Any, x: Any, y: Any, z: Any) -> Any:
     return signature(_common((x, y, z)), x, y, z), _lowering(_llvm("fma"))
 
 
-@intrinsic
-def where(typing: Any, mask: Any, then: Any, otherwise: Any) -> Any:
+def _where(typing: Any, mask: Any, then: Any, otherwise: Any) -> Any:
     values = _common((then, otherwise)) or Vector(REAL, 1)
     result = Vector(values.scalar, max(values.count, mask.count))
 
@@ -147,17 +148,40 @@ def where(typing: Any, mask: Any, then: Any, otherwise: Any) -> Any:
     return result(mask, then, otherwise), lower
 
 
-@intrinsic
-def like(typing: Any, model: Any, value: Any) -> Any:
-    """`value` spread to the type of `model`, or of its elements if it is an array."""
+def _like(typing: Any, model: Any, value: Any) -> Any:
     result = getattr(model, "dtype", model)
     return result(model, value), lambda context, builder, sig, args: widen(context, builder, args[1], value, result)
 
 
-@intrinsic
-def any_lane(typing: Any, mask: Any) -> Any:
+def _any_lane(typing: Any, mask: Any) -> Any:
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         word = ir.IntType(mask.count)
         return builder.icmp_unsigned("!=", builder.bitcast(args[0], word), word(0))
 
     return types.boolean(mask), lower
+
+
+Unary = Callable[[Lanes], Lanes]
+
+sqrt: Unary = _unary(_llvm("sqrt"))
+floor: Unary = _unary(_llvm("floor"))
+libm_sin: Unary = _unary(_llvm("sin"))
+"""The C library's, called for one lane at a time."""
+libm_cos: Unary = _unary(_llvm("cos"))
+as_bits: Unary = _unary(_conversion("bitcast", ir.IntType(64)), BITS)
+"""The 64 bits of a real, as an unsigned word."""
+as_real: Unary = _unary(_conversion("bitcast", ir.DoubleType()))
+"""The real that has these bits."""
+to_integer: Unary = _unary(_conversion("fptosi", ir.IntType(64)), BITS)
+"""Rounded towards 0."""
+to_real: Unary = _unary(_conversion("sitofp", ir.DoubleType()))
+smaller: Callable[[Operand, Operand], Lanes] = _choice("<")
+"""One instruction. If either argument is NaN it returns the second, and so does `larger`."""
+larger: Callable[[Operand, Operand], Lanes] = _choice(">")
+fma: Callable[[Operand, Operand, Operand], Lanes] = intrinsic(_fma)
+"""fma(x, y, z) = x * y + z, rounded once."""
+where: Callable[[Lanes, Operand, Operand], Lanes] = intrinsic(_where)
+"""where(mask, then, otherwise), lane by lane."""
+like: Callable[[Lanes | In, Operand], Lanes] = intrinsic(_like)
+"""like(model, value) spreads the value to the type of the model, or of its elements if it is an array."""
+any_lane: Callable[[Lanes], bool] = intrinsic(_any_lane)

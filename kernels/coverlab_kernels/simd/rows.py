@@ -1,5 +1,6 @@
-"""Moving rows about."""
+"""Reading and writing at positions that differ from lane to lane, or from row to row."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
@@ -28,16 +29,14 @@ def _elements(builder: Any, vector: Any) -> list[Any]:
     return [builder.load_atomic(builder.gep(first, [_INDEX(k)]), "monotonic", 8) for k in range(vector.type.count)]
 
 
-@intrinsic
-def gather(typing: Any, array: Any, index: Any) -> Any:
-    """The doubles at a vector of offsets from the start of an array, of either kind."""
+def _gather(typing: Any, array: Any, index: Any) -> Any:
     result = Vector(REAL, index.count)
 
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        start, found = _start(context, builder, array, args[0]), context.get_value_type(result)(ir.Undefined)
+        start, values = _start(context, builder, array, args[0]), context.get_value_type(result)(ir.Undefined)
         for lane, offset in enumerate(_elements(builder, args[1])):
-            found = builder.insert_element(found, builder.load(builder.gep(start, [offset])), _INDEX(lane))
-        return found
+            values = builder.insert_element(values, builder.load(builder.gep(start, [offset])), _INDEX(lane))
+        return values
 
     return result(array, index), lower
 
@@ -52,25 +51,8 @@ def _scattering(add: bool) -> Any:
     return intrinsic(lambda typing, array, index, values: (types.void(array, index, values), lower))
 
 
-# To the doubles at a vector of offsets from the start of an array.
-scatter, scatter_add = _scattering(add=False), _scattering(add=True)
-
-
-@intrinsic
-def words(typing: Any, array: Any) -> Any:
-    """A pointer to the numbers in an array of vectors, for loops that take them one at a time."""
-    result = types.CPointer(array.dtype.scalar)
-
-    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        return builder.bitcast(make_array(array)(context, builder, args[0]).data, context.get_value_type(result))
-
-    return result(array), lower
-
-
-@intrinsic
-def offsets(typing: Any, index: Any, stride: Any) -> Any:
-    """For `gather` and `scatter_add`: each lane's own entry of element `index`, in an array of `stride`'s elements."""
-    width = getattr(stride, "dtype", stride).count
+def _offsets(typing: Any, index: Any, array: Any) -> Any:
+    width = array.dtype.count
 
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         vector = args[0].type
@@ -78,7 +60,16 @@ def offsets(typing: Any, index: Any, stride: Any) -> Any:
             builder.mul(args[0], vector([width] * index.count)), vector([k % width for k in range(index.count)])
         )
 
-    return index(index, stride), lower
+    return index(index, array), lower
+
+
+offsets: Callable[[Lanes, In], Lanes] = intrinsic(_offsets)
+"""offsets(index, array): how many doubles from the start of the array each lane's own entry at its `index` lies."""
+gather: Callable[[In | Plain, Lanes], Lanes] = intrinsic(_gather)
+"""gather(array, offsets): the doubles at those offsets."""
+scatter: Callable[[Out, Lanes, Lanes], None] = _scattering(add=False)
+"""scatter(array, offsets, values) writes the values there, and `scatter_add` adds them."""
+scatter_add: Callable[[Out, Lanes, Lanes], None] = _scattering(add=True)
 
 
 @inline

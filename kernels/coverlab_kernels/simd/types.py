@@ -55,6 +55,7 @@ class In(Protocol):
 
     shape: tuple[int, ...]
     itemsize: int
+    """Bytes in an entry. Only the primitives may depend on it."""
 
     def __len__(self) -> int: ...
     @overload

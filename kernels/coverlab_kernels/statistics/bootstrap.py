@@ -21,18 +21,22 @@ PERCENTILE, BASIC, NORMAL, BCA, STUDENTIZED = range(len(INTERVALS))
 def standard_deviations(
     draws: Annotated[In, "t, resample"], estimates: Annotated[In, "t"], tied: float, out: Annotated[Out, "t"]
 ) -> None:
-    """out [t] = the standard deviations of draws [t, resample]; 0 for one below `tied` times the estimate."""
+    """Of each target's draws. One below `tied` times the estimate is 0, and one whose squares overflow is infinite."""
     x = blocks(draws)
     for t in range(len(draws)):
-        count = total = squares = like(x, 0.0)
+        counts = totals = squares = like(x, 0.0)
         for i in range(x.shape[1]):
-            d = x[t, i] - estimates[t]
-            known = (d == d) & in_sample(draws, i)
-            d = where(known, d, 0.0)
-            count, total, squares = count + where(known, 1.0, 0.0), total + d, fma(d, d, squares)
-        variance = (fold(squares) - fold(total) * fold(total) / fold(count)) / (fold(count) - 1.0)
+            deviation = x[t, i] - estimates[t]
+            known = (deviation == deviation) & in_sample(draws, i)
+            deviation = where(known, deviation, 0.0)
+            counts += where(known, 1.0, 0.0)
+            totals += deviation
+            squares = fma(deviation, deviation, squares)
+        count, total, sum_of_squares = fold(counts), fold(totals), fold(squares)
+        variance = (sum_of_squares - total * total / count) / (count - 1.0)
         sd = sqrt(where(variance < 0.0, 0.0, variance))
-        out[t] = where(fold(squares) * fold(count) == math.inf, math.inf, where(sd < tied * abs(estimates[t]), 0.0, sd))
+        sd = where(sd < tied * abs(estimates[t]), 0.0, sd)
+        out[t] = where(sum_of_squares * count == math.inf, math.inf, sd)
 
 
 @kernel
@@ -46,14 +50,12 @@ def pivots(
     sample_errors: Annotated[In, "t"],
     out: Annotated[Out, "t"],
 ) -> None:
-    """out [t] = a resample's t statistics. An error that vanishes beside the usual one [t] gives an infinite one."""
+    """A resample's t statistics, (estimate - centre) / se. An se that vanishes beside the sample's counts as 0."""
     for t in range(len(estimates)):
-        se, change, tiny = (
-            sqrt(variances[t] * scale[0] * multiplier),
-            estimates[t] - centres[t],
-            1e-7 * sample_errors[t],
-        )
-        pivot = where(se <= tiny, where(abs(change) <= tiny, 0.0, change * math.inf), change / se)
+        se = sqrt(variances[t] * scale[0] * multiplier)
+        change, tiny = estimates[t] - centres[t], 1e-7 * sample_errors[t]
+        over_zero = where(abs(change) <= tiny, 0.0, change * math.inf)
+        pivot = where(se <= tiny, over_zero, change / se)
         out[t] = where(variance_status[0] <= BOUNDARY, pivot, math.nan)
 
 
@@ -67,7 +69,8 @@ def _share_below(ordered: In, size: int, count: Lanes, value: Lanes, tolerance: 
 
 
 @inline
-def _adjusted(bias: Lanes, acceleration: Lanes, z: float) -> Lanes:
+def _bca_tail(bias: Lanes, acceleration: Lanes, z: float) -> Lanes:
+    """Phi(z0 + (z0 + z) / (1 - a (z0 + z))), for the bias correction z0 and the acceleration a."""
     w = bias + z
     return pnorm(where(acceleration * w < 1.0, bias + w / (1.0 - acceleration * w), w * math.inf))
 
@@ -95,11 +98,17 @@ def limits(
     out: Annotated[Out, FIELDS, "t, level"],
     lost: Annotated[Out, "t, level"],
 ) -> None:
-    """out [FIELDS, t, level] from draws (or pivots) [t, size], of which counts [t] are not NaN.
+    """The cells of an interval from the draws, of which `counts` are not NaN. With Q for the draws' quantiles:
 
-    ordered holds them sorted; or, with highest, the two are from `sorting.sort_tails`.
-    tails [level] holds a tail's probability and the normal quantile above it. lost [t, level] is the share of resamples
-    with no estimate, or with no finite pivot. noise [t] and `precision` are for `lost_in_rounding`.
+    percentile   Q(tail), Q(1 - tail)
+    bca          the same at the tails of `_bca_tail`. It alone is given an acceleration
+    basic        2 estimate - Q(1 - tail), 2 estimate - Q(tail)
+    normal       estimate -+ z se
+    studentized  estimate - Q(1 - tail) se, estimate - Q(tail) se, where the draws are pivots
+
+    `ordered` holds the draws sorted; or, with `highest`, the two are from `sorting.sort_tails`. `tails` holds each
+    level's tail and z. `lost` is the share of resamples with no estimate, or with no finite pivot. `noise` and
+    `precision` are for `lost_in_rounding`.
 
     A tail beyond the draws has an infinite limit. If only BCa's adjustment takes it there, the limit is the last draw
     and the status is BOUNDARY.
@@ -107,52 +116,66 @@ def limits(
     size = draws.shape[1]
     for t in range(len(estimates)):
         column, count, estimate, se = ordered[t], counts[t], finite(estimates[t]), errors[t]
-        status = flag(estimate_status[t], (count < 2.0) | (se != se) | (estimate != estimate), NOT_ESTIMABLE)
-        usable, bias, a = count, like(count, 0.0), like(count, 0.0)
+        bottom = column[0]
         top = pick(column, where(count > 0.0, count - 1.0, 0.0)) if highest is None else -highest[t, 0]
-        # If the only resamples with an estimate are the sample itself, as with a dummy for each cluster, they say
-        # nothing.
-        alike = top - column[0] <= (like(top, 1e-7) if interval == STUDENTIZED else 1e-10 * abs(estimate))
+
+        # Do the draws say anything? Not if the only resamples with an estimate are the sample itself, as with a dummy
+        # for each cluster, nor if they differ only by rounding.
+        status = flag(estimate_status[t], (count < 2.0) | (se != se) | (estimate != estimate), NOT_ESTIMABLE)
+        alike = top - bottom <= (like(top, 1e-7) if interval == STUDENTIZED else 1e-10 * abs(estimate))
         status = flag(status, alike & (count < size), DEGENERATE)
-        unbounded = (top == math.inf) | (column[0] == -math.inf)
-        all_at_limit = (estimate_status[t] == BOUNDARY) & (se == 0.0)
-        rounded = lost_in_rounding(se, estimate, noise[t], precision) & ~(unbounded | all_at_limit)
+        unbounded = (top == math.inf) | (bottom == -math.inf)
+        all_at_boundary = (estimate_status[t] == BOUNDARY) & (se == 0.0)
+        rounded = lost_in_rounding(se, estimate, noise[t], precision) & ~(unbounded | all_at_boundary)
         status = flag(status, rounded, DEGENERATE)
+
+        bias = a = like(count, 0.0)
         if acceleration is not None:
             tolerance = fma(1e-9, se, 1e-15 * abs(estimate))
-            bias, a = qnorm(_share_below(column, size, count, estimate, tolerance)), acceleration[t]
-            flat = top - column[0] <= 2.0 * tolerance
-            status = flag(flag(status, a != a, NOT_ESTIMABLE), flat | ~(abs(bias + a) < math.inf), DEGENERATE)
+            bias = qnorm(_share_below(column, size, count, estimate, tolerance))
+            a = acceleration[t]
+            status = flag(status, a != a, NOT_ESTIMABLE)
+            flat = top - bottom <= 2.0 * tolerance
+            status = flag(status, flat | ~(abs(bias + a) < math.inf), DEGENERATE)
+
+        usable = count
         if interval == STUDENTIZED:
-            status, usable = flag(status, alike | (se == 0.0), DEGENERATE), like(count, 0.0)
+            status = flag(status, alike | (se == 0.0), DEGENERATE)
+            usable = like(count, 0.0)
             for i in range(size):
                 usable += where(abs(draws[t, i]) < math.inf, 1.0, 0.0)
+
         for level in range(len(tails)):
-            tail, z = tails[level, 0], tails[level, 1]
-            below = above = like(count, tail)
-            state, resolved = status, _resolved(count, like(count, tail))
+            tail, z = like(count, tails[level, 0]), tails[level, 1]
+            lower_tail = upper_tail = tail
+            level_status, resolved = status, _resolved(count, tail)
             if acceleration is not None:
-                below, above = _adjusted(bias, a, -z), _adjusted(-bias, -a, -z)
-                state = flag(status, resolved & ~_resolved(count, smaller(below, above)), BOUNDARY)
-            lower = order_statistic(column, count, below, False)
+                lower_tail, upper_tail = _bca_tail(bias, a, -z), _bca_tail(-bias, -a, -z)
+                level_status = flag(status, resolved & ~_resolved(count, smaller(lower_tail, upper_tail)), BOUNDARY)
+
+            low = order_statistic(column, count, lower_tail, False)
             if highest is None:
-                upper = order_statistic(column, count, above, True)
+                high = order_statistic(column, count, upper_tail, True)
             else:
-                upper = -order_statistic(highest[t], count, above, False)
-            lower, upper = smaller(lower, upper), larger(upper, lower)  # near the median, rounding can cross them
-            lower, upper = where(resolved, lower, -math.inf), where(resolved, upper, math.inf)
-            if interval == BASIC:
-                lower, upper = 2.0 * estimate - upper, 2.0 * estimate - lower
+                high = -order_statistic(highest[t], count, upper_tail, False)
+            low, high = smaller(low, high), larger(high, low)  # near the median, rounding can cross them
+            low, high = where(resolved, low, -math.inf), where(resolved, high, math.inf)
+
+            lower = upper = like(count, math.nan)
+            if (interval == PERCENTILE) | (interval == BCA):
+                lower, upper = low, high
+            elif interval == BASIC:
+                lower, upper = 2.0 * estimate - high, 2.0 * estimate - low
             elif interval == NORMAL:
                 lower, upper = estimate - z * se, estimate + z * se
             elif interval == STUDENTIZED:
                 # With few clusters a resample can be the sample itself, and that tie must not reject by rounding.
-                lower, upper = estimate - (upper + 1e-11) * se, estimate - (lower - 1e-11) * se
+                lower, upper = estimate - (high + 1e-11) * se, estimate - (low - 1e-11) * se
+
             ok = status <= BOUNDARY
-            out[ESTIMATE, t, level], out[SE, t, level], out[STATUS, t, level] = (
-                estimate,
-                where(ok, se, math.nan),
-                state,
-            )
-            out[LOWER, t, level], out[UPPER, t, level] = where(ok, lower, math.nan), where(ok, upper, math.nan)
+            out[ESTIMATE, t, level] = estimate
+            out[SE, t, level] = where(ok, se, math.nan)
+            out[LOWER, t, level] = where(ok, lower, math.nan)
+            out[UPPER, t, level] = where(ok, upper, math.nan)
+            out[STATUS, t, level] = level_status
             lost[t, level] = where(estimate_status[t] <= BOUNDARY, (size - usable) / size, math.nan)

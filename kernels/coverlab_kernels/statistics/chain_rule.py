@@ -24,7 +24,10 @@ def gradients(
     targets: Annotated[Plain, "i", np.int64],
     out: Annotated[Out, "t, P"],
 ) -> None:
-    """out [target, parameter] at targets [i] = the sum over k of slopes [k, i] times forms [arguments [k, i]]."""
+    """The gradient of targets[i] is the sum over k of slopes[k, i] * forms[arguments[k, i]].
+
+    A form is a linear combination of the parameters, and a slope is a target's derivative in one of them.
+    """
     for i in range(len(targets)):
         for parameter in range(out.shape[1]):
             total = like(out, 0.0)

@@ -64,7 +64,7 @@ def holds(limits: ConfidenceSet, value: float, slack: float) -> Lanes:
 
 @kernel
 def holding(records: Records, value: float, out: Annotated[Out, "cell, tile"]) -> None:
-    """out [cell, tile] is 1 where the set holds the value, and else 0."""
+    """1 where the set holds the value, and else 0."""
     for cell in range(records.shape[1]):
         for i in range(records.shape[2]):
             out[cell, i] = where(holds(confidence_set(records, cell, i, 0.0), value, 0.0), 1.0, 0.0)

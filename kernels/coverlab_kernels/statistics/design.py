@@ -36,6 +36,7 @@ def underflows(column: In) -> Lanes:
 
 @routine
 def _eliminate(columns: InOut, root: In, basis: InOut, poor: Lanes, multipliers: Scratch) -> None:
+    """In the poor lanes, replace each column by its residual on the earlier ones, and keep the basis in step."""
     x = blocks(columns)
     for j in range(len(x) - 1, 0, -1):
         for m in range(j):
@@ -56,33 +57,32 @@ def condition(
     work: Annotated[Scratch, "2, p"],
     status: Annotated[Out, 1],
 ) -> None:
-    """Change columns [p, n] in place into basis [p, p] times them; give their Gram matrix and its root.
-
-    work is [2, p].
-    """
-    p, norms = len(columns), work[0]
+    """Change the columns in place into the basis times them. Give their Gram matrix X' W X, and its root."""
+    p, first_squares, multipliers = len(columns), work[0], work[1]
     state = like(status, OK)
     for j in range(p):
         for k in range(p):
-            basis[j, k] = like(basis, j == k)
+            basis[j, k] = like(basis, 1.0 if j == k else 0.0)
     for turn in range(_ROUNDS + 1):
         gram(columns, weights, matrix)
         for j in range(p):
+            # `terms` is the sum of squares of all that went into column j.
             if turn == 0:
-                norms[j] = matrix[j, j]
-                state = where(norms[j] < math.inf, state, INVALID_DATA)
-                small = norms[j] < SMALLEST**2
+                terms = first_squares[j] = matrix[j, j]
+                state = where(terms < math.inf, state, INVALID_DATA)
+                small = terms < SMALLEST**2
                 if any_lane(small):
                     state = where(small & underflows(columns[j]), INVALID_DATA, state)
-            size = norms[j]
-            for k in range(j if turn else 0):
-                size = fma(basis[j, k] * basis[j, k], norms[k], size)
-            state = flag(state, ~(matrix[j, j] > _COLLINEAR * size), RANK_DEFICIENT)
+            else:
+                terms = first_squares[j]
+                for k in range(j):
+                    terms = fma(basis[j, k] * basis[j, k], first_squares[k], terms)
+            state = flag(state, ~(matrix[j, j] > _COLLINEAR * terms), RANK_DEFICIENT)
         poor = (factor(matrix, root) < WELL_CONDITIONED) & (state == OK)
         if turn == _ROUNDS or not any_lane(poor):
             status[0] = flag(state, poor, RANK_DEFICIENT)
             return
-        _eliminate(columns, root, basis, poor, work[1])
+        _eliminate(columns, root, basis, poor, multipliers)
 
 
 @kernel
@@ -103,7 +103,7 @@ def reweigh(
 def remove_means(
     columns: Annotated[In, "c, n"], means: Annotated[Out, "c"], out: Annotated[Out, "c, n"], status: Annotated[Out, 1]
 ) -> None:
-    """out [c, n] = columns less their means [c]. status [1] says whether the data can be used."""
+    """out = the columns less their means. The status says whether the data can be used."""
     x, centred = blocks(columns), blocks(out)
     status[0] = like(status, OK)
     for c in range(len(x)):
@@ -111,6 +111,7 @@ def remove_means(
         for i in range(x.shape[1]):
             total += x[c, i]
         means[c] = fold(total) / columns.shape[1]
-        status[0] = where((abs(means[c]) < math.inf) & ~underflows(columns[c]), status[0], INVALID_DATA)
+        usable = (abs(means[c]) < math.inf) & ~underflows(columns[c])
+        status[0] = where(usable, status[0], INVALID_DATA)
         for i in range(x.shape[1]):
             centred[c, i] = where(in_sample(columns, i), x[c, i] - means[c], 0.0)

@@ -1,4 +1,8 @@
-"""Wald intervals, and the records that every method's intervals become."""
+"""Wald intervals, and the records that every method's intervals become.
+
+A *cell* is one target at one level, and has the `FIELDS`. A variance comes in three factors: one for each target, a
+`scale` for each replicate, such as the residual sum of squares, and a constant `multiplier`, such as 1 / (n - p).
+"""
 
 import math
 from typing import Annotated
@@ -21,7 +25,7 @@ _SQUARABLE = 1e-149  # a standard error between this and its reciprocal has a va
 def root_products(
     variances: Annotated[In, "t"], scale: Annotated[In, 1], multiplier: float, out: Annotated[Out, "t"]
 ) -> None:
-    """out [t] = sqrt(variances [t] times scale [1] and `multiplier`), even where that product would underflow."""
+    """sqrt(variance * scale * multiplier), even where that product would underflow."""
     for t in range(len(out)):
         out[t] = sqrt(variances[t]) * sqrt(scale[0] * multiplier)
 
@@ -47,11 +51,11 @@ def lost_in_rounding(se: Lanes, estimate: Lanes, noise: Lanes, precision: float)
 
 @kernel
 def t_critical(df: Annotated[In, "t"], series: Annotated[Plain, "level, k"], out: Annotated[Out, "t, level"]) -> None:
-    """out [t, level] from df [t] >= 1. series [level, k] holds Chebyshev coefficients of its log, in 2 / df - 1."""
+    """Student's critical values for df >= 1. `series` has Chebyshev coefficients of their log, in 2 / df - 1."""
     for t in range(len(df)):
         x = 2.0 / larger(1.0, df[t]) - 1.0
         for level in range(len(series)):
-            later = last = like(df, 0.0)
+            later = last = like(df, 0.0)  # Clenshaw's recurrence
             for k in range(series.shape[1] - 1, 0, -1):
                 later, last = last, fma(x + x, last, series[level, k] - later)
             out[t, level] = exp(fma(x, last, series[level, 0] - later))
@@ -75,17 +79,21 @@ def wald(
         status = flag(status, ~(se * critical[t, 0] < math.inf), NOT_ESTIMABLE)
         se = where(status <= BOUNDARY, se, math.nan)
         for level in range(critical.shape[1]):
-            out[ESTIMATE, t, level], out[SE, t, level], out[STATUS, t, level] = finite(estimates[t]), se, status
+            out[ESTIMATE, t, level] = finite(estimates[t])
+            out[SE, t, level] = se
+            out[STATUS, t, level] = status
             out[LOWER, t, level] = estimates[t] - critical[t, level] * se
             out[UPPER, t, level] = estimates[t] + critical[t, level] * se
 
 
 @kernel
 def discard_rounding(noise: Annotated[In, "t"], precision: float, cells: Annotated[InOut, FIELDS, "t, level"]) -> None:
-    """Take the errors and limits out of cells [FIELDS, t, level] where they are `lost_in_rounding`."""
+    """Take the errors and limits out of the cells where they are `lost_in_rounding`."""
     for t in range(len(noise)):
         lost = lost_in_rounding(cells[SE, t, 0], cells[ESTIMATE, t, 0], noise[t], precision)
-        for level in range(cells.shape[2] if any_lane(lost) else 0):
+        if not any_lane(lost):
+            continue
+        for level in range(cells.shape[2]):
             cells[STATUS, t, level] = flag(cells[STATUS, t, level], lost, NOT_ESTIMABLE)
             for field in (SE, LOWER, UPPER):
                 cells[field, t, level] = where(lost, math.nan, cells[field, t, level])
@@ -98,15 +106,16 @@ def flag_estimates(
     blocked: Annotated[In, "t"] | None,
     status: Annotated[Out, "t"],
 ) -> None:
-    """status [t] for estimates [t] from a fit's status [1]; values that have no estimate become NaN.
+    """Give each estimate a status from the fit's, and make it NaN if it has failed.
 
-    blocked [t] is nonzero for a target that depends on a parameter which is infinite at a boundary.
+    `blocked` is nonzero for a target that depends on a parameter which is infinite at a boundary.
     """
     for t in range(len(estimates)):
         state = flag(fit_status[0], ~(abs(estimates[t]) < math.inf), NOT_ESTIMABLE)
         if blocked is not None:
             state = flag(state, (state == BOUNDARY) & (blocked[t] != 0.0), NOT_ESTIMABLE)
-        estimates[t], status[t] = where(state <= BOUNDARY, estimates[t], math.nan), state
+        estimates[t] = where(state <= BOUNDARY, estimates[t], math.nan)
+        status[t] = state
 
 
 @kernel
@@ -124,14 +133,15 @@ def take_boundary_values(
     That is the one `at_infinity`, or the one `far_out` where the first is undefined.
     """
     for t in range(len(estimates)):
-        limit = where(at_infinity[t] == at_infinity[t], at_infinity[t], far_out[t])
-        taken = (fit_status[0] == BOUNDARY) & (estimate_status[t] != BOUNDARY) & (limit == limit)
-        out[t], status[t] = where(taken, limit, estimates[t]), where(taken, BOUNDARY, estimate_status[t])
+        value = where(at_infinity[t] == at_infinity[t], at_infinity[t], far_out[t])
+        taken = (fit_status[0] == BOUNDARY) & (estimate_status[t] != BOUNDARY) & (value == value)
+        out[t] = where(taken, value, estimates[t])
+        status[t] = where(taken, BOUNDARY, estimate_status[t])
 
 
 @kernel
 def record(cells: Annotated[In, "field, cell"], tile: Turn, out: Annotated[Out, "field, cell, tiles"]) -> None:
-    """Copy cells [field, cell] to out [field, cell, tile]."""
+    """Copy the cells to this tile's place in out."""
     for field in range(cells.shape[0]):
         for cell in range(cells.shape[1]):
             out[field, cell, tile[0]] = cells[field, cell]
@@ -155,19 +165,21 @@ def joint_wald(
     work: Annotated[Scratch, "2 * p + 1, p"],
     out: Annotated[Out, 1],
 ) -> None:
-    """out [1] = the chi-square statistic of the first p estimates. work is [2 p + 1, p].
+    """The chi-square statistic e' inv(V) e, for the errors e of the first p estimates.
 
-    variances holds those of the p estimates, then those of their sums in pairs, which give the covariances.
+    `variances` holds those of the p estimates, then those of their sums in pairs, which give the covariances in V.
     """
     p = len(truth)
-    matrix, root, error, pair = work[:p], work[p : 2 * p], work[2 * p], p
+    covariance, root, errors = work[:p], work[p : 2 * p], work[2 * p]
+    pair = p
     for j in range(p):
-        error[j], matrix[j, j] = estimates[j] - truth[j], variances[j]
+        errors[j] = estimates[j] - truth[j]
+        covariance[j, j] = variances[j]
         for k in range(j):
-            matrix[j, k] = 0.5 * (variances[pair] - variances[j] - variances[k])
+            covariance[j, k] = 0.5 * (variances[pair] - variances[j] - variances[k])
             pair += 1
-    regular = factor(matrix, root) > 1e-12
-    out[0] = where(regular, solve(root, error) / (scale[0] * multiplier), math.nan)
+    regular = factor(covariance, root) > 1e-12
+    out[0] = where(regular, solve(root, errors) / (scale[0] * multiplier), math.nan)
 
 
 @kernel
@@ -177,24 +189,28 @@ def region(
     critical: Annotated[Plain, "level"],
     out: Annotated[Out, FIELDS, "1, level"],
 ) -> None:
-    """out [FIELDS, 1, level] for a chi-square statistic [1]: limits that hold 0 where the region covers."""
+    """The cells of a confidence region: limits that hold 0 where the chi-square statistic is at most critical."""
     status = flag(fit_status[0], ~(statistic[0] < math.inf), NOT_ESTIMABLE)
     value = where(status <= BOUNDARY, larger(0.0, statistic[0]), math.nan)
     for level in range(len(critical)):
-        out[ESTIMATE, 0, level], out[SE, 0, level], out[STATUS, 0, level] = value, like(value, math.nan), status
-        out[LOWER, 0, level], out[UPPER, 0, level] = value - critical[level], value
+        out[ESTIMATE, 0, level] = value
+        out[SE, 0, level] = like(value, math.nan)
+        out[LOWER, 0, level] = value - critical[level]
+        out[UPPER, 0, level] = value
+        out[STATUS, 0, level] = status
 
 
 @kernel
 def complete_cells(
     estimates: Annotated[In, "t"], estimate_status: Annotated[In, "t"], cells: Annotated[InOut, FIELDS, "t, level"]
 ) -> None:
-    """Complete cells [FIELDS, t, level], whose limits have been found by search and have no standard error."""
+    """Fill in cells whose limits have been found by search, and which have no standard error."""
     for t in range(len(estimates)):
         for level in range(cells.shape[2]):
             lower, upper = cells[LOWER, t, level], cells[UPPER, t, level]
             status = flag(estimate_status[t], (lower != lower) | (upper != upper), NO_LIMIT)
             cells[ESTIMATE, t, level] = finite(estimates[t])
-            cells[SE, t, level], cells[STATUS, t, level] = like(status, math.nan), status
+            cells[SE, t, level] = like(status, math.nan)
+            cells[STATUS, t, level] = status
             for side in (LOWER, UPPER):
                 cells[side, t, level] = where(status <= BOUNDARY, cells[side, t, level], math.nan)

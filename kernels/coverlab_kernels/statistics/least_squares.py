@@ -13,23 +13,25 @@ from coverlab_kernels.simd.types import In, Lanes, Out, Plain, PlainOut, Scratch
 from coverlab_kernels.statistics.design import SINGULAR, SMALLEST, WELL_CONDITIONED, underflows
 from coverlab_kernels.statistics.status import INVALID_DATA, OK, flag
 
-_EXACT_FIT = 2e-16**2
+_EXACT_FIT = 2e-16**2  # residuals this small beside the fitted values are rounding
 
 
 @routine
 def project(columns: In, root: In, response: In, weights: In | None, coefficients: Out) -> Lanes:
-    """The coefficients [p] alone. Returns the fitted sum of squares."""
+    """The coefficients inv(X' W X) X' W y alone. Returns the fitted sum of squares."""
     cross(columns, response, weights, coefficients)
     return solve(root, coefficients)
 
 
 @routine
 def _subtract(columns: In, coefficients: In, response: In, weights: In | None, residuals: Out) -> Lanes:
+    """residuals = y - X b. Returns their weighted sum of squares."""
     x, y, e = blocks(columns), blocks(response), blocks(residuals)
     total = like(x, 0.0)
     for i in range(len(y)):
-        e[i] = value = y[i] - combination(x, coefficients, i)
-        total = fma(weighted(value, weights, i), value, total)
+        residual = y[i] - combination(x, coefficients, i)
+        e[i] = residual
+        total = fma(weighted(residual, weights, i), residual, total)
     return fold(total)
 
 
@@ -46,15 +48,15 @@ def least_squares(
     status_before: Annotated[In, 1],
     status: Annotated[Out, 1],
 ) -> None:
-    """Coefficients [p], residuals [n] and their sum of squares [1]. work is [p]."""
-    fitted = project(columns, root, response, weights, coefficients)
+    """The coefficients b = inv(X' W X) X' W y, the residuals y - X b, and their weighted sum of squares."""
+    explained = project(columns, root, response, weights, coefficients)
     rss[0] = _subtract(columns, coefficients, response, weights, residuals)
     status[0] = flag(status_before[0], ~(rss[0] < math.inf), INVALID_DATA)
-    small = rss[0] + fitted < SMALLEST**2
+    small = rss[0] + explained < SMALLEST**2
     if any_lane(small):
         status[0] = flag(status[0], small & underflows(response), INVALID_DATA)
     # Where the residuals are small beside the response they have lost digits, and one refinement brings them back.
-    close = rss[0] < WELL_CONDITIONED * fitted
+    close = rss[0] < WELL_CONDITIONED * explained
     if not any_lane(close):
         return
     x, y, e = blocks(columns), blocks(response), blocks(residuals)
@@ -65,7 +67,7 @@ def least_squares(
         correction[j] = where(close, correction[j], 0.0)
         coefficients[j] += correction[j]
     rss[0] = _subtract(columns, correction, residuals, weights, residuals)
-    exact = rss[0] < _EXACT_FIT * fitted
+    exact = rss[0] < _EXACT_FIT * explained
     rss[0] = where(exact, 0.0, rss[0])
     for i in range(len(y)):
         e[i] = where(exact, 0.0, e[i])
@@ -73,7 +75,7 @@ def least_squares(
 
 @kernel
 def nonzero_rows(columns: Annotated[In, "p, n"], out: Annotated[PlainOut, "p, 2", np.int64]) -> None:
-    """out [p, 2] = the pairs of rows outside which each column is zero in every lane: few for a spline or a dummy."""
+    """The range of pairs of rows outside which each column is zero in every lane: short for a spline or a dummy."""
     for j in range(len(columns)):
         first, last = 0, columns.shape[1]
         while first < last and not any_lane(columns[j, first] != 0.0):
@@ -85,9 +87,10 @@ def nonzero_rows(columns: Annotated[In, "p, n"], out: Annotated[PlainOut, "p, 2"
 
 @inline
 def _group_sum(w: In, a: In, b: In, first: int, last: int) -> Lanes:
+    """The sum of w a b over those pairs of rows, for each resample of a group."""
     even = odd = like(w, 0.0)
     for pair in range(first, last):
-        i = np.uint64(2 * pair)
+        i = np.uint64(2 * pair)  # unsigned, so that Numba does not test for a negative index
         j = i + np.uint64(1)
         even, odd = fma(w[i], a[i] * b[i], even), fma(w[j], a[j] * b[j], odd)
     return even + odd
@@ -105,29 +108,34 @@ def reweighted(
     turn: Turn,
     out: Annotated[Out, "p, resample"],
 ) -> None:
-    """out [p, resample] = a fit's coefficients under a group of row weights [ROWS n], padded to whole pairs of rows.
+    """A fit's coefficients under each of a group of row weights W, which are padded to whole pairs of rows.
 
-    It solves for the change from coefficients [p], by elimination. A singular resample gives NaN.
+    They are b + inv(X' W X) X' W e, for its own coefficients b and residuals e. A singular resample gives NaN.
     """
-    p, w, a, found = len(columns), blocks(group), blocks(work), blocks(out)
+    p, w, a = len(columns), blocks(group), blocks(work)
+    right, diagonal = p, p + 1  # the rows of `a` below X' W X, for X' W e and for a copy of the diagonal
     for j in range(p):
         for k in range(j + 1):
-            a[j, k] = _group_sum(
-                w, columns[j], columns[k], max(nonzero[j, 0], nonzero[k, 0]), min(nonzero[j, 1], nonzero[k, 1])
-            )
-        a[p, j], a[p + 1, j] = _group_sum(w, columns[j], residuals, nonzero[j, 0], nonzero[j, 1]), a[j, j]
+            first, last = max(nonzero[j, 0], nonzero[k, 0]), min(nonzero[j, 1], nonzero[k, 1])
+            a[j, k] = _group_sum(w, columns[j], columns[k], first, last)
+        a[right, j] = _group_sum(w, columns[j], residuals, nonzero[j, 0], nonzero[j, 1])
+        a[diagonal, j] = a[j, j]
+
+    # Gaussian elimination, which leaves its multipliers below the diagonal.
     regular = like(a, status[0]) == OK
     for k in range(p):
-        regular &= a[k, k] > 100 * SINGULAR * a[p + 1, k]
+        regular &= a[k, k] > 100 * SINGULAR * a[diagonal, k]
         inverse = 1.0 / a[k, k]
-        for j in range(p, k, -1):
+        for j in range(right, k, -1):
             multiplier = a[j, k] * inverse
             for m in range(k + 1, min(j + 1, p)):
                 a[j, m] = fma(-multiplier, a[m, k], a[j, m])
             a[j, k] = multiplier
+
+    # Back substitution.
     for k in range(p - 1, -1, -1):
-        change = a[p, k]
+        change = a[right, k]
         for j in range(p - 1, k, -1):
-            change = fma(-a[j, k], a[p, j], change)
-        a[p, k] = change
-        found[k, turn[0]] = where(regular, coefficients[k] + change, math.nan)
+            change = fma(-a[j, k], a[right, j], change)
+        a[right, k] = change
+        blocks(out)[k, turn[0]] = where(regular, coefficients[k] + change, math.nan)

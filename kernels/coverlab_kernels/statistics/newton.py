@@ -22,21 +22,33 @@ from coverlab_kernels.statistics.status import BOUNDARY, INVALID_DATA, NO_MAXIMU
 
 _CONVERGED = 1e-16  # the decrement is the squared distance from the maximum, in standard errors
 _RESOLVED = 1e-13  # a smaller relative pivot has under three digits, and so would the standard errors
-_LEVEL = 1e-11
+_PLATEAU = 1e-11  # a decrement below this that still falls slowly shows a likelihood that only levels off
 _QUADRATIC = 1e-4  # from here a full step is safe, and its gain may be lost in the log-likelihood's rounding
 
 
 @inline
-def _escape(theta: In, step: In, design: In, codes: Plain) -> Lanes:
-    """The code of the parameters that are still moving, or OK."""
-    size = like(theta, 1.0)
-    for j in range(len(design)):
-        size = larger(size, abs(theta[j]) * sqrt(design[j, j] / design[0, 0]))
-    state = like(theta, OK)
+def diagonal_form(information: In, vector: In) -> Lanes:
+    """The sum of |I_jj| v_j^2: a squared length in standard errors, were the parameters uncorrelated."""
+    total = like(vector, 0.0)
+    for j in range(len(vector)):
+        total = fma(abs(information[j, j]), vector[j] * vector[j], total)
+    return total
+
+
+@inline
+def _escape(theta: In, step: In, gram: In, escape_status: Plain) -> Lanes:
+    """The status for the parameters that are still moving, or OK.
+
+    A coefficient's step is measured by its effect on the linear predictor, beside the largest term in that.
+    """
+    largest_term = like(theta, 1.0)
+    for j in range(len(gram)):
+        largest_term = larger(largest_term, abs(theta[j]) * sqrt(gram[j, j] / gram[0, 0]))
+    status = like(theta, OK)
     for j in range(len(theta)):
-        moved = abs(step[j]) / (size / sqrt(design[j, j] / design[0, 0]) if j < len(design) else 1.0 + abs(theta[j]))
-        state = where(moved > 1e-6, larger(state, codes[j]), state)
-    return state
+        unit = largest_term / sqrt(gram[j, j] / gram[0, 0]) if j < len(gram) else 1.0 + abs(theta[j])
+        status = where(abs(step[j]) / unit > 1e-6, larger(status, escape_status[j]), status)
+    return status
 
 
 @kernel
@@ -54,21 +66,24 @@ def first_guess(
     binary: bool,
     theta: Annotated[Out, "p"],
 ) -> None:
-    """theta [p] by least squares on a working response [n].
+    """The coefficients by least squares on a working response.
 
-    For a binary one, the slopes are then divided by 1 - R^2, as in discriminant analysis. That saves an iteration.
+    For a binary one, in a model with an intercept, the slopes are then divided by 1 - R^2, as in discriminant analysis.
+    That saves an iteration.
     """
     explained = project(columns, root, working_response, weights, theta)
     if not binary or weights is not None:
         return
-    x, z, n = blocks(columns)[0], blocks(working_response), len(working_response)
-    total = squares = others = like(z, 0.0)
+    first_column, z, n = blocks(columns)[0], blocks(working_response), len(working_response)
+    total = squares = distance_from_ones = like(z, 0.0)
     for i in range(len(z)):
-        total, squares = total + z[i], fma(z[i], z[i], squares)
-        others = others + where(in_sample(working_response, i), abs(x[i] - 1.0), 0.0)
+        total += z[i]
+        squares = fma(z[i], z[i], squares)
+        distance_from_ones += where(in_sample(working_response, i), abs(first_column[i] - 1.0), 0.0)
+    has_intercept = fold(distance_from_ones) == 0.0
     mean = fold(total) / n
-    share = (explained - n * mean * mean) / (fold(squares) - n * mean * mean)
-    stretch = where((fold(others) == 0.0) & (share > 0.0), 1.0 / (1.0 - smaller(share, 0.5)), 1.0)
+    r_squared = (explained - n * mean * mean) / (fold(squares) - n * mean * mean)
+    stretch = where(has_intercept & (r_squared > 0.0), 1.0 / (1.0 - smaller(r_squared, 0.5)), 1.0)
     for j in range(len(theta)):
         theta[j] *= stretch
     theta[0] -= (stretch - 1.0) * 0.5 * mean
@@ -104,58 +119,70 @@ def newton(
     status_before: Annotated[In, 1],
     status: Annotated[Out, 1],
 ) -> None:
-    """Maximise from theta [P]. `evaluate` fills loglik [1], gradient [P] and the lower triangle of information [P, P].
+    """Maximise from theta. `evaluate` fills loglik, its gradient g and the lower triangle of the information I there.
 
-    A concave function needs no loglik, which is much of the work; a step then also stands if it halves the decrement.
-    gram [p, p] is the Gram matrix of the first p parameters' columns. No step is longer than reach [P], and
-    escape_status [P] gives the status for a parameter that runs off. root ends as the `factor` of the information.
+    The Newton step is inv(I) g, and the decrement is g' inv(I) g. A step that does not climb is cut to a quarter. A
+    concave function needs no loglik, which is much of the work; a step then also stands if it halves the decrement.
+
+    `gram` belongs to the columns of the first p parameters. No parameter's step is longer than its `reach`, and one
+    that runs off gives its `escape_status`. `root` ends as the `factor` of the information.
     """
-    base, direction, step = work[0], work[1], work[2]
+    base, base_step, step = work[0], work[1], work[2]  # the best point so far, the step from it, and that from theta
     active = status_before[0] <= BOUNDARY
     state = where(active, OK, status_before[0])
-    best, last, length = like(state, -math.inf), like(state, math.inf), like(state, 1.0)
+    base_height, base_decrement = like(state, -math.inf), like(state, math.inf)
+    share = like(state, 1.0)  # of `base_step`, that is being tried
     for turn in range(iterations):
         play(evaluate)
         pivot = factor(information, root)
-        definite = pivot > 0.0
         copy(gradient, step)
         decrement = solve(root, step)
+
+        # Is theta better than the base?
         if loglik is None:  # on a concave function, a step that ends uphill has climbed
             height = -decrement
-            climbed = (height >= 0.5 * best) | (dot(gradient, direction) >= 0.0)
+            climbed = (height >= 0.5 * base_height) | (dot(gradient, base_step) >= 0.0)
         else:
             height = loglik[0]
-            climbed = height >= best
+            climbed = height >= base_height
         finite = (abs(height) < math.inf) & (decrement < math.inf)
         if turn == 0:
             finite &= dot(theta, theta) < math.inf
-            state, active = flag(state, ~finite, NO_MAXIMUM), active & finite
-        better = active & finite & (climbed | (last < _QUADRATIC))
-        curvature = noise = like(state, 0.0)
-        shrink = like(state, math.inf)
+            state = flag(state, ~finite, NO_MAXIMUM)
+            active &= finite
+        better = active & finite & (climbed | (base_decrement < _QUADRATIC))
+
+        allowed = like(state, math.inf)  # the multiple of the step that is within reach
         for j in range(len(theta)):
-            curvature = fma(abs(information[j, j]), step[j] * step[j], curvature)
-            noise = fma(abs(information[j, j]), theta[j] * theta[j], noise)
-            shrink = smaller(shrink, reach[j] / abs(step[j])) if reach[j] < math.inf else shrink
-        converged = better & (pivot > _RESOLVED) & (decrement < fma(1e-31, noise, _CONVERGED))
-        level = better & ~converged & (decrement < _LEVEL * larger(1.0, curvature)) & (decrement > 0.05 * last)
+            if reach[j] < math.inf:
+                allowed = smaller(allowed, reach[j] / abs(step[j]))
+
+        # Is it a maximum, as nearly as the rounding of theta allows? Or a plateau?
+        tolerance = fma(1e-31, diagonal_form(information, theta), _CONVERGED)
+        converged = better & (pivot > _RESOLVED) & (decrement < tolerance)
+        flat = decrement < _PLATEAU * larger(1.0, diagonal_form(information, step))
+        plateau = better & ~converged & flat & (decrement > 0.05 * base_decrement)
         # Far along a plateau the decrement is as small as at a maximum, but a logarithm's step stays long.
-        level |= converged & (shrink < 20.0)
-        if any_lane(level):
+        plateau |= converged & (allowed < 20.0)
+        if any_lane(plateau):
             escape = _escape(theta, step, gram, escape_status)
             unresolved = (escape == OK) & ~(pivot > _RESOLVED)
-            state = where(level, where(unresolved, NOT_CONVERGED, larger(escape, state)), state)
-        length = where(better, smaller(shrink, 1.0), 0.25 * length)
-        stuck = active & (length < 1e-40)
+            state = where(plateau, where(unresolved, NOT_CONVERGED, larger(escape, state)), state)
+
+        # Step from the new base, or less far from the old one.
+        share = where(better, smaller(allowed, 1.0), 0.25 * share)
+        stuck = active & (share < 1e-40)
         state = flag(state, stuck, NOT_CONVERGED)
-        active = active & ~(converged | level | stuck)
-        best = where(better, larger(height, best), best)
-        last = where(better, where(definite | (decrement < 1e-8), decrement, math.inf), last)
+        active &= ~(converged | plateau | stuck)
+        base_height = where(better, larger(height, base_height), base_height)
+        trusted = (pivot > 0.0) | (decrement < 1e-8)  # an indefinite information's decrement says little
+        base_decrement = where(better, where(trusted, decrement, math.inf), base_decrement)
         for j in range(len(theta)):
-            base[j], direction[j] = where(better, theta[j], base[j]), where(better, step[j], direction[j])
-            theta[j] = where(active, fma(length, direction[j], base[j]), theta[j])
+            base[j] = where(better, theta[j], base[j])
+            base_step[j] = where(better, step[j], base_step[j])
+            theta[j] = where(active, fma(share, base_step[j], base[j]), theta[j])
         if not any_lane(active):
             break
     status[0] = flag(state, active, NOT_CONVERGED)
-    for j in range(len(theta)):
-        theta[j] = where(last < _CONVERGED, theta[j] + direction[j], theta[j])
+    for j in range(len(theta)):  # the last step is too short to need another evaluation
+        theta[j] = where(base_decrement < _CONVERGED, theta[j] + base_step[j], theta[j])

@@ -18,9 +18,9 @@ def update(
     root: Annotated[Out, "p, p"],
     mean: Annotated[Out, "p"],
 ) -> None:
-    """The root of A = X'X + variance prior, and the mean inv(A) X'y, from the least-squares estimate [p].
+    """The root of A = X'X + variance * prior_precision, and the posterior mean inv(A) X'y.
 
-    prior_precision [p, p] is the prior's precision. work is [p, p].
+    X'y is the Gram matrix times the least-squares estimate.
     """
     for j in range(len(mean)):
         mean[j] = dot(gram[j, : j + 1], estimate) + dot(gram[j + 1 :, j], estimate[j + 1 :])
@@ -39,7 +39,10 @@ def draw(
     divisor: Annotated[In, 1] | None,
     out: Annotated[Out, "p"],
 ) -> None:
-    """out [p] from standard normal normals [p]; with a divisor [1], a chi-square over its df, from a multivariate t."""
+    """out = mean + sqrt(variance / divisor) root' normals.
+
+    Without a divisor that is normal. With a chi-square over its df, it is a multivariate t.
+    """
     sd = sqrt(variance[0] / (like(mean, 1.0) if divisor is None else divisor[0]))
     for j in range(len(mean)):
         out[j] = fma(sd, dot(root[j:, j], normals[j:]), mean[j])

@@ -1,7 +1,7 @@
 """Resamples: their rows, their weights and their responses.
 
-Row numbers are drawn for four resamples at once, one for each row of a block, two from each random word. Whatever
-consumes them, a stream therefore gives the same resamples.
+Row numbers are drawn for a *group* of four resamples at once, one for each row of a block, two from each random word.
+Whatever consumes them, a stream therefore gives the same resamples.
 """
 
 import math
@@ -16,14 +16,14 @@ from coverlab_kernels.runtime.control import play
 from coverlab_kernels.simd.blocks import ROWS, blocks, clear_padding, fold, in_sample, split
 from coverlab_kernels.simd.jit import inline, kernel, routine
 from coverlab_kernels.simd.lanes import fma, larger, like, sqrt, to_integer, where
-from coverlab_kernels.simd.rows import gather, offsets, scatter_add, words
-from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain, PlainOut, Scratch, Steps, Turn
+from coverlab_kernels.simd.one_by_one import add_drawn, copy_drawn, count_drawn, pack_rows
+from coverlab_kernels.simd.rows import gather, offsets, scatter_add
+from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain, Scratch, Steps, Turn
 
 PANEL = 64
 """Rows drawn at a time."""
 Panel = Annotated[Scratch, ROWS * PANEL // 2, np.uint64]
-"""The offsets of those rows, two to a word."""
-_LOW, _HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
+"""Room to list those rows, for the loops in `simd.one_by_one`."""
 
 
 @inline
@@ -36,65 +36,43 @@ def _two_rows(state: State, n: int) -> tuple[Lanes, Lanes, State]:
 
 @inline
 def _draw_panel(stream: InOut, n: int, size: int, model: In, slots: In | None, panel: Out) -> None:
-    """The offsets of `size` rows, in an array like `model`, two to a word.
-
-    Scalar loops read them faster from memory.
-    """
+    """Draw `size` of the n rows of an array like `model`. With slots, row i is listed as slots[i]."""
     state, packed = load(stream), blocks(panel)
     for i in range((size + 1) // 2):
         first, second, state = _two_rows(state, n)
         if slots is not None:
             first = to_integer(gather(slots, offsets(first, slots)))
             second = to_integer(gather(slots, offsets(second, slots)))
-        packed[i] = offsets(first, model) | (offsets(second, model) << 32)
+        packed[i] = pack_rows(first, second, model)
     store(stream, state)
 
 
 @routine
 def _draw_counts(stream: InOut, slots: In | None, panel: Scratch, counts: Out) -> None:
-    """counts [n], in blocks: how often each row is drawn, or each slot, where row i has slots [i]."""
-    n, width, packed, cells = len(counts), counts.itemsize // 8, words(panel), words(counts)
+    """counts [n], in blocks: how often each row is drawn, or each slot, where row i has slots[i]."""
+    n = len(counts)
     for i in range(n):
         counts[i] = like(counts, 0.0)
     for start in range(0, n, PANEL):
         size = min(PANEL, n - start)
         _draw_panel(stream, n, size, counts, slots, panel)
-        for k in range(size // 2 * width):
-            word = packed[k]
-            cells[word & _LOW] += 1.0
-            cells[word >> _HALF] += 1.0
-        for k in range(size // 2 * width, (size + 1) // 2 * width):
-            cells[packed[k] & _LOW] += 1.0
+        count_drawn(panel, size, counts)
 
 
 @kernel
 def multinomial(stream: Stream, panel: Panel, counts: Annotated[Out, "size"]) -> None:
-    """counts [ROWS n] for a group of resamples."""
+    """How often each of n rows is drawn: counts [ROWS n], a block for each row, for a group of resamples."""
     _draw_counts(stream, None, panel, blocks(counts))
 
 
 @kernel
 def one_of_group(draw: Steps, turn: Turn, group: Annotated[In, "ROWS * n"], weights: Annotated[Out, "n"]) -> None:
-    """weights [n] of resample turn[0]. `draw` fills group [ROWS n] for it and the next few."""
-    own = turn[0] % ROWS
-    if own == 0:
+    """The weights of this turn's resample. At the first turn of each group, `draw` fills in the whole group's."""
+    member = turn[0] % ROWS
+    if member == 0:
         play(draw)
     for i in range(len(weights)):
-        weights[i] = group[ROWS * i + own]
-
-
-@inline
-def _add_drawn(source: Plain, packed: Plain, size: int, width: int, totals: PlainOut) -> None:
-    """One sum needs no copy of the rows. Eight running totals keep the adders busy."""
-    for k in range(0, width, 4):
-        a = b = c = d = e = f = g = h = 0.0
-        for i in range(k, size // 2 * width, width):
-            a, b = a + source[packed[i] & _LOW], b + source[packed[i] >> _HALF]
-            c, d = c + source[packed[i + 1] & _LOW], d + source[packed[i + 1] >> _HALF]
-            e, f = e + source[packed[i + 2] & _LOW], f + source[packed[i + 2] >> _HALF]
-            g, h = g + source[packed[i + 3] & _LOW], h + source[packed[i + 3] >> _HALF]
-        for j, total in enumerate((a + b, c + d, e + f, g + h)):
-            totals[k + j] += total + source[packed[size // 2 * width + k + j] & _LOW] if size % 2 else total
+        weights[i] = group[ROWS * i + member]
 
 
 @kernel
@@ -106,30 +84,20 @@ def resampled_sums(
     work: Annotated[Scratch, "c, ROWS * PANEL"],
     out: Annotated[Out, "m, resample"],
 ) -> None:
-    """out [m, resample] = the sum of columns [a] times columns [b], or of the first if b < 0, for pairs [m] = a, b.
-
-    work is [columns, ROWS PANEL].
-    """
-    n, drawn, sums, packed = columns.shape[1], blocks(work), blocks(out), words(panel)
-    width, linear = drawn.itemsize // 8, len(pairs) == 1 and pairs[0, 1] < 0
+    """For each pair a, b: a resample's sum of columns[a] * columns[b], or of columns[a] if b is negative."""
+    n, drawn, sums = columns.shape[1], blocks(work), blocks(out)
+    one_plain_sum = len(pairs) == 1 and pairs[0, 1] < 0  # which needs no copy of the rows
     for group in range(sums.shape[1]):
         for m in range(len(pairs)):
             sums[m, group] = like(sums, 0.0)
         for start in range(0, n, PANEL):
             size = min(PANEL, n - start)
             _draw_panel(stream, n, size, columns, None, panel)
-            if linear:
-                _add_drawn(words(columns[pairs[0, 0]]), packed, size, width, words(sums[0, group:]))
+            if one_plain_sum:
+                add_drawn(columns[pairs[0, 0]], panel, size, sums[0, group:])
                 continue
             for c in range(len(columns)):
-                source, target = words(columns[c]), words(drawn[c])
-                for i in range((size + 1) // 2):
-                    for k in range(width):
-                        word = packed[i * width + k]
-                        target[2 * i * width + k], target[(2 * i + 1) * width + k] = (
-                            source[word & _LOW],
-                            source[word >> _HALF],
-                        )
+                copy_drawn(columns[c], panel, size, drawn[c])
             for m in range(len(pairs)):
                 a, b, total = pairs[m, 0], pairs[m, 1], sums[m, group]
                 for i in range(size):
@@ -147,12 +115,12 @@ def resampled_quantiles(
     counts: Annotated[Scratch, "ROWS * n"],
     out: Annotated[Out, "q, resample"],
 ) -> None:
-    """out [q, resample] = the quantiles probabilities [q]. counts is [ROWS n]."""
-    masses, found = blocks(counts), blocks(out)
-    for group in range(found.shape[1]):
+    """Each resample's quantiles, from how often it draws each of the ordered values. Row i is ordered[ranks[i]]."""
+    masses, quantiles = blocks(counts), blocks(out)
+    for group in range(quantiles.shape[1]):
         _draw_counts(stream, ranks, panel, masses)
         for q in range(len(probabilities)):
-            found[q, group] = weighted_quantile(ordered, masses, like(masses, len(ranks)), probabilities[q])
+            quantiles[q, group] = weighted_quantile(ordered, masses, like(masses, len(ranks)), probabilities[q])
 
 
 @kernel
@@ -164,7 +132,7 @@ def reweighted_quantiles(
     masses: Annotated[Scratch, "n"],
     out: Annotated[Out, "q"],
 ) -> None:
-    """out [q] = the quantiles probabilities [q] under row weights. masses is [n]."""
+    """The quantiles under row weights. Row i is ordered[ranks[i]]."""
     total = like(out, 0.0)
     for i in range(len(masses)):
         masses[i] = like(masses, 0.0)
@@ -177,7 +145,7 @@ def reweighted_quantiles(
 
 @kernel
 def redraw(stream: Stream, column: Annotated[In, "n"], out: Annotated[Out, "n"]) -> None:
-    """out [n] = draws with replacement from column [n]."""
+    """n draws with replacement from the column."""
     state, result = load(stream), blocks(out)
     for i in range(len(result)):
         row, _, state = _two_rows(state, len(column))
@@ -188,7 +156,7 @@ def redraw(stream: Stream, column: Annotated[In, "n"], out: Annotated[Out, "n"])
 
 @kernel
 def normalise(weights: Annotated[InOut, "n"], logarithms: bool) -> None:
-    """Scale weights [n] to sum to n. With a tiny concentration they come as logarithms, which cannot all underflow."""
+    """Scale the weights to sum to n. With a tiny concentration they come as logarithms, which cannot all underflow."""
     w = blocks(weights)
     if logarithms:
         top = like(w, -math.inf)
@@ -200,20 +168,22 @@ def normalise(weights: Annotated[InOut, "n"], logarithms: bool) -> None:
     total = like(w, 0.0)
     for i in range(len(w)):
         total += w[i]
-    factor = len(weights) / fold(total)
+    multiplier = len(weights) / fold(total)
     for i in range(len(w)):
-        w[i] *= factor
+        w[i] *= multiplier
 
 
 @kernel
 def leave_out(starts: Annotated[Plain, "edge", np.int64], turn: Turn, weights: Annotated[Out, "n"]) -> None:
-    """Weight 0 for the rows of unit turn[0], and 1 for the others."""
+    """Weight 0 for the rows of this turn's unit, from starts[turn] up to starts[turn + 1], and 1 for the others."""
     for i in range(len(weights)):
-        weights[i] = like(weights, not starts[turn[0]] <= i < starts[turn[0] + 1])
+        left_out = starts[turn[0]] <= i < starts[turn[0] + 1]
+        weights[i] = like(weights, 0.0 if left_out else 1.0)
 
 
 @kernel
 def centre(columns: Annotated[InOut, "t, n"], centres: Annotated[In, "t"]) -> None:
+    """Subtract its centre from each column."""
     for t in range(len(columns)):
         for i in range(columns.shape[1]):
             columns[t, i] -= centres[t]
@@ -221,16 +191,22 @@ def centre(columns: Annotated[InOut, "t, n"], centres: Annotated[In, "t"]) -> No
 
 @kernel
 def jackknife(changes: Annotated[In, "t, unit"], out: Annotated[Out, "3, t"]) -> None:
-    """From changes [t, unit]: out [3, t] = the variance about their mean, that about the estimate, and BCa's
-    acceleration.
+    """From the changes c in an estimate without each of m units, and d = mean(c) - c:
+
+    out[0] = (m - 1) / m sum(d^2), the variance about their mean
+    out[1] = (m - 1) / m sum(c^2), the variance about the estimate
+    out[2] = sum(d^3) / (6 sum(d^2)^(3/2)), BCa's acceleration; infinite if the changes do not vary
     """
-    count = changes.shape[1]
+    m = changes.shape[1]
     for t in range(len(changes)):
         total = about_zero = squares = cubes = like(out, 0.0)
-        for i in range(count):
-            total, about_zero = total + changes[t, i], fma(changes[t, i], changes[t, i], about_zero)
-        for i in range(count):
-            d = total / count - changes[t, i]
-            squares, cubes = fma(d, d, squares), fma(d * d, d, cubes)
-        out[0, t], out[1, t] = squares * ((count - 1) / count), about_zero * ((count - 1) / count)
+        for i in range(m):
+            total += changes[t, i]
+            about_zero = fma(changes[t, i], changes[t, i], about_zero)
+        for i in range(m):
+            d = total / m - changes[t, i]
+            squares = fma(d, d, squares)
+            cubes = fma(d * d, d, cubes)
+        out[0, t] = squares * ((m - 1) / m)
+        out[1, t] = about_zero * ((m - 1) / m)
         out[2, t] = where(squares <= 1e-24 * about_zero, math.inf, cubes / (6.0 * squares * sqrt(squares)))

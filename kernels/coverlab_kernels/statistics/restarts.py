@@ -1,8 +1,8 @@
 """The search for the highest of a likelihood's maxima: Newton's method again, from starts that the rows suggest.
 
 A start picks a row for each parameter. The coefficients go through their rows exactly, as in the elemental subsets of
-robust regression, and each other parameter is a recipe in its row's `FEATURES`. A round looks at the likelihood at a
-few starts, and climbs from the highest. The first rounds are for every lane. The others are for lanes that have met a
+robust regression, and each other parameter is a recipe in its row's `FEATURES`. A round screens a few starts by their
+likelihood, and climbs from the highest. The first rounds are for every lane. The others are for lanes that have met a
 rival maximum, and no lane's result depends on whether its neighbours have.
 """
 
@@ -18,6 +18,7 @@ from coverlab_kernels.simd.jit import inline, kernel, routine
 from coverlab_kernels.simd.lanes import any_lane, fma, larger, like, smaller, where
 from coverlab_kernels.simd.rows import pick
 from coverlab_kernels.simd.types import Counter, In, InOut, Lanes, Out, Plain, Scratch, Steps, Turn
+from coverlab_kernels.statistics.newton import diagonal_form
 from coverlab_kernels.statistics.status import BOUNDARY, MISSING, NOT_CONVERGED, OK
 
 FEATURES = ("constant", "residual", "log residual", "log gap", "first")
@@ -34,7 +35,7 @@ _SPIKE = 1e24  # information times value squared: the peak is no wider than the 
 
 @kernel
 def running_total(weights: Annotated[In, "n"], out: Annotated[Out, "n"]) -> None:
-    """out [n] = the cumulative sums of the positive weights [n]."""
+    """The cumulative sums of the positive weights."""
     total = like(out, 0.0)
     for i in range(len(out)):
         total += larger(weights[i], 0.0)
@@ -56,31 +57,25 @@ def _row(totals: In, share: float) -> Lanes:
 
 
 @inline
-def _residual(columns: In, working: In, theta: In, row: Lanes) -> Lanes:
-    residual = pick(working, row)
+def _residual(columns: In, response: In, theta: In, row: Lanes) -> Lanes:
+    residual = pick(response, row)
     for j in range(len(columns)):
         residual = fma(-pick(columns[j], row), theta[j], residual)
     return residual
 
 
 @routine
-def _coefficients(
-    columns: In, working: In, totals: In, gram: In, shares: Plain, move: int, work: Scratch, theta: InOut
-) -> None:
-    """Move theta [p] through the rows at shares [p]. work is [2 p + 2, p]."""
+def _through_rows(columns: In, response: In, totals: In, gram: In, shares: Plain, work: Scratch, theta: InOut) -> None:
+    """Move the coefficients through the p rows at these shares, by least squares on those rows' residuals."""
     p = len(columns)
     matrix, root, change, x = work[:p], work[p : 2 * p], work[2 * p], work[2 * p + 1]
-    if move == SHIFT:  # the first column is the intercept, if there is one
-        row = _row(totals, shares[0])
-        theta[0] += _residual(columns, working, theta, row) / pick(columns[0], row)
-        return
     for j in range(p):
         change[j] = like(change, 0.0)
         for k in range(j + 1):
             matrix[j, k] = gram[j, k] * (_PULL / len(totals))
     for i in range(p):
         row = _row(totals, shares[i])
-        residual = _residual(columns, working, theta, row)
+        residual = _residual(columns, response, theta, row)
         for j in range(p):
             x[j] = pick(columns[j], row)
             change[j] = fma(x[j], residual, change[j])
@@ -107,34 +102,30 @@ def propose(
     work: Annotated[Scratch, "2 * p + 2, p"],
     theta: Annotated[Out, "P"],
 ) -> None:
-    """theta [P] = start number turn[0], for columns [p, n], their Gram matrix and a working response [n].
+    """theta = this turn's start, which is the first maximum but for what its move and its recipes change.
 
-    shares [start, P] place each parameter's row among the weights' running totals [n]. moves [start] is what the
-    coefficients do, and recipes [start, P - p, FEATURES] weigh the features. In an iid fit, gaps are from the row of
-    the parameter `centre`.
+    `shares` place each parameter's row among the weights' running totals. `moves` says what the coefficients do, and
+    `recipes` weigh the features. In an iid fit, gaps are from the row of the parameter `centre`, unless that is -1.
     """
     p, start = len(columns), turn[0]
     copy(first_maximum, theta)
-    if p and moves[start] != KEEP:
-        _coefficients(columns, working_response, totals, gram, shares[start], moves[start], work, theta)
-    middle = like(theta, 0.0) if p or centre < 0 else pick(working_response, _row(totals, shares[start, centre]))
+    middle = like(theta, 0.0)
+    if p == 0:
+        if centre >= 0:
+            middle = pick(working_response, _row(totals, shares[start, centre]))
+    elif moves[start] == SHIFT:  # the first column is the intercept, if there is one
+        row = _row(totals, shares[start, 0])
+        theta[0] += _residual(columns, working_response, theta, row) / pick(columns[0], row)
+    elif moves[start] == ELEMENTAL:
+        _through_rows(columns, working_response, totals, gram, shares[start], work, theta)
     for j in range(p, len(theta)):
         residual = _residual(columns, working_response, theta, _row(totals, shares[start, j]))
         features = like(theta, 1.0), residual, log(abs(residual)), log(abs(residual - middle)), first_maximum[j]
         value = like(theta, 0.0)
         for k in range(len(features)):
-            if recipes[start, j - p, k] != 0.0:
+            if recipes[start, j - p, k] != 0.0:  # a feature that is not used may be infinite
                 value += recipes[start, j - p, k] * features[k]
         theta[j] = where(abs(value) < math.inf, value, first_maximum[j])
-
-
-@inline
-def _is_spike(theta: In, information: In) -> Lanes:
-    """A scale that shrinks onto one value makes many likelihoods unbounded, and that is nobody's estimate."""
-    sharpness = like(theta, 0.0)
-    for j in range(len(theta)):
-        sharpness = fma(abs(information[j, j]), theta[j] * theta[j], sharpness)
-    return ~(sharpness < _SPIKE)
 
 
 @kernel
@@ -155,38 +146,42 @@ def highest_maximum(
     attempt: Annotated[InOut, 2],
     status: Annotated[InOut, 1],
 ) -> None:
-    """Replace the first maximum, in theta [P], loglik [1] and status [1], by the highest that the rounds find.
+    """Replace the first maximum, in theta, loglik and status, by the highest that the rounds find.
 
-    Round r has the starts up to ends [r]. `screen` puts start turn[0] in theta and its height in loglik. `climb` is
-    Newton's method from theta, with attempt [2] as its statuses before and after. `evaluate`, information and root are
-    as for `newton`, and end at the winner. status_before [1] is the status of the data. work is [2, P].
+    Round r has the starts up to ends[r]. `screen` puts this turn's start in theta and its height in loglik. `climb` is
+    Newton's method from theta, with `attempt` as its statuses before and after. `evaluate`, information and root are
+    as for `newton`, and end at the winner. `status_before` is that of the data.
     """
-    winner, chosen = work[0], work[1]
+    winner, best_start = work[0], work[1]
     copy(theta, winner)
     best, state = where(loglik[0] == loglik[0], loglik[0], -math.inf), status[0]
     usable = status_before[0] <= BOUNDARY
-    rivalled = usable & ~usable
+    rivalled = usable & ~usable  # nowhere, at first
     for r in range(len(ends)):
         searching = usable if r < shared_rounds else rivalled
         if not any_lane(searching):
             break
-        top = like(best, -math.inf)
-        for start in range(ends[r - 1] if r else 0, ends[r]):
+        start_height = like(best, -math.inf)
+        for start in range(ends[r - 1] if r > 0 else 0, ends[r]):
             turn[0] = start
             play(screen)
-            higher = (loglik[0] > top) & (loglik[0] < math.inf)
-            top = where(higher, loglik[0], top)
+            higher = (loglik[0] > start_height) & (loglik[0] < math.inf)
+            start_height = where(higher, loglik[0], start_height)
             for j in range(len(theta)):
-                chosen[j] = where(higher, theta[j], chosen[j])
-        copy(chosen, theta)
-        attempt[0] = where(searching & (top > -math.inf), OK, MISSING)
+                best_start[j] = where(higher, theta[j], best_start[j])
+        copy(best_start, theta)
+        attempt[0] = where(searching & (start_height > -math.inf), OK, MISSING)
         play(climb)
+
+        # A scale that shrinks onto one value makes many likelihoods unbounded, and that is nobody's estimate.
+        spike = ~(diagonal_form(information, theta) < _SPIKE)
         # A climb that levels off on its way to infinity counts: above every maximum, it shows that none is the highest.
-        arrived = (attempt[1] < NOT_CONVERGED) & (abs(loglik[0]) < math.inf) & ~_is_spike(theta, information)
+        arrived = (attempt[1] < NOT_CONVERGED) & (abs(loglik[0]) < math.inf) & ~spike
         gain, tie = loglik[0] - best, fma(1e-12, abs(loglik[0]), 1e-8)
         wins = arrived & (gain > tie)
         rivalled |= wins | (arrived & (gain < -1e3 * tie) & (gain > -rival_within))
-        best, state = where(wins, loglik[0], best), where(wins, attempt[1], state)
+        best = where(wins, loglik[0], best)
+        state = where(wins, attempt[1], state)
         for j in range(len(theta)):
             winner[j] = where(wins, theta[j], winner[j])
     copy(winner, theta)

@@ -25,7 +25,7 @@ def take_columns(
     turn: Turn,
     out: Annotated[Out, "p, n"],
 ) -> None:
-    """out [p, n] = the columns members [turn] of the pool."""
+    """The columns members[turn] of the pool."""
     source, result = blocks(pool), blocks(out)
     for j in range(len(result)):
         for i in range(result.shape[1]):
@@ -39,14 +39,14 @@ def record_candidate(
     turn: Turn,
     out: Annotated[Out, "k, candidate"],
 ) -> None:
-    """out [k, candidate] = values [k], for the candidate numbers [turn]."""
+    """Copy the values to the place in out of the candidate numbers[turn]."""
     for k in range(len(values)):
         out[k, numbers[turn[0]]] = values[k]
 
 
 @kernel
 def sums_of_squares(columns: Annotated[In, "p, n"], out: Annotated[Out, "p"]) -> None:
-    """out [p] for columns [p, n]."""
+    """Of each column."""
     x = blocks(columns)
     for j in range(len(x)):
         total = like(x, 0.0)
@@ -66,27 +66,28 @@ def is_perfect(
     response_squares: Annotated[In, 1],
     out: Annotated[Out, 1],
 ) -> None:
-    """out [1] is 1 where rss [1] is only the rounding of the response and of the terms that were taken from it.
+    """1 where the rss is only the rounding of the response and of the terms that were taken from it, and else 0.
 
-    The coefficients of the columns members [turn] are theta [p] times basis [p, p]. Their sums of squares are among
-    pool_squares [pool], and the response's is response_squares [1].
+    The terms are the pool's columns members[turn] times their coefficients, which are theta times the basis.
     """
-    size = response_squares[0]
+    squares = response_squares[0]
     for k in range(len(basis)):
         coefficient = like(out, 0.0)
         for j in range(len(basis)):
             coefficient = fma(theta[j], basis[j, k], coefficient)
-        size = fma(coefficient * coefficient, pool_squares[members[turn[0], k]], size)
-    out[0] = where((rss[0] <= _ROUNDING * size) & (size < math.inf), 1.0, 0.0)
+        squares = fma(coefficient * coefficient, pool_squares[members[turn[0], k]], squares)
+    out[0] = where((rss[0] <= _ROUNDING * squares) & (squares < math.inf), 1.0, 0.0)
 
 
 @inline
 def _has_supremum(status: Lanes) -> Lanes:
+    """Whether the log-likelihood that a fit reached is its highest, even if no finite parameters attain it."""
     return (status <= BOUNDARY) | (status == SEPARATED)
 
 
 @kernel
 def competes(loglik: Annotated[In, 1], status: Annotated[In, 1], out: Annotated[Out, 1]) -> None:
+    """1 for a candidate whose log-likelihood has a finite supremum, and else 0."""
     out[0] = where(_has_supremum(status[0]) & (abs(loglik[0]) < math.inf), 1.0, 0.0)
 
 
@@ -99,29 +100,35 @@ def choose(
     statuses: Annotated[In, "entry"],
     out: Annotated[Out, CHOICE],
 ) -> None:
-    """out [CHOICE] for the smallest of values [entry]. Entry e is candidate numbers [e].
+    """The choice of the entry with the smallest value. Entry e is candidate numbers[e].
 
-    A tie goes to the smallest of ranks [entry], and then to the first. One that failed or whose value is undefined is
-    barred, and counted stands_for [e] times. A separated one competes.
+    A tie goes to the smallest rank, and then to the first. An entry that failed or whose value is undefined is barred,
+    and counted stands_for[e] times. A separated one competes. If all are barred, the status is the first one's reason.
     """
-    best, best_rank, chosen = like(out, math.inf), like(out, math.inf), like(out, math.nan)
-    barred = separated = reason = like(out, 0.0)
+    best = best_rank = like(out, math.inf)
+    chosen = like(out, math.nan)
+    barred = separated = like(out, 0.0)
+    reason = like(out, OK)
     for e in range(len(values)):
         fitted = _has_supremum(statuses[e])
-        able = fitted & (values[e] == values[e])
-        wins = able & ((values[e] < best) | ((values[e] == best) & (ranks[e] < best_rank)))
-        best, best_rank = where(wins, values[e], best), where(wins, ranks[e], best_rank)
+        eligible = fitted & (values[e] == values[e])
+        wins = eligible & ((values[e] < best) | ((values[e] == best) & (ranks[e] < best_rank)))
+        best = where(wins, values[e], best)
+        best_rank = where(wins, ranks[e], best_rank)
         chosen = where(wins, numbers[e], chosen)
-        barred += where(able, 0.0, stands_for[e])
+        barred += where(eligible, 0.0, stands_for[e])
         separated += where(statuses[e] == SEPARATED, 1.0, 0.0)
         reason = where(reason == OK, where(fitted, NOT_ESTIMABLE, statuses[e]), reason)
-    out[VALUE], out[CHOSEN] = where(chosen == chosen, best, math.nan), chosen
-    out[BARRED], out[SEPARATIONS], out[STATE] = barred, separated, where(chosen == chosen, OK, reason)
+    out[VALUE] = where(chosen == chosen, best, math.nan)
+    out[CHOSEN] = chosen
+    out[BARRED] = barred
+    out[SEPARATIONS] = separated
+    out[STATE] = where(chosen == chosen, OK, reason)
 
 
 @kernel
 def copy_where(value: Annotated[In, 1], wanted: float, source: Annotated[In, "k"], out: Annotated[InOut, "k"]) -> None:
-    """Copy source [k] to out [k] in the lanes where value [1] is `wanted`."""
+    """Copy source to out in the lanes where the value is `wanted`."""
     for k in range(len(out)):
         out[k] = where(value[0] == wanted, source[k], out[k])
 
@@ -134,21 +141,25 @@ def prepare_sweep(
     root: Annotated[Scratch, "q, q"],
     poor: Annotated[Out, 1],
 ) -> None:
-    """The Gram matrix of columns [q, n], centred in place for an intercept.
+    """The columns' Gram matrix, after centring them in place for an intercept.
 
-    poor [1] is 1 where a sweep would lose digits.
+    `poor` is 1 where a sweep would lose digits, and else 0.
     """
+    means = root[0]  # until the root is needed
     if intercept:
-        remove_means(columns, root[0], columns, poor)
+        remove_means(columns, means, columns, poor)
     gram(columns, None, matrix)
-    varies = like(poor, 0.0) == 0.0
-    for j in range(len(columns) if intercept else 0):
-        varies &= matrix[j, j] > 1e-16 * columns.shape[1] * root[0, j] * root[0, j]
-    poor[0] = where((factor(matrix, root) > 1e-6) & varies & (root[-1, -1] > 0.0), 0.0, 1.0)
+    varies = like(poor, 0.0) == 0.0  # true in every lane
+    if intercept:
+        for j in range(len(columns)):
+            varies &= matrix[j, j] > 1e-16 * columns.shape[1] * means[j] * means[j]
+    well_conditioned = (factor(matrix, root) > 1e-6) & (root[-1, -1] > 0.0)
+    poor[0] = where(well_conditioned & varies, 0.0, 1.0)
 
 
 @inline
 def _offer(rss: InOut, numbers: InOut, size: int, value: Lanes, number: int) -> None:
+    """Make the candidate the best of its size, where its rss is the smallest yet."""
     numbers[size] = where(value < rss[size], float(number), numbers[size])
     rss[size] = smaller(value, rss[size])
 
@@ -161,12 +172,12 @@ def sweep(
     rss: Annotated[Out, "size"],
     numbers: Annotated[Out, "size"],
 ) -> None:
-    """The smallest rss [size] among candidates with so many columns, and which they are.
+    """For each size, the smallest rss among the candidates with so many columns, and the number of that candidate.
 
-    matrices [0] is the centred Gram matrix, the response last. Each row of the program eliminates one column from
-    one level into another: source, destination, column, then the size and number of the candidate it completes, or -1.
-    Only later columns are updated, so that the 2^q subsets cost a few operations each. `empty` is the
-    candidate with no columns, if there is one.
+    matrices[0] is the centred Gram matrix, the response last. Each row of the program eliminates one column from one
+    matrix into another, which leaves the rss in the last entry. It holds the source, the target, the column, and then
+    the size and number of the candidate that this completes, or -1. Only later columns are updated, so that the 2^q
+    subsets cost a few operations each. `empty` is the candidate with no columns, or -1.
     """
     q = matrices.shape[1]
     for size in range(len(rss)):
@@ -177,22 +188,23 @@ def sweep(
         source, target, j = matrices[program[step, 0]], matrices[program[step, 1]], program[step, 2]
         inverse = -1.0 / source[j, j]
         for a in range(j + 1, q):
-            f = source[a, j] * inverse
+            multiplier = source[a, j] * inverse
             for b in range(j + 1, a + 1):
-                target[a, b] = fma(f, source[b, j], source[a, b])
-        if program[step, 3] >= 0:
-            _offer(rss, numbers, program[step, 3], target[q - 1, q - 1], program[step, 4])
+                target[a, b] = fma(multiplier, source[b, j], source[a, b])
+        size = program[step, 3]
+        if size >= 0:
+            _offer(rss, numbers, size, target[q - 1, q - 1], program[step, 4])
 
 
 @kernel
 def held_out(logliks: Annotated[In, "n"], status: Annotated[In, 1], turn: Turn, out: Annotated[Out, 1]) -> None:
-    """out [1] = row turn[0]'s entry of logliks [n], if the fit that they come from has a supremum."""
+    """The log-likelihood of this turn's row, if the fit without it has a supremum."""
     out[0] = where(_has_supremum(status[0]), logliks[turn[0]], math.nan)
 
 
 @kernel
 def chosen_and_least(values: Annotated[In, "candidate"], chosen: Annotated[In, 1], out: Annotated[Out, 2]) -> None:
-    """out [2] = values [candidate] at the chosen [1], and the smallest of them."""
+    """out[0] = the chosen candidate's value, and out[1] = the smallest value."""
     out[0] = out[1] = like(out, math.nan)
     for c in range(len(values)):
         out[0] = where(chosen[0] == float(c), values[c], out[0])

@@ -2,7 +2,7 @@
 
 from coverlab_kernels.simd.jit import inline
 from coverlab_kernels.simd.lanes import where
-from coverlab_kernels.simd.types import Lanes
+from coverlab_kernels.simd.types import Lanes, Operand
 
 NAMES = (
     "ok",
@@ -37,6 +37,6 @@ NAMES = (
 
 
 @inline
-def flag(status: Lanes, failed: Lanes, reason: Lanes) -> Lanes:
+def flag(status: Lanes, failed: Lanes, reason: Operand) -> Lanes:
     """Give a reason to the lanes that failed, unless they have one."""
     return where(failed & (status <= BOUNDARY), reason, status)

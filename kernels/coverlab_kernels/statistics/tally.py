@@ -12,6 +12,7 @@ import numpy as np
 
 from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import any_lane, larger, like, smaller, where
+from coverlab_kernels.simd.one_by_one import count_values
 from coverlab_kernels.simd.types import In, InOut, Lanes, Plain, PlainOut
 from coverlab_kernels.statistics.confidence_sets import ConfidenceSet, confidence_set, holds
 from coverlab_kernels.statistics.intervals import ESTIMATE, FIELDS, SE, STATUS, Records
@@ -263,6 +264,5 @@ def products(
 @kernel
 def histogram(values: Annotated[Plain, "replicate"], cell: int, out: Annotated[PlainOut, "span, cells, value"]) -> None:
     """out [span, cell, value] counts the whole numbers in values [replicate]."""
-    for r in range(len(values)):
-        if values[r] >= 0:
-            out[r // SPAN, cell, int(values[r])] += 1
+    for span in range(len(out)):
+        count_values(values[span * SPAN : (span + 1) * SPAN], out[span, cell])
