@@ -105,20 +105,23 @@ def _members(
     """The cells that some candidate needs, and each candidate's positions among them."""
     by_term: dict[int, list[Cell]] = {}
     for cell in every_cell:
-        if -1 not in cell.covered_by:
+        if -1 not in cell.covered_by and cell.aliased_by != frozenset():
             by_term.setdefault(cell.term, []).append(cell)
-    covering = {t: frozenset[int]().union(*(cell.covered_by for cell in own)) for t, own in by_term.items()}
+    covering = {
+        t: frozenset[int]().union(*(cell.covered_by | (cell.aliased_by or set()) for cell in own))
+        for t, own in by_term.items()
+    }
     pool = {Cell(-1, (("Intercept", ""),), ONE, frozenset()): 0} if intercept else {}
 
     @cache
     def positions(t: int, present: frozenset[int]) -> tuple[int, ...]:
-        return tuple(pool.setdefault(cell, len(pool)) for cell in by_term[t] if present.isdisjoint(cell.covered_by))
+        return tuple(pool.setdefault(cell, len(pool)) for cell in by_term[t] if cell.needed_beside(present))
 
     members = []
     for terms in choices:
         own: tuple[int, ...] = (0,) if intercept else ()
         for t in terms:
-            own += positions(t, covering[t].intersection(terms))
+            own += positions(t, covering[t].intersection(terms)) if t in by_term else ()
         members.append(own)
     return list(pool), members
 

@@ -27,10 +27,12 @@ class Covariates:
         self._nodes: dict[str, Node] = {}
 
     def add_to(self, scope: DataScope, defined: Collection[str]) -> None:
-        """`defined` are the variables of `data`, which hide columns of the same names."""
+        """`defined` are the variables of `data` and the scenario's entries, which hide columns of the same names."""
         if not self._resample and scope.n != len(self.table):
             advice = "leave n out, or draw rows with 'sample: resample'"
             raise self._field.error(f"the table has {len(self.table)} rows and n is {scope.n}; {advice}")
+        if "n" in self.table.names and "n" in self._mentioned and "n" not in defined:
+            raise self._field.error("'n' could be the number of rows or the table's column n; rename the column")
         for name in self.table.names:
             if name in self._mentioned and name not in defined:
                 scope.variables[name] = self.node(name)

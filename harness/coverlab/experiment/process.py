@@ -62,7 +62,7 @@ def build(experiment: Experiment, scenario: Scenario) -> tuple[Process, Scope]:
     clusters = _clusters(keys["cluster_size"], scenario, n) if "cluster_size" in keys else None
     scope = DataScope(Scope({"n": constant(n)}, GridScope(scenario)), n, experiment.seed, clusters)
     if covariates:
-        covariates.add_to(scope, defined={name for names in groups.values() for name in names})
+        covariates.add_to(scope, defined={*scenario.entries, *(name for names in groups.values() for name in names)})
     generator = None
     for group, names in groups.items():
         field = data.value[group]

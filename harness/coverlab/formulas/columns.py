@@ -5,7 +5,7 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,9 +14,13 @@ from coverlab.errors import InputError, shorten
 from coverlab.expressions.graph import ONE, ZERO, Node, apply, total
 from coverlab.expressions.resolve import Scope, arguments, levels_of
 from coverlab.expressions.syntax import Syntax
-from coverlab.formulas.factors import read_factor
-from coverlab.formulas.terms import Formula
+from coverlab.formulas import empty_cells
+from coverlab.formulas.factors import Factor, read_factor
+from coverlab.formulas.terms import Formula, label
 from coverlab.population.marginals import Population
+
+_Positions = tuple[int, ...]
+"""A cell of a term: for each of its factors, a position among that factor's columns."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,16 @@ class Cell:
     column: Node
     covered_by: frozenset[int]
     """The terms that make it redundant, if one of them is in the model; -1 is the intercept."""
+    aliased_by: frozenset[int] | None = None
+    """Where the term has empty cells, terms that make it redundant if all of them are in the model."""
+
+    @property
+    def needed(self) -> bool:
+        """By the whole formula."""
+        return not self.covered_by and self.aliased_by is None
+
+    def needed_beside(self, terms: frozenset[int]) -> bool:
+        return terms.isdisjoint(self.covered_by) and not (self.aliased_by is not None and self.aliased_by <= terms)
 
 
 @dataclass(frozen=True)
@@ -50,6 +64,8 @@ class _Coding:
     variable: Node | None = None
     """What identifies a factor or a spline, whose columns sum to one and whose first column is the baseline."""
     known: Node = ONE
+    fixed: Factor | None = None
+    """A factor that is the same in every replicate, as a table's is."""
 
 
 class _FormulaScope(Scope):
@@ -75,17 +91,20 @@ def matrix(formula: Formula, scope: Scope, population: Population) -> Matrix:
     scope = _FormulaScope(outer=scope)
     codings = _codings(formula, scope, population)
     found = [("Intercept", ONE, -1)] if formula.intercept else []
+    factors = [(factor.source, coding.known) for factor, coding in codings.items() if coding.known is not ONE]
     for term, group in itertools.groupby(_cells(formula, codings), lambda cell: cell.term):
-        kept = [cell for cell in group if not cell.covered_by]
+        own = list(group)
+        if len(own) < _count(parts := [codings[factor] for factor in formula.terms[term]]):
+            factors.append((label(formula.terms[term]), _is_occupied(parts)))
+        kept = [cell for cell in own if cell.needed]
         # A factor's levels are labelled as contrasts if its baseline is gone from the whole term.
         reduced = [all(contrast for _, contrast in parts) for parts in zip(*(c.parts for c in kept), strict=True)]
         for cell in kept:
             names = [contrast if gone else level for (level, contrast), gone in zip(cell.parts, reduced, strict=True)]
             found.append((":".join(names), cell.column, term))
     offset = total(scope.resolve(offset) for offset in formula.offsets)
-    factors = tuple((factor.source, coding.known) for factor, coding in codings.items() if coding.known is not ONE)
     labels, columns, terms = zip(*found, strict=True)
-    return Matrix(labels, columns, terms, offset, factors)
+    return Matrix(labels, columns, terms, offset, tuple(factors))
 
 
 def cells(formula: Formula, scope: Scope, population: Population) -> tuple[Cell, ...]:
@@ -94,8 +113,15 @@ def cells(formula: Formula, scope: Scope, population: Population) -> tuple[Cell,
 
 
 def _codings(formula: Formula, scope: Scope, population: Population) -> dict[Syntax, _Coding]:
+    for written, removed in formula.taken_as_one:
+        if not _same_column(scope.column(written, factor=True), scope.column(removed, factor=True)):
+            raise InputError(f"'- {written.source}' removes nothing: the formula's term is {removed.source}")
     factors = dict.fromkeys(factor for term in formula.terms for factor in term)
     return {factor: _code(factor, scope, population) for factor in factors}
+
+
+def _same_column(a: Node, b: Node) -> bool:
+    return a is b or (a.op == b.op == "table" and np.array_equal(a.value.values, b.value.values))
 
 
 def _cells(formula: Formula, codings: Mapping[Syntax, _Coding]) -> tuple[Cell, ...]:
@@ -108,20 +134,82 @@ def _cells(formula: Formula, codings: Mapping[Syntax, _Coding]) -> tuple[Cell, .
     holders: dict[Hashable, list[int]] = {_effect([]): [-1]} if formula.intercept else {}
     found, size = list[Cell](), int(formula.intercept)
     for t in _margins_first(terms):
-        _check_size(math.prod(len(coding.columns) for coding in terms[t]))
-        effects = set()
-        for positions in itertools.product(*(range(len(coding.columns)) for coding in terms[t])):
-            chosen = list(zip(terms[t], positions, strict=True))
-            effects.add(effect := _effect(chosen))
+        term, own = terms[t], dict[_Positions, Cell]()
+        for positions in _combinations(term):
+            chosen = list(zip(term, positions, strict=True))
             at_baseline = any(coding.variable and k == 0 for coding, k in chosen)
-            covered_by = frozenset(holders.get(effect, ()) if at_baseline else ())
+            covered_by = frozenset(holders.get(_effect(chosen), ()) if at_baseline else ())
             column = math.prod((coding.columns[k] for coding, k in chosen), start=ONE)
-            found.append(Cell(t, tuple(coding.labels[k] for coding, k in chosen), column, covered_by))
-            size += not covered_by
-        _check_size(size)
-        for effect in effects:
+            own[positions] = Cell(t, tuple(coding.labels[k] for coding, k in chosen), column, covered_by)
+        held = {positions: _effect(list(zip(term, positions, strict=True))) for positions in _effects(term)}
+        if len(own) < _count(term):
+            own = _with_aliases(term, own, {k: holders[effect] for k, effect in held.items() if effect in holders})
+        found += own.values()
+        _check_size(size := size + sum(cell.needed for cell in own.values()))
+        for effect in set(held.values()):
             holders.setdefault(effect, []).append(t)
     return tuple(sorted(found, key=lambda cell: cell.term))
+
+
+def _count(term: Sequence[_Coding]) -> int:
+    return math.prod(len(coding.columns) for coding in term)
+
+
+def _product(sizes: Sequence[int]) -> list[_Positions]:
+    _check_size(math.prod(sizes))
+    return list(itertools.product(*map(range, sizes)))
+
+
+def _effects(term: Sequence[_Coding]) -> list[_Positions]:
+    """A cell for each of the term's effects, whether or not it has rows."""
+    return _product([2 if coding.variable else len(coding.columns) for coding in term])
+
+
+def _combinations(term: Sequence[_Coding]) -> list[_Positions]:
+    """All of them, except those of fixed factors' levels that no row has."""
+    fixed = {j: coding.fixed for j, coding in enumerate(term) if coding.fixed}
+    if len(fixed) < 2:
+        return _product([len(coding.columns) for coding in term])
+    cells = empty_cells.occupied([factor.positions() for factor in fixed.values()])
+    others = [j for j in range(len(term)) if j not in fixed]
+    pairs = _product([len(cells), *(len(term[j].columns) for j in others)])
+    order = np.argsort([*fixed, *others])
+    return sorted(tuple(np.array([*cells[cell], *rest])[order].tolist()) for cell, *rest in pairs)
+
+
+def _is_occupied(term: Sequence[_Coding]) -> Node:
+    """1 at the combinations of levels that have rows. No other has an estimable mean."""
+    fixed = [coding for coding in term if coding.fixed]
+    cells = (zip(fixed, positions, strict=True) for positions in _combinations(fixed))
+    return total(math.prod((coding.columns[k] for coding, k in cell), start=ONE) for cell in cells)
+
+
+def _with_aliases(
+    term: Sequence[_Coding], own: Mapping[_Positions, Cell], holders: Mapping[_Positions, Sequence[int]]
+) -> dict[_Positions, Cell]:
+    """For a term with empty cells. `holders` has the earlier terms that span each of its `_effects`, if any does."""
+    fixed = [j for j, coding in enumerate(term) if coding.fixed]
+
+    def rest(positions: _Positions) -> _Positions:
+        return tuple(k for j, k in enumerate(positions) if j not in fixed)
+
+    found = dict(own)
+    for part in dict.fromkeys(map(rest, own)):
+        members = [positions for positions in own if rest(positions) == part]
+        effects = [effect for effect in holders if rest(effect) == _effect_of_rest(term, part)]
+        if not effects:
+            continue
+        margins = [[j for j in fixed if effect[j]] for effect in effects]
+        kept = np.array([own[positions].needed for positions in members])
+        terms = frozenset(holders[effect][0] for effect in effects) - {-1}
+        for positions in itertools.compress(members, empty_cells.aliased(np.array(members), kept, margins)):
+            found[positions] = replace(own[positions], aliased_by=terms)
+    return found
+
+
+def _effect_of_rest(term: Sequence[_Coding], part: _Positions) -> _Positions:
+    others = [coding for coding in term if not coding.fixed]
+    return tuple(min(k, 1) if coding.variable else k for coding, k in zip(others, part, strict=True))
 
 
 def _effect(chosen: Sequence[tuple[_Coding, int]]) -> Hashable:
@@ -152,7 +240,7 @@ def _code(factor: Syntax, scope: Scope, population: Population) -> _Coding:
         given = arguments(factor, ["x", "degree"], 2)
         x, degree = scope.resolve(given["x"]), _whole(given["degree"], scope, 1, 30)
         labels = [f"{name}[{k + 1}]" for k in range(degree)]
-        return _Coding([(label, label) for label in labels], list(itertools.accumulate([x] * degree, operator.mul)))
+        return _Coding(list(zip(labels, labels, strict=True)), list(itertools.accumulate([x] * degree, operator.mul)))
     if call == "bs":
         basis = _spline(factor, scope, population)
         labels = [f"{name}[{k + 1}]" for k in range(len(basis))]
@@ -164,7 +252,13 @@ def _code(factor: Syntax, scope: Scope, population: Population) -> _Coding:
     dummies, known = coded.dummies()
     levels = [f"{name}[{level}]" for level in coded.levels]
     contrasts = ["", *[f"{name}[T.{level}]" for level in coded.levels][1:]]
-    return _Coding(list(zip(levels, contrasts, strict=True)), dummies, coded.variable, known)
+    return _Coding(
+        list(zip(levels, contrasts, strict=True)),
+        dummies,
+        coded.variable,
+        known,
+        None if coded.variable.random else coded,
+    )
 
 
 def _whole(tree: Syntax, scope: Scope, low: int, high: int) -> int:

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from coverlab.errors import InputError, shorten, unknown
 from coverlab.expressions.bounds import bounds
-from coverlab.expressions.graph import Node, apply, total
+from coverlab.expressions.graph import Node, apply, evaluate, total
 from coverlab.expressions.resolve import Scope, arguments, levels_of
 from coverlab.expressions.syntax import Syntax
 from coverlab.population.marginals import Population
@@ -35,6 +36,10 @@ class Factor:
         if self.listed:
             dummies = [apply("where", known, dummy, math.nan) for dummy in dummies]
         return dummies, known
+
+    def positions(self) -> np.ndarray:
+        """[row]: the position among the levels, of a variable that is not random."""
+        return pd.Index(list(self.levels.values())).get_indexer(np.atleast_1d(evaluate([self.variable])[0]))
 
 
 def read_factor(tree: Syntax, name: str, scope: Scope, population: Population) -> Factor:

@@ -21,6 +21,8 @@ class Formula:
     intercept: bool = False
     offsets: tuple[Syntax, ...] = ()
     iid: bool = False
+    taken_as_one: tuple[tuple[Syntax, Syntax], ...] = ()
+    """Names in two letter cases, as in x + z - Z. Only the data can say whether they are one column."""
 
     def __str__(self) -> str:
         if self.iid:
@@ -64,7 +66,7 @@ def formula(tree: Syntax) -> Formula:
         if part.kind == "number" and float(part.word) in (0, 1):
             intercept = bool(float(part.word)) != removed
         elif removed:
-            found.remove(_expand(part))
+            found.subtract(part)
         else:
             found.add(_expand(part))
     offsets = [term[0] for term in found.listed() if len(term) == 1 and _is_offset(term[0])]
@@ -76,7 +78,9 @@ def formula(tree: Syntax) -> Formula:
         raise InputError(f"the response '{response.source}' is also on the right of the formula")
     if not terms and not intercept:
         raise InputError(f"'{shorten(tree.source)}' has no coefficients")
-    return Formula(response, tuple(terms), intercept, tuple(offset.args[0] for offset in offsets))
+    return Formula(
+        response, tuple(terms), intercept, tuple(offset.args[0] for offset in offsets), False, tuple(found.respelled)
+    )
 
 
 def _is_offset(factor: Syntax) -> bool:
@@ -88,6 +92,7 @@ class _Terms:
 
     def __init__(self) -> None:
         self._by_factors: dict[frozenset[Syntax], Term] = {}
+        self.respelled: list[tuple[Syntax, Syntax]] = []
 
     def add(self, terms: Iterable[Term]) -> None:
         for term in terms:
@@ -98,6 +103,30 @@ class _Terms:
     def remove(self, terms: Iterable[Term]) -> None:
         for term in terms:
             self._by_factors.pop(frozenset(term), None)
+
+    def subtract(self, tree: Syntax, respell: bool = True) -> None:
+        """One that removes nothing is a slip, or was meant as arithmetic."""
+        terms, before = _expand(tree), len(self._by_factors)
+        if respell:
+            terms = [tuple(map(self._as_written, term)) for term in terms]
+        self.remove(terms)
+        if len(self._by_factors) == before:
+            raise InputError(
+                f"'- {shorten(tree.source)}' removes nothing: the terms before it are "
+                f"{shorten(', '.join(map(label, self.listed())), 400) or 'none'}. For a difference write I(a - b)"
+            )
+
+    def _as_written(self, factor: Syntax) -> Syntax:
+        factors = dict.fromkeys(own for term in self.listed() for own in term)
+        if factor in factors or factor.kind != "name":
+            return factor
+        twin = next(
+            (own for own in factors if own.kind == "name" and own.word.casefold() == factor.word.casefold()), None
+        )
+        if twin is None:
+            return factor
+        self.respelled.append((factor, twin))
+        return twin
 
     def listed(self) -> list[Term]:
         return list(self._by_factors.values())
@@ -123,7 +152,7 @@ def _expand(tree: Syntax) -> list[Term]:
             found = _Terms()
             for part in tree.args:
                 if part.kind == "minus":
-                    found.remove(_expand(part.args[0]))
+                    found.subtract(part.args[0], respell=False)
                 else:
                     found.add(_expand(part))
             return found.listed()
