@@ -156,7 +156,7 @@ def test_a_workbook_names_its_sheet_and_row(tmp_path):
 
 def test_a_stata_label_for_one_code_does_not_make_a_factor(tmp_path):
     FRAME.assign(x=[21, 35, 99, 48, 52, 60]).to_stata(tmp_path / "t.dta", value_labels={"x": {99: "refused"}})
-    with pytest.raises(InputError, match="column 'x' has 'refused'"):
+    with pytest.raises(InputError, match="column 'x' has '99 = refused'"):
         coverlab.fit("y ~ x", tmp_path / "t.dta")
 
 

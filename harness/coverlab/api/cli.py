@@ -2,21 +2,24 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import coverlab
+from coverlab.api.options import StrictCommand, number, whole_number
 from coverlab.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+command = partial(app.command, cls=StrictCommand)
 Option = typer.Option
 File = Annotated[Path, typer.Argument(help="An experiment file.")]
 Folder = Annotated[Path, typer.Argument(help="A folder of results.")]
 TableFile = Annotated[Path, typer.Argument(help="A CSV, Excel, Parquet, Feather or Stata file.")]
-Replicates = Annotated[float | None, Option(help="Replicates a scenario, in place of the file's.")]
-Threads = Annotated[int | None, Option(help="Default: every core.")]
+Replicates = Annotated[float | None, number("Replicates a scenario, in place of the file's.")]
+Threads = Annotated[int | None, whole_number("Default: every core.")]
 Format = Annotated[str, Option("--format", help="text, markdown, latex, csv or html.")]
 Measures = Annotated[
     list[str] | None, Option("--measures", "--measure", help="Names with commas between them, or all.")
@@ -38,7 +41,7 @@ def _about(
     """Simulation studies of intervals, model selection and divergence. Start with: coverlab new > study.yaml"""
 
 
-@app.command()
+@command()
 def run(
     file: File,
     out: Annotated[Path | None, Option(help="Default: results/<name>.")] = None,
@@ -61,13 +64,13 @@ def run(
     print(f"Results are in {shown}", file=sys.stderr)
 
 
-@app.command()
+@command()
 def check(file: File, replicates: Replicates = None) -> None:
     """Validate an experiment, list its scenarios, and estimate time, disk and memory."""
     print(coverlab.check(file, replicates), end="")
 
 
-@app.command()
+@command()
 def new(
     template: Annotated[str, typer.Argument(help="A shipped experiment.")] = "sandwich",
     listing: Annotated[bool, Option("--list", help="List the templates.")] = False,
@@ -81,7 +84,7 @@ def new(
         print(templates.template(template), end="")
 
 
-@app.command()
+@command()
 def show(
     folder: Folder, kind: Format = "text", measures: Measures = None, rows: Rows = None, columns: Columns = None
 ) -> None:
@@ -92,17 +95,17 @@ def show(
         print("The run is unfinished.", file=sys.stderr)
 
 
-@app.command()
+@command()
 def report(folder: Folder, out: Annotated[Path | None, Option(help="Default: FOLDER/report.")] = None) -> None:
     """Write an HTML report, with its figures and tables as files."""
     print(coverlab.load(folder).report(out))
 
 
-@app.command()
+@command()
 def replay(
     folder: Folder,
-    scenario: Annotated[int, Option(help="Its number in scenarios.parquet.")] = 0,
-    replicate: Annotated[int, Option(help="From 0.")] = 0,
+    scenario: Annotated[int, whole_number("Its number in scenarios.parquet.")] = 0,
+    replicate: Annotated[int, whole_number("From 0.")] = 0,
     out: Annotated[
         Path | None, Option(help="A .csv or .parquet file for the data. Default: CSV on standard output.")
     ] = None,
@@ -113,7 +116,7 @@ def replay(
     print(found.fits.to_string(index=False, float_format="{:.10g}".format), file=sys.stdout if out else sys.stderr)
 
 
-@app.command()
+@command()
 def summarize(
     table: TableFile,
     estimate: Annotated[str, Option(help="The column of estimates.")] = "estimate",
@@ -124,8 +127,8 @@ def summarize(
     lower: Annotated[str | None, Option(help="The column of lower limits.")] = None,
     upper: Annotated[str | None, Option(help="The column of upper limits.")] = None,
     df: Annotated[str | None, Option(help="Degrees of freedom for a t reference: a number, or a column.")] = None,
-    level: float = 0.95,
-    hypothesis: Annotated[float, Option(help="The value that rejection tests.")] = 0.0,
+    level: Annotated[float, number("The confidence level.")] = 0.95,
+    hypothesis: Annotated[float, number("The value that rejection tests.")] = 0.0,
     target: Annotated[str | None, Option(help="The column of targets. Default: target, if there is one.")] = None,
     replicate: Annotated[
         str | None, Option(help="The column that pairs the methods' rows. Default: replicate.")
@@ -155,7 +158,7 @@ def summarize(
     print(coverlab.from_records(table, *given).table(measures, format=kind), end="")
 
 
-@app.command()
+@command()
 def fit(
     table: TableFile,
     formula: Annotated[str, typer.Argument(help="Such as 'y ~ x', or y alone for an iid fit.")],
@@ -172,11 +175,11 @@ def fit(
         raise typer.Exit(1)
 
 
-@app.command()
+@command()
 def kl(
     p: Annotated[str, typer.Argument(help="Such as 'poisson(3)' or '[0.5, 0.5]'.")],
     q: str,
-    base: Annotated[float | None, Option(help="Of the logarithms; 2 gives bits. Default: e.")] = None,
+    base: Annotated[float | None, number("Of the logarithms; 2 gives bits. Default: e.")] = None,
     normalize: Annotated[bool, Option("--normalize", help="Rescale vectors to sum to 1.")] = False,
 ) -> None:
     """Print KL in both directions, and the other distances."""
@@ -189,7 +192,7 @@ def kl(
         )
 
 
-@app.command()
+@command()
 def bench(
     names: Annotated[
         list[str] | None, typer.Argument(help="Workloads or experiment files. Default: the six workloads.")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 from coverlab.api import covariance, culprits
 from coverlab.api.dataset import Dataset, Intervals
 from coverlab.api.intervals import Found, apply_method, one_data_set
+from coverlab.data.tables.cells import EXACT, as_typed
 from coverlab.errors import InputError, shorten
 from coverlab.estimators.estimates import ModelEstimates
 from coverlab.estimators.families import raw
@@ -49,7 +50,16 @@ def _point_values(name: str, values: Any) -> list[Value]:
     column = pd.Series(list(values), dtype=object)
     if (absent := column.isna()).any():
         raise InputError(f"point {absent.argmax() + 1} has no value of '{name}'", "points")
-    return [float(v) if isinstance(v, Real) and not isinstance(v, bool) else str(v) for v in column]
+    if np.asarray(values).dtype == np.float32:
+        return as_typed(np.asarray(values)).tolist()
+    return [float(v) if _is_a_float(v) else str(v) for v in column]
+
+
+def _is_a_float(value: object) -> bool:
+    """Not a truth value, or a whole number with more digits than a float keeps."""
+    if isinstance(value, Integral):
+        return not isinstance(value, bool) and abs(int(value)) < EXACT
+    return isinstance(value, Real)
 
 
 class Fitted:

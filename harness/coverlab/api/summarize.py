@@ -238,6 +238,7 @@ def _labels(table: Table, name: str) -> Labels:
     if cells.missing.any():
         problem = f"column '{name}' is blank or NA here, so the row belongs to no group; write a label, such as none"
         raise InputError(problem, table.place(np.argmax(cells.missing)))
+    cells.check_levels()
     return cells.labels
 
 

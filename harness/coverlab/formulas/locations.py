@@ -9,7 +9,11 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
+from decimal import Decimal
+from functools import lru_cache
 
 import numpy as np
 
@@ -136,13 +140,31 @@ def _numbers(name: str, values: Sequence[Value], node: Node) -> list[float]:
     """What the node holds at those values: for a text column, the levels' positions."""
     if not (levels := levels_of(node)):
         return [_number(name, value) if isinstance(value, str) else value for value in values]
-    positions = {level: float(k) for k, level in enumerate(levels)}
-    positions = {level.title(): k for level, k in positions.items() if level.lower() in _LOGICAL} | positions
-    texts = [value if isinstance(value, str) else f"{value:.15g}" for value in values]
-    for text in texts:
-        if text not in positions:
+    positions: dict[Value, float] = {level: float(k) for k, level in enumerate(levels)}
+    positions = {level.title(): positions[level] for level in levels if level.lower() in _LOGICAL} | positions
+    for value in dict.fromkeys(value for value in values if value not in positions):
+        text = value if isinstance(value, str) else repr(float(value)).removesuffix(".0")
+        if text not in positions and isinstance(value, float) and not _same_value(text, levels):
+            text = f"{value:.15g}"  # without the rounding of a range's steps
+        if len(same := [text] if text in positions else _same_value(text, levels)) != 1:
             raise unknown(f"level of {name}", text, levels)
-    return [positions[text] for text in texts]
+        positions[value] = positions[same[0]]
+    return [positions[value] for value in values]
+
+
+def _same_value(text: str, levels: Sequence[str]) -> list[str]:
+    """The levels that are that number or that time, however they are written."""
+    value = _value_of(text)
+    return [level for level in levels if _value_of(level) == value]
+
+
+@lru_cache(maxsize=4096)
+def _value_of(text: str) -> Decimal | datetime | str:
+    if (number := option(text, "level").decimal()) is not None:
+        return number
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)
+    return text
 
 
 def _labels(names: Sequence[str], rows: Sequence[tuple[Value, ...]]) -> list[str]:

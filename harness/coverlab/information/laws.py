@@ -243,10 +243,15 @@ def _labelled(given: Any) -> bool:
     return labelled
 
 
+def _flat(series: Any) -> Any:
+    """A DataFrame's value_counts() has a tuple for each label, even of one column."""
+    return series.set_axis(series.index.get_level_values(0)) if series.index.nlevels == 1 else series
+
+
 def _outcomes(series: Any) -> np.ndarray | None:
     """A Series' labels if they are all numbers, of whatever type; text such as "3" is one too."""
     try:
-        numbers = np.array([float(label) for label in series.index])
+        numbers = np.array([float(label) for label in _flat(series).index])
     except (TypeError, ValueError):
         return None
     return numbers if len(np.unique(numbers)) == len(numbers) else None  # long ids, or 1.1 beside 1.10, are only labels
@@ -283,6 +288,7 @@ def read_outcomes(given: Any, normalize: bool = False, name: str = "p") -> "Law 
 def read_pair(p: Any, q: Any, normalize: bool = False) -> "tuple[Law | Multinormal, Law | Multinormal]":
     """Two pandas Series are matched by label."""
     if _labelled(p) and _labelled(q):
+        p, q = _flat(p), _flat(q)
         if _outcomes(p) is not None and _outcomes(q) is not None:
             p, q = (one.set_axis(_outcomes(one)) for one in (p, q))
         p, q = (one.reindex(p.index.union(q.index, sort=False), fill_value=0) for one in (p, q))

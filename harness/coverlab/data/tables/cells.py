@@ -1,7 +1,6 @@
 """What one column holds: numbers, labels or a factor's levels. A cell that could mean two things is refused."""
 
 import re
-import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,14 +12,25 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from coverlab.data.tables.notation import FIRST_FEW, Notation, could_be_thousands, matches, only_numbers, parse_numbers
+from coverlab.data.tables.notation import (
+    FIRST_FEW,
+    QUOTED,
+    Notation,
+    could_be_thousands,
+    matches,
+    only_numbers,
+    parse_numbers,
+)
+from coverlab.data.tables.spellings import EqualNumbers, Twins, whole_numbers_bare, word_twins
 from coverlab.errors import InputError, shorten
 from coverlab.expressions.graph import Column
 from coverlab.text import composed
 
-_MISSING = ["", "NA", "N/A", "n/a", "na", "NaN", "nan", "#N/A", "NULL", "null", "."]
+_NO_VALUE = ["", "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"]
+"""A blank and a spreadsheet's errors, which are missing in a table of any kind."""
+_MISSING = [*_NO_VALUE, "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "."]
 _LIKE_A_NUMBER = r"(?s)[-+\x{2212}(<>'$€£ ]*[.,]?\p{Nd}.*"
-_EXACT = 2**53
+EXACT = 2**53
 """From here on, a float cannot tell neighbouring whole numbers apart."""
 
 
@@ -70,6 +80,9 @@ class Cells(ABC):
     def column(self, factor: bool, shared: bool) -> Column:
         """Numbers, or text as a factor. Labels that look like numbers, sound or damaged, need `factor`."""
 
+    def check_levels(self) -> None:  # noqa: B027
+        """Refuses labels that may be one value in two spellings, although as clusters' names they would differ."""
+
     def _error(self, problem: str, rows: np.ndarray) -> InputError:
         return InputError(f"column '{self.name}' {problem}", self.place(int(np.argmax(rows))))
 
@@ -94,14 +107,31 @@ def _factor(codes: np.ndarray, texts: Sequence[str], order: Sequence[int] | np.n
     return Column(np.argsort(order).astype(float)[codes], tuple(texts[k] for k in order), shared)
 
 
+def as_typed(floats: np.ndarray) -> np.ndarray:
+    """As float64. A float32 is the shortest decimal that gives it, so that its 0.2 equals a formula's 0.2."""
+    if floats.dtype == np.float32:
+        return np.asarray(pa.array(floats).cast(pa.string()).cast(pa.float64()))
+    return np.asarray(floats, float)
+
+
 class _Numeric(Cells):
     """A column whose type is a number or a truth value."""
 
     @cached_property
     def floats(self) -> np.ndarray:
+        if self.series.dtype.kind == "f":
+            return as_typed(self._own_floats)
         if isinstance(self.series.dtype, np.dtype):
             return self.series.to_numpy(float)
         return self.series.to_numpy(float, na_value=np.nan)
+
+    @property
+    def _own_floats(self) -> np.ndarray:
+        """In the column's own precision."""
+        dtype = self.series.dtype
+        if isinstance(dtype, np.dtype):
+            return self.series.to_numpy()
+        return self.series.to_numpy(getattr(dtype, "numpy_dtype", float), na_value=np.nan)
 
     @cached_property
     def missing(self) -> np.ndarray:
@@ -113,11 +143,27 @@ class _Numeric(Cells):
     @cached_property
     def labels(self) -> Labels:
         self._require_all()
-        codes, values = pd.factorize(self.series.to_numpy())
+        self._check_digits()
+        codes, values = pd.factorize(self.floats if self.series.dtype.kind == "f" else self.series.to_numpy())
         return Labels(codes, values.tolist())
 
+    def _check_digits(self) -> None:
+        """Long ids that became floats before they came here may have merged. A round 1e20 is no id."""
+        if self.series.dtype.kind != "f":
+            return
+        precision = np.finfo(self._own_floats.dtype)
+        for value in pd.unique(self.floats[abs(self.floats) > 2.0 ** (precision.nmant + 1)]):
+            if value < 2**64 and float(f"{value:.{precision.precision}g}") != value:
+                raise self._error(
+                    f"holds labels such as {value:.0f} as {precision.dtype}, which loses their last digits; "
+                    "read them as text or as whole numbers",
+                    self.floats == value,
+                )
+
     def column(self, factor: bool, shared: bool) -> Column:
-        if factor and self.series.dtype.kind in "iu" and (abs(self.floats) >= _EXACT).any():
+        if factor:
+            self._check_digits()
+        if factor and self.series.dtype.kind in "iu" and (abs(self.floats) >= EXACT).any():
             codes, values = self.labels
             return _factor(codes, [str(value) for value in values], np.argsort(np.array(values, object)), shared)
         return self._finite_column(shared)
@@ -193,6 +239,7 @@ class _Text(Cells):
 
     def _sorted_factor(self, shared: bool) -> Column:
         """Levels in numeric order if they are all numbers, and else in alphabetical order."""
+        self.check_levels()
         codes, texts = self._levels()
         if self._all_numbers:
             values = self._parse(pa.array(texts))[0]
@@ -207,10 +254,10 @@ class _Text(Cells):
         values, words = parse_numbers(texts)
         if words.any():  # truth values
             return True
-        if (abs(values) >= _EXACT).any() and matches(texts, r"[-+]?\d{16,}").any():
+        if (abs(values) >= EXACT).any() and matches(texts, r"[-+]?\d{16,}").any():
             return False
         count = len(pd.unique(values))
-        return count == len(texts) or count == len(set(map(_whole_numbers_bare, texts.to_pylist())))
+        return count == len(texts) or count == len(set(self._keys()))
 
     def _holds_damaged_numbers(self) -> bool:
         """Most cells start like a number; or measurements stand among a few words, such as ND, however frequent."""
@@ -223,30 +270,48 @@ class _Text(Cells):
             return bool(len(numbers) >= words.sum() // 2 + 1)
         return bool(len(numbers) >= max(2, words.sum()))
 
-    def _levels(self) -> tuple[np.ndarray, list[str]]:
-        """[row] positions, and the distinct texts with one Unicode form for each."""
-        codes, distinct = self._distinct
-        texts = distinct.to_pylist()
-        keys = [composed(text) for text in texts]
-        if self._all_numbers:
-            keys = [_whole_numbers_bare(text) for text in keys]
-        if keys != texts:
-            codes, distinct = _merged(codes, pa.array(keys))
-            texts = distinct.to_pylist()
-        if not isinstance(self.series.dtype, pd.CategoricalDtype):
-            self._check_spellings(codes, texts)
-        return codes, texts
+    @cached_property
+    def _equal_numbers(self) -> EqualNumbers:
+        """In the spellings of `_spelled`. A categorical's labels are taken as they are."""
+        texts = self._spelled(self._distinct[1])
+        values = parse_numbers(texts)[0]
+        if isinstance(self.series.dtype, pd.CategoricalDtype) or pd.Index(values).dropna().is_unique:
+            return EqualNumbers({})
+        found = EqualNumbers.among(texts.to_pylist())
+        self._refuse_equal_numbers(found.in_doubt)
+        return found
 
-    def _check_spellings(self, codes: np.ndarray, texts: list[str]) -> None:
-        """Labels of one or two letters, such as the genotypes Aa and aa, may differ in case alone."""
-        seen: dict[str, str] = {}
-        for code, text in enumerate(texts):
-            twin = seen.setdefault(_loosely(text), text)
-            if not text.isascii():  # the same word in a file that was joined from two encodings
-                twin = seen.setdefault(_loosely(text.encode().decode("cp1252", "replace")), twin)
-            if twin != text and (len(text) > 2 or twin.casefold() != text.casefold()):
-                problem = f"has both '{twin}' and '{text}'; spell them alike, or make them differ"
-                raise self._error(problem, codes == code)
+    def check_levels(self) -> None:
+        self._refuse_equal_numbers(self._equal_numbers.in_doubt_as_levels)
+
+    def _refuse_equal_numbers(self, twins: Twins | None) -> None:
+        if twins:
+            codes, texts = self._distinct
+            raise self._error(
+                f"has both '{twins.first}' and '{twins.second}'; if they are one number, spell them alike, and if "
+                "they are two labels, put a letter before each",
+                codes == self._spelled(texts).to_pylist().index(twins.second),
+            )
+
+    def _keys(self) -> list[str]:
+        """For each distinct text, the one spelling of its label."""
+        texts = self._distinct[1]
+        keys = [composed(text) for text in texts.to_pylist()]
+        if merged := self._equal_numbers.merged:
+            keys = [merged.get(text, key) for text, key in zip(self._spelled(texts).to_pylist(), keys, strict=True)]
+        return [whole_numbers_bare(key) for key in keys] if self._all_numbers else keys
+
+    def _levels(self) -> tuple[np.ndarray, list[str]]:
+        """[row] positions, and the distinct labels."""
+        codes, distinct = _merged(self._distinct[0], pa.array(self._keys(), pa.large_string()))
+        texts = distinct.to_pylist()
+        if not isinstance(self.series.dtype, pd.CategoricalDtype):
+            if twins := word_twins(texts):
+                problem = f"has both '{twins.first}' and '{twins.second}'; spell them alike, or make them differ"
+                raise self._error(problem, codes == texts.index(twins.second))
+            if '"' in texts:
+                raise self._error("has a ditto mark; write the value out", codes == texts.index('"'))
+        return codes, texts
 
 
 def _merged(codes: np.ndarray, texts: pa.Array) -> tuple[np.ndarray, pa.Array]:
@@ -255,18 +320,6 @@ def _merged(codes: np.ndarray, texts: pa.Array) -> tuple[np.ndarray, pa.Array]:
     if len(encoded.dictionary) == len(texts):
         return codes, texts
     return np.append(encoded.indices.fill_null(-1), -1)[codes], encoded.dictionary
-
-
-def _whole_numbers_bare(text: str) -> str:
-    """12.0 is how some programs write the label 12, and -0 is what rounding leaves of 0."""
-    bare = re.sub(r"(?<=\d)[.,]0*$", "", text)
-    return "0" if bare == "-0" else bare
-
-
-def _loosely(text: str) -> str:
-    """The same for spellings that a reader would take for one word."""
-    plain = unicodedata.normalize("NFKC", text).replace("\N{ZERO WIDTH SPACE}", "")
-    return " ".join(plain.casefold().split()).removesuffix(".")
 
 
 class _Objects(_Text):
@@ -279,11 +332,12 @@ class _Objects(_Text):
     @cached_property
     def _distinct(self) -> tuple[np.ndarray, pa.Array]:
         codes, values = self._factorized
-        return _merged(codes, pa.array(_as_texts(values), pa.large_string()))
+        texts = pa.array(_as_texts(values), pa.large_string())
+        return _merged(codes, pc.if_else(pc.is_in(pc.utf8_trim_whitespace(texts), pa.array(_NO_VALUE)), None, texts))
 
     @cached_property
     def missing(self) -> np.ndarray:
-        return self._factorized[0] < 0
+        return self._distinct[0] < 0
 
     @cached_property
     def _has_digits(self) -> bool:
@@ -313,7 +367,9 @@ class _Objects(_Text):
 
 def _as_texts(values: pd.Index) -> list[str]:
     """Dates leave out a time of day that none of them has."""
-    return values.astype(str).tolist() if isinstance(values, pd.DatetimeIndex) else [str(value) for value in values]
+    if isinstance(values, pd.DatetimeIndex):
+        return values.astype(str).tolist()
+    return [str(value) for value in (values.to_numpy() if np.asarray(values).dtype == np.float32 else values)]
 
 
 @dataclass
@@ -337,7 +393,10 @@ class _Written(_Text):
         if self.rows is not None:
             codes, present = pd.factorize(codes[self.rows])
             texts = texts.take(present)
-        return _merged(codes, _cleaned(texts))
+        cleaned, quoted = _cleaned(texts), pc.ends_with(texts, QUOTED)
+        if pc.any(quoted).as_py() and not 0 < np.isfinite(self._parse(cleaned)[0]).sum() == len(cleaned.drop_null()):
+            cleaned = pc.if_else(quoted, pc.utf8_trim_whitespace(texts), cleaned)  # among words, "null" is a word
+        return _merged(codes, cleaned)
 
     def _quick_numbers(self) -> np.ndarray | None:
         if only_numbers(self._spelled(_cleaned(self._raw[:FIRST_FEW]))) is None:

@@ -14,8 +14,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from coverlab.data.tables.notation import Notation, matches
+from coverlab.data.tables.notation import QUOTED, Notation
 from coverlab.data.tables.sheet import Sheet
+from coverlab.data.tables.totals import check_for_totals
 from coverlab.errors import InputError
 
 _HEAD_LINES = 200
@@ -23,7 +24,9 @@ _HEAD_LINES = 200
 _TITLE_ROWS = 20
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?")
 _COMMENT = re.compile(r"#( |$)|sep=")
-_TOTAL = r"(?i)((grand )?totals?|sum|average|mean):?"
+_NAMES_ROWS = re.compile(r"(?i)(.*[ _.])?(id|name)|no\.?|nr|#|obs|row|index|case|subject")
+_DITTO = re.compile(r'(?<![^\t])"(?![^\t\r])')
+_LABELS_IF_QUOTED = ("NA", "NULL", "null")
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,9 @@ def read_delimited(text: str, source: str, delimiters: str = ",;\t| ", unit: str
         text = text.replace("\0", "")
     if re.search("\r[^\n]", text[:65536]):  # old Macs' line ends
         text = re.sub("\r\n?", "\n", text)
-    lines = [line[0] for line in itertools.islice(re.finditer("[^\r\n]*(?:\r\n?|\n|$)", text), _HEAD_LINES)]
+    if '"' in text:
+        text = _with_quoted_labels_marked(_with_ditto_marks_escaped(text))
+    lines = _head(text)
     if re.search("[\x01-\x08]", "".join(lines[:2])):
         raise InputError("it is not text; a table is CSV, Excel, Parquet, Feather or Stata, with that suffix", source)
     present = [delimiter for delimiter in delimiters if any(delimiter in line for line in lines)]
@@ -103,15 +108,44 @@ def read_delimited(text: str, source: str, delimiters: str = ",;\t| ", unit: str
     if all(re.fullmatch(r"[-+.,\d eE]*\d", name) for name in layout.header.cells[: layout.header.width]):
         problem = "the first row holds numbers; it should name the columns"
         raise InputError(problem, f"{source}, {unit} {layout.header.line}")
+    if layout.row_names and _row_names_in_doubt(layout, lines):
+        problem = "each row has a value more than the header has names; name the first column or the last"
+        raise InputError(problem, f"{source}, {unit} {layout.header.line}")
+    start = sum(map(len, lines[: layout.header.line]))
     try:
-        body = _parse(text, sum(map(len, lines[: layout.header.line])), layout)
+        body = _parse(text, start, layout)
     except pd.errors.ParserError as error:
         raise _parser_error(str(error), layout, f"{source}, {unit}") from None
-    _check_widths(Sheet(body, source, unit, Notation(layout.delimiter, body)), layout, text)
+    whole = Sheet(body, source, unit, Notation(layout.delimiter, body))
+    if '"' in text and text.count("\n", start, -1) >= len(body):
+        _check_quotes(whole, layout)
+    _check_widths(whole, layout, text)
     body = _without_empty_rows(body.iloc[:, : len(layout.names)])
-    sheet = Sheet(body.set_axis(layout.names, axis=1), source, unit, Notation(layout.delimiter, body))
-    _check_for_totals(sheet)
+    notation = Notation(layout.delimiter, body)
+    sheet = Sheet(body.set_axis(layout.names, axis=1), source, unit, notation)
+    check_for_totals(sheet, notation)
     return sheet
+
+
+def _head(text: str) -> list[str]:
+    return [line[0] for line in itertools.islice(re.finditer("[^\r\n]*(?:\r\n?|\n|$)", text), _HEAD_LINES)]
+
+
+def _with_ditto_marks_escaped(text: str) -> str:
+    """Between tabs, a quote that is a whole cell of a whole row opens nothing."""
+    tabs = _commonest(line.count("\t") for line in _head(text))
+    if not tabs or not any(mark in text for mark in ('\t"\t', '\t"\n', '\t"\r', '\n"\t')):
+        return text
+    return "\n".join(_DITTO.sub('""""', line) if line.count("\t") == tabs else line for line in text.split("\n"))
+
+
+def _with_quoted_labels_marked(text: str) -> str:
+    """A program that quotes its words but not its numbers, as R does, leaves a missing value bare too."""
+    head = "".join(_head(text))
+    if re.search(r"\d", re.sub(r'"[^"]*("|$)', "", head)):
+        for word in _LABELS_IF_QUOTED:
+            text = text.replace(f'"{word}"', f'"{word}{QUOTED}"')
+    return text
 
 
 def _commonest(widths: Iterable[int]) -> int:
@@ -170,6 +204,22 @@ def _has_row_names(header: _Row, body: list[_Row], lines: list[str], delimiter: 
     return (quoted or (delimiter in " \t" and header.width > 1)) and not any(map(_NUMBER.fullmatch, firsts))
 
 
+def _row_names_in_doubt(layout: _Layout, lines: list[str]) -> bool:
+    """Whether it may as well be the last column that has no name.
+
+    R's row names stand in quotes where its numbers do not. Without quotes they count 1, 2, 3, or are a matrix's words.
+    """
+    first_line, rows = lines[layout.header.line], [row.cells for row in layout.body if len(row.cells) > 1]
+    if first_line.startswith('"') and first_line.count('"') < 2 * len(rows[0]):
+        return False
+    firsts, seconds = ([cells[k] for cells in rows] for k in (0, 1))
+    if _NAMES_ROWS.fullmatch(layout.header.cells[0]) and seconds != firsts and any(map(_NUMBER.fullmatch, seconds)):
+        return True
+    if firsts[0].isdecimal():
+        return firsts != [str(k + 1) for k in range(len(firsts))]
+    return not any(_NUMBER.fullmatch(cells[-1]) for cells in rows)
+
+
 def _parse(text: str, start: int, layout: _Layout) -> pd.DataFrame:
     """The text from `start` on, indexed by line. A spare column catches what lies beyond the header."""
     body = pd.read_csv(
@@ -225,9 +275,13 @@ def _without_empty_rows(body: pd.DataFrame) -> pd.DataFrame:
     return body.iloc[:count] if used[:count].all() else body[used]  # a slice copies nothing
 
 
-def _check_for_totals(sheet: Sheet) -> None:
-    if len(body := sheet.frame) < 2:
-        return
-    column, word = next((k, cell.strip()) for k, cell in enumerate(body.iloc[-1]) if cell.strip())
-    if re.fullmatch(_TOTAL, word) and matches(pa.array(body.iloc[:, column]), rf"\s*{_TOTAL}\s*").sum() == 1:
-        raise InputError(f"the last row is a '{word}', not data; remove it", sheet.place(len(body) - 1))
+def _check_quotes(sheet: Sheet, layout: _Layout) -> None:
+    """A cell in quotes may run over lines, but not over lines that are rows themselves."""
+    separators = len(layout.names) - 1
+    for _, column in sheet.frame.items() if separators else ():
+        for row in np.flatnonzero(pc.match_substring(pa.array(column), "\n")):
+            cell = column.iloc[row]
+            parts = [part.strip() for line in cell.splitlines()[1:] for part in line.split(layout.delimiter)]
+            if cell.count(layout.delimiter) == separators * cell.count("\n") and any(map(_NUMBER.fullmatch, parts)):
+                problem = "a quote opens here and takes in the next rows; if it is a ditto mark or a stray, remove it"
+                raise InputError(problem, sheet.place(row))

@@ -12,9 +12,11 @@ from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
+from pyarrow import feather, parquet
 
 from coverlab.data.tables.delimited import read_delimited
 from coverlab.data.tables.sheet import Sheet
+from coverlab.data.tables.stata import read_stata
 from coverlab.errors import InputError
 from coverlab.text import decode
 
@@ -44,23 +46,20 @@ def _text(path: Path) -> Sheet:
 
 
 def _parquet(path: Path) -> Sheet:
-    return Sheet(pd.read_parquet(path), str(path))
+    return Sheet.of(_frame(parquet.read_table(path)), str(path))
 
 
 def _feather(path: Path) -> Sheet:
-    return Sheet(pd.read_feather(path), str(path))
+    return Sheet.of(_frame(feather.read_table(path)), str(path))
+
+
+def _frame(table: pa.Table) -> pd.DataFrame:
+    """Whole numbers beside a null would become floats, which merge long ids."""
+    return table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}.get)
 
 
 def _stata(path: Path) -> Sheet:
-    frame = pd.read_stata(path)
-    for name, column in frame.items():
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            # Labels for only some values, such as 99 = "refused", do not make a variable a factor.
-            if not all(isinstance(level, str) for level in column.cat.categories):
-                frame[name] = column.astype(object)
-        elif column.dtype.kind == "O":
-            frame[name] = column.where(column != "")  # Stata's missing text
-    return Sheet(frame, str(path))
+    return Sheet(read_stata(path), str(path))
 
 
 def _workbook(path: Path) -> Sheet:

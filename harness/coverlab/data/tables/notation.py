@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 _PLAIN = r"(?i)[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)"
 _FRACTION = r"[-+\x{{2212}}]?\d*[{}]\d+([eE][-+]?\d+)?"
 _THOUSANDS = r"[-+\x{{2212}}]?[1-9]\d{{0,2}}([{}]\d{{3}})+"
+QUOTED = "\N{MEDIUM MATHEMATICAL SPACE}"
+"""Put after a word such as NA that stood in quotes, since the parser does not say so. It is trimmed like any space."""
 FIRST_FEW = 64
 """A look at this many cells mostly saves a pass over a long column."""
 

@@ -17,6 +17,14 @@ class Sheet:
     notation: Notation | None = None
     """For a text file or a workbook, where every cell is still the text that was written."""
 
+    @staticmethod
+    def of(frame: pd.DataFrame, source: str = "the table") -> "Sheet":
+        """An index that has a name is a column too."""
+        names = [name for name in frame.index.names if isinstance(name, str) and name not in frame.columns]
+        if names:
+            frame = frame.assign(**{name: frame.index.get_level_values(name) for name in names})
+        return Sheet(frame, source)
+
     def place(self, row: int | np.integer) -> str:
         """For a message. In a text file, a cell in quotes may hold line breaks, which move the later rows down."""
         label = self.frame.index[row]

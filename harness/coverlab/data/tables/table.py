@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from coverlab.data.tables import files
-from coverlab.data.tables.cells import Cells
+from coverlab.data.tables.cells import EXACT, Cells
 from coverlab.data.tables.sheet import Sheet
 from coverlab.errors import InputError, unknown
 from coverlab.expressions.graph import Column
@@ -29,10 +29,10 @@ class Table:
     @staticmethod
     def of(data: object) -> "Table":
         if isinstance(data, pd.DataFrame):
-            return Table(Sheet(data))
+            return Table(Sheet.of(data))
         if isinstance(data, Mapping):
             try:
-                return Table(Sheet(pd.DataFrame(data)))
+                return Table(Sheet(_frame_of(data)))
             except ValueError as error:
                 raise InputError(f"the columns do not make a table: {error}") from None
         if not isinstance(data, str | os.PathLike):
@@ -87,6 +87,15 @@ class Table:
         With `factor`, labels such as 18-29 are levels, and so are numbers that floats would merge, such as 007 and 7.
         """
         return self.cells(name).column(factor, shared)
+
+
+def _frame_of(columns: Mapping[str, object]) -> pd.DataFrame:
+    """pandas makes floats of a list of whole numbers with a gap in it, which would merge long ids."""
+    frame = pd.DataFrame(columns)
+    for name, values in columns.items():
+        if isinstance(values, list | tuple) and frame[name].dtype.kind == "f" and frame[name].abs().max() >= EXACT:
+            frame[name] = pd.Series(values, frame.index, object)
+    return frame
 
 
 def _folded(name: str) -> str:
