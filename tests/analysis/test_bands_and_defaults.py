@@ -122,7 +122,8 @@ def test_clusters_make_cr1_the_default_and_results_name_their_method():
     for result in (fitted.se(), fitted.cov(), fitted.interval(), fitted.band({"x": [0]})):
         assert result.attrs["method"] == "cr1"
     assert fitted.table().columns[1] == "se_cr1" and "cr1" in repr(fitted.interval())
-    assert fitted.predict({"x": [0]}).attrs["method"] == coverlab.fit("y ~ x", data).se().attrs["method"] == "fisher"
+    assert fitted.predict({"x": [0]}).attrs["method"] == "cr1"
+    assert coverlab.fit("y ~ x", data).se().attrs["method"] == "fisher"
 
 
 @pytest.mark.parametrize(

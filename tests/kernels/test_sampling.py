@@ -4,11 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from coverlab.data.batch import Batch
 from coverlab.data.distributions import DISTRIBUTIONS
 from coverlab.data.draws import DataScope
-from coverlab.data.sample import Batch, Sample
-from coverlab.estimators.statistics import sort_columns
-from coverlab.experiment.process import Process
+from coverlab.data.process import Process
+from coverlab.data.sample import Sample
+from coverlab.estimators.statistic_estimates import sort_columns
 from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import parse
 from coverlab_kernels.numerics import sorting

@@ -45,9 +45,11 @@ def test_errors_and_widths_tend_to_their_limits(run, family):
     study = {"n": 1500, "cluster_size": 5, "replicates": 24, "level": 0.8, "model": "y ~ x", "targets": ["x"]}
     study |= {"data": data, "family": family, "methods": methods}
     results, (plan,) = run(study), studies.plans(studies.read(study))
+    ((estimator, theory),) = plan.theories.items()
     limits = rows(results, "asymptotic_model_se").dropna(subset="value")
     assert set(results.summary.method) - set(limits.method) <= {"parametric resamples=199"}
     for method, limit in zip(limits.method, limits.value, strict=True):
         assert value(results, "model_se", method=method) == pytest.approx(limit, rel=0.06), method
-        width = 2 * stats.norm.ppf(0.9) * np.sqrt(plan.methods[method].interval_limit(plan.theory.limits).mean() / 1500)
+        variance = plan.methods[method].inference.asymptotic_interval_variance(theory.asymptotics, estimator)
+        width = 2 * stats.norm.ppf(0.9) * np.sqrt(variance.mean() / 1500)
         assert value(results, "width", method=method) == pytest.approx(width, rel=0.07), method

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -42,7 +43,9 @@ def test_a_shipped_experiment_is_unchanged(name, tmp_path):
     pinned = pd.read_parquet(PINNED / f"{name}-summary.parquet")
     keys = [key for key in KEYS if key in pinned]
     summary = pinned[keys].merge(results.summary.astype(pinned[keys].dtypes), how="left")  # new measures may come
-    pd.testing.assert_frame_equal(summary[pinned.columns], pinned, rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(summary["value"], pinned["value"], rtol=1e-6, atol=1e-9)
+    # An error is the root of a variance, so that of a constant is the root of some rounding.
+    np.testing.assert_allclose(summary["mcse"] ** 2, pinned["mcse"] ** 2, rtol=2e-6, atol=1e-15)
 
 
 def pin(name):

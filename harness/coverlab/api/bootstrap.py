@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from coverlab.api.dataset import Dataset
-from coverlab.api.intervals import apply_method
+from coverlab.api.intervals import apply_method, one_data_set
 from coverlab.errors import InputError
-from coverlab.estimators.statistics import Statistics
 from coverlab.experiment.document import option
-from coverlab.inference.base import Setting
+from coverlab.experiment.models import read_statistics
 
 
 @dataclass(frozen=True)
@@ -47,13 +46,13 @@ def bootstrap(
     if given.syntax().kind == "~":
         raise InputError("for a model, use fit(formula, data).interval(bootstrap='pairs')")
     dataset = Dataset(data, given.syntax().names(), cluster, missing)
-    statistics = Statistics.of([given], dataset)
+    statistics = read_statistics([given], dataset)
     dataset.check_finite([f"an argument of {statistic}"] * len(statistics.columns), statistics.columns)
     method = {"bootstrap": "pairs", "interval": interval} | {key.lower(): value for key, value in options.items()}
     if cluster is not None and str(method["bootstrap"]).lower() == "pairs":
         method["bootstrap"] = "cluster"
     counted = {} if resamples is None else {"resamples": resamples}
-    found = apply_method(method, counted, Setting(statistics, dataset.process, dataset), level, seed)
+    found = apply_method(method, counted, statistics, dataset.models(), one_data_set(dataset.process, seed), level)
     assert found.draws is not None and found.failed is not None
     estimate, se, lower, upper = found.values[:, 0].tolist()
     return Bootstrapped(

@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 
 from coverlab.data.draws import Clusters
+from coverlab.data.process import Process
 from coverlab.data.tables import Table
 from coverlab.data.tables.sheet import Sheet
 from coverlab.errors import InputError
 from coverlab.estimators.families import Y
 from coverlab.estimators.model import Model
 from coverlab.experiment.document import option
-from coverlab.experiment.process import Process
+from coverlab.experiment.grid import Scenario
+from coverlab.experiment.models import ModelReader
 from coverlab.expressions.graph import Node, evaluate, variable
 from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import Syntax
@@ -46,6 +48,9 @@ class Dataset(Scope):
             clusters = Clusters(tuple(np.bincount(codes).tolist()), len(codes))
         self.dropped = len(given) - len(self.table)
         self.process = Process(len(self.table), self.variables, clusters)
+
+    def models(self, family: Any = None) -> ModelReader:
+        return ModelReader(self.process, self, Scenario({}), None if family is None else option(family, "family"))
 
     def _is_column(self, name: str) -> bool:
         """An exact name wins: pi is the constant beside a column PI, and the column beside a column pi."""
@@ -111,13 +116,11 @@ class Dataset(Scope):
         self.check_finite(
             ["the response", "the offset", *matrix.labels], [model.response, matrix.offset, *matrix.columns]
         )
-        if family.valid.op != "constant":
+        if family.responses.valid.op != "constant":
             y = np.broadcast_to(evaluate([model.response])[0], self.process.n)
-            if not (valid := evaluate([family.valid], {Y: y})[0] != 0).all():
-                problem = (
-                    f"the {family.name} family needs responses that are {family.responses}, not {y[np.argmin(valid)]:g}"
-                )
-                raise InputError(problem, self.table.place(np.argmin(valid)))
+            if not (valid := evaluate([family.responses.valid], {Y: y})[0] != 0).all():
+                needs = f"the {family.name} family needs responses that are {family.responses.words}"
+                raise InputError(f"{needs}, not {y[np.argmin(valid)]:g}", self.table.place(np.argmin(valid)))
 
 
 def _cluster_table(labels: Any, data: Any, table: Table) -> Table:

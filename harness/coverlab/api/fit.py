@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from numbers import Integral, Real
 from typing import Any
@@ -14,15 +15,15 @@ from coverlab.api.dataset import Dataset, Intervals
 from coverlab.api.intervals import Found, apply_method, one_data_set
 from coverlab.data.tables.cells import EXACT, as_typed
 from coverlab.errors import InputError, shorten
-from coverlab.estimators.estimates import ModelEstimates
 from coverlab.estimators.families import raw
-from coverlab.estimators.model import read_model
+from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.estimators.targets import Parameters, Targets, apart_from
 from coverlab.experiment.document import option
 from coverlab.experiment.grid import positions
+from coverlab.experiment.models import read_targets
 from coverlab.expressions.graph import evaluate, walk
 from coverlab.formulas.locations import Locations, Value
-from coverlab.inference.base import Setting
+from coverlab.inference.wald import Wald
 from coverlab_kernels.statistics import status
 from coverlab_kernels.statistics.intervals import FIELDS, SE
 
@@ -67,19 +68,16 @@ class Fitted:
 
     def __init__(self, formula: str, data: Any, family: Any, cluster: Any, missing: str) -> None:
         given = option(formula, "formula")
-        self.formula, self._family = formula, None if family is None else option(family, "family")
+        self.formula = formula
         self._data = data = Dataset(data, given.syntax().names(), cluster, missing)
-        self._model = read_model(given, self._family, data, data.process)[1]
+        self._models = data.models(family)
+        self._model = self._models.model(given)
         data.check_model(self._model)
-        self._fit = self._model.fit(one_data_set(self._setting(self._model.targets)))
+        self._frame = one_data_set(data.process).frame
+        self._fit = self._model.fit(self._frame)
         self.status = status.NAMES[int(self._fit.status[0, 0])]
         self.n, self.dropped, self.family = data.process.n, data.dropped, self._model.family.name
         self.k = len(self._model.matrix.columns) + len(self._model.family.full.scalars)
-
-    def _setting(self, targets: Targets, predicting: bool = False) -> Setting:
-        return Setting(
-            self._model.aimed_at(targets), self._data.process, self._data, predicting=predicting, family=self._family
-        )
 
     @cached_property
     def _parameters(self) -> Parameters:
@@ -87,7 +85,7 @@ class Fitted:
 
     @cached_property
     def _estimates(self) -> ModelEstimates:
-        return ModelEstimates(self._fit, self._model.targets)
+        return ModelEstimates(self._frame, self._fit, self._model.targets)
 
     @cached_property
     def _index(self) -> pd.Index:
@@ -96,9 +94,7 @@ class Fitted:
     def _targets(self, targets: str | Sequence[str] | None) -> Targets:
         if targets is None:
             return self._model.targets
-        return Targets.of(
-            [self._parameters.target(item) for item in option(targets, "targets").items()], self._parameters.forms
-        )
+        return Targets.of(read_targets(option(targets, "targets"), self._parameters), self._parameters.forms)
 
     @cached_property
     def coef(self) -> pd.Series:
@@ -137,7 +133,10 @@ class Fitted:
         return -2 * self.loglik + math.log(self.n) * self.k
 
     def _model_based(self) -> str:
-        return "fisher" if self._model.family.has_expected else "observed"
+        return "fisher" if self._model.family.has_expected_information else "observed"
+
+    def _default_error(self) -> str:
+        return "cr1" if self._data.process.clusters else self._model_based()
 
     def _apply(
         self,
@@ -148,14 +147,16 @@ class Fitted:
         seed: int = 1,
         predicting: bool = False,
     ) -> Found:
-        """By default the errors are cr1 if there are clusters, and else model-based."""
         if not method:
-            usual = "cr1" if self._data.process.clusters else self._model_based()
-            method = {} if options.keys() & _NAMING_KEYS else usual
+            method = {} if options.keys() & _NAMING_KEYS else self._default_error()
+        sample = one_data_set(self._data.process, seed)
         # Resamples belong to their seed, so only a standard error's work can be kept for the next call.
         shared = targets is self._model.targets and isinstance(method, str) and not options.keys() & _NAMING_KEYS
-        estimates = self._estimates if shared else ModelEstimates(self._fit, targets)
-        return apply_method(method, options, self._setting(targets, predicting), level, seed, estimates)
+        estimates = (
+            self._estimates if shared else ModelEstimates(replace(self._frame, source=sample), self._fit, targets)
+        )
+        model = self._model if targets is self._model.targets else self._model.with_targets(targets)
+        return apply_method(method, options, model, self._models, sample, level, predicting, estimates)
 
     def se(self, method: Any = None, **options: Any) -> pd.Series:
         """Standard errors, NaN where they are undefined; `interval(...).status` says why.
@@ -175,8 +176,8 @@ class Fitted:
             return self._apply(method, options, targets).values[SE]
 
         matrix = None
-        if found.error:
-            matrix = covariance.from_formula(found.error, self._estimates, se)
+        if isinstance(found.inference, Wald):
+            matrix = covariance.from_factors(*found.inference.se.factors(self._estimates), se)
         elif found.draws is not None:
             matrix = covariance.from_draws(found.draws, se)
         if matrix is None:
@@ -203,7 +204,7 @@ class Fitted:
     def predict(self, points: Any, method: Any = None, level: float = 0.95, **options: Any) -> Intervals:
         """For a new observation."""
         if not method and not options.keys() & _NAMING_KEYS:
-            method = self._model_based() if options or self._model.family.least_squares else "plug_in"
+            method = self._default_error() if options or self._model.family.least_squares else "plug_in"
         return self._curve("y", points, method, options, level, 1)
 
     def _curve(
@@ -253,7 +254,7 @@ class Fitted:
         if self.n <= self._model.size:
             return []
         family, kinds = self._model.family, [self._model_based(), "sandwich"]
-        if family.has_expected and family.mean is not None:
+        if family.has_expected_information and family.mean is not None:
             kinds.append("hc3")
         return ["cr1", *kinds] if len(self._data.process.clusters or ()) > 1 else kinds
 
@@ -266,7 +267,7 @@ class Fitted:
         if self.status == "rank_deficient":
             found, fault = culprits.collinear(np.column_stack(columns)), "Determined by the columns before"
         else:
-            side = np.where(y == 0, -1, (y == 1) & (self._model.family.responses == "0 or 1"))
+            side = np.where(y == 0, -1, (y == 1) & (self._model.family.is_binary))
             found, fault = culprits.separating(np.column_stack(columns), side), "Growing without bound"
         return f" {fault}: {shorten(', '.join(matrix.labels[j] for j in found), 400)}." if found else ""
 

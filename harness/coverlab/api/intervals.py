@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from coverlab.data.sample import Batch, Sample
+from coverlab.data.batch import Batch
+from coverlab.data.process import Process
+from coverlab.data.sample import Sample
 from coverlab.errors import InputError
 from coverlab.estimators.estimates import Estimates
+from coverlab.estimators.estimator import Estimator
 from coverlab.experiment.document import option
-from coverlab.inference import read_methods
-from coverlab.inference.base import Analysis, Setting
-from coverlab.inference.variances import StandardError
-from coverlab.inference.wald import Wald
+from coverlab.experiment.methods import WORDS, MethodReader
+from coverlab.experiment.models import ModelReader
+from coverlab.inference.base import Analysis, Inference, Records, Setting
 from coverlab_kernels.runtime.tape import Tape
 from coverlab_kernels.statistics import intervals, status
 
@@ -28,50 +30,62 @@ class Found:
     draws: np.ndarray | None
     """[target, draw]."""
     failed: np.ndarray | None
-    error: StandardError | None
-    """What made the standard errors of a Wald interval."""
+    """[target]: how many resamples had no estimate."""
+    inference: Inference
 
 
-def one_data_set(setting: Setting, seed: int = 1) -> Sample:
-    return Sample(replace(setting.process, key=(seed,)), Tape(1, eager=True))
+def one_data_set(process: Process, seed: int = 1) -> Sample:
+    return Sample(replace(process, key=(option(seed, "seed").integer(0, 2**64 - 1),)), Tape(1, eager=True))
 
 
 def apply_method(
     method: Any,
     options: Mapping[str, Any],
-    setting: Setting,
+    estimator: Estimator,
+    models: ModelReader,
+    sample: Sample,
     level: float,
-    seed: int,
+    predicting: bool = False,
     estimates: Estimates | None = None,
 ) -> Found:
-    """`method` is a word or a mapping, as in an experiment, and `options` adds to it."""
-    if options and not isinstance(method, Mapping):
-        method = {
-            "python" if callable(method) else method if method in ("plug_in", "likelihood_ratio") else "se": method
-        }
-    methods = read_methods(option({**method, **options} if options else method, "method"), setting)
-    label, chosen = next(iter(methods.items()))
-    if len(methods) > 1 or chosen.only:
+    """`method` is a word or a mapping, as in an experiment, and `options` adds to it.
+
+    `estimates` are the estimator's on the sample, if they are at hand.
+    """
+    levels = (option(level, "level").number(0, 1),)
+    setting = Setting(estimator, sample.process, levels, predicting, on_a_table=True)
+    methods = MethodReader(setting, models).methods(option(_merged(method, options), "method"))
+    label, inference = next((label, one.inference) for label, one in methods.items())
+    if len(methods) > 1 or inference.is_test:
         raise InputError(
             "give one method that makes an interval; lists of options and tests with 'impose_null' are for studies"
         )
-    assert setting.estimand
-    labels, sample = setting.estimand.labels, one_data_set(setting, option(seed, "seed").integer(0, 2**64 - 1))
-    levels = (option(level, "level").number(0, 1),)
-    analysis = Analysis(
-        sample, setting.estimand, labels, levels, np.zeros(len(labels)), setting.predicting, wants_draws=True
-    )
+    labels = estimator.labels
+    analysis = Analysis(sample, estimator, labels, levels, np.zeros(len(labels)), predicting, wants_draws=True)
     if estimates:
         analysis.estimates = estimates
-    limits, batch = chosen.attach(analysis), Batch(0, 1)
-    cells = np.array(limits.cells)
-    if limits.finish:
-        limits.finish(batch, cells)
-    draws = None if limits.draws is None else np.array(limits.draws)[..., 0]
-    failed = None
-    if draws is not None and limits.extra is not None:
-        failed = np.round(np.nan_to_num(np.asarray(limits.extra)[:, 0, 0], nan=1) * draws.shape[1]).astype(int)
+    return _read(label, inference, inference.attach(analysis))
+
+
+def _merged(method: Any, options: Mapping[str, Any]) -> Any:
+    if not options:
+        return method
+    if isinstance(method, Mapping):
+        return {**method, **options}
+    if callable(method):
+        return {"python": method, **options}
+    return {method if method in WORDS else "se": method, **options}
+
+
+def _read(label: str, inference: Inference, records: Records) -> Found:
+    cells, batch = np.array(records.cells), Batch(0, 1)
+    if records.finish:
+        records.finish(batch, cells)
+    draws = failed = None
+    if records.draws is not None:
+        draws = np.array(records.draws)[..., 0]
+        if records.extra is not None:
+            failed = np.round(np.nan_to_num(np.asarray(records.extra)[:, 0, 0], nan=1) * draws.shape[1]).astype(int)
     names = (*status.NAMES, *batch.messages)
     statuses = [names[int(code)] for code in cells[intervals.STATUS, :, 0, 0]]
-    error = chosen.se if isinstance(chosen, Wald) else None
-    return Found(label, cells[: intervals.STATUS, :, 0, 0], statuses, draws, failed, error)
+    return Found(label, cells[: intervals.STATUS, :, 0, 0], statuses, draws, failed, inference)

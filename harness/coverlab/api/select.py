@@ -7,16 +7,13 @@ import numpy as np
 import pandas as pd
 
 from coverlab.api.dataset import Dataset
-from coverlab.data.sample import Sample
-from coverlab.estimators.criteria import Contest, has_supremum, read_criterion
-from coverlab.estimators.listing import read_candidates
+from coverlab.api.intervals import one_data_set
+from coverlab.estimators.contest import Contest, has_supremum
+from coverlab.estimators.criteria import CRITERIA
 from coverlab.experiment.document import option
-from coverlab.experiment.grid import Scenario
+from coverlab.experiment.models import read_criterion
 from coverlab.experiment.process import words_in
-from coverlab_kernels.runtime.tape import Tape
 from coverlab_kernels.statistics import status
-
-_ON_THE_LIKELIHOOD_SCALE = ("aic", "aicc", "bic", "hq", "tic")
 
 
 def select(
@@ -29,36 +26,35 @@ def select(
     """
     given = option(candidates, "candidates")
     dataset = Dataset(data, words_in(given), missing=missing)
-    found = read_candidates(
-        given, None if family is None else option(family, "family"), dataset, dataset.process, Scenario({})
-    )
-    dataset.check_finite(["the response", *found.names], [found.response, *found.pool])
-    offsets = list(dict.fromkeys(found.offsets))
+    models = dataset.models(family).candidates(given)
+    dataset.check_finite(["the response", *models.names], [models.response, *models.pool])
+    offsets = list(dict.fromkeys(models.offsets))
     dataset.check_finite(["the offset"] * len(offsets), offsets)
-    usual = [*_ON_THE_LIKELIHOOD_SCALE, *["cp", "loocv"] * found.gaussian]
-    names = [
-        read_criterion(item, found) for item in option(usual if criteria is None else criteria, "criteria").items()
-    ]
-    contest = Contest(Sample(dataset.process, Tape(1, eager=True)), found, names)
-    codes, loglik = (np.array(contest.found[name])[:, 0] for name in ("status", "loglik"))
+    if criteria is None:
+        criteria = [name for name, one in CRITERIA.items() if one.usual and (one.is_deviance or models.gaussian)]
+    asked = [read_criterion(item, models) for item in option(criteria, "criteria").items()]
+    contest = Contest(one_data_set(dataset.process).frame, models, asked)
+    codes, loglik = (np.array(contest.quantities[name])[:, 0] for name in ("status", "loglik"))
     fitted = has_supremum(codes)
     codes[np.isposinf(loglik) & fitted] = status.NO_MAXIMUM  # a perfect fit
     columns: dict[str, Any] = {
         "status": [status.NAMES[int(code)] for code in codes],
         "n": dataset.process.n,
-        "k": found.k,
+        "k": models.k,
     }
     columns["loglik"] = np.where(fitted, loglik, np.nan)
-    for name in names:
-        columns[name] = values = np.where(fitted, np.array(contest.values[name])[found.originals, 0], np.nan)
-        columns[f"delta_{name}"] = delta = _differences(values, found.k)
-        if name in _ON_THE_LIKELIHOOD_SCALE:
+    for name in contest.values:
+        columns[name] = values = np.where(fitted, np.array(contest.values[name])[models.originals, 0], np.nan)
+        columns[f"delta_{name}"] = delta = _differences(values, models.k)
+        if CRITERIA[name].is_deviance:
             weights = np.nan_to_num(np.exp(-delta / 2))
-            weights[list(found.repeats)] = 0
+            weights[list(models.repeats)] = 0
             columns[f"weight_{name}"] = weights / (weights.sum() or np.nan)
-    if found.repeats:
-        columns["same_as"] = [found.labels[found.repeats[c]] if c in found.repeats else "" for c in range(len(found))]
-    frame = pd.DataFrame(columns, pd.Index(found.labels, name="candidate"))
+    if models.repeats:
+        columns["same_as"] = [
+            models.labels[models.repeats[c]] if c in models.repeats else "" for c in range(len(models))
+        ]
+    frame = pd.DataFrame(columns, pd.Index(models.labels, name="candidate"))
     frame.attrs["dropped"] = dataset.dropped
     return frame
 

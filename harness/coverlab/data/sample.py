@@ -1,28 +1,20 @@
 """The data of a tile of replicates, as the analyses on a tape see it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from coverlab.experiment.process import Process
+from coverlab.data.batch import Batch
+from coverlab.data.frame import Frame
+from coverlab.data.generator import Generated
+from coverlab.data.process import Process
+from coverlab.data.rows import Rows
 from coverlab.expressions.graph import Node, evaluate
 from coverlab.expressions.program import Program
 from coverlab_kernels.random import streams
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import intervals
-
-
-@dataclass
-class Batch:
-    """The replicates of one play of a tape, for the work that Python does before or after it."""
-
-    first: int
-    count: int
-    messages: list[str] = field(default_factory=list)
-    """The text of statuses beyond `status.NAMES`."""
-    broken: dict[int, float] = field(default_factory=dict)
-    """The status of each replicate whose data could not be made."""
 
 
 class Sample:
@@ -36,14 +28,19 @@ class Sample:
         self.process, self.tape, self.n, self.tiles = process, tape, process.n, tiles
         self.replicate = tape.values(1, dtype=np.uint64)
         self.tile = np.zeros(1, np.int64)
-        self.before: list[Callable[[Batch], None]] = []
+        self._generated: Generated | None = None
         self._wanted: list[tuple[Node, Tile]] = []
+
+    @cached_property
+    def frame(self) -> Frame:
+        return Frame(self, self.tape, Rows(self.tape, self.n, self.process.clusters))
 
     def columns(self, nodes: Sequence[Node], scratch: int | None = None) -> Tile:
         """Columns [len(nodes), n]. From position `scratch` on they may be changed, so fixed ones are written anew."""
         tile = self.tape.columns(len(nodes), self.n)
         for k, node in enumerate(nodes):
-            if node.random or (scratch is not None and k >= scratch):
+            changes = scratch is not None and k >= scratch and not self.tape.eager
+            if node.random or changes:
                 self._wanted.append((node, tile[k]))
             else:
                 tile[k] = np.reshape(evaluate([node])[0], (-1, 1))
@@ -61,13 +58,16 @@ class Sample:
         self.tape.call(intervals.record, values, self.tile, kept)
         return lambda batch: np.asarray(kept).reshape(*values.shape[:2], -1)[..., : batch.count]
 
+    def collect_data(self) -> Callable[[Batch], np.ndarray]:
+        """As `collect`, for all the variables [variable, row]."""
+        return self.collect(self.columns(list(self.process.variables.values())))
+
     def finish(self) -> Tape:
         """The whole tape for one tile."""
         main, inputs = self.tape.body(), {}
         if self.process.generator:
-            from coverlab.data.generator import generated
-
-            inputs = generated(self, main)
+            self._generated = Generated(self.process, main, self.tile, self.tiles)
+            inputs = self._generated.columns
         program = Program(main, self.n, inputs, self.stream("data", tape=main))
         program.write(self._wanted, self.process.variables.values())
         main.extend(self.tape)
@@ -75,7 +75,7 @@ class Sample:
         return main
 
     def play(self, main: Tape, batch: Batch) -> None:
-        for fill in self.before:
-            fill(batch)
+        if self._generated:
+            self._generated.fill(batch)
         self.replicate[0] = np.arange(batch.first, batch.first + main.width)
         main.play(-(-batch.count // main.width), self.tile)

@@ -9,9 +9,10 @@ import numba
 import numpy as np
 from numba import literal_unroll
 
-from coverlab.data.sample import Batch, Sample
+from coverlab.data.batch import Batch
+from coverlab.data.process import Process
+from coverlab.data.user_function import UserFunction
 from coverlab.errors import InputError
-from coverlab.experiment.user_code import UserFunction
 from coverlab.expressions.resolve import levels_of
 from coverlab_kernels.random import streams
 from coverlab_kernels.runtime.tape import Tape
@@ -30,8 +31,8 @@ def error_code(batch: Batch, error: BaseException) -> float:
 class Generators:
     """One NumPy generator, which is given each replicate's own state in turn."""
 
-    def __init__(self, sample: Sample, *purpose: object) -> None:
-        self.key = streams.stream_key(*sample.process.key, *purpose)
+    def __init__(self, process: Process, purpose: tuple[object, ...]) -> None:
+        self.key = streams.stream_key(*process.key, *purpose)
         self.generator = np.random.Generator(np.random.SFC64(0))
         # SFC64's C struct: four words of state, then a flag and a buffer for 32-bit draws. Compiled code can write to
         # it.
@@ -51,18 +52,27 @@ class Generators:
 
 
 class Caller:
-    """`offered` names the arguments that the function may ask for, besides `rng` and the grid's entries."""
+    """`offered` names the arguments that the function may ask for, besides `rng` and the grid's entries.
 
-    def __init__(self, user: UserFunction, sample: Sample, offered: list[str], *purpose: object) -> None:
-        self.user, self.function, self.generators = user, user.load(), Generators(sample, *purpose)
-        self.wanted, self.fixed = (
-            user.wants([*offered, "n"]),
-            {"n": sample.n} | user.defaults() | {"rng": self.generators.generator},
-        )
-        if "data" in self.wanted.values():
-            variables = sample.process.variables
-            self.names, self.levels = tuple(variables), [np.array(levels_of(node)) for node in variables.values()]
-            self._columns = sample.collect(sample.columns(list(variables.values())))
+    `purpose` keys its random stream. If it wants `data`, then `collect_data()` is called once, and gives the function
+    from a batch to its data [variable, row, replicate].
+    """
+
+    def __init__(
+        self,
+        user: UserFunction,
+        process: Process,
+        offered: list[str],
+        purpose: tuple[object, ...],
+        collect_data: Callable[[], Callable[[Batch], np.ndarray]] | None = None,
+    ) -> None:
+        self.user, self.function, self.generators = user, user.load(), Generators(process, purpose)
+        self.wanted = user.wants([*offered, "n"])
+        self.fixed = {"n": process.n} | user.defaults() | {"rng": self.generators.generator}
+        if collect_data and "data" in self.wanted.values():
+            self.names = tuple(process.variables)
+            self.levels = [np.array(levels_of(node)) for node in process.variables.values()]
+            self._columns = collect_data()
 
     def data(self, batch: Batch) -> np.ndarray:
         """[replicate, variable, row]: a copy, which the function may change."""

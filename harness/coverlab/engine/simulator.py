@@ -4,7 +4,8 @@ import threading
 
 import numpy as np
 
-from coverlab.data.sample import Batch, Sample
+from coverlab.data.batch import Batch
+from coverlab.data.sample import Sample
 from coverlab.studies.plan import Plan
 from coverlab_kernels.runtime import background
 from coverlab_kernels.runtime.tape import WIDTH, Tape

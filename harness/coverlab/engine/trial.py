@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from coverlab.data import user_function
+from coverlab.data.user_function import UserFunction
 from coverlab.engine.account import Range
 from coverlab.engine.chunk import Outcome
 from coverlab.engine.job import Job, cut
@@ -9,8 +11,6 @@ from coverlab.engine.schedule import carry_out
 from coverlab.engine.simulator import Simulator
 from coverlab.engine.workers import Workers
 from coverlab.errors import InputError
-from coverlab.experiment import user_code
-from coverlab.experiment.user_code import UserFunction
 from coverlab.store.shelf import Shelf
 from coverlab.studies.plan import Plan
 from coverlab_kernels.statistics import intervals, status
@@ -56,7 +56,7 @@ def try_out(label: str, plans: Sequence[Plan], replicates: int, pool: Workers, s
         carry_out([trial := _Trial(plan, label, 0, stop)], pool, shelf, lambda done: None)
         if trial.passed:
             return
-    with user_code.watching() as raised:
+    with user_function.watching() as raised:
         Simulator(trial.plan, 1).run(0, 1)
     shown = raised[0] if raised else trial.message.removeprefix("error: ")  # compiled code gives no traceback
     user = code_of(trial.plan, label) or trial.plan.user_functions[0]

@@ -14,11 +14,11 @@ from functools import cache
 
 import numpy as np
 
+from coverlab.data.process import Process
 from coverlab.errors import InputError
 from coverlab.estimators.candidates import Candidates
 from coverlab.estimators.model import Model
 from coverlab.estimators.targets import Parameters, Targets, form
-from coverlab.experiment.process import Process
 from coverlab.expressions.graph import ZERO, Node, substitute, total, variable
 from coverlab.formulas.locations import Locations
 from coverlab.formulas.spans import Space
@@ -112,7 +112,7 @@ class Carrier:
         found = list(zip(targets.labels, substitute(targets.nodes[:count], replacements), strict=False))
         if self.curve:
             found += self.curve.targets(self.candidates.labels[c], parameters)
-        return candidate.aimed_at(Targets.of(found, forms | parameters.forms))
+        return candidate.with_targets(Targets.of(found, forms | parameters.forms))
 
     def _check(self, c: int, count: int, further: tuple[int, ...]) -> None:
         if not further:

@@ -1,7 +1,7 @@
 """A family's fit to a tile of replicates, as steps on a tape.
 
-The parameters are the p coefficients of the design's conditioned columns, then the family's scalars. What only some
-methods need is a cached property, whose steps go on the tape the first time it is asked for.
+The parameters theta are the p coefficients of the design's conditioned columns, then the family's scalars. What only
+some methods need is a cached property, whose steps go on the tape the first time it is asked for.
 """
 
 import math
@@ -11,53 +11,34 @@ from functools import cached_property
 import numpy as np
 
 from coverlab.data.distributions import REAL
+from coverlab.data.frame import Frame
+from coverlab.estimators.design import Design
 from coverlab.estimators.families import ETA, Family, Role, Y, raw
 from coverlab.estimators.restarts import restarts
-from coverlab.expressions.graph import ONE, Node, substitute, variable
-from coverlab.expressions.program import WEIGHT, Program
+from coverlab.expressions.codegen import Output
+from coverlab.expressions.graph import ONE, ZERO, Node, apply, substitute, total_over_rows
+from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab.expressions.resolve import fill
 from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.tape import Tape, Tile
-from coverlab_kernels.statistics import design as design_kernels
 from coverlab_kernels.statistics import least_squares, newton, status
 from coverlab_kernels.statistics import restarts as restart_kernels
 
-_OFFSET = variable("offset", per_row=True)
 _ITERATIONS = 300
 _RESTART_ITERATIONS = 60  # a poor start is given up sooner, since there are others
-
-
-class Design:
-    """Columns x [p, n], conditioned in place. `tape` is eager if they are the same in every replicate."""
-
-    def __init__(self, tape: Tape, x: Tile, weights: Tile | None = None, parent: "Design | None" = None) -> None:
-        self.tape, self.x, self.weights, self.p = tape, x, weights, len(x)
-        self.gram, self.root, self.status = tape.values(self.p, self.p), tape.values(self.p, self.p), tape.values(1)
-        self.basis: Tile = parent.basis if parent else tape.values(self.p, self.p)
-        if parent and self.p:
-            tape.call(
-                design_kernels.reweigh,
-                columns=x,
-                weights=weights,
-                matrix=self.gram,
-                root=self.root,
-                status_before=parent.status,
-                status=self.status,
-            )
-        elif self.p:
-            tape.call(
-                design_kernels.condition,
-                columns=x,
-                weights=weights,
-                matrix=self.gram,
-                root=self.root,
-                basis=self.basis,
-                status=self.status,
-            )
+_LONGEST_STEP = 2.0  # in a logarithm: a longer one could land on a plateau
 
 
 class Fit:
-    """`weights` sum to n. A fit that has a `start` begins at its parameters and trusts its response."""
+    """The maximum of the sum of frequency times weight times each row's log-likelihood.
+
+    A fit that has a `start` begins at its parameters, and trusts its response.
+    """
+
+    scores: Tile
+    """[predictor, n], each with its row's weight."""
+    root: Tile
+    """[size, size]: a factor of the inverse observed information, at a dispersion of 1."""
 
     def __init__(
         self,
@@ -69,138 +50,160 @@ class Fit:
         start: "Fit | None" = None,
     ) -> None:
         self.tape, self.family, self.design, self.y, self.offset = tape, family, design, y, offset
-        self.x, self.weights, self.n, self.p = design.x, design.weights, len(y), design.p
+        self.x, self.rows, self.n, self.p = design.x, design.rows, len(y), design.p
         self.size = self.p + len(family.scalars)
         self.theta, self.status = tape.values(self.size), tape.values(1)
+        self._offset = ZERO if offset is None else column_in(offset)
         if family.least_squares:
             self._by_least_squares()
         else:
             self._by_newton(start)
 
-    def refit(self, body: Tape, weights: Tile | None = None, y: Tile | None = None) -> "Fit":
-        """The same model on other row weights or another response."""
-        design = self.design if weights is None else Design(body, self.x, weights, self.design)
-        return Fit(body, self.family, design, self.y if y is None else y, self.offset, self)
+    def on(self, resample: Frame) -> "Fit":
+        """The same model on other frequencies or another response."""
+        design = self.design
+        if resample.rows is not self.rows:
+            design = Design(resample.tape, self.x, resample.rows, parent=self.design)
+        y = self.y if resample.response is None else resample.response
+        return Fit(resample.tape, self.family, design, y, self.offset, start=self)
 
     def write(
-        self,
-        tape: Tape,
-        outputs: Sequence[tuple[Node, Tile]],
-        theta: Tile,
-        stream: Tile | None = None,
-        x: Tile | None = None,
+        self, tape: Tape, outputs: Sequence[Output], theta: Tile, stream: Tile | None = None, x: Tile | None = None
     ) -> None:
         """Evaluate nodes in Y, ETA and the scalars, at theta; on the columns x, if not on the design's."""
-        nodes = [node for node, _ in outputs]
-        inputs = {Y: self.y} | {raw(k): theta[self.p + k :][:1] for k in range(len(theta) - self.p)}
+        inputs = {Y: self.y} | {raw(k): self.scalar(theta, k) for k in range(len(theta) - self.p)}
         if self.p:
             inputs[ETA] = tape.columns(self.n)
             tape.call(linalg.combine, self.x if x is None else x, theta[: self.p], inputs[ETA])
+        nodes = [node for node, _ in outputs]
         if self.offset is not None:
-            nodes, inputs[_OFFSET] = substitute(nodes, {ETA: ETA + _OFFSET if self.p else _OFFSET}), self.offset
-        program = Program(tape, self.n, inputs, stream, self.weights)
-        program.write([(node, tile) for node, (_, tile) in zip(nodes, outputs, strict=True)])
+            nodes = substitute(nodes, {ETA: ETA + self._offset if self.p else self._offset})
+        tiles = [tile for _, tile in outputs]
+        Program(tape, self.n, inputs, stream).write(list(zip(self.rows.restrict(nodes), tiles, strict=True)))
 
-    def _less_offset(self, node: Node, also: Sequence[tuple[Node, Tile]] = ()) -> Tile:
-        if node is Y and self.offset is None and not also:
+    def scalar(self, parameters: Tile, k: int) -> Tile:
+        """[1]: the k-th scalar's place in a vector over the parameters."""
+        return parameters[self.p + k : self.p + k + 1]
+
+    def of_response(self, node: Node) -> Tile:
+        """[1]: a number made of sums and means in Y alone."""
+        tile = self.tape.values(1)
+        self._write_of_response([(node, tile)])
+        return tile
+
+    def _write_of_response(self, outputs: Sequence[Output]) -> None:
+        nodes = self.rows.restrict(node for node, _ in outputs)
+        tiles = [tile for _, tile in outputs]
+        Program(self.tape, self.n, {Y: self.y}).write(list(zip(nodes, tiles, strict=True)))
+
+    def _working_response(self, also: Sequence[Output] = ()) -> Tile:
+        """The family's start less the offset [n]. `also` is written in the same pass."""
+        node = self.family.start - self._offset
+        if node is Y and not also:
             return self.y
-        column, inputs = self.tape.columns(self.n), {Y: self.y}
-        if self.offset is not None:
-            node, inputs[_OFFSET] = node - _OFFSET, self.offset
-        Program(self.tape, self.n, inputs, weights=self.weights).write([(node, column), *also])
+        column = self.tape.columns(self.n)
+        self._write_of_response([(node, column), *also])
         return column
 
     def _by_least_squares(self) -> None:
-        tape, design = self.tape, self.design
-        self.scores, self.pearson, self.root = tape.columns(1, self.n), tape.values(1), design.root
+        tape, design, weights = self.tape, self.design, self.rows.fitting_weights
+        self.residuals, self.pearson, self.root = tape.columns(self.n), tape.values(1), design.root
         tape.call(
             least_squares.least_squares,
             columns=self.x,
             root=design.root,
-            response=self._less_offset(Y),
-            weights=self.weights,
+            response=self._working_response(),
+            weights=weights,
             coefficients=self.theta,
-            residuals=self.scores[0],
+            residuals=self.residuals,
             rss=self.pearson,
             status_before=design.status,
             status=self.status,
         )
+        self.scores = self.residuals[None]
+        if self.rows.weight is not ONE:
+            self.scores = Program(tape, self.n).columns([self.rows.weight * column_in(self.residuals)])
 
     def _by_newton(self, start: "Fit | None") -> None:
         tape, family = self.tape, self.family
-        before = start.status if start and start.design is self.design else self.design.status
-        if start:
-            tape.call(linalg.copy, start.theta, self.theta[: start.size])
-        else:
-            invalid, before = tape.values(1), tape.values(1)
-            column = self._less_offset(family.start, [(Node("sum", (1 - family.valid + 0 * Y,)), invalid)])
-            tape.call(newton.check_responses, invalid, self.design.status, before)
-            if self.p:
-                binary = family.responses == "0 or 1" and self.offset is None
-                tape.call(
-                    newton.first_guess,
-                    columns=self.x,
-                    root=self.design.root,
-                    working_response=column,
-                    weights=self.weights,
-                    binary=binary,
-                    theta=self.theta[: self.p],
-                )
+        before = self._start_from(start) if start else self._first_guess()
         if family.scalars and not (start and start.size == self.size):
             starts = family.unconstrained([scalar.start for scalar in family.scalars])
-            self.write(tape, [(node, self.theta[self.p + k :][:1]) for k, node in enumerate(starts)], self.theta)
-        likelihood = Likelihood(self, self.theta, with_value=not family.concave)
-        self.scores, self.information, self.root = (
-            likelihood.scores,
-            likelihood.information,
-            tape.values(self.size, self.size),
-        )
-        self._curvature = likelihood.curvature
-        if family.law is None and not start:
+            self.write(tape, [(node, self.scalar(self.theta, k)) for k, node in enumerate(starts)], self.theta)
+
+        # The search's tolerances are in log-likelihood, so it climbs one that does not depend on the response's units.
+        scale = None if family.unit is ONE else self.of_response(1 / family.unit)
+        likelihood = Likelihood(self, self.theta, not family.concave, ONE if scale is None else number_in(scale))
+        self.scores, self.information, self._curvature = likelihood.scores, likelihood.information, likelihood.curvature
+        self.root = tape.values(self.size, self.size)
+        if family.law is None and not family.by_mean and not start:
             tape.call(newton.zero_if_better, likelihood.steps, self.theta, likelihood.value)
-        codes = [status.SEPARATED] * self.p + [
-            status.BOUNDARY if s.unbounded else status.NO_MAXIMUM for s in family.scalars
-        ]
-
-        def climb(steps: Tape, iterations: int, status_before: Tile, status_after: Tile) -> None:
-            steps.call(
-                newton.newton,
-                evaluate=likelihood.steps,
-                theta=self.theta,
-                loglik=likelihood.value,
-                gradient=likelihood.gradient,
-                information=self.information,
-                root=self.root,
-                gram=self.design.gram,
-                reach=self.reach,
-                escape_status=np.array(codes),
-                iterations=iterations,
-                status_before=status_before,
-                status=status_after,
-            )
-
-        climb(tape, _ITERATIONS, before, self.status)
+        self._climb(tape, likelihood, _ITERATIONS, before, self.status)
         if family.roles is not None:
-            again, attempt = tape.body(), tape.values(2)
-            climb(again, _RESTART_ITERATIONS, attempt[:1], attempt[1:])
-            self._find_highest(family.roles, likelihood, again, before, attempt)
+            self._find_highest(family.roles, likelihood, before)
+        if scale is not None:
+            tape.call(linalg.copy, tape.constant([1.0]), scale)
+            tape.extend(likelihood.steps)
+            tape.call(linalg.factor, self.information, self.root)
 
-    def _find_highest(
-        self, roles: tuple[Role, ...], likelihood: "Likelihood", climb: Tape, before: Tile, attempt: Tile
-    ) -> None:
-        """Go on from the first maximum to the highest. The arguments are as `highest_maximum` takes them."""
+    def _start_from(self, start: "Fit") -> Tile:
+        """Set theta, and give the status [1] before the search."""
+        self.tape.call(linalg.copy, start.theta, self.theta[: start.size])
+        return start.status if start.design is self.design else self.design.status
+
+    def _first_guess(self) -> Tile:
+        """Set the coefficients, and give the status [1] before the search."""
+        tape, family = self.tape, self.family
+        invalid, before = tape.values(1), tape.values(1)
+        is_invalid = apply("where", fill("abs(y) < inf", y=Y), 1 - family.responses.valid, 1)
+        working = self._working_response([(total_over_rows(is_invalid), invalid)])
+        tape.call(newton.check_responses, invalid, self.design.status, before)
+        if self.p:
+            binary = family.is_binary and self.offset is None and self.rows.plain
+            weights = self.rows.fitting_weights
+            tape.call(
+                newton.first_guess,
+                columns=self.x,
+                root=self.design.root,
+                working_response=working,
+                weights=weights,
+                binary=binary,
+                theta=self.theta[: self.p],
+            )
+        return before
+
+    def _climb(self, tape: Tape, likelihood: "Likelihood", iterations: int, before: Tile, after: Tile) -> None:
+        escapes = [status.BOUNDARY if scalar.unbounded else status.NO_MAXIMUM for scalar in self.family.scalars]
+        tape.call(
+            newton.newton,
+            evaluate=likelihood.steps,
+            theta=self.theta,
+            loglik=likelihood.value,
+            gradient=likelihood.gradient,
+            information=self.information,
+            root=self.root,
+            gram=self.design.gram,
+            reach=self.reach,
+            escape_status=np.array([status.SEPARATED] * self.p + escapes),
+            iterations=iterations,
+            status_before=before,
+            status=after,
+        )
+
+    def _find_highest(self, roles: tuple[Role, ...], likelihood: "Likelihood", before: Tile) -> None:
+        """Go on from the first maximum to the highest."""
         tape, plan, turn = self.tape, restarts(self.p, roles, self.n), np.zeros(1, np.int64)
         assert likelihood.value is not None
         first, totals = tape.values(self.size), tape.constant(np.arange(1.0, self.n + 1))
         tape.call(linalg.copy, self.theta, first)
-        if self.weights is not None:
-            tape.call(restart_kernels.running_total, self.weights, totals)
+        if self.rows.multiplicities is not None:
+            tape.call(restart_kernels.running_total, self.rows.multiplicities, totals)
 
-        look = tape.body()
-        look.call(
+        screen = tape.body()
+        screen.call(
             restart_kernels.propose,
             columns=self.x,
-            working_response=self._less_offset(self.family.start),
+            working_response=self._working_response(),
             totals=totals,
             gram=self.design.gram,
             first_maximum=first,
@@ -211,12 +214,12 @@ class Fit:
             turn=turn,
             theta=self.theta,
         )
-        self.write(look, [(Node("sum", (self.family.objective,)), likelihood.value)], self.theta)
-
-        # A maximum lower by more than 1 a row is an outlier's own, and no sign that there are others.
+        self.write(screen, [(likelihood.objective, likelihood.value)], self.theta)
+        climb, attempt = tape.body(), tape.values(2)
+        self._climb(climb, likelihood, _RESTART_ITERATIONS, attempt[:1], attempt[1:])
         tape.call(
             restart_kernels.highest_maximum,
-            screen=look,
+            screen=screen,
             climb=climb,
             evaluate=likelihood.steps,
             theta=self.theta,
@@ -225,7 +228,7 @@ class Fit:
             root=self.root,
             ends=plan.ends,
             shared_rounds=plan.shared_rounds,
-            rival_within=self.n,
+            rival_within=self.n,  # one that is lower by more than 1 a row is an outlier's own, and no sign of others
             turn=turn,
             status_before=before,
             attempt=attempt,
@@ -234,15 +237,17 @@ class Fit:
 
     @property
     def reach(self) -> np.ndarray:
-        """The longest step for each parameter. A longer one in a logarithm could land on a plateau."""
-        return np.array([math.inf] * self.p + [math.inf if s.domain == REAL else 2.0 for s in self.family.scalars])
+        """The longest step for each parameter."""
+        scalars = [math.inf if scalar.domain == REAL else _LONGEST_STEP for scalar in self.family.scalars]
+        return np.array([math.inf] * self.p + scalars)
 
     @cached_property
     def full(self) -> "Fit":
         """With the dispersion as a parameter too, at its maximum-likelihood value."""
         if not self.family.with_dispersion:
             return self
-        return Fit(self.tape, self.family.with_dispersion, self.design, self.y, self.offset, self)
+        assert self.rows.weight is ONE, "a weight divides the dispersion, which this likelihood does not do"
+        return Fit(self.tape, self.family.with_dispersion, self.design, self.y, self.offset, start=self)
 
     def _evaluate(self, node: Node) -> Tile:
         tile = self.tape.columns(self.n) if node.per_row else self.tape.values(1)
@@ -250,88 +255,116 @@ class Fit:
         return tile
 
     @cached_property
+    def unit(self) -> Node:
+        """The family's `unit` for this response."""
+        return ONE if self.family.unit is ONE else number_in(self.of_response(self.family.unit))
+
+    @cached_property
     def pearson(self) -> Tile:
-        """The sum of squared Pearson residuals, for a family with a dispersion."""
-        return self._evaluate(Node("sum", (self.family.scores[0] * self.family.scores[0],)))
+        """[1]: the weighted sum of (y - mu)^2 / V(mu), for a family with a dispersion."""
+        score, information = self.family.scores[0], self.family.working_weight
+        assert information
+        return self._evaluate(total_over_rows(self.rows.weight * score * score / information))
 
     @cached_property
     def loglik(self) -> Tile:
-        """With all its constants."""
-        if not self.family.least_squares:
-            return self.full._evaluate(Node("sum", (self.family.full.loglik,)))
-        rss, tile = variable("rss"), self.tape.values(1)
-        Program(self.tape, 1, {rss: self.pearson}).write([(gaussian_loglik(rss, self.n), tile)])
-        return tile
+        """[1], with all its constants."""
+        if self.family.least_squares and self.rows.weight is ONE:
+            return number(self.tape, gaussian_loglik(number_in(self.pearson), self.rows.count))
+        return self.full._evaluate(total_over_rows(self.rows.weight * self.family.full.loglik))
 
     @cached_property
     def estimate(self) -> Tile:
         """The parameters of the `full` family."""
         if not self.family.least_squares:
             return self.full.theta
-        rss, theta = variable("rss"), self.tape.values(self.p + 1)
+        theta = self.tape.values(self.p + 1)
         self.tape.call(linalg.copy, self.theta, theta[: self.p])
-        Program(self.tape, 1, {rss: self.pearson}).write([(fill("0.5 * log(a / n)", a=rss, n=self.n), theta[self.p :])])
+        log_sigma = fill("0.5 * log(rss / n)", rss=number_in(self.pearson), n=self.rows.count)
+        Program(self.tape, 1).write([(log_sigma, theta[self.p :])])
         return theta
 
     @cached_property
     def working_weights(self) -> Tile | None:
-        """Each row's expected information for its linear predictor, without `weights`; None where it is 1."""
-        if self.family.weight is ONE or self.family.weight is None:
-            return None
-        return self._curvature if self.family.canonical and self.weights is None else self._evaluate(self.family.weight)
+        """[n]: each row's expected information for its linear predictor, without its frequency; None where it is 1."""
+        family, rows = self.family, self.rows
+        assert family.working_weight
+        if family.working_weight is ONE:
+            return None if rows.weight is ONE else Program(self.tape, self.n).column(rows.weight)
+        if family.canonical and rows.frequency is ONE:
+            return self._curvature
+        return self._evaluate(rows.weight * family.working_weight)
 
     @cached_property
     def expected_root(self) -> Tile:
-        """As `root` is for the observed information. A negative binomial regression's size keeps its observed one."""
-        tape, family, p = self.tape, self.family, self.p
-        if family.weight is ONE or family.canonical or not family.has_expected:
-            return self.design.root if family.weight is ONE else self.root
-        matrix, root = tape.values(self.size, self.size), tape.values(self.size, self.size)
-        if family.weight is not None:
-            weights = self.working_weights if self.weights is None else self._evaluate(family.weight * WEIGHT)
-            tape.call(linalg.gram, self.x, weights, matrix[:p, :p])
-            for k in range(p, self.size):
-                tape.call(linalg.copy, self.information[k, p:], matrix[k, p:])
+        """As `root` is for the observed information, which it falls back on where the expected one is not known."""
+        family = self.family
+        if family.working_weight is ONE:
+            return self.design.root
+        if family.canonical or not family.has_expected_information:
+            return self.root
+        information, root = self.tape.values(self.size, self.size), self.tape.values(self.size, self.size)
+        if family.working_weight:
+            self._expected_in_a_regression(family.working_weight, information)
         else:
-            cells = [matrix[a, b:][:1] for a in range(self.size) for b in range(a + 1)]
-            self.write(
-                tape, [(self.n * node, cell) for node, cell in zip(family.information, cells, strict=True)], self.theta
-            )
-        tape.call(linalg.factor, matrix, root)
+            self._expected_of_iid_rows(information)
+        self.tape.call(linalg.factor, information, root)
         return root
 
+    def _expected_in_a_regression(self, working_weight: Node, information: Tile) -> None:
+        """X'WX. A negative binomial's size keeps its observed information."""
+        p, rows = self.p, self.rows
+        if rows.frequency is ONE:
+            weights = self.working_weights
+        else:
+            weights = self._evaluate(rows.weight * working_weight * rows.frequency)
+        self.tape.call(linalg.gram, self.x, weights, information[:p, :p])
+        for k in range(p, self.size):
+            self.tape.call(linalg.copy, self.information[k, p:], information[k, p:])
 
-def gaussian_loglik(rss: Node, n: int) -> Node:
+    def _expected_of_iid_rows(self, information: Tile) -> None:
+        total_weight = self.rows.count if self.rows.weight is ONE else total_over_rows(self.rows.weight)
+        cells = [self.scalar(information[a], b) for a in range(self.size) for b in range(a + 1)]
+        entries = [total_weight * entry for entry in self.family.information]
+        self.write(self.tape, list(zip(entries, cells, strict=True)), self.theta)
+
+
+def gaussian_loglik(rss: Node, n: Node) -> Node:
     return fill("-n / 2 * (log(rss) + (log(2 * pi / n) + 1))", rss=rss, n=n)
 
 
 class Likelihood:
-    """`steps` that compute a fit's log-likelihood (less constants), gradient and information at theta."""
+    """`steps` that compute `scale` times a fit's log-likelihood (less constants), gradient and information at theta."""
 
-    def __init__(self, fit: Fit, theta: Tile, with_value: bool = True) -> None:
+    def __init__(self, fit: Fit, theta: Tile, with_value: bool = True, scale: Node = ONE) -> None:
         family, p, size = fit.family, fit.p, fit.size
+        factor, frequencies = scale * fit.rows.weight, fit.rows.frequencies
+        self.objective = total_over_rows(factor * family.objective)
         self.steps = body = fit.tape.body()
         self.value = body.values(1) if with_value else None
         self.gradient, self.information = body.values(size), body.values(size, size)
-        self.scores, self.curvature = body.columns(len(family.predictors), fit.n), body.columns(fit.n if p else 0)
+        self.scores = body.columns(len(family.predictors), fit.n)
+        self.curvature = body.columns(fit.n if p else 0)
+        """In the linear predictor, times each row's frequency."""
         mixed = body.columns(len(family.scalars), fit.n if p else 0)
-        outputs = list(zip(family.scores, self.scores, strict=True))
+
+        outputs = [(factor * score, column) for score, column in zip(family.scores, self.scores, strict=True)]
         if self.value is not None:
-            outputs.append((Node("sum", (family.objective,)), self.value))
-        first = min(p, 1)
+            outputs.append((self.objective, self.value))
         if p:
-            outputs.append((family.curvatures[0][0] * (ONE if fit.weights is None else WEIGHT), self.curvature))
-        for a, row in enumerate(family.curvatures[first:]):
-            outputs.append((Node("sum", (family.scores[first + a],)), self.gradient[p + a :][:1]))
-            outputs += [
-                (Node("sum", (node,)), self.information[p + a, p + b :][:1]) for b, node in enumerate(row[first:])
-            ]
-            outputs += [(row[0], mixed[a])] * first
+            outputs.append((factor * family.curvatures[0][0] * fit.rows.frequency, self.curvature))
+        first_scalar = len(family.predictors) - len(family.scalars)
+        for a, row in enumerate(family.curvatures[first_scalar:]):
+            outputs.append((total_over_rows(factor * family.scores[first_scalar + a]), fit.scalar(self.gradient, a)))
+            for b, curvature in enumerate(row[first_scalar:]):
+                outputs.append((total_over_rows(factor * curvature), fit.scalar(self.information[p + a], b)))
+            if p:
+                outputs.append((factor * row[0], mixed[a]))
         fit.write(body, outputs, theta)
         if p:
-            body.call(linalg.cross, columns=fit.x, column=self.scores[0], weights=fit.weights, out=self.gradient[:p])
+            body.call(linalg.cross, columns=fit.x, column=self.scores[0], weights=frequencies, out=self.gradient[:p])
             body.call(linalg.gram, fit.x, self.curvature, self.information[:p, :p])
             for a, column in enumerate(mixed):
                 body.call(
-                    linalg.cross, columns=fit.x, column=column, weights=fit.weights, out=self.information[p + a, :p]
+                    linalg.cross, columns=fit.x, column=column, weights=frequencies, out=self.information[p + a, :p]
                 )

@@ -7,10 +7,10 @@ from functools import cache
 
 import numpy as np
 
+from coverlab.data.process import Process
 from coverlab.estimators.candidates import Candidates
 from coverlab.estimators.families import Family
 from coverlab.estimators.model import Model
-from coverlab.experiment.process import Process
 from coverlab.expressions.graph import ONE, ZERO, Node
 from coverlab.formulas.spans import Space, Span
 

@@ -6,13 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from coverlab.errors import InputError, at, unknown
+from coverlab.errors import InputError, unknown
 from coverlab.estimators.families import ETA, Family, raw
-from coverlab.experiment.document import Field
 from coverlab.expressions.calculus import gradient
 from coverlab.expressions.graph import ZERO, Node, apply, constant, substitute, variable, walk
 from coverlab.expressions.resolve import Scope
-from coverlab.expressions.syntax import Syntax
+from coverlab.expressions.syntax import Syntax, parse
 from coverlab.formulas.columns import Matrix
 from coverlab.formulas.locations import Locations
 
@@ -65,7 +64,7 @@ class Group:
 
 def position(part: Node) -> int:
     """j, of `form(j)`."""
-    (_, j), _ = part.value
+    _, j = part.name
     return j
 
 
@@ -149,23 +148,21 @@ class Parameters(Scope):
         named = {scalar.name: family.natural(k) for k, scalar in enumerate(family.scalars)}
         aliases = {apart_from(matrix.labels, alias): 1 / named[name] for alias, name in family.aliases}
         named = {apart_from(matrix.labels, name): node for name, node in named.items()}
-        self.whole = [*zip(matrix.labels, inputs, strict=False), *named.items()]
-        self.defaults = self.whole[:p] or self.whole
-        super().__init__(dict(self.whole) | aliases, outer)
+        self.all = [*zip(matrix.labels, inputs, strict=False), *named.items()]
+        self.defaults = self.all[:p] or self.all
+        super().__init__(dict(self.all) | aliases, outer)
         self._by_text = {_squeezed(label): node for label, node in self.variables.items()}
 
     def resolve(self, tree: Syntax) -> Node:
         return self._by_text.get(_squeezed(tree.source)) or super().resolve(tree)
 
-    def target(self, field: Field) -> tuple[str, Node]:
-        text = field.text()
-        with at(field.place):
-            if "[" in text and "`" not in text and _squeezed(text) not in self._by_text:
-                raise unknown("target", text, self.variables)
-            node = self._by_text.get(_squeezed(text)) or self.resolve(field.syntax())
+    def target(self, text: str) -> Node:
+        if "[" in text and "`" not in text and _squeezed(text) not in self._by_text:
+            raise unknown("target", text, self.variables)
+        node = self._by_text.get(_squeezed(text)) or self.resolve(parse(text))
         if not node.random:
-            raise field.error(f"the target '{text}' does not depend on the model's parameters")
-        return text, node
+            raise InputError(f"the target '{text}' does not depend on the model's parameters")
+        return node
 
     def curve(
         self, name: str, points: Locations, named: Matrix | None = None, response: Node = ZERO

@@ -1,47 +1,25 @@
-"""The true process of one scenario: its rows, clusters and variables."""
+"""Reads `data`, `covariates` and `cluster_size` into a scenario's process."""
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from coverlab import limits
 from coverlab.data.draws import Clusters, DataScope
+from coverlab.data.process import Process, check_size
 from coverlab.errors import InputError, at
 from coverlab.experiment.covariates import Covariates
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
 from coverlab.experiment.grid import GridScope, Scenario
-from coverlab.experiment.user_code import UserFunction, user_function
-from coverlab.expressions.graph import Node, constant, evaluate, variable, walk
+from coverlab.experiment.user_code import user_function
+from coverlab.expressions.graph import constant, evaluate, variable
 from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import Syntax, parse
 
 KEYS = ("data", "covariates", "cluster_size")
 _RANGE = re.compile(r"(\w*?)([0-9]{1,9})\s*\.\.\s*(\w*?)([0-9]{1,9})")
-
-
-@dataclass(frozen=True)
-class Process:
-    n: int
-    variables: Mapping[str, Node]
-    clusters: Clusters | None = None
-    key: tuple[object, ...] = ()
-    """What its random streams are keyed by."""
-    generator: UserFunction | None = None
-
-    @cached_property
-    def columns(self) -> int:
-        """How many a replicate holds: one for each variable, or for each draw if those are more."""
-        return max(len(self.variables), sum(node.op == "draw" for node in walk(self.variables.values())))
-
-
-def check_size(n: int, columns: int, place: Field) -> None:
-    if (size := 8 * n * (columns + 4)) > limits.REPLICATE_BYTES:
-        limit = limits.REPLICATE_BYTES / 2**30
-        raise place.error(f"one replicate would need {size / 2**30:,.1f} GiB of memory; the limit is {limit:.0f} GiB")
 
 
 def stream_identity(experiment: Experiment, scenario: Scenario, n: int) -> tuple[object, ...]:
@@ -56,8 +34,8 @@ def build(experiment: Experiment, scenario: Scenario) -> tuple[Process, Scope]:
     sized = "n" in keys or "n" in scenario.entries
     n = len(covariates.table) if covariates and not sized else experiment.rows(scenario)
     groups = _groups(data)
-    size_place = scenario.entries.get("n") or keys.get("n") or data
-    check_size(n, sum(map(len, groups.values())), size_place)
+    size_place = (scenario.entries.get("n") or keys.get("n") or data).place
+    check_size(n * (sum(map(len, groups.values())) + 4), size_place)
     _check_parts(data, groups, GridScope(scenario))
     clusters = _clusters(keys["cluster_size"], scenario, n) if "cluster_size" in keys else None
     scope = DataScope(Scope({"n": constant(n)}, GridScope(scenario)), n, experiment.seed, clusters)
@@ -80,7 +58,7 @@ def build(experiment: Experiment, scenario: Scenario) -> tuple[Process, Scope]:
             if not node.random and not np.isfinite(evaluate([node])[0]).all():
                 raise field.error(f"'{name}' is not a finite number in every row")
     process = Process(n, scope.variables, clusters, stream_identity(experiment, scenario, n), generator)
-    check_size(n, process.columns, size_place)
+    check_size(n * (process.columns + 4), size_place)
     return process, Scope(outer=scope)
 
 

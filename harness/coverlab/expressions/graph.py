@@ -5,6 +5,7 @@ Beside the elementwise `OPERATIONS`, a node's `op` is one of:
     constant      `value` is the number
     table         a column that is the same in every replicate; `value` is a `Column`
     input         something a kernel supplies; `value` is its name
+    tile          values that earlier steps of a tape have computed; `value` is an `OnTape`
     draw          a draw for each row; `value` is a `Draw` and `args` are its parameters
     noise         one of the standard draws that a `draw` is made from
     table_row     a row number drawn from 0 to `value` - 1, and `lookup`, a `Column` at that row
@@ -25,7 +26,7 @@ import numpy as np
 from coverlab.expressions.operations import OPERATIONS
 
 _PER_ROW = {"table", "draw", "noise", "table_row", "per_cluster"}
-_RANDOM = {"input", "draw", "noise", "table_row"}
+_RANDOM = {"input", "tile", "draw", "noise", "table_row"}
 _nodes: "weakref.WeakValueDictionary[Hashable, Node]" = weakref.WeakValueDictionary()
 _lock = threading.Lock()
 
@@ -49,13 +50,20 @@ class Node:
                 node.op, node.args, node.value = op, args, value
                 node.random = op in _RANDOM or any(arg.random for arg in args)
                 inherited = op not in ("mean", "sum") and any(arg.per_row for arg in args)
-                node.per_row = inherited or op in _PER_ROW or (op == "input" and value[1])
+                node.per_row = (
+                    inherited or op in _PER_ROW or (op == "input" and value[1]) or (op == "tile" and value.per_row)
+                )
         return node
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Flat, because a long sum is deeper than pickle can recurse.
         index = {node: k for k, node in enumerate(walk([self]))}
         return _rebuild, ([(node.op, [index[arg] for arg in node.args], node.value) for node in index],)
+
+    @property
+    def name(self) -> Any:
+        """Of an input."""
+        return self.value[0]
 
     def __add__(self, other: "Node | float") -> "Node":
         return apply("add", self, other)
@@ -152,6 +160,10 @@ def apply(op: str, *operands: Node | float) -> Node:
 
 def total(terms: Iterable[Node]) -> Node:
     return sum(terms, start=ZERO)
+
+
+def total_over_rows(node: Node) -> Node:
+    return Node("sum", (node,))
 
 
 def mean(node: Node) -> Node:

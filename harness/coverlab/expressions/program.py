@@ -1,6 +1,7 @@
 """Puts expressions on a tape: draws, sums over rows, and fused kernels between them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,13 +24,39 @@ _SAMPLERS: dict[str, tuple[Kernel, tuple[str, ...]]] = {
     "binomial": (counts.binomial, ("sizes", "probabilities")),
 }
 """Each kernel, and its names for the parameters."""
-WEIGHT = variable("row weight", per_row=True)
 _ACROSS_ROWS = ("sum", "per_cluster")
 _DEEPLY_NESTED = 6
 
 
+@dataclass(frozen=True, eq=False)
+class OnTape:
+    tile: Tile
+    per_row: bool
+
+
+def column_in(tile: Tile) -> Node:
+    """A column [n] that earlier steps have computed, as a node for later ones."""
+    return Node("tile", (), OnTape(tile, per_row=True))
+
+
+def number_in(tile: Tile, position: int = 0) -> Node:
+    """Likewise for one number of values [k]."""
+    return Node("tile", (), OnTape(tile[position : position + 1], per_row=False))
+
+
+def number(tape: Tape, node: Node, n: int = 1) -> Tile:
+    """[1]: one number a replicate, where any sums in it are over n rows. It takes a step only if it must."""
+    if node.op == "tile":
+        return node.value.tile
+    if node.op == "constant":
+        return tape.constant([node.value])
+    tile = tape.values(1)
+    Program(tape, n).write([(node, tile)])
+    return tile
+
+
 class Program:
-    """`inputs` gives the tile of each input node, a column [n] or a number [1]. `weights` applies to means and sums.
+    """`inputs` gives the tile of each input node, a column [n] or a number [1].
 
     A graph becomes one fused kernel if the `budget` admits it, and else goes `stepwise`, to the same bits. A caller
     that makes a program for each of many graphs gives them one budget.
@@ -41,15 +68,12 @@ class Program:
         n: int,
         inputs: Mapping[Node, Tile] | None = None,
         stream: Tile | None = None,
-        weights: Tile | None = None,
         budget: CompileBudget | None = None,
     ) -> None:
         self.tape, self.n, self.stream = tape, n, stream
         self.stored = dict(inputs or {})
         self._budget = budget or CompileBudget()
         self._variables: set[Node] = set()
-        if weights is not None:
-            self.stored[WEIGHT] = weights
 
     def write(self, outputs: Sequence[tuple[Node, Tile]], draw_first: Iterable[Node] = ()) -> None:
         """Compute each node into its tile.
@@ -78,6 +102,18 @@ class Program:
                 self.stored[node] = self._materialise(node)
         self._fuse([(node, tile) for node, tile in wanted if homes.get(node) is not tile], intermediate)
 
+    def numbers(self, nodes: Sequence[Node]) -> Tile:
+        """[len(nodes)]: one number a replicate for each."""
+        tile = self.tape.values(len(nodes))
+        self.write([(node, tile[k : k + 1]) for k, node in enumerate(nodes)])
+        return tile
+
+    def columns(self, nodes: Sequence[Node]) -> Tile:
+        """[len(nodes), n]."""
+        tile = self.tape.columns(len(nodes), self.n)
+        self.write(list(zip(nodes, tile, strict=True)))
+        return tile
+
     def column(self, node: Node) -> Tile:
         """A column of the node's values. It may be shared, so it is not to be changed."""
         return self._column(rewrite([node], self._lower)[0] if node.random and node not in self.stored else node)
@@ -94,17 +130,15 @@ class Program:
         return tile
 
     def _lower(self, node: Node) -> Node:
-        weight = WEIGHT if WEIGHT in self.stored else None
         match node.op:
             case "draw":
                 return node.value.from_noise(node.args)
             case "table_row":
                 return Node("noise", (variable("table row"),), ("uniform", 0)) * node.value
-            case "sum" if weight and not node.value:
-                return Node("sum", (weight * node.args[0],), "weighted")
             case "mean":
-                count = Node("sum", (weight,), "weighted") if weight else self.n
-                return self._lower(Node("sum", node.args)) / count
+                return Node("sum", node.args) / self.n
+            case "tile":
+                self.stored[node] = node.value.tile
         return node
 
     def _is_leaf(self, node: Node) -> bool:

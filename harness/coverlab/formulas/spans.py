@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from coverlab.experiment.process import Process
+from coverlab.data.process import Process
 from coverlab.expressions.graph import Node, evaluate, walk
 from coverlab.population.points import Points
 from coverlab.population.scores import has_a_sample_mean

@@ -1,13 +1,11 @@
 """Model formulas, as in R: the algebra of terms, without any data."""
 
 import itertools
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from coverlab import limits
-from coverlab.errors import InputError, at, shorten
-from coverlab.experiment.document import Field
+from coverlab.errors import InputError, shorten
 from coverlab.expressions.syntax import Syntax
 
 Term = tuple[Syntax, ...]
@@ -37,13 +35,6 @@ class Formula:
 
 def label(term: Term) -> str:
     return ":".join(factor.source for factor in term)
-
-
-def read_formula(given: Field) -> Formula:
-    with at(given.place):
-        if re.search(r"~.*%in%", given.expression()):
-            raise InputError("in a formula 'b %in% a' means nesting; for that write a:b, usually as a + a:b")
-        return formula(given.syntax())
 
 
 def formula(tree: Syntax) -> Formula:

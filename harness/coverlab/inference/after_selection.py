@@ -1,87 +1,89 @@
 """The chosen model's interval, reported as if the model had not been chosen."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from coverlab import limits
 from coverlab.data.sample import Sample
-from coverlab.errors import at
-from coverlab.estimators import criteria
+from coverlab.errors import InputError
+from coverlab.estimators import contest
+from coverlab.estimators.candidates import Candidates
 from coverlab.estimators.carrying import Carrier, Curve
-from coverlab.estimators.estimates import ModelEstimates
-from coverlab.estimators.listing import as_listed, read_candidates
-from coverlab.experiment.document import Field
-from coverlab.experiment.grid import points
-from coverlab.expressions.graph import total
-from coverlab.expressions.syntax import Syntax
-from coverlab.formulas.locations import Locations
-from coverlab.inference.base import Analysis, Limits, Method, Setting
+from coverlab.estimators.criteria import Criterion
+from coverlab.estimators.model import Model
+from coverlab.estimators.model_estimates import ModelEstimates
+from coverlab.inference.base import Analysis, Inference, Records, Setting
+from coverlab.inference.options import OptionError
 from coverlab.inference.wald import Wald
 from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.control import play_if
 from coverlab_kernels.statistics import intervals, selection, status
 
 
-class AfterSelection(Method):
-    OPTIONS = ("candidates", "se", *Wald.OPTIONS)
-    WHOLE = ("candidates",)
-    extra = "coverage_if_selected"
+@dataclass(frozen=True)
+class AfterSelection(Inference):
+    criterion: Criterion
+    candidates: Candidates
+    wald: Wald
+    curve: Curve | None = None
+    models: tuple[Model, ...] = ()
+    """The candidates, each with the model's targets in its own parameters."""
 
-    def __init__(self, options: Mapping[str, Field], setting: Setting) -> None:
-        asked, keys = options["select"], setting.experiment.keys if setting.experiment else {}
-        model, given = setting.model(asked, "'select'"), options.get("candidates") or keys.get("candidates")
-        if given is None:
-            raise asked.error("'select' needs 'candidates'")
-        self.candidates = read_candidates(given, setting.family, setting.scope, setting.process, setting.scenario)
-        if len(self.candidates) > limits.CANDIDATES_IN_FULL:
-            raise given.error(f"an interval after selection takes at most {limits.CANDIDATES_IN_FULL:,} candidates")
-        if self.candidates.response is not model.response or any(
-            family != model.family for family, _, _ in self.candidates.groups
-        ):
-            raise given.error(
-                "the candidates must have the model's response and family, so that a target keeps its meaning"
-            )
-        self.criterion = criteria.read_criterion(asked, self.candidates)
-        curve = _curve(keys["curve"], given, setting) if "curve" in keys else None
-        with at(given.place):
-            carrier = Carrier(model, self.candidates, setting.process, curve)
-            self.candidates = carrier.candidates
-            self.models = [carrier.aimed(c) for c in range(len(self.candidates))]
-        wald = {"se": Field("fisher" if model.family.has_expected else "observed", asked.place)} | dict(options)
-        self.walds = [Wald(wald, replace(setting, estimand=one)) for one in self.models]
-        self.work = 4 + criteria.work(self.candidates, [self.criterion], setting.process.n) / (
-            model.work * setting.process.n
-        )
+    extra_measures = ("selected", "coverage_if_selected")
 
-    def attach(self, analysis: Analysis) -> Limits:
+    def settled(self, setting: Setting) -> Self:
+        model, candidates = setting.model, self.candidates
+        if len(candidates) > limits.CANDIDATES_IN_FULL:
+            most = limits.CANDIDATES_IN_FULL
+            raise OptionError("candidates", f"an interval after selection takes at most {most:,} candidates")
+        if candidates.response is not model.response or any(family != model.family for family in candidates.families):
+            problem = "the candidates must have the model's response and family, so that a target keeps its meaning"
+            raise OptionError("candidates", problem)
+        try:
+            carrier = Carrier(model, candidates, setting.process, self.curve)
+            models = tuple(map(carrier.aimed, range(len(candidates))))
+        except InputError as error:
+            raise OptionError("candidates", error.message) from None
+        walds = [self.wald.settled(replace(setting, estimator=one)) for one in models]
+        return replace(self, candidates=carrier.candidates, models=models, wald=walds[0])
+
+    @property
+    def choices(self) -> Mapping[str, object]:
+        candidates = self.candidates
+        listed = [list(candidates.labels), candidates.names, [list(map(int, own)) for own in candidates.members]]
+        return {"select": self.criterion.name, "candidates": listed, **self.wald.choices}
+
+    def work(self, setting: Setting) -> float:
+        n = setting.process.n
+        return 4 + contest.work(self.candidates, [self.criterion], n) / (setting.model.work * n)
+
+    @property
+    def has_linear_shortcut(self) -> bool:
+        return self.wald.has_linear_shortcut
+
+    def attach(self, analysis: Analysis) -> Records:
         sample, tape, cells = analysis.sample, analysis.sample.tape, analysis.cells()
-        contest = criteria.Contest(sample, self.candidates, [self.criterion])
-        choice, kept = contest.choices[self.criterion], tape.values(*cells.shape[1:3])
-        chosen, width = choice[selection.CHOSEN, None], tape.width
-        none = tape.constant(np.full(cells.shape[:-1], np.nan))
-        none[intervals.STATUS] = status.NOT_ESTIMABLE
-        tape.call(linalg.copy, none.reshape(-1, width), cells.reshape(-1, width))
+        choosing = contest.Contest(sample.frame, self.candidates, [self.criterion])
+        chosen, selected = choosing.choices[self.criterion.name][selection.CHOSEN, None], tape.values(*cells.shape[1:3])
+        no_choice = tape.constant(np.full(cells.shape[:-1], np.nan))
+        no_choice[intervals.STATUS] = status.NOT_ESTIMABLE
+        tape.call(linalg.copy, no_choice.reshape(-1, tape.width), cells.reshape(-1, tape.width))
         for c, model in enumerate(self.models):
             body = tape.body()
             own = replace(analysis, sample=Sample(sample.process, body))
-            own.estimates = ModelEstimates(contest.fit(body, [c], np.zeros(1, np.int64)), model.targets)
-            present = tape.constant(np.repeat(model.targets.uses(range(model.size)) > 0, len(analysis.levels)))
-            for source, into in ((self.walds[c].attach(own).cells, cells), (present, kept)):
+            fit = choosing.fit(body, [c], np.zeros(1, np.int64))
+            own.estimates = ModelEstimates(replace(sample.frame, tape=body), fit, model.targets)
+            in_the_model = tape.constant(np.repeat(model.targets.uses(range(model.size)) > 0, len(analysis.levels)))
+            for source, into in ((self.wald.attach(own).cells, cells), (in_the_model, selected)):
                 body.call(
                     selection.copy_where,
                     value=chosen,
                     wanted=float(c),
-                    source=source.reshape(-1, width),
-                    out=into.reshape(-1, width),
+                    source=source.reshape(-1, tape.width),
+                    out=into.reshape(-1, tape.width),
                 )
             tape.call(play_if, chosen, float(c), body)
-        return Limits(cells, kept)
-
-
-def _curve(given: Field, candidates: Field, setting: Setting) -> Curve:
-    places = Locations(points(given.mapping(), setting.scope), setting.scope)
-    scope, scenario = places.named(setting.scope), setting.scenario
-    named = as_listed(scenario.choose(candidates), setting.family, scope, setting.process, scenario)
-    return Curve(places, named, total(scope.column(Syntax("name", name, source=name)) for name in places.columns))
+        return Records(cells, selected)

@@ -1,28 +1,63 @@
-"""Limits from draws of the targets, whether they come from resamples or from a posterior."""
+"""Intervals from draws of the targets, whether they come from resamples or from a posterior: one definition each."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from coverlab.errors import InputError
-from coverlab.estimators.estimates import Estimates
-from coverlab.estimators.statistics import sort_columns
-from coverlab.inference.base import Analysis, Limits
-from coverlab.inference.boundary import with_limits
-from coverlab.inference.rounding import ULPS, Rounding, has_quantiles
+from coverlab.estimators.estimates import ULPS, Estimates, Rounding
+from coverlab.estimators.statistic_estimates import sort_columns
+from coverlab.expressions.graph import table
+from coverlab.expressions.program import Program, column_in
+from coverlab.expressions.resolve import fill
+from coverlab.expressions.syntax import parse
+from coverlab.inference.base import Analysis, Records
+from coverlab.inference.options import Entry, named
 from coverlab.inference.wald import critical_values
 from coverlab_kernels.numerics import sorting
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics import bootstrap
+from coverlab_kernels.statistics.intervals import ESTIMATE, FIELDS, LOWER, SE, UPPER
 
 USUAL_DRAWS = 999
 MOST_DRAWS = 10**7
 
 
+@dataclass(frozen=True, kw_only=True)
+class Interval(Entry):
+    """Its limits, in the `estimate`, its `se`, the normal critical value `z`, and the quantiles `low` and `high`."""
+
+    lower: str = "low"
+    upper: str = "high"
+    accelerated: bool = False
+    """The quantiles' tails are Efron's bias-corrected and accelerated ones."""
+    of_pivots: bool = False
+    """The draws are t statistics, and `se` is the sample's own. Otherwise it is the spread of the draws."""
+
+    @property
+    def uses_quantiles(self) -> bool:
+        return not {"low", "high"}.isdisjoint([*parse(self.lower).names(), *parse(self.upper).names()])
+
+
+INTERVALS = named(
+    {
+        "percentile": Interval(),
+        "basic": Interval(lower="2 * estimate - high", upper="2 * estimate - low"),
+        "normal": Interval(lower="estimate - z * se", upper="estimate + z * se"),
+        "bca": Interval(accelerated=True),
+        # With few clusters a resample can be the sample itself, and that tie must not reject by rounding.
+        "studentized": Interval(
+            lower="estimate - (high + 1e-11) * se", upper="estimate - (low - 1e-11) * se", of_pivots=True
+        ),
+    }
+)
+
+
 def enough_draws(levels: Sequence[float]) -> int:
     """The default number B of draws: 999, or the fewest with (B + 1) alpha >= 1 in the most extreme tail alpha."""
-    level = max(levels, default=0.0)
+    level = max(levels)
     count = max(USUAL_DRAWS, math.ceil(2 / (1 - level) * (1 - 1e-8)) - 1)
     if count > MOST_DRAWS:
         raise InputError(f"the level {level!r} needs {count:,} draws to have limits, and the most is {MOST_DRAWS:,}")
@@ -30,13 +65,17 @@ def enough_draws(levels: Sequence[float]) -> int:
 
 
 class Draws:
-    """values [t, draw] and their standard deviations [t]."""
+    """values [t, draw] and their standard deviations `spread` [t]."""
 
     def __init__(self, values: Tile, estimates: Estimates) -> None:
         self.tape, self.values, self.spread = estimates.tape, values, estimates.tape.values(len(values))
-        tied = ULPS if has_quantiles(estimates) else 0.0
+        centres, _ = estimates.at_the_boundary
         self.tape.call(
-            bootstrap.standard_deviations, draws=values, estimates=with_limits(estimates)[0], tied=tied, out=self.spread
+            bootstrap.standard_deviations,
+            draws=values,
+            estimates=centres,
+            tied=ULPS if estimates.can_tie else 0.0,
+            out=self.spread,
         )
         self._sorted: tuple[Tile, Tile | None, Tile] | None = None
 
@@ -54,24 +93,27 @@ class Draws:
                 self._sorted = lowest, highest, counts
         return self._sorted
 
-    def limits(
+    def records(
         self,
         analysis: Analysis,
-        interval: str,
+        interval: Interval,
         centres: tuple[Tile, Tile],
         errors: Tile,
         rounding: Rounding,
         acceleration: Tile | None = None,
-    ) -> Limits:
+    ) -> Records:
         """`centres` are the estimates [t] and their statuses [t], and errors [t] their standard errors."""
-        values, statuses = centres
-        tails = np.column_stack([(1 - np.array(analysis.levels)) / 2, critical_values(analysis.levels)])
-        ordered, highest, counts = self._in_order(tails[:, 0].max() if acceleration is None else 1)
-        cells = analysis.cells()
-        lost = self.tape.values(*cells.shape[1:3])
-        self.tape.call(
-            bootstrap.limits,
-            interval=interval,
+        tape, (values, statuses), levels = self.tape, centres, np.array(analysis.levels)
+        tails = np.column_stack([(1 - levels) / 2, critical_values(analysis.levels)])
+        ordered, highest, counts = self._in_order(1 if interval.accelerated else tails[:, 0].max())
+        shape = len(values), len(levels), tape.width
+        fields = tape.columns(len(FIELDS), len(values) * len(levels))
+        are_limits = (interval.lower, interval.upper) == ("low", "high")
+        low, high = (fields[LOWER], fields[UPPER]) if are_limits else tape.columns(2, fields.shape[1])
+        cells, lost = fields.reshape(-1, *shape), tape.values(*shape[:2])
+        tape.call(
+            bootstrap.quantiles,
+            are_pivots=interval.of_pivots,
             draws=self.values,
             ordered=ordered,
             highest=highest,
@@ -83,7 +125,15 @@ class Draws:
             acceleration=acceleration,
             estimate_status=statuses,
             tails=tails,
-            out=cells,
+            cells=cells,
+            lows=low.reshape(shape),
+            highs=high.reshape(shape),
             lost=lost,
         )
-        return Limits(cells, lost, draws=self.values)
+        if not are_limits:
+            columns = {"estimate": fields[ESTIMATE], "se": fields[SE], "low": low, "high": high}
+            slots = {name: column_in(column) for name, column in columns.items()}
+            slots["z"] = table(np.tile(tails[:, 1], len(values)))
+            limits = (fill(interval.lower, **slots), fields[LOWER]), (fill(interval.upper, **slots), fields[UPPER])
+            Program(tape, len(low)).write(limits)
+        return Records(cells, lost, draws=self.values)

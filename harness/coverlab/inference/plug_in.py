@@ -1,30 +1,39 @@
 """A prediction interval from the fitted distribution's own quantiles, as if its parameters were known."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from coverlab.data.sample import Batch
+from coverlab.data.batch import Batch
+from coverlab.estimators.estimator import Gives
 from coverlab.estimators.families import Y, raw
-from coverlab.experiment.document import Field
 from coverlab.expressions.graph import evaluate, substitute
-from coverlab.inference.base import Analysis, Limits, Method, Setting
+from coverlab.inference.base import Analysis, Inference, Records, Setting
+from coverlab.inference.options import OptionError
 from coverlab_kernels.statistics import intervals
 
 
-class PlugIn(Method):
+@dataclass(frozen=True)
+class PlugIn(Inference):
     predicts = True
-    work = 5.0
 
-    def __init__(self, options: Mapping[str, Field], setting: Setting) -> None:
-        asked = options["plug_in"]
+    def settled(self, setting: Setting) -> Self:
         if not setting.predicting:
-            raise asked.error("'plug_in' is an interval for a new observation, so it needs 'predict'")
-        if not setting.model(asked, "'plug_in'").family.full.law:
-            raise asked.error("'plug_in' needs the family's quantiles, and a log-density alone does not give them")
+            raise OptionError("plug_in", "'plug_in' is an interval for a new observation, so it needs 'predict'")
+        setting.require("plug_in", "'plug_in'", (Gives.MODEL, Gives.DISTRIBUTION))
+        return self
 
-    def attach(self, analysis: Analysis) -> Limits:
-        estimates, sample, fit = analysis.fitted, analysis.sample, analysis.fitted.fit
+    @property
+    def choices(self) -> Mapping[str, object]:
+        return {"plug_in": True}
+
+    def work(self, setting: Setting) -> float:
+        return 5.0
+
+    def attach(self, analysis: Analysis) -> Records:
+        estimates, sample, fit = analysis.model_estimates, analysis.sample, analysis.model_estimates.fit
         family = fit.family.full
         assert family.law and family.mean
         law, parameters = family.law
@@ -42,4 +51,4 @@ class PlugIn(Method):
             out[intervals.LOWER] = law.inverse(tails, 1 - tails, *values) + 0 * mean
             out[intervals.UPPER] = law.inverse(1 - tails, tails, *values) + 0 * mean
 
-        return Limits(analysis.cells(), finish=finish)
+        return Records(analysis.cells(), finish=finish)

@@ -1,74 +1,116 @@
 """Credible and predictive intervals for a linear model with a Gaussian prior."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from coverlab.data.distributions import DISTRIBUTIONS
-from coverlab.data.draws import NORMAL, Draw, constant_root
-from coverlab.errors import at
-from coverlab.estimators.estimates import repeated
-from coverlab.experiment.document import Field
-from coverlab.expressions.graph import variable
-from coverlab.expressions.program import Program
-from coverlab.inference.base import Analysis, Limits, Method, Setting
-from coverlab.inference.draws import MOST_DRAWS, USUAL_DRAWS, Draws, enough_draws
-from coverlab.inference.rounding import no_rounding
-from coverlab.inference.variances import StandardError, Variance
-from coverlab.inference.wald import critical_values, wald_limits, with_noise
+from coverlab.data.draws import NORMAL, Draw
+from coverlab.estimators.estimates import Bread, repeated
+from coverlab.estimators.estimator import Estimator, Gives
+from coverlab.expressions.graph import Node, constant
+from coverlab.expressions.program import Program, number, number_in
+from coverlab.inference.asymptotics import Asymptotics
+from coverlab.inference.base import Analysis, Inference, Records, Setting
+from coverlab.inference.draws import INTERVALS, USUAL_DRAWS, Draws, enough_draws
+from coverlab.inference.options import OptionError
+from coverlab.inference.variances import ModelBased, Variances
+from coverlab.inference.wald import of_new_observations, t_critical, wald_records
 from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import posterior
 
+JEFFREYS, ESTIMATE = "jeffreys", "estimate"
 
-class Posterior(Method):
-    """The prior is N(0, tau S). Linear targets have exact limits; others take quantiles of `draws`."""
 
-    OPTIONS = ("tau", "prior_covariance", "sigma", "draws")
-    WHOLE = ("prior_covariance",)
+@dataclass(frozen=True)
+class Posterior(Inference):
+    """The prior is N(0, tau S). Linear targets have exact limits; others take quantiles of so many `draws`."""
+
+    tau: float = math.inf
+    inverse_covariance: tuple[tuple[float, ...], ...] = ()
+    """inv(S), if S is not the identity."""
+    sigma: float | str = ""
+    """Known; or integrated out under the prior 1 / sigma (`JEFFREYS`); or its maximum-likelihood `ESTIMATE`."""
+    draws: int = 0
+    exact: bool = False
+
     predicts = True
 
-    def __init__(self, options: Mapping[str, Field], setting: Setting) -> None:
-        asked, number, n = options["posterior"], setting.scenario.number, setting.process.n
-        asked.word(["gaussian"], "posterior")
-        model = setting.model(asked, "the gaussian posterior", least_squares=True)
-        tau = (
-            number(options["tau"])
-            if "tau" in options and options["tau"].text().lower() not in ("infinite", "infinity")
-            else None
+    def settled(self, setting: Setting) -> Self:
+        setting.require("posterior", "the gaussian posterior", (Gives.MODEL, Gives.LEAST_SQUARES))
+        n, size, is_flat = setting.process.n, setting.model.size, self.tau == math.inf
+        sigma = self.sigma or (JEFFREYS if is_flat else ESTIMATE)
+        if sigma == JEFFREYS and not is_flat:
+            raise OptionError("sigma", "'sigma: jeffreys' goes with an infinite tau; give a number or 'estimate'")
+        if n < size or (n == size and isinstance(sigma, str)):
+            problem = f"there are too few rows ({n}) for {size} coefficients; with a known 'sigma', as many will do"
+            raise OptionError("posterior", problem)
+        if self.inverse_covariance and is_flat:
+            raise OptionError("prior_covariance", "'prior_covariance' needs a finite 'tau'")
+        exact = Gives.LINEAR_TARGETS in setting.gives
+        draws = self.draws or (USUAL_DRAWS if exact else enough_draws(setting.levels))
+        inverse = self.inverse_covariance or tuple(map(tuple, np.eye(size).tolist()))
+        return replace(self, inverse_covariance=inverse, sigma=sigma, draws=draws, exact=exact)
+
+    @property
+    def choices(self) -> Mapping[str, object]:
+        return {
+            "posterior": "gaussian",
+            "tau": self.tau,
+            "prior_covariance": [f"{entry + 0.0:.12g}" for row in self.inverse_covariance for entry in row],
+            "sigma": self.sigma,
+            "draws": None if self.exact else self.draws,
+        }
+
+    def work(self, setting: Setting) -> float:
+        return 1.0 if self.exact else 1 + self.draws / 20
+
+    @property
+    def draws_held(self) -> int:
+        return 0 if self.exact else self.draws
+
+    @property
+    def _flat_prior_variance(self) -> ModelBased:
+        if isinstance(self.sigma, float):
+            return ModelBased(bread=Bread.EXPECTED, sigma=self.sigma)
+        return ModelBased(bread=Bread.EXPECTED, variance="ml" if self.sigma == ESTIMATE else None)
+
+    def _df(self, analysis: Analysis) -> Node:
+        return self._flat_prior_variance.df(analysis.estimates) if self.sigma == JEFFREYS else constant(math.inf)
+
+    def attach(self, analysis: Analysis) -> Records:
+        estimates, tape = analysis.model_estimates, analysis.sample.tape
+        noise = number(tape, self._flat_prior_variance.dispersion(estimates))
+        centre, root = self._update(analysis, noise)
+        values, _ = estimates.at(tape, centre)
+        if not self.exact:
+            draws = Draws(self._draws(analysis, centre, root, noise), estimates)
+            centres = values, estimates.status
+            return draws.records(analysis, INTERVALS["percentile"], centres, draws.spread, estimates.no_rounding())
+        variances = Variances.of(tape, tape.values(len(values)), number_in(noise))
+        tape.call(
+            linalg.solve_each,
+            root=root,
+            vectors=estimates.gradients,
+            out=tape.values(len(values), len(centre)),
+            quadratic_forms=variances.values,
         )
-        self.tau = math.inf if tau is None or tau.decimal() == math.inf else tau.number(0)
-        self.draws = number(options["draws"]).integer(2, MOST_DRAWS) if "draws" in options else None
-        self.exact = model.targets.linear
-        with at(asked.place):
-            self.count = self._count(setting.levels)
-        sigma = options.get("sigma")
-        word = sigma.text().lower() if sigma else "jeffreys" if self.tau == math.inf else "estimate"
-        if word == "jeffreys" and self.tau < math.inf:
-            raise (sigma or asked).error("'sigma: jeffreys' goes with an infinite tau; give a number or 'estimate'")
-        dispersion = {"jeffreys": "unbiased", "estimate": "ml"}.get(word) or number(options["sigma"]).number(0)
-        self.se, self.df = StandardError("fisher", None, dispersion), n - model.size if word == "jeffreys" else math.inf
-        if n < model.size + isinstance(dispersion, str):
-            raise asked.error(
-                f"there are too few rows ({n}) for {model.size} coefficients; with a known 'sigma', as many will do"
-            )
-        self.precision = np.eye(model.size) / self.tau
-        if given := options.get("prior_covariance"):
-            if self.tau == math.inf:
-                raise given.error("'prior_covariance' needs a finite 'tau'")
-            self.precision = _precision(given, model.size, setting) / self.tau
-        self.work = 1.0 if model.targets.linear else 1 + self.count / 20
+        if analysis.predicting:
+            variances = of_new_observations(tape, variances, number_in(noise))
+        records = wald_records(analysis, values, variances, t_critical(analysis, self._df(analysis)))
+        records.draws = self._draws(analysis, centre, root, noise) if analysis.wants_draws else None
+        return records
 
-    def _count(self, levels: Sequence[float]) -> int:
-        return self.draws or (USUAL_DRAWS if self.exact else enough_draws(levels))
-
-    def attach(self, analysis: Analysis) -> Limits:
-        estimates, tape, fit = analysis.fitted, analysis.sample.tape, analysis.fitted.fit
-        (scale, times), noise, squares = self.se.dispersion_of(estimates), tape.values(1), variable("squares")
-        Program(tape, 1, {squares: scale}).write([(squares * times, noise)])
+    def _update(self, analysis: Analysis, noise: Tile) -> tuple[Tile, Tile]:
+        """The posterior's mean [p], and a root [p, p] of its covariance over the noise's variance [1]."""
+        tape, fit = analysis.sample.tape, analysis.model_estimates.fit
         half, prior, root = (tape.values(fit.p, fit.p) for _ in range(3))
-        fit.design.tape.call(linalg.multiply, fit.design.basis, tape.constant(self.precision), half)
+        precision = tape.constant(np.array(self.inverse_covariance) / self.tau)
+        fit.design.tape.call(linalg.multiply, fit.design.basis, precision, half)
         fit.design.tape.call(linalg.multiply, half, fit.design.basis, prior)
         centre = tape.values(fit.p)
         tape.call(
@@ -80,54 +122,21 @@ class Posterior(Method):
             root=root,
             mean=centre,
         )
-        values = estimates.at(tape, centre)[0]
-        draws = (
-            self._draws(analysis, centre, root, noise) if analysis.wants_draws or not estimates.targets.linear else None
-        )
-        if not estimates.targets.linear:
-            assert draws is not None
-            found = Draws(draws, estimates)
-            return found.limits(
-                analysis, "percentile", (values, estimates.status), found.spread, no_rounding(estimates)
-            )
-        variance = Variance(tape.values(len(values)), noise, 1.0, tape.values(1))
-        tape.call(
-            linalg.solve_each,
-            root=root,
-            vectors=estimates.gradients,
-            out=tape.values(len(values), fit.p),
-            quadratic_forms=variance.values,
-        )
-        variance = with_noise(analysis, variance, (noise, 1.0)) if analysis.predicting else variance
-        limits = wald_limits(analysis, values, variance, critical_values(analysis.levels, self.df))
-        limits.draws = draws
-        return limits
+        return centre, root
 
     def _draws(self, analysis: Analysis, centre: Tile, root: Tile, noise: Tile) -> Tile:
-        count = self._count(analysis.levels)
-        stream, p = analysis.sample.stream("posterior", count), len(centre)
+        """[t, draw]."""
+        stream, p, df = analysis.sample.stream("posterior", self.draws), len(centre), self._df(analysis)
 
         def one(body: Tape, turn: np.ndarray) -> Tile:
-            z, theta, divisor = (
-                Program(body, p, stream=stream).column(Draw(NORMAL, ()).node(0, 1)),
-                body.values(p),
-                None,
-            )
-            if self.df < math.inf:
-                divisor = Program(body, 1, stream=stream).column(
-                    Draw(DISTRIBUTIONS["chisq"], ()).node(self.df) / self.df
-                )
+            z, divisor = Program(body, p, stream=stream).column(Draw(NORMAL, ()).node(0, 1)), None
+            if self.sigma == JEFFREYS:
+                divisor = Program(body, 1, stream=stream).column(Draw(DISTRIBUTIONS["chisq"], ()).node(df) / df)
+            theta = body.values(p)
             body.call(posterior.draw, mean=centre, root=root, variance=noise, normals=z, divisor=divisor, out=theta)
-            return analysis.fitted.at(body, theta)[0]
+            return analysis.model_estimates.at(body, theta)[0]
 
-        return repeated(analysis.sample.tape, count, one)
+        return repeated(analysis.sample.tape, self.draws, one)
 
-    def limit(self, limits: Mapping[str, np.ndarray]) -> np.ndarray | None:
-        return self.se.limit(limits, True) if self.tau == math.inf else None
-
-
-def _precision(given: Field, size: int, setting: Setting) -> np.ndarray:
-    """The inverse of a matrix, or of exchangeable(rho) or ar1(rho)."""
-    with at(given.place):
-        inverse = np.linalg.inv(constant_root(given.syntax(), size, setting.scope))
-    return inverse.T @ inverse
+    def asymptotic_variance(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
+        return self._flat_prior_variance.asymptotic(asymptotics, estimator) if self.tau == math.inf else None

@@ -1,112 +1,277 @@
-"""The ways to resample. Each gives new row weights or a new response, and the one fitter does the rest."""
+"""The ways to resample, one definition each. A scheme maps a frame to a frame, and the estimator does the rest."""
 
-import math
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
 from coverlab.data.distributions import DISTRIBUTIONS
-from coverlab.data.draws import Clusters, Draw
-from coverlab.estimators.estimates import Estimates, ModelEstimates
+from coverlab.data.draws import Draw
+from coverlab.data.frame import Frame
+from coverlab.data.rows import Rows
+from coverlab.estimators.estimates import Bread, Estimates
+from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.families import ETA
-from coverlab.expressions.graph import Node, apply, constant, mean, variable
-from coverlab.expressions.program import Program
+from coverlab.estimators.fitting import Fit
+from coverlab.estimators.model import Model
+from coverlab.estimators.model_estimates import ModelEstimates
+from coverlab.expressions.graph import ONE, Node, apply, constant, mean, variable
+from coverlab.expressions.program import Program, column_in
 from coverlab.expressions.resolve import fill
+from coverlab.inference.asymptotics import Asymptotics, Meat
+from coverlab.inference.base import Setting
+from coverlab.inference.options import Entry, named, one_of, positive
 from coverlab_kernels.runtime.tape import Tape, Tile
-from coverlab_kernels.simd import rows
+from coverlab_kernels.simd import rows as row_kernels
 from coverlab_kernels.simd.blocks import ROWS
 from coverlab_kernels.statistics import resampling
 
-BY_WEIGHTS = ("pairs", "cluster", "bayesian")
-WILD = ("wild", "wild_cluster")
-SCHEMES = (*BY_WEIGHTS, "parametric", "residual", *WILD)
 WILD_WEIGHTS = {
     "rademacher": "where(u < 0.5, -1, 1)",
     "mammen": "where(u < (sqrt(5) + 1) / (2 * sqrt(5)), (1 - sqrt(5)) / 2, (1 + sqrt(5)) / 2)",
     "webb": "where(u < 0.5, -1, 1) * sqrt((1 + floor(6 * abs(u - 0.5))) / 2)",
 }
-_RESIDUAL, _RESPONSE, _FACTOR = (variable(name, per_row=True) for name in ("residual", "response", "factor"))
+"""From a uniform draw u."""
 _OWNER = variable("resample", per_row=True)
 
 
-@dataclass(frozen=True)
-class Scheme:
-    """Methods with equal schemes share their resamples."""
+@dataclass(frozen=True, kw_only=True)
+class Scheme(Entry, ABC):
+    """Methods with equal schemes and counts share their resamples."""
 
-    name: str
-    count: int
-    clusters: Clusters | None = None
-    detail: str | float | None = None
-    """The wild weights, the Dirichlet concentration, or a known sigma."""
+    by_cluster: bool = False
 
-    @property
-    def purpose(self) -> tuple[object, ...]:
-        return "bootstrap", self.name, self.count, self.detail
-
-    def resample(
-        self, estimates: Estimates, stream: Tile, body: Tape, turn: np.ndarray, residuals: Tile | None
-    ) -> Estimates:
-        """One resample's estimates, on the body. `residuals` replaces the fit's own in a wild scheme."""
-        if self.name in BY_WEIGHTS:
-            return estimates.again(body, weights=self._weights(estimates.n, stream, body, turn))
-        assert isinstance(estimates, ModelEstimates)
-        fit, y = estimates.fit, body.columns(estimates.n)
-        if self.name == "parametric":
-            assert fit.family.full.law
-            law, parameters = fit.family.full.law
-            parameters = parameters if self.detail is None else (ETA, constant(float(self.detail)))
-            fit.write(body, [(Draw(law, ("resample",)).node(*parameters), y)], fit.estimate, stream)
-            return estimates.again(body, y=y)
-        inputs = {_RESPONSE: fit.y, _RESIDUAL: fit.scores[0] if residuals is None else residuals}
-        if self.name == "residual":
-            scaled = (_RESIDUAL - mean(_RESIDUAL)) * math.sqrt(fit.n / (fit.n - fit.p))
-            inputs[_FACTOR] = body.columns(fit.n)
-            body.call(resampling.redraw, stream, Program(estimates.tape, fit.n, inputs).column(scaled), inputs[_FACTOR])
-            noise = _FACTOR
-        else:
-            u = fill("standard_uniform()", owner=_OWNER)
-            units = Program(body, len(self.clusters or range(fit.n)), stream=stream)
-            inputs[_FACTOR] = self._by_row(body, units.column(fill(WILD_WEIGHTS[str(self.detail)], u=u)))
-            noise = _RESIDUAL * _FACTOR
-        Program(body, fit.n, inputs).write([(_RESPONSE - _RESIDUAL + noise, y)])
-        return estimates.again(body, y=y)
-
-    def _by_row(self, body: Tape, by_unit: Tile) -> Tile:
-        if not self.clusters:
-            return by_unit
-        by_row = body.columns(self.clusters.n)
-        body.call(rows.take, by_unit, self.clusters.labels, by_row)
-        return by_row
+    by_frequencies: ClassVar[bool] = False
+    """A resample has the sample's rows so many times each. Otherwise it has each once, with a new response."""
+    assumes_the_model: ClassVar[bool] = False
+    """Its resamples have none of the data's departures from the model's variance."""
 
     @property
-    def in_logarithms(self) -> bool:
-        return self.name == "bayesian" and float(self.detail or 1) < 1
+    @abstractmethod
+    def needs(self) -> tuple[Gives, ...]: ...
 
-    def group(self, n: int, stream: Tile, body: Tape) -> Tile:
-        """Row weights [ROWS n] for a group of resamples, not yet normalised."""
-        units = len(self.clusters) if self.clusters else n
-        by_unit, by_row = (body.values(ROWS * (size + 1))[: ROWS * size] for size in (units, n))
-        if self.name == "bayesian":
-            Program(body, ROWS * units, stream=stream).write([(_gamma(float(self.detail or 1)), by_unit)])
-        else:
-            body.call(resampling.multinomial, stream, by_unit)
-        if not self.clusters:
+    def suited_to(self, setting: Setting) -> Self:
+        return self
+
+    def purpose(self, count: int) -> tuple[object, ...]:
+        """What keys its random stream."""
+        return "bootstrap", self.name, count, *(self.choices.values() or [None])
+
+    @abstractmethod
+    def resample(self, estimates: Estimates, stream: Tile, body: Tape, turn: np.ndarray) -> Frame:
+        """Resample turn[0] of the estimates' frame, by steps on the body."""
+
+    def quick_draws(self, estimates: Estimates, stream: Callable[[], Tile], count: int) -> Tile | None:
+        """The resamples' estimates [t, count], if there is a quicker way to them than refitting."""
+        return None
+
+    def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
+        """What n times the variance of the draws tends to. Each is a refit, so the bread is the observed one."""
+        return asymptotics[Meat.CLUSTERS if self.by_cluster else Meat.ROWS, Bread.OBSERVED]
+
+    def _units(self, rows: Rows) -> int:
+        return len(rows.clusters or ()) if self.by_cluster else rows.n
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ByFrequencies(Scheme):
+    by_frequencies = True
+
+    @property
+    def needs(self) -> tuple[Gives, ...]:
+        return (Gives.SPARE_ROWS,)
+
+    @abstractmethod
+    def _draw(self, body: Tape, stream: Tile, out: Tile) -> None:
+        """Fill out [ROWS unit] for a group of resamples."""
+
+    def _group(self, rows: Rows, stream: Tile, body: Tape) -> Tile:
+        """[ROWS n]: the frequencies of a group of resamples, up to a factor."""
+        by_unit, by_row = (body.values(ROWS * (size + 1))[: ROWS * size] for size in (self._units(rows), rows.n))
+        self._draw(body, stream, by_unit)
+        if not self.by_cluster:
             return by_unit
-        body.call(rows.take, by_unit, (ROWS * self.clusters.labels[:, None] + np.arange(ROWS)).ravel(), by_row)
+        assert rows.clusters
+        body.call(row_kernels.take, by_unit, (ROWS * rows.clusters.labels[:, None] + np.arange(ROWS)).ravel(), by_row)
         return by_row
 
-    def _weights(self, n: int, stream: Tile, body: Tape, turn: np.ndarray) -> Tile:
-        draw, weights = body.body(), body.columns(n)
-        group = self.group(n, stream, draw)
-        body.call(resampling.one_of_group, draw=draw, turn=turn, group=group, weights=weights)
-        if self.name == "bayesian":
-            body.call(resampling.normalise, weights, self.in_logarithms)
-        return weights
+    def _frequencies(self, rows: Rows, stream: Tile, body: Tape, turn: np.ndarray) -> Tile:
+        assert rows.frequency is ONE, "a row that is there twice would have to be twice as likely"
+        draw, frequencies = body.body(), body.columns(rows.n)
+        group = self._group(rows, stream, draw)
+        body.call(resampling.one_of_group, draw=draw, turn=turn, group=group, weights=frequencies)
+        return frequencies
+
+    def quick_draws(self, estimates: Estimates, stream: Callable[[], Tile], count: int) -> Tile | None:
+        return estimates.reweighted(lambda body: self._group(estimates.rows, stream(), body), count)
 
 
-def _gamma(shape: float) -> Node:
-    """A Dirichlet weight before it is normalised; below shape 1, its logarithm."""
-    if shape == 1:
-        return fill("standard_exponential()", owner=_OWNER)
-    draw = Draw(DISTRIBUTIONS["gamma"], ("resample",)).node(shape + (shape < 1), 1)
-    return draw if shape > 1 else apply("log", draw) - fill("standard_exponential()", owner=_OWNER) / shape
+@dataclass(frozen=True, kw_only=True)
+class Multinomial(_ByFrequencies):
+    """Rows or clusters, drawn with replacement."""
+
+    def _draw(self, body: Tape, stream: Tile, out: Tile) -> None:
+        body.call(resampling.multinomial, stream, out)
+
+    def resample(self, estimates: Estimates, stream: Tile, body: Tape, turn: np.ndarray) -> Frame:
+        rows = estimates.rows
+        equal_sizes = not self.by_cluster or (rows.clusters is not None and len(set(rows.clusters.pattern)) == 1)
+        return estimates.frame.with_frequencies(body, self._frequencies(rows, stream, body, turn), equal_sizes)
+
+    def quick_draws(self, estimates: Estimates, stream: Callable[[], Tile], count: int) -> Tile | None:
+        draws = None if self.by_cluster else estimates.resampled_pairs(stream, count)
+        return super().quick_draws(estimates, stream, count) if draws is None else draws
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dirichlet(_ByFrequencies):
+    """The Bayesian bootstrap: independent gamma frequencies, scaled to sum to n."""
+
+    concentration: float = positive(1.0)
+
+    def suited_to(self, setting: Setting) -> Self:
+        """A study may compare it with cluster methods on the same data, but a table's clusters are its units."""
+        return replace(self, by_cluster=setting.on_a_table and setting.process.clusters is not None)
+
+    @property
+    def _in_logarithms(self) -> bool:
+        """Where all the gammas could underflow."""
+        return self.concentration < 1
+
+    def _gamma(self) -> Node:
+        shape, exponential = self.concentration, fill("standard_exponential()", owner=_OWNER)
+        if shape == 1:
+            return exponential
+        gamma = Draw(DISTRIBUTIONS["gamma"], ("resample",))
+        if self._in_logarithms:
+            return apply("log", gamma.node(shape + 1, 1)) - exponential / shape
+        return gamma.node(shape, 1)
+
+    def _draw(self, body: Tape, stream: Tile, out: Tile) -> None:
+        Program(body, len(out), stream=stream).write([(self._gamma(), out)])
+
+    def resample(self, estimates: Estimates, stream: Tile, body: Tape, turn: np.ndarray) -> Frame:
+        frequencies = self._frequencies(estimates.rows, stream, body, turn)
+        body.call(resampling.normalise, frequencies, self._in_logarithms)
+        return estimates.frame.with_frequencies(body, frequencies, sums_to_n=True)
+
+    def quick_draws(self, estimates: Estimates, stream: Callable[[], Tile], count: int) -> Tile | None:
+        return None if self._in_logarithms else super().quick_draws(estimates, stream, count)
+
+    def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
+        sandwich = super().asymptotic(asymptotics, estimator)
+        return None if sandwich is None else sandwich / self.concentration
+
+
+def _fit_of(estimates: Estimates) -> Fit:
+    assert isinstance(estimates, ModelEstimates)
+    return estimates.fit
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parametric(Scheme):
+    """New responses from the fitted distribution."""
+
+    sigma: float | None = positive(None)
+    """Known, in place of the fitted one."""
+
+    assumes_the_model = True
+
+    @property
+    def needs(self) -> tuple[Gives, ...]:
+        if self.sigma:
+            return Gives.MODEL, Gives.LEAST_SQUARES
+        return Gives.MODEL, Gives.DISTRIBUTION, Gives.SPARE_ROWS
+
+    def resample(self, estimates: Estimates, stream: Tile, body: Tape, turn: np.ndarray) -> Frame:
+        fit, y = _fit_of(estimates), body.columns(estimates.n)
+        assert fit.family.full.law and fit.rows.weight is ONE
+        distribution, parameters = fit.family.full.law
+        if self.sigma:
+            parameters = ETA, constant(self.sigma)
+        fit.write(body, [(Draw(distribution, ("resample",)).node(*parameters), y)], fit.estimate, stream)
+        return estimates.frame.with_response(body, y)
+
+    def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
+        assert isinstance(estimator, Model)
+        family, fisher = estimator.family, asymptotics[Meat.INFORMATION, Bread.EXPECTED]
+        if self.sigma:
+            return asymptotics[Meat.UNIT_INFORMATION, Bread.EXPECTED] * self.sigma**2
+        if family.with_dispersion and not family.least_squares:
+            return None  # it draws with the maximum-likelihood dispersion, and Fisher's errors have Pearson's
+        if not family.is_regression:
+            return fisher
+        # For a regression's other parameters, Fisher's errors have the observed information.
+        return np.where(estimator.targets.uses(estimator.scalar_positions)[:, None], np.nan, fisher)
+
+
+def _with_noise(estimates: Estimates, body: Tape, residual: Node, noise: Node) -> Frame:
+    """The response is the mean that leaves these residuals, plus the noise."""
+    y = Program(body, estimates.n).column(column_in(_fit_of(estimates).y) - residual + noise)
+    return estimates.frame.with_response(body, y)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Residual(Scheme):
+    """The fitted mean plus residuals drawn with replacement, once centred and scaled by sqrt(n / (n - p))."""
+
+    assumes_the_model = True
+
+    @property
+    def needs(self) -> tuple[Gives, ...]:
+        return Gives.MODEL, Gives.LEAST_SQUARES, Gives.SPARE_ROWS
+
+    def resample(self, estimates: Estimates, stream: Tile, body: Tape, turn: np.ndarray) -> Frame:
+        fit, drawn = _fit_of(estimates), body.columns(estimates.n)
+        assert fit.rows.plain
+        residual = column_in(fit.residuals)
+        scaled = (residual - mean(residual)) * (fit.n / (fit.n - fit.p)) ** 0.5
+        body.call(resampling.redraw, stream, Program(estimates.tape, fit.n).column(scaled), drawn)
+        return _with_noise(estimates, body, residual, column_in(drawn))
+
+    def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
+        """Without an intercept, centring the residuals changes their variance."""
+        assert isinstance(estimator, Model)
+        return asymptotics[Meat.INFORMATION, Bread.EXPECTED] if ONE in estimator.matrix.columns else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wild(Scheme):
+    """The fitted mean plus each residual times a draw of mean 0 and variance 1, for its row or its cluster."""
+
+    weights: str = one_of(WILD_WEIGHTS, "rademacher")
+
+    @property
+    def needs(self) -> tuple[Gives, ...]:
+        return Gives.MODEL, Gives.LEAST_SQUARES, Gives.SPARE_ROWS
+
+    def resample(self, estimates: Estimates, stream: Tile, body: Tape, turn: np.ndarray) -> Frame:
+        return self.around(_fit_of(estimates).residuals, estimates, stream, body)
+
+    def around(self, residuals: Tile, estimates: Estimates, stream: Tile, body: Tape) -> Frame:
+        """A resample around the mean that leaves these residuals [n]."""
+        rows, uniform = estimates.rows, fill("standard_uniform()", owner=_OWNER)
+        multipliers = Program(body, self._units(rows), stream=stream).column(
+            fill(WILD_WEIGHTS[self.weights], u=uniform)
+        )
+        if self.by_cluster:
+            assert rows.clusters
+            by_cluster, multipliers = multipliers, body.columns(rows.n)
+            body.call(row_kernels.take, by_cluster, rows.clusters.labels, multipliers)
+        residual = column_in(residuals)
+        return _with_noise(estimates, body, residual, residual * column_in(multipliers))
+
+
+SCHEMES: dict[str, Scheme] = named(
+    {
+        "pairs": Multinomial(),
+        "cluster": Multinomial(by_cluster=True),
+        "bayesian": Dirichlet(),
+        "parametric": Parametric(),
+        "residual": Residual(),
+        "wild": Wild(),
+        "wild_cluster": Wild(by_cluster=True),
+    }
+)

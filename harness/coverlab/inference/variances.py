@@ -1,215 +1,294 @@
-"""The kinds of standard error: each is a bread and a choice of meat."""
+"""Estimators of variance that take the rows as independent. A sandwich is a meat over the influences."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from coverlab.data.draws import Clusters
-from coverlab.estimators.estimates import Estimates, ModelEstimates
-from coverlab.estimators.model import Model
-from coverlab.experiment.document import Field
-from coverlab.expressions.graph import apply, variable
-from coverlab.expressions.program import Program
-from coverlab.inference.base import Setting, describe
-from coverlab.inference.rounding import Rounding, no_rounding, rounding
-from coverlab_kernels.runtime.tape import Tile
-from coverlab_kernels.statistics import clusters, resampling, sandwich
-
-MODEL_BASED = ("fisher", "observed")
-WITH_LEVERAGE = ("hc2", "hc3", "hc4")
-CLUSTERED = ("cr0", "cr1", "cr2", "cr3")
-KINDS = (*MODEL_BASED, "sandwich", "hc0", "hc1", *WITH_LEVERAGE, "jackknife", *CLUSTERED)
+from coverlab.estimators.estimates import Bread, Estimates, Rounding
+from coverlab.estimators.estimator import Estimator, Gives
+from coverlab.estimators.families import raw
+from coverlab.estimators.model_estimates import ModelEstimates
+from coverlab.expressions.graph import ONE, Node, constant, substitute
+from coverlab.expressions.program import Program, number, number_in
+from coverlab.expressions.resolve import fill
+from coverlab.expressions.syntax import parse
+from coverlab.inference.asymptotics import Asymptotics, Meat
+from coverlab.inference.base import Setting
+from coverlab.inference.options import Entry, OptionError, one_of, positive
+from coverlab_kernels.runtime.tape import Tape, Tile
+from coverlab_kernels.statistics import resampling, sandwich
 
 
-@dataclass
-class Variance:
-    """values [t] times scale [1] times `times`."""
+class Variances(NamedTuple):
+    """values [t] times scale [1] times `multiplier`, with a status [1]. Kernels multiply them as they go."""
 
     values: Tile
     scale: Tile
-    times: float
+    multiplier: float
     status: Tile
 
-
-@dataclass(frozen=True)
-class StandardError:
-    kind: str
-    clusters: Clusters | None = None
-    dispersion: str | float = "unbiased"
-    """Or "ml", or a known standard deviation."""
-
     @staticmethod
-    def of(asked: Field, options: Mapping[str, Field], setting: Setting) -> "StandardError":
-        kind, estimand, groups = asked.word(KINDS, "standard error"), setting.estimand, setting.process.clusters
-        if reason := _objection(kind, setting):
-            raise asked.error(f"'{kind}' is not defined for {describe(estimand)}: {reason}")
-        if kind in CLUSTERED and not (groups and len(groups) > 1):
-            raise asked.error(f"'{kind}' needs at least two clusters: 'cluster_size' in a study, 'cluster' for a table")
-        dispersion: str | float = "unbiased"
-        for key in {"variance", "sigma"} & options.keys():
-            given = options[key]
-            if kind not in MODEL_BASED or not (isinstance(estimand, Model) and estimand.family.with_dispersion):
-                raise given.error(f"'{key}' goes with fisher or observed errors, in a gaussian or gamma regression")
-            if dispersion != "unbiased":
-                raise given.error("give 'variance' or a known 'sigma', not both")
-            dispersion = (
-                given.word(("unbiased", "ml")) if key == "variance" else setting.scenario.number(given).number(0)
-            )
-        if estimand and setting.process.n <= estimand.size and not isinstance(dispersion, float):
-            raise asked.error(f"'{kind}' needs more rows ({setting.process.n}) than parameters ({estimand.size})")
-        return StandardError(kind, groups if kind in CLUSTERED else None, dispersion)
+    def of(tape: Tape, values: Tile, factor: Node = ONE, status: Tile | None = None) -> "Variances":
+        scale, multiplier = factor, ONE
+        if factor.op == "constant":
+            scale, multiplier = ONE, factor
+        elif factor.op == "multiply" and factor.args[1].op == "constant":
+            scale, multiplier = factor.args
+        return Variances(values, number(tape, scale), multiplier.value, tape.values(1) if status is None else status)
+
+    @property
+    def factor(self) -> Node:
+        return number_in(self.scale) * self.multiplier
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variance(Entry, ABC):
+    """An estimator of the estimates' variances."""
+
+    by_cluster: ClassVar[bool] = False
+    has_satterthwaite: ClassVar[bool] = False
+    leaves_out: ClassVar[bool] = False
+    """It is defined by the estimates without each row or cluster."""
+    on_frequencies: ClassVar[bool] = True
+    """It is right on a resample that is given as frequencies of the rows."""
+
+    @property
+    @abstractmethod
+    def needs(self) -> tuple[Gives, ...]: ...
+
+    def suited_to(self, setting: Setting) -> "Variance":
+        """What its name means for that estimator."""
+        return self
+
+    def of(self, estimates: Estimates) -> Variances:
+        return estimates.once(self, lambda: self.compute(estimates))
+
+    @abstractmethod
+    def compute(self, estimates: Estimates) -> Variances: ...
+
+    @abstractmethod
+    def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
+        """What n times it tends to, if that is known."""
+
+    @abstractmethod
+    def factors(self, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
+        """For one data set: A and B [t, k] with A B' in proportion to the covariance matrix."""
+
+    def goes_with_t(self, setting: Setting) -> bool:
+        """Whether the default reference is a t distribution."""
+        return Gives.LEAST_SQUARES in setting.gives
+
+    def df(self, estimates: Estimates) -> Node:
+        """Of that t distribution."""
+        return estimates.rows.count - estimates.p
+
+    def satterthwaite(self, estimates: ModelEstimates) -> Tile:
+        """If it `has_satterthwaite`: Bell and McCaffrey's degrees of freedom [t]."""
+        raise NotImplementedError
 
     def refits(self, setting: Setting) -> int:
         """How many fits it takes."""
-        model = setting.estimand
-        if not isinstance(model, Model) or (model.family.least_squares and (model.targets.linear or self.clusters)):
-            return 0
-        return {"jackknife": setting.process.n, "cr3": len(self.clusters or ())}.get(self.kind, 0)
-
-    def variance(self, estimates: Estimates) -> Variance:
-        return estimates.once(self, lambda: self._build(estimates))
+        return 0
 
     def rounding(self, estimates: Estimates) -> Rounding:
-        if isinstance(self.dispersion, float):
-            return no_rounding(estimates)
-        if self.kind not in ("jackknife", "cr3") or (
-            isinstance(estimates, ModelEstimates) and estimates.exactly_linear
-        ):
-            return rounding(estimates)
-        return rounding(estimates, len(self.clusters) if self.clusters else estimates.n)
+        return estimates.rounding()
 
-    def _build(self, estimates: Estimates) -> Variance:
-        tape, kind, n, p = estimates.tape, self.kind, estimates.n, estimates.p
-        found = Variance(tape.values(len(estimates.values)), tape.constant([1.0]), 1.0, tape.values(1))
-        if kind in MODEL_BASED and isinstance(estimates, ModelEstimates):
-            found.values = estimates.solved(kind == "fisher")[1]
-            found.scale, found.times = self.dispersion_of(estimates)
-        elif kind == "jackknife":
-            found.values = jackknife(estimates, None)[0]
-        elif self.clusters:
-            self._by_cluster(estimates, self.clusters, found)
-        else:
-            weights = estimates.weights
-            if kind in WITH_LEVERAGE and isinstance(estimates, ModelEstimates):
-                weights, found.status = estimates.hc_weights(int(kind[2]))
-            elif kind not in ("hc0", "sandwich"):  # for a mean every leverage is 1 / n
-                found.times = (n / (n - p)) ** (2 if kind == "hc3" else 1)
-            for (columns, scores, directions), targets in estimates.linearised_parts(kind != "sandwich"):
-                tape.call(
-                    sandwich.sandwich, columns, scores, directions, weights=weights, variances=found.values[targets]
+
+@dataclass(frozen=True, kw_only=True)
+class ModelBased(Variance):
+    """The dispersion times the inverse information."""
+
+    bread: Bread
+    variance: str | None = one_of(("unbiased", "ml"), None)
+    """How the dispersion is estimated: by default, Pearson's statistic over n - p."""
+    sigma: float | None = positive(None)
+    """The root of a known dispersion."""
+    of_means: Variance | None = None
+    """What its name means where there is no model."""
+
+    @property
+    def needs(self) -> tuple[Gives, ...]:
+        needs = [Gives.MODEL]
+        if self.bread is Bread.EXPECTED:
+            needs.append(Gives.EXPECTED_INFORMATION)
+        if not self.sigma:
+            needs.append(Gives.SPARE_ROWS)
+        return tuple(needs)
+
+    def suited_to(self, setting: Setting) -> Variance:
+        if self.sigma and self.variance:
+            raise OptionError("sigma", "give 'variance' or a known 'sigma', not both")
+        for key, value in self.choices.items():
+            if value and Gives.DISPERSION not in setting.gives:
+                raise OptionError(
+                    key, f"'{key}' goes with fisher or observed errors, in a gaussian or gamma regression"
                 )
-        return found
+        if self.of_means and Gives.MEANS_ALONE in setting.gives:
+            return replace(self.of_means, name=self.name)
+        return replace(self, variance=None) if self.variance == "unbiased" else self
 
-    def dispersion_of(self, estimates: ModelEstimates) -> tuple[Tile, float]:
-        fit, tape = estimates.fit, estimates.tape
-        if isinstance(self.dispersion, float) or not fit.family.with_dispersion:
-            return tape.constant([1.0]), self.dispersion**2 if isinstance(self.dispersion, float) else 1.0
-        if self.dispersion == "unbiased" or fit.family.least_squares:
-            return fit.pearson, 1 / (fit.n - fit.p * (self.dispersion == "unbiased"))
-        log_shape, dispersion = variable("log shape"), tape.values(1)
-        Program(tape, 1, {log_shape: fit.full.theta[fit.p :]}).write([(apply("exp", -log_shape), dispersion)])
-        return dispersion, 1.0
+    def dispersion(self, estimates: ModelEstimates) -> Node:
+        fit = estimates.fit
+        if self.sigma:
+            return constant(self.sigma**2)
+        if not fit.family.with_dispersion:
+            return ONE
+        if self.variance != "ml":
+            return number_in(fit.pearson) * (1 / (fit.rows.count - fit.p))
+        if fit.family.least_squares:
+            return number_in(fit.pearson) * (1 / fit.rows.count)
+        return substitute([fit.family.dispersion], {raw(0): number_in(fit.full.theta, fit.p)})[0]
 
-    def _by_cluster(self, estimates: Estimates, groups: Clusters, found: Variance) -> None:
-        count, n = len(groups), estimates.n
-        closed = isinstance(estimates, ModelEstimates) and estimates.exactly_linear
-        if self.kind == "cr3" and not closed:
-            found.values = jackknife(estimates, groups)[1]
-        elif self.kind in ("cr2", "cr3"):
-            found.values, found.times = self.adjusted(estimates)[0], (count - 1) / count if self.kind == "cr3" else 1.0
-        else:
-            for (columns, scores, directions), targets in estimates.linearised_parts(True):
-                estimates.tape.call(
-                    clusters.cluster_sandwich,
-                    columns=columns,
-                    scores=scores,
-                    directions=directions,
-                    counts=estimates.weights,
-                    starts=groups.starts,
-                    variances=found.values[targets],
-                )
-            found.times = count / (count - 1) * (n - 1) / (n - estimates.p) if self.kind == "cr1" else 1.0
+    def compute(self, estimates: Estimates) -> Variances:
+        assert isinstance(estimates, ModelEstimates)
+        return Variances.of(estimates.tape, estimates.solved(self.bread).variances, self.dispersion(estimates))
 
-    def adjusted(self, estimates: Estimates) -> tuple[Tile, Tile]:
-        """A leverage-adjusted cluster variance [t], and Bell and McCaffrey's degrees of freedom [t]."""
-        assert isinstance(estimates, ModelEstimates) and self.clusters
-        tape, fit, count, starts = estimates.tape, estimates.fit, len(estimates.values), self.clusters.starts
+    def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
+        if self.sigma:
+            return asymptotics[Meat.UNIT_INFORMATION, self.bread] * self.sigma**2
+        if self.variance == "ml" and Gives.LEAST_SQUARES not in estimator.gives:
+            return None  # only there is it Pearson's in the limit
+        return asymptotics[Meat.INFORMATION, self.bread]
 
-        def build() -> tuple[Tile, Tile]:
-            variances, df = tape.values(count), tape.values(count)
-            tape.call(
-                clusters.adjusted_sandwich,
-                columns=fit.x,
-                scores=fit.scores[0],
-                weights=fit.working_weights,
-                root=fit.expected_root,
-                gradients=estimates.gradients,
-                starts=starts,
-                kind=int(self.kind[2]),
-                variances=variances,
-                df=df,
-            )
-            return variances, df
+    def factors(self, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
+        assert isinstance(estimates, ModelEstimates)
+        return only_lane(estimates.solved(self.bread).directions), only_lane(estimates.gradients)
 
-        return estimates.once(("adjusted", self.kind), build)
+    def goes_with_t(self, setting: Setting) -> bool:
+        return super().goes_with_t(setting) and not self.sigma
 
-    def bell_mccaffrey(self, estimates: ModelEstimates) -> Tile:
-        if self.clusters:
-            return self.adjusted(estimates)[1]
-        fit, tape, df = estimates.fit, estimates.tape, estimates.tape.values(len(estimates.values))
-        weights = (
-            estimates.hc_weights(int(self.kind[2]))[0] if self.kind in WITH_LEVERAGE else tape.constant(np.ones(fit.n))
-        )
-        directions = estimates.solved(True)[0]
+    def rounding(self, estimates: Estimates) -> Rounding:
+        return estimates.no_rounding() if self.sigma else estimates.rounding()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sandwich(Variance):
+    """The sum over the rows of omega times the squared influence."""
+
+    omega: str
+    """In the rows n, the parameters p, and the leverage h with its mean `h_mean` and largest value `h_max`."""
+    bread: Bread = Bread.EXPECTED
+    student: bool = False
+    """It goes with t for any estimator."""
+
+    has_satterthwaite = True
+
+    @cached_property
+    def _uses_leverages(self) -> bool:
+        return not {"h", "h_mean", "h_max"}.isdisjoint(parse(self.omega).names())
+
+    @property
+    def needs(self) -> tuple[Gives, ...]:
+        needs = [Gives.INFLUENCES]
+        if self.bread is Bread.EXPECTED:
+            needs.append(Gives.EXPECTED_INFORMATION)
+        if self._uses_leverages:
+            needs.append(Gives.LEVERAGES)
+        return *needs, Gives.SPARE_ROWS
+
+    def _omega(self, estimates: Estimates) -> tuple[Tile | None, Node]:
+        """Omega times the frequencies, as a column [n] times a number."""
+
+        def build() -> tuple[Tile | None, Node]:
+            rows = estimates.rows
+            slots = {"n": rows.count, "p": constant(estimates.p)}
+            if self._uses_leverages:
+                h, h_mean, h_max, _, tape = estimates.leverages
+                slots |= {"h": h, "h_mean": h_mean, "h_max": h_max}
+            omega = fill(self.omega, **slots)
+            if not omega.per_row:
+                return rows.frequencies, omega
+            return Program(tape, rows.n).column(rows.frequency * omega), ONE
+
+        return estimates.once(("omega", self.omega), build)
+
+    def compute(self, estimates: Estimates) -> Variances:
+        column, factor = self._omega(estimates)
+        status = estimates.leverages.status if self._uses_leverages else None
+        return Variances.of(estimates.tape, estimates.squared_influences(self.bread, column), factor, status)
+
+    def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray:
+        return asymptotics[Meat.ROWS, self.bread]
+
+    def factors(self, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
+        influences, (omega, _) = only_lane(estimates.influence_columns(self.bread)), self._omega(estimates)
+        return influences, influences if omega is None else influences * only_lane(omega)
+
+    def goes_with_t(self, setting: Setting) -> bool:
+        return self.student or super().goes_with_t(setting)
+
+    def satterthwaite(self, estimates: ModelEstimates) -> Tile:
+        fit, tape, (omega, _) = estimates.fit, estimates.tape, self._omega(estimates)
+        assert fit.rows.weight is fit.rows.frequency is ONE
+        omega = tape.constant(np.ones(fit.n)) if omega is None else omega
+        directions, df = estimates.solved(self.bread).directions, tape.values(len(estimates.values))
         estimates.target_tape.call(
-            sandwich.bell_mccaffrey, columns=fit.x, root=fit.root, directions=directions, hc=weights, df=df
+            sandwich.bell_mccaffrey, columns=fit.x, root=fit.root, directions=directions, omega=omega, df=df
         )
         return df
 
-    def limit(self, limits: Mapping[str, np.ndarray], gaussian: bool) -> np.ndarray | None:
-        """What n times the variance tends to. Refits follow the observed information, whatever the family expects."""
-        if isinstance(self.dispersion, float):
-            same_bread = gaussian or self.kind == "fisher"
-            unit = limits["unit"] if same_bread else limits["unit"] * limits["observed"] / limits["fisher"]
-            return unit * self.dispersion**2
-        if self.dispersion == "ml" and not gaussian:
-            return None
-        if self.clusters:
-            return limits["cluster_observed" if self.kind == "cr3" else "cluster"]
-        if self.kind in ("sandwich", "jackknife"):
-            return limits["sandwich"]
-        return limits.get(self.kind, limits["hc"])  # on a mean, `fisher` is a sandwich
+
+class Jackknifed(NamedTuple):
+    """Each [t]."""
+
+    about_the_mean: Tile
+    about_the_estimate: Tile
+    acceleration: Tile
+    """For BCa."""
 
 
-def jackknife(estimates: Estimates, groups: Clusters | None) -> Tile:
-    """[3, t], as `resampling.jackknife` gives it."""
+def jackknife(estimates: Estimates, by_cluster: bool) -> Jackknifed:
+    """The variances from leaving out each row, or each cluster."""
 
-    def build() -> Tile:
-        found = estimates.tape.values(3, len(estimates.values))
-        estimates.tape.call(resampling.jackknife, estimates.deletions(groups.starts if groups else None), found)
-        return found
+    def build() -> Jackknifed:
+        rows, out = estimates.rows, estimates.tape.values(3, len(estimates.values))
+        assert rows.frequency is ONE, "a unit that is there twice would have to be left out once"
+        changes, present = estimates.deletions(rows.clusters if by_cluster else None), None
+        if rows.mask is not ONE:
+            present = rows.cluster_multiplicities if by_cluster else rows.multiplicities
+        estimates.tape.call(resampling.jackknife, changes, present, out)
+        return Jackknifed(*out)
 
-    return estimates.once(("jackknife", groups is None), build)
+    return estimates.once(("jackknife", by_cluster), build)
 
 
-def _objection(kind: str, setting: Setting) -> str:
-    estimand = setting.estimand
-    if kind in ("jackknife", "cr3") or estimand is None:
-        return "it needs a model or a statistic" if estimand is None else ""
-    if not isinstance(estimand, Model):
-        if estimand.quantiles:
-            return "a quantile has no formula for its error; use the bootstrap"
-        if kind in ("observed", "hc4", "cr2") or (
-            kind != "hc1" and kind in ("fisher", *WITH_LEVERAGE) and not estimand.means_only
-        ):
-            return "use hc0, hc1 or jackknife (on means, also fisher)"
-        return ""
-    family = estimand.family
-    if not family.has_expected and kind not in ("observed", "sandwich", "cr0", "cr1"):
-        return "its expected information is not known; use observed or sandwich"
-    if kind in (*WITH_LEVERAGE, "cr2") and family.mean is None:
-        return "it has no leverages; use sandwich, hc1 or jackknife"
-    if kind == "cr2" and estimand.targets.uses(range(len(estimand.matrix.columns), estimand.size)).any():
-        return "it serves the coefficients alone"
-    return ""
+@dataclass(frozen=True, kw_only=True)
+class Jackknife(Variance):
+    """(n - 1) / n times the sum of the squared deviations of the estimates without each row."""
+
+    leaves_out = True
+    on_frequencies = False
+
+    @property
+    def needs(self) -> tuple[Gives, ...]:
+        return (Gives.SPARE_ROWS,)
+
+    def compute(self, estimates: Estimates) -> Variances:
+        return Variances.of(estimates.tape, jackknife(estimates, by_cluster=False).about_the_mean)
+
+    def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray:
+        """Refits follow the observed information, whatever the family expects."""
+        return asymptotics[Meat.ROWS, Bread.OBSERVED]
+
+    def factors(self, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
+        changes = only_lane(estimates.deletions())
+        deviations = changes - changes.mean(1, keepdims=True)
+        return deviations, deviations
+
+    def refits(self, setting: Setting) -> int:
+        return setting.process.n if takes_refits(setting) else 0
+
+    def rounding(self, estimates: Estimates) -> Rounding:
+        return estimates.rounding(0 if estimates.linear_in_the_response else estimates.n)
+
+
+def takes_refits(setting: Setting) -> bool:
+    """Whether the estimates without a row or a cluster have no closed form."""
+    return Gives.MODEL in setting.gives and not setting.gives >= {Gives.LEAST_SQUARES, Gives.LINEAR_TARGETS}
+
+
+def only_lane(tile: Tile) -> np.ndarray:
+    return np.asarray(tile)[..., 0]

@@ -1,27 +1,33 @@
 """An estimate plus and minus a critical value times its standard error."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Self
 
 import numpy as np
 from scipy import special
 
+from coverlab.estimators.estimates import Rounding
+from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.model import Model
-from coverlab.experiment.document import Field
-from coverlab.expressions.graph import variable
-from coverlab.expressions.program import Program
-from coverlab.inference.base import Analysis, Limits, Method, Setting
-from coverlab.inference.boundary import with_limits
-from coverlab.inference.rounding import Rounding, no_rounding
-from coverlab.inference.variances import MODEL_BASED, StandardError, Variance
+from coverlab.expressions.graph import Node
+from coverlab.expressions.program import Program, column_in
+from coverlab.inference import standard_errors
+from coverlab.inference.asymptotics import Asymptotics
+from coverlab.inference.base import Analysis, Inference, Records, Setting
+from coverlab.inference.options import OptionError
+from coverlab.inference.variances import ModelBased, Variance, Variances
 from coverlab_kernels.numerics import linalg
-from coverlab_kernels.runtime.tape import Tile
+from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import intervals
 
 
-def critical_values(levels: Sequence[float], df: float | np.ndarray = np.inf) -> np.ndarray:
+def critical_values(levels: Sequence[float], df: float | np.ndarray = math.inf) -> np.ndarray:
+    """Two-sided, from the t distribution or the normal."""
     tails = (1 - np.array(levels)) / 2
-    return abs(special.ndtri(tails) if np.all(df == np.inf) else special.stdtrit(df, tails))
+    return abs(special.ndtri(tails) if np.all(df == math.inf) else special.stdtrit(df, tails))
 
 
 @lru_cache
@@ -32,9 +38,47 @@ def _t_series(levels: tuple[float, ...]) -> np.ndarray:
     return np.ascontiguousarray(np.polynomial.chebyshev.chebfit(nodes, values, 47).T)
 
 
-def wald_limits(
-    analysis: Analysis, values: Tile, variance: Variance, critical: np.ndarray | Tile, rounding: Rounding | None = None
-) -> Limits:
+def _t_for_each_target(analysis: Analysis, tape: Tape, df: Tile) -> Tile:
+    critical = tape.values(len(analysis.labels), len(analysis.levels))
+    tape.call(intervals.t_critical, df, _t_series(analysis.levels), critical)
+    return critical
+
+
+def t_critical(analysis: Analysis, df: Node) -> np.ndarray | Tile:
+    """[level] for degrees of freedom that are the same in every replicate, and else a tile [target, level]."""
+    if df.op == "constant":
+        return critical_values(analysis.levels, df.value)
+    tape, count = analysis.sample.tape, len(analysis.labels)
+    return _t_for_each_target(analysis, tape, Program(tape, 1).numbers([df] * count))
+
+
+def _bell_mccaffrey(analysis: Analysis, se: Variance) -> Tile:
+    estimates = analysis.model_estimates
+    tape = estimates.tape if se.by_cluster else estimates.target_tape
+    return _t_for_each_target(analysis, tape, se.satterthwaite(estimates))
+
+
+@dataclass(frozen=True)
+class Reference:
+    critical: Callable[[Analysis, Variance], np.ndarray | Tile]
+    needs: tuple[Gives, ...] = ()
+    by_satterthwaite: bool = False
+
+
+REFERENCES = {
+    "normal": Reference(lambda analysis, se: critical_values(analysis.levels)),
+    "t": Reference(lambda analysis, se: t_critical(analysis, se.df(analysis.estimates)), (Gives.SPARE_ROWS,)),
+    "bell_mccaffrey": Reference(_bell_mccaffrey, (Gives.MODEL, Gives.LEAST_SQUARES), by_satterthwaite=True),
+}
+
+
+def wald_records(
+    analysis: Analysis,
+    values: Tile,
+    variances: Variances,
+    critical: np.ndarray | Tile,
+    rounding: Rounding | None = None,
+) -> Records:
     """`critical` is [level], or a tile [target, level]."""
     tape, cells = analysis.sample.tape, analysis.cells()
     if not isinstance(critical, Tile):
@@ -42,89 +86,83 @@ def wald_limits(
     tape.call(
         intervals.wald,
         estimates=values,
-        variances=variance.values,
-        scale=variance.scale,
-        multiplier=variance.times,
+        variances=variances.values,
+        scale=variances.scale,
+        multiplier=variances.multiplier,
         critical=critical,
         estimate_status=analysis.estimates.status,
-        variance_status=variance.status,
+        variance_status=variances.status,
         out=cells,
     )
-    rounding = rounding or no_rounding(analysis.estimates)
+    rounding = rounding or analysis.estimates.no_rounding()
     tape.call(intervals.discard_rounding, rounding.noise, rounding.precision, cells)
-    return Limits(cells)
+    return Records(cells)
 
 
-def with_noise(analysis: Analysis, variance: Variance, noise: tuple[Tile, float]) -> Variance:
-    """The variance of a fitted mean, plus that of a new observation."""
-    tape, count = analysis.sample.tape, len(variance.values)
-    own, scale, more = variable("own", per_row=True), variable("scale"), variable("noise")
-    column, total = tape.columns(count), tape.columns(count)
-    tape.call(linalg.copy, variance.values, column)
-    program = Program(tape, count, {own: column, scale: variance.scale, more: noise[0]})
-    program.write([(own * scale * variance.times + more * noise[1], total)])
-    return Variance(total, tape.constant([1.0]), 1.0, variance.status)
+def of_new_observations(tape: Tape, of_means: Variances, dispersion: Node) -> Variances:
+    """The variance of each fitted mean, plus a new observation's own."""
+    count = len(of_means.values)
+    values = tape.columns(count)
+    tape.call(linalg.copy, of_means.values, values)
+    total = Program(tape, count).column(column_in(values) * of_means.factor + dispersion)
+    return Variances.of(tape, total, status=of_means.status)
 
 
-class Wald(Method):
-    OPTIONS = ("reference", "variance", "sigma")
+@dataclass(frozen=True)
+class Wald(Inference):
+    se: Variance
+    reference: str = ""
+
     predicts = has_joint = True
 
-    def __init__(self, options: Mapping[str, Field], setting: Setting) -> None:
-        self.se = se = StandardError.of(options["se"], options, setting)
-        estimand = setting.estimand
-        assert estimand
-        self.gaussian = isinstance(estimand, Model) and estimand.family.least_squares
-        student = self.gaussian or (se.kind == "fisher" and not isinstance(estimand, Model))
-        self.reference = "t" if se.clusters or (student and not isinstance(se.dispersion, float)) else "normal"
-        self.df = len(se.clusters) - 1 if se.clusters else setting.process.n - estimand.size
-        self.work = 0.3 + se.refits(setting)
+    def settled(self, setting: Setting) -> Self:
+        se = standard_errors.settled(self.se, setting)
+        name = self.reference or ("t" if se.goes_with_t(setting) else "normal")
+        reference = REFERENCES[name]
         if setting.predicting:
-            setting.model(options["se"], "a prediction interval from standard errors", least_squares=True)
-        if given := options.get("reference"):
-            self.reference = given.word(("normal", "t", "bell_mccaffrey"))
-            if self.reference == "t" and self.df < 1:
-                raise given.error("the t reference needs more rows than parameters")
-            if self.reference == "bell_mccaffrey":
-                setting.model(given, "the Bell-McCaffrey reference", least_squares=True)
-                if setting.predicting:
-                    raise given.error("the Bell-McCaffrey reference is not defined for a new observation")
-                if se.kind in (*MODEL_BASED, "jackknife"):
-                    raise given.error(
-                        f"the Bell-McCaffrey reference is for a sandwich such as hc2 or cr2, not {se.kind}"
-                    )
-                self.work += 2
+            setting.require("se", "a prediction interval from standard errors", (Gives.MODEL, Gives.LEAST_SQUARES))
+        setting.require("reference", f"the {name} reference", reference.needs)
+        if reference.by_satterthwaite and setting.predicting:
+            raise OptionError("reference", f"the {name} reference is not defined for a new observation")
+        if reference.by_satterthwaite and not se.has_satterthwaite:
+            raise OptionError("reference", f"the {name} reference is for a sandwich such as hc2 or cr2, not {se.name}")
+        return replace(self, se=se, reference=name)
 
-    def attach(self, analysis: Analysis) -> Limits:
-        estimates, tape = analysis.estimates, analysis.sample.tape
-        variance = self.se.variance(estimates)
+    @property
+    def choices(self) -> Mapping[str, object]:
+        return {"se": self.se.name, **self.se.choices, "reference": self.reference}
+
+    def work(self, setting: Setting) -> float:
+        return self.se.refits(setting) + (2.3 if REFERENCES[self.reference].by_satterthwaite else 0.3)
+
+    @property
+    def has_linear_shortcut(self) -> bool:
+        return self.se.leaves_out
+
+    def attach(self, analysis: Analysis) -> Records:
+        estimates = analysis.estimates
+        variances = self.se.of(estimates)
         if analysis.predicting:
-            variance = with_noise(analysis, variance, self.se.dispersion_of(analysis.fitted))
-        if self.reference != "bell_mccaffrey":
-            critical = critical_values(analysis.levels, self.df if self.reference == "t" else np.inf)
-        else:
-            df, critical = (
-                self.se.bell_mccaffrey(analysis.fitted),
-                tape.values(len(analysis.labels), len(analysis.levels)),
-            )
-            shared = tape if self.se.clusters else analysis.fitted.target_tape
-            shared.call(intervals.t_critical, df, _t_series(analysis.levels), critical)
-        return wald_limits(analysis, with_limits(estimates)[0], variance, critical, self.se.rounding(estimates))
+            noise = self.se if isinstance(self.se, ModelBased) else standard_errors.FISHER
+            variances = of_new_observations(estimates.tape, variances, noise.dispersion(analysis.model_estimates))
+        critical = REFERENCES[self.reference].critical(analysis, self.se)
+        values, _ = estimates.at_the_boundary
+        return wald_records(analysis, values, variances, critical, self.se.rounding(estimates))
 
-    def limit(self, limits: Mapping[str, np.ndarray]) -> np.ndarray | None:
-        return self.se.limit(limits, self.gaussian)
+    def asymptotic_variance(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
+        return self.se.asymptotic(asymptotics, estimator)
 
     def joint(self, analysis: Analysis, whole: Model, truth: np.ndarray) -> Tile:
-        tape, fitted, zeros = analysis.sample.tape, analysis.fitted, np.zeros(len(truth))
-        estimates = fitted.once("pairs", lambda: fitted.standardised_pairs(whole.targets, truth))
-        found, variance = tape.values(1), self.se.variance(estimates)
+        tape, estimates, size = analysis.sample.tape, analysis.model_estimates, len(truth)
+        pairs = estimates.once("pairs", lambda: estimates.standardised_pairs(whole.targets, truth))
+        variances, statistic = self.se.of(pairs), tape.values(1)
         tape.call(
             intervals.joint_wald,
-            estimates=estimates.values,
-            truth=zeros,
-            variances=variance.values,
-            scale=variance.scale,
-            multiplier=variance.times,
-            out=found,
+            estimates=pairs.values,
+            truth=np.zeros(size),
+            variances=variances.values,
+            scale=variances.scale,
+            multiplier=variances.multiplier,
+            out=statistic,
         )
-        return found
+        return statistic

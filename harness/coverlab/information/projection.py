@@ -9,17 +9,19 @@ import numpy as np
 import pandas as pd
 
 from coverlab.data.distributions import COUNT
+from coverlab.data.process import Process
 from coverlab.errors import InputError, unknown
 from coverlab.estimators.families import Y, raw
-from coverlab.estimators.model import read_model
 from coverlab.experiment.document import option
-from coverlab.experiment.process import Process
+from coverlab.experiment.grid import Scenario
+from coverlab.experiment.models import ModelReader
 from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import ONE, Node, apply, evaluate, variable
 from coverlab.expressions.resolve import Scope
 from coverlab.information import exact, quadrature
 from coverlab.information.laws import Law, Member, of_member, read, univariate
 from coverlab.population.sobol import SCRAMBLINGS
+from coverlab.truth.of_models import ModelInPopulation
 from coverlab_kernels.statistics import status
 
 
@@ -38,7 +40,9 @@ class Projection:
 def closest(p: Any, family: Any = "normal") -> Projection:
     """The member of an iid family that minimises KL(p, member): where its maximum-likelihood fit to p's draws tends."""
     law, y = univariate(read(p)), variable("draw", per_row=True)
-    model = read_model(option("y", "family"), option(family, "family"), Scope({"y": y}), Process(1, {}))[1]
+    model = ModelReader(Process(1, {}), Scope({"y": y}), Scenario({}), option(family, "family")).model(
+        option("y", "family")
+    )
     chosen, count = model.family, len(model.family.scalars)
     if chosen.discrete not in (None, law.discrete):
         raise InputError(
@@ -51,13 +55,13 @@ def closest(p: Any, family: Any = "normal") -> Projection:
 
     for _ in range(2):  # the second pass refines the nodes for the fit that the first found
         found = quadrature.nodes([law], integrand)
-        valid = evaluate([chosen.valid], found.given)[0] + 0 * found.weights != 0
+        valid = evaluate([chosen.responses.valid], found.given)[0] + 0 * found.weights != 0
         if found.weights[~valid].sum() > 1e-12:
             raise InputError(f"p has values that the {chosen.name} family cannot, so every member is infinitely far")
         kept = valid & (abs(found.given[Y]) < 1e70) & (abs(found.weights) > 1e-200)
         weights = np.tile(found.weights[kept, None], SCRAMBLINGS)
         points = [found.given[Y][kept, None], np.zeros(()), np.zeros(())]
-        fit = model.fit_population([points], weights / weights.sum(0))[0]
+        fit = ModelInPopulation(model).fit([points], weights / weights.sum(0)).fit
         if (state := float(fit.status[0, 0])) != status.OK:
             raise InputError(f"no member of the {chosen.name} family is closest ({status.NAMES[int(state)]})")
         at = {raw(k): value for k, value in enumerate(np.array(fit.theta)[:, 0])}

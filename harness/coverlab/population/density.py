@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from coverlab.data.draws import BERNOULLI, NORMAL
+from coverlab.data.process import Process
 from coverlab.errors import InputError
-from coverlab.experiment.process import Process
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import ONE, ZERO, Node, apply, rewrite, substitute, table, total, variable, walk

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from coverlab import limits
+from coverlab.data.process import Process
 from coverlab.errors import InputError
-from coverlab.experiment.process import Process
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import Node, evaluate
 from coverlab.expressions.operations import OPERATIONS

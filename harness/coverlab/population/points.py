@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from coverlab.experiment.process import Process
+from coverlab.data.process import Process
 from coverlab.expressions.graph import Node, evaluate
 from coverlab.population.cells import Cells, Intervals, Outcomes, cells_of
 from coverlab.population.rays import heavy_tailed

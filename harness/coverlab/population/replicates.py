@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from coverlab.experiment.process import Process
+from coverlab.data.process import Process
 from coverlab.expressions.graph import Node, evaluate
 from coverlab.population.scores import Sources, at_score, is_clustered
 from coverlab.population.sobol import SCRAMBLINGS, sobol_scores

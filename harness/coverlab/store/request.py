@@ -122,7 +122,7 @@ def describe(experiment: Experiment, plans: Sequence[Plan]) -> Request:
         origin=digest(ARITHMETIC, VERSION, design_keys(keys), covariates, generators),
         source=decode(experiment.content),
         keys=keys,
-        methods={label: canonical(method.spec, "se") for label, method in plans[0].methods.items()},
+        methods={label: canonical(method.written, "se") for label, method in plans[0].methods.items()},
         files=files,
         covariates=covariates,
         scenarios=entries,

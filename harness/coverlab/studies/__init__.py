@@ -1,25 +1,39 @@
 """The kinds of study. Each turns a scenario into a plan."""
 
-import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from coverlab.errors import InputError, unknown
+from coverlab.experiment import coverage as coverage_file
 from coverlab.experiment import description
 from coverlab.experiment.description import Experiment, Source, Stored
 from coverlab.experiment.grid import Scenario
+from coverlab.studies import divergence, selection
+from coverlab.studies.coverage import CoveragePlan
 from coverlab.studies.plan import Plan
 
-# The module of each kind has its `KEYS` and its plan, and is imported only when it is needed.
-_PLANS = {"coverage": "CoveragePlan", "selection": "SelectionPlan", "divergence": "DivergencePlan"}
+
+@dataclass(frozen=True)
+class _Study:
+    keys: Sequence[str]
+    plan: Callable[[Experiment, Scenario, Any], Plan]
+    """From what an earlier run froze, if anything."""
 
 
-def _module(study: str) -> Any:
-    return importlib.import_module(f"coverlab.studies.{study}")
+def _coverage(experiment: Experiment, scenario: Scenario, frozen: Any) -> Plan:
+    return CoveragePlan(coverage_file.read(experiment, scenario), experiment.shared, frozen)
+
+
+_STUDIES = {
+    "coverage": _Study(coverage_file.KEYS, _coverage),
+    "selection": _Study(selection.KEYS, selection.SelectionPlan),
+    "divergence": _Study(divergence.KEYS, divergence.DivergencePlan),
+}
 
 
 def read(source: Source | Stored, replicates: float | None = None) -> Experiment:
-    return description.read(source, list(_PLANS), lambda study: _module(study).KEYS, replicates)
+    return description.read(source, list(_STUDIES), lambda study: _STUDIES[study].keys, replicates)
 
 
 def plans(experiment: Experiment, frozen: Mapping[str, Any] | None = None) -> list[Plan]:
@@ -34,7 +48,7 @@ def plans(experiment: Experiment, frozen: Mapping[str, Any] | None = None) -> li
 
 def plan(experiment: Experiment, scenario: Scenario, frozen: Any) -> Plan:
     try:
-        return getattr(_module(experiment.study), _PLANS[experiment.study])(experiment, scenario, frozen)
+        return _STUDIES[experiment.study].plan(experiment, scenario, frozen)
     except InputError as error:
         where = f" (in the scenario {scenario.describe()})" if len(experiment.scenarios) > 1 else ""
         raise InputError(error.message + where, error.place or experiment.root.place) from None

@@ -1,284 +1,215 @@
 """`study: coverage`: how estimates and intervals behave against the truth."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from coverlab import limits
+from coverlab.data.process import check_size
 from coverlab.data.sample import Sample
+from coverlab.digests import digest
 from coverlab.errors import InputError, at
-from coverlab.estimators.model import Model, read_model
-from coverlab.estimators.statistics import Statistics
-from coverlab.estimators.targets import Locations, Parameters, Targets
-from coverlab.experiment import process as processes
-from coverlab.experiment.description import Experiment
-from coverlab.experiment.document import Field
-from coverlab.experiment.grid import GridScope, Scenario, points
-from coverlab.expressions.graph import ZERO, Node
+from coverlab.estimators.estimator import Estimator, Gives
+from coverlab.estimators.model import Model
+from coverlab.estimators.targets import Parameters, Targets
+from coverlab.experiment.coverage import CoverageSpec
+from coverlab.expressions.graph import Node
 from coverlab.expressions.program import Program
-from coverlab.expressions.resolve import Scope
-from coverlab.inference import read_methods
-from coverlab.inference.base import Analysis, Limits, Method, Setting
-from coverlab.inference.wald import critical_values
-from coverlab.population.scores import mean_and_error, with_error
-from coverlab.studies import dependence, measures, truths
-from coverlab.studies.intervals import JOINT, Aim, IntervalPlan, reference_in
+from coverlab.inference.base import Analysis, Inference, Method, Records
+from coverlab.population.scores import mean_and_error
+from coverlab.studies import measures
+from coverlab.studies.asymptotic_measures import asymptotic_measures
+from coverlab.studies.intervals import JOINT, IntervalPlan, Scored
 from coverlab.studies.plan import Finish, Row
-from coverlab.truth.checked import is_simple
-from coverlab.truth.computed import computed
-from coverlab.truth.estimand import NoTruthError, Theory
+from coverlab.studies.truths import Truths
+from coverlab.truth.estimand import Estimand, LimitOf, Supplied, Truth
+from coverlab.truth.theory import Theory
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.simd import rows
 from coverlab_kernels.statistics import intervals
 
-KEYS = (
-    *processes.KEYS,
-    *("model", "family", "targets", "curve", "predict", "methods", "level"),
-    *("truth", "hypothesis", "compare_to", "joint", "candidates"),
-)
+_REGION = Scored(Estimand(JOINT, Supplied(0.0)), Truth(0.0))
+"""A region's record has limits that hold 0 where it covers."""
+
+
+class _Whole(NamedTuple):
+    """The model with all its parameters as targets, and their truths."""
+
+    model: Model
+    truth: np.ndarray
 
 
 class CoveragePlan(IntervalPlan):
-    def __init__(self, experiment: Experiment, scenario: Scenario, frozen: Any = None) -> None:
-        keys = {
-            key: scenario.choose(field) if key in ("model", "family") else field
-            for key, field in experiment.keys.items()
-        }
-        process, scope = processes.build(experiment, scenario)
-        self.outcome: Node | None = None
-        self.locations: Locations | None = None
-        self.process = process
-        self.estimand = self._estimand(keys, scope, experiment, scenario)
-        labels = self.estimand.labels if self.estimand else tuple(item.text() for item in keys["targets"].items())
-        if len(set(labels)) < len(labels):
-            raise (keys.get("targets") or keys.get("curve") or keys["predict"]).error("a target is given twice")
-        setting = Setting(
-            self.estimand, process, scope, scenario, experiment, self.outcome is not None, keys.get("family")
-        )
-        methods = read_methods(experiment.need("methods"), setting)
-        reference = reference_in(keys.get("compare_to"), methods)
-        super().__init__(process, methods, [], experiment.levels(), reference)
-        if len(methods) * len(labels) * len(self.levels) > limits.RECORDS_A_REPLICATE:
-            raise keys["methods"].error(
-                f"methods times targets times levels may be at most {limits.RECORDS_A_REPLICATE:,}"
-            )
-        self.fields += self.outcome is not None or any(method.extra for method in methods.values())
-        self.theory: Theory | None = None
-        self.aims = self._aims(labels, keys, scope, experiment, frozen or {})
-        supplied = {aim.label for aim in self.aims if aim.kind == "supplied"}
-        self.frozen = {"targets": truths.freeze(self.theory, labels, supplied)}
-        if any(method.user for method in methods.values()):
-            self.frozen["order"] = dependence.order_of(labels, (frozen or {}).get("order", ()))
-        self.whole = self._whole(keys["joint"], experiment, frozen or {}) if experiment.flag("joint") else None
-        processes.check_size(1, self.doubles, keys["methods"])
+    methods: Mapping[str, Method]
 
-    def _estimand(
-        self, keys: dict[str, Field], scope: Scope, experiment: Experiment, scenario: Scenario
-    ) -> Model | Statistics | None:
-        if "model" not in keys:
-            for key in keys.keys() & {"family", "curve", "predict"}:
-                raise keys[key].error(f"'{key}' needs a 'model'")
-            if "targets" not in keys:
-                raise experiment.root.error(
-                    "the experiment needs a 'model', or statistics such as mean(y) as its 'targets'"
-                )
-            items = experiment.need("methods").items()
-            if "truth" in keys and all(
-                callable(m.value) or (isinstance(m.value, dict) and "python" in m.value) for m in items
-            ):
-                return None  # the user's own methods may estimate anything
-            return Statistics.of(keys["targets"].items(), scope)
-        model = read_model(keys["model"], keys.get("family"), scope, self.process)[1]
-        if self.process.n < model.size:
-            raise keys["model"].error(
-                f"the model has more parameters ({model.size}) than there are rows ({self.process.n})"
-            )
-        parameters = Parameters(model.matrix, model.family, GridScope(scenario))
-        found = [parameters.target(item) for item in keys["targets"].items()] if "targets" in keys else []
-        for key, name in (("curve", "mu"), ("predict", "y")):
-            if key in keys:
-                if key == "predict" and keys.keys() & {"targets", "curve", "truth", "hypothesis", "joint"}:
-                    raise keys[key].error(
-                        "'predict' is scored against new data, so targets, curves and truths need a study of their own"
-                    )
-                with at(keys[key].place):
-                    self.locations = Locations(points(keys[key].mapping(), scope), scope)
-                    named = read_model(keys["model"], keys.get("family"), self.locations.named(scope), self.process)[1]
-                    response = named.response if key == "predict" else ZERO
-                    found += parameters.curve(name, self.locations, named.matrix, response)
-                    if key == "predict":
-                        self.outcome = self.locations.at([response])[0]
-        return model.aimed_at(Targets.of(found, parameters.forms)) if found else model
+    def __init__(self, spec: CoverageSpec, memory: MutableMapping[Hashable, object], frozen: Any = None) -> None:
+        self.spec, frozen = spec, frozen or {}
+        with at(spec.places.get("model") or spec.places["targets"]):
+            truths = Truths(spec.estimands, spec.process, memory, frozen.get("targets", {}))
+            self.theories = self._theories(truths)
+        scored = [Scored(*pair) for pair in zip(spec.estimands, truths.values, strict=True)]
+        super().__init__(spec.process, spec.methods, scored, spec.levels, spec.reference)
+        if spec.new_response is not None or any(method.inference.extra_measures for method in spec.methods.values()):
+            self.fields += 1
+        self.frozen = {"targets": truths.frozen()}
+        if any(method.user for method in spec.methods.values()):
+            self.frozen["order"] = _order_of([one.label for one in spec.estimands], frozen.get("order", ()))
+        self.whole = self._whole(memory, frozen.get("whole", {})) if spec.joint else None
+        check_size(self.doubles, spec.places["methods"])
 
-    def _aims(
-        self, labels: Sequence[str], keys: dict[str, Field], scope: Scope, experiment: Experiment, frozen: Any
-    ) -> list[Aim]:
-        if self.outcome is not None:
-            return [Aim(label, 0.0, kind="a new observation") for label in labels]
-        supplied, nulls = (
-            truths.by_target(keys.get(key), labels, scope, self.locations) for key in ("truth", "hypothesis")
-        )
-        where = (keys.get("model") or keys["targets"]).place
-        with at(where):
-            needed = any(label not in supplied for label in labels)
-            found = computed(self.estimand, self.process, needed, experiment.shared) if self.estimand else None
-        if isinstance(found, Theory):
-            self.theory = truths.thaw(found, labels, frozen.get("targets"))
-        values = dict(zip(labels, self.theory.truth, strict=True)) if self.theory else {}
-        why_not = self.theory.why_not if self.theory else "is not known"
-        for label in labels:
-            if label not in supplied and np.isnan(values.get(label, np.nan)):
-                problem = (
-                    found.message if isinstance(found, NoTruthError) else f"the population value of '{label}' {why_not}"
-                )
-                raise InputError(
-                    f"{problem}. To run the study anyway, say what '{label}' should cover under 'truth'", where
-                )
-        kind, curve, aims = (
-            "pseudo-true" if isinstance(self.estimand, Model) else "population",
-            len(self.locations or ()),
-            [],
-        )
-        for t, label in enumerate(labels):
-            aim = Aim(
-                label, supplied.get(label, 0.0), hypothesis=nulls.get(label, 0.0), on_curve=t >= len(labels) - curve
-            )
-            if self.theory and label not in supplied:
-                truth, error = float(self.theory.truth[t]), float(self.theory.error[t])
-                aim = replace(aim, truth=truth, error=error, kind=kind, is_simple=is_simple(truth, error))
-            aims.append(aim)
-        return aims
+    def _theories(self, truths: Truths) -> dict[Estimator, Theory]:
+        """For the methods' estimators that have one."""
+        if self.spec.new_response is not None:
+            return {}
+        estimators = {method.estimator for method in self.spec.methods.values() if method.estimator}
+        return {one: theory for one in estimators if isinstance(theory := truths.theory(one), Theory)}
 
-    def _whole(self, asked: Field, experiment: Experiment, frozen: Any) -> tuple[Model, np.ndarray]:
-        """The model aimed at all its parameters, and their truths."""
-        if not isinstance(self.estimand, Model) or not any(method.has_joint for method in self.methods.values()):
-            raise asked.error("'joint' needs a model, and a method with standard errors or likelihood_ratio")
-        parameters = Parameters(self.estimand.matrix, self.estimand.family)
-        whole = self.estimand.aimed_at(Targets.of(parameters.whole, parameters.forms))
-        known = {aim.label: aim.truth for aim in self.aims if aim.kind == "supplied"}
-        if not known.keys() >= set(whole.labels):
-            found = computed(whole, self.process, True, experiment.shared)
-            if not isinstance(found, Theory) or np.isnan(found.truth).any():
-                raise asked.error(
-                    "a parameter has no pseudo-true value, so 'joint' needs each as a target with a 'truth'"
-                )
-            found = truths.thaw(found, whole.labels, frozen.get("whole"))
-            self.frozen["whole"], known = (
-                truths.freeze(found, whole.labels),
-                dict(zip(whole.labels, found.truth, strict=True)) | known,
-            )
-        return whole, np.array([known[label] for label in whole.labels])
+    def _whole(self, memory: MutableMapping[Hashable, object], frozen: Mapping[str, Sequence[float]]) -> _Whole:
+        model = self.spec.estimator
+        assert isinstance(model, Model)
+        parameters = Parameters(model.matrix, model.family)
+        model = model.with_targets(Targets.of(parameters.all, parameters.forms))
+        supplied = {one.label: one for one in self.spec.estimands if isinstance(one.source, Supplied)}
+        estimands = [supplied.get(label) or Estimand(label, LimitOf(model)) for label in model.labels]
+        try:
+            truths = Truths(estimands, self.process, memory, frozen)
+        except InputError:
+            problem = "a parameter has no pseudo-true value, so 'joint' needs each as a target with a 'truth'"
+            raise InputError(problem, self.spec.places["joint"]) from None
+        self.frozen["whole"] = truths.frozen()
+        return _Whole(model, np.array([truth.value for truth in truths.values]))
 
-    def aims_of(self, label: str) -> Sequence[Aim]:
-        return [*self.aims, Aim(JOINT, 0.0)] if self.whole and self.methods[label].has_joint else self.aims
+    def scored_by(self, label: str) -> Sequence[Scored]:
+        return [*self.scored, _REGION] if self.whole and self.methods[label].inference.has_joint else self.scored
 
     @property
     def design(self) -> Hashable:
-        return super().design, self.estimand
+        return super().design, self.spec.estimator
 
     def circumstances(self, label: str) -> list[object]:
-        return dependence.circumstances(self, label)
+        """Most records do not depend on the study's other targets, which may so come and go. These are the others."""
+        method, shared = self.methods[label], list[object]()
+        if self.spec.new_response is not None:  # the new observations are drawn together
+            shared.append(digest([estimand.label for estimand in self.spec.estimands]))
+        if method.estimator and Gives.LEAST_SQUARES in method.estimator.gives and method.inference.has_linear_shortcut:
+            shared.append(Gives.LINEAR_TARGETS in method.estimator.gives)
+        # The user's function may return its values by position.
+        positions = {target: k for k, target in enumerate(self.frozen["order"])} if method.user else {}
+        circumstances: list[object] = []
+        for estimand, _ in self.scored_by(label):
+            own: object = positions.get(estimand.label)
+            if estimand.label == JOINT and self.whole:
+                own = self.whole.truth.tolist()  # its record is a statistic at the truth
+            elif method.inference.is_test:
+                own = estimand.hypothesis  # it may resample under that
+            circumstances += [[shared, own] for _ in self.levels]
+        return circumstances
 
-    def measures_of(self, label: str, aim: Aim) -> Sequence[str]:
-        method = self.methods[label]
-        if aim.label == JOINT or method.only:
-            return ["joint_coverage"] if aim.label == JOINT else [name for name in method.only if name != "failed"]
-        usual = measures.USUAL if self.outcome is None else measures.OF_INTERVALS
-        found = [name for name in usual if method.has_errors or name not in measures.OF_ERRORS]
-        found += measures.PAIRED if self.reference and label != self.reference else ()
-        return found + {"": [], "coverage_if_selected": ["selected", method.extra]}.get(method.extra, [method.extra])
+    def measures_of(self, label: str, estimand: Estimand) -> Sequence[str]:
+        inference = self.methods[label].inference
+        if estimand.label == JOINT:
+            return ["joint_coverage"]
+        if inference.is_test:
+            return ["truth", "rejection", *inference.extra_measures]
+        usual = measures.USUAL if self.spec.new_response is None else measures.OF_INTERVALS
+        names = [name for name in usual if inference.has_errors or name not in measures.OF_ERRORS]
+        if self.reference and label != self.reference:
+            names += measures.PAIRED
+        return [*names, *inference.extra_measures]
 
     def measures(self) -> set[str]:
-        return {*super().measures(), *["simultaneous_coverage"] * any(aim.on_curve for aim in self.aims)}
+        names = set(super().measures())
+        return names | {"simultaneous_coverage"} if self.has_bands else names
 
     @property
     def nanoseconds(self) -> float:
-        fit = self.estimand.work if self.estimand else 1
-        return self.process.n * (
-            len(self.process.variables) / 2 + fit * (1 + sum(m.work for m in self.methods.values())) / 3
-        )
+        fit = self.spec.estimator.work if self.spec.estimator else 1
+        fits = 1 + sum(method.work for method in self.methods.values())
+        return self.process.n * (len(self.process.variables) / 2 + fit * fits / 3)
 
     @property
     def doubles(self) -> int:
-        draws = sum(3 * getattr(getattr(method, "scheme", method), "count", 0) for method in self.methods.values())
-        return super().doubles + self.process.n * (self.estimand.size if self.estimand else 0) + draws * len(self.aims)
+        draws = 3 * len(self.scored) * sum(method.inference.draws_held for method in self.methods.values())
+        return super().doubles + self.process.n * (self.spec.estimator.size if self.spec.estimator else 0) + draws
 
     def attach(self, sample: Sample, records: Tile) -> list[Finish]:
-        tape, labels, nulls = (
-            sample.tape,
-            tuple(aim.label for aim in self.aims),
-            np.array([aim.hypothesis for aim in self.aims]),
-        )
-        analysis = Analysis(sample, self.estimand, labels, self.levels, nulls, self.outcome is not None)
-        outcomes, finishes = tape.values(len(labels), len(self.levels)), []
-        if self.outcome is not None:
-            fresh = Program(tape, len(labels), stream=sample.stream("predict")).column(self.outcome)
-            tape.call(
-                rows.take, fresh, np.repeat(np.arange(len(labels)), len(self.levels)), outcomes.reshape(-1, tape.width)
-            )
+        labels = tuple(estimand.label for estimand in self.spec.estimands)
+        hypotheses = np.array([estimand.hypothesis for estimand in self.spec.estimands])
+        new_response = self.spec.new_response
+        observations = None if new_response is None else self._new_observations(sample, new_response)
+        analyses = {
+            estimator: Analysis(sample, estimator, labels, self.levels, hypotheses, observations is not None)
+            for estimator in {method.estimator for method in self.methods.values()}
+        }
+        finishes = []
         for label, span in self.spans().items():
             method, part = self.methods[label], records[:, span]
-            found = method.attach(analysis)
-            finishes += self.record(sample, found if self.outcome is None else replace(found, extra=outcomes), part)
-            if self.whole and method.has_joint:
-                region = tape.values(len(intervals.FIELDS), 1, len(self.levels))
-                critical = special.chdtri(len(self.whole[1]), 1 - np.array(self.levels))
-                tape.call(
-                    intervals.region,
-                    statistic=method.joint(analysis, *self.whole),
-                    fit_status=analysis.fitted.fit.status,
-                    critical=critical,
-                    out=region,
-                )
-                self.record(sample, Limits(region), part[:, -len(self.levels) :])
+            analysis = analyses[method.estimator]
+            own = method.inference.attach(analysis)
+            finishes += self.record(sample, own if observations is None else replace(own, extra=observations), part)
+            if self.whole and method.inference.has_joint:
+                self.record(sample, _region(method.inference, analysis, self.whole), part[:, -len(self.levels) :])
         return finishes
 
+    def _new_observations(self, sample: Sample, new_response: Node) -> Tile:
+        """[target, level]."""
+        tape, count = sample.tape, len(self.scored)
+        drawn = Program(tape, count, stream=sample.stream("predict")).column(new_response)
+        observations = tape.values(count, len(self.levels))
+        tape.call(rows.take, drawn, np.repeat(np.arange(count), len(self.levels)), observations.reshape(-1, tape.width))
+        return observations
+
     def tally(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        if self.outcome is not None:  # measured from the new observation, the truth is 0
-            records, outcomes = records[: measures.EXTRA].copy(), records[measures.EXTRA]
-            records[[intervals.ESTIMATE, intervals.LOWER, intervals.UPPER]] -= outcomes
+        if self.spec.new_response is not None:  # measured from the new observation, the truth is 0
+            records, observations = records[: measures.EXTRA].copy(), records[measures.EXTRA]
+            records[[intervals.ESTIMATE, intervals.LOWER, intervals.UPPER]] -= observations
         return super().tally(records, centres)
 
     def summary(self, sums: np.ndarray, centres: np.ndarray, count: int) -> list[Row]:
-        return super().summary(sums, centres, count) + (self._asymptotics(self.theory) if self.theory else [])
-
-    def _asymptotics(self, theory: Theory) -> list[Row]:
-        """Their errors are the quadrature's, and no replicate is behind them."""
-        table = list[Row]()
+        table = super().summary(sums, centres, count)
         for label, method in self.methods.items():
-            for name, by_scrambling in ({} if method.only else self._in_the_limit(method, theory)).items():
-                values, errors = (part.tolist() for part in mean_and_error(by_scrambling))
-                table += [
-                    (label, aim.label, level, name, values[j][t], errors[j][t], 0)
-                    for t, aim in enumerate(self.aims)
-                    for j, level in enumerate(self.levels)
-                ]
+            if method.estimator in self.theories:
+                table += self._asymptotic_rows(label, method, self.theories[method.estimator])
         return table
 
-    @np.errstate(all="ignore")
-    def _in_the_limit(self, method: Method, theory: Theory) -> dict[str, np.ndarray]:
-        """Those of the asymptotic measures that the method has, each [level, target, scrambling]."""
-        n, z = self.process.n, critical_values(self.levels)[:, None, None]
-        se, found = np.sqrt(np.maximum(theory.variance, 0) / n), {}
-        if (limit := method.limit(theory.limits)) is not None:
-            found["asymptotic_model_se"] = np.sqrt(limit / n)
-        if (limit := method.interval_limit(theory.limits)) is not None:
-            half_width = z * np.sqrt(limit / n)
-            error = np.where([aim.kind == "supplied" for aim in self.aims], theory.error, 0)
-            distance = with_error(theory.truth - [aim.truth for aim in self.aims], error)
-            below, above = (special.ndtr((side * half_width - distance) / se) for side in (-1, 1))
-            found["asymptotic_coverage"] = above - below
-        found = {"asymptotic_se": se, **found} if found else {}
-        return {name: np.broadcast_to(value, (len(z), *se.shape)) for name, value in found.items()}
+    def _asymptotic_rows(self, label: str, method: Method, theory: Theory) -> list[Row]:
+        """Their errors are the quadrature's, and no replicate is behind them."""
+        table, truths = list[Row](), [truth for _, truth in self.scored]
+        for name, by_scrambling in asymptotic_measures(method, theory, truths, self.process.n, self.levels).items():
+            values, errors = (part.tolist() for part in mean_and_error(by_scrambling))
+            table += [
+                (label, estimand.label, level, name, values[j][t], errors[j][t], 0)
+                for t, estimand in enumerate(self.spec.estimands)
+                for j, level in enumerate(self.levels)
+            ]
+        return table
 
     def facts(self) -> dict[str, Any]:
-        return super().facts() | ({"points": self._points(self.locations)} if self.locations else {})
+        if not (locations := self.spec.locations):
+            return super().facts()
+        labels = [estimand.label for estimand in self.spec.estimands[-len(locations) :]]
+        points = [
+            dict(zip(locations.columns, row, strict=True)) for row in zip(*locations.columns.values(), strict=True)
+        ]
+        return super().facts() | {"points": dict(zip(labels, points, strict=True))}
 
-    def _points(self, locations: Locations) -> dict[str, dict[str, float | str]]:
-        """The variables' values behind each of the curve's targets."""
-        rows = zip(*locations.columns.values(), strict=True)
-        aims = self.aims[-len(locations) :]
-        return {aim.label: dict(zip(locations.columns, row, strict=True)) for aim, row in zip(aims, rows, strict=True)}
+
+def _region(inference: Inference, analysis: Analysis, whole: _Whole) -> Records:
+    tape, fit = analysis.sample.tape, analysis.model_estimates.fit
+    cells = tape.values(len(intervals.FIELDS), 1, len(analysis.levels))
+    critical = special.chdtri(len(whole.truth), 1 - np.array(analysis.levels))
+    tape.call(
+        intervals.region,
+        statistic=inference.joint(analysis, whole.model, whole.truth),
+        fit_status=fit.status,
+        critical=critical,
+        out=cells,
+    )
+    return Records(cells)
+
+
+def _order_of(labels: Sequence[str], earlier: Sequence[str]) -> list[str]:
+    """The targets for which the user's methods returned their values. Removing some does not move the others'."""
+    return list(earlier if [label for label in earlier if label in labels] == list(labels) else labels)

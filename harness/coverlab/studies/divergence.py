@@ -7,21 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from coverlab.data.process import Process, check_size
 from coverlab.data.sample import Sample
 from coverlab.errors import at
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
 from coverlab.experiment.grid import GridScope, Scenario
-from coverlab.experiment.process import Process, check_size, stream_identity
+from coverlab.experiment.methods import read_reference
+from coverlab.experiment.process import stream_identity
 from coverlab.expressions.graph import Node, constant, variable
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import Scope, fill
-from coverlab.inference.base import Limits
+from coverlab.inference.base import Records
 from coverlab.inference.wald import critical_values
 from coverlab.information import estimate, exact, laws
 from coverlab.studies import measures
-from coverlab.studies.intervals import Aim, IntervalPlan, reference_in
+from coverlab.studies.intervals import IntervalPlan, Scored
 from coverlab.studies.plan import Finish
+from coverlab.truth.estimand import Estimand, Supplied, Truth
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import intervals
 
@@ -35,13 +38,13 @@ _TRUTHS = {"entropy": lambda p, q: exact.entropy(p), "cross_entropy": exact.cros
 class Estimator:
     """Terms whose means estimate each target, or the value of an approximation."""
 
-    spec: str
+    written: str
     terms: tuple[Node, ...] = ()
     value: float = math.nan
 
     @property
     def identity(self) -> str:
-        return self.spec
+        return self.written
 
 
 class DivergencePlan(IntervalPlan):
@@ -68,14 +71,19 @@ class DivergencePlan(IntervalPlan):
                     f"the exact {name} is infinite (p has mass or tails that q lacks), "
                     "so no estimator can be scored against it"
                 )
-        aims = [Aim(name, value, kind="exact", slack=_ROUNDING_OF_LOGS) for name, value in self.frozen.items()]
+        aims = [
+            Scored(Estimand(name, Supplied(value)), Truth(value, "exact", slack=_ROUNDING_OF_LOGS))
+            for name, value in self.frozen.items()
+        ]
         methods: dict[str, Estimator] = {}
         for item in (keys.get("methods") or Field("monte_carlo", "")).items():
             if (name := item.word((*estimate.METHODS, "quadratic"), "method")) in methods:
                 raise item.error(f"'{name}' is given twice")
             methods[name] = self._estimator(name, item, aims, n, experiment)
         process = Process(n, {}, key=stream_identity(experiment, scenario, n))
-        super().__init__(process, methods, aims, experiment.levels(), reference_in(keys.get("compare_to"), methods))
+        super().__init__(
+            process, methods, aims, experiment.levels(), read_reference(keys.get("compare_to"), list(methods))
+        )
 
     def _truth(self, name: str, experiment: Experiment) -> float:
         if (key := (name, self.p, self.q)) not in experiment.shared:
@@ -84,22 +92,22 @@ class DivergencePlan(IntervalPlan):
             )
         return experiment.shared[key]
 
-    def _estimator(self, name: str, asked: Field, aims: Sequence[Aim], n: int, experiment: Experiment) -> Estimator:
+    def _estimator(self, name: str, asked: Field, aims: Sequence[Scored], n: int, experiment: Experiment) -> Estimator:
         if name == "quadratic":
             from coverlab.information.projection import quadratic
 
-            if [aim.label for aim in aims] != ["kl"]:
+            if [aim.estimand.label for aim in aims] != ["kl"]:
                 raise asked.error("'quadratic' approximates kl alone")
             with at(asked.place):
                 return Estimator(name, value=quadratic(self.p, self.q))
         if (key := (name, self.p, self.q, n, tuple(aims))) not in experiment.shared:
             controls = [
-                estimate.control_for(aim.label, self.p, self.q, n) if name == "control_variate" else None
+                estimate.control_for(aim.estimand.label, self.p, self.q, n) if name == "control_variate" else None
                 for aim in aims
             ]
             pairs = zip(aims, controls, strict=True)
             experiment.shared[key] = tuple(
-                estimate.term(a.label, self.p, self.q, self.draw, c) - _centre(a) for a, c in pairs
+                estimate.term(a.estimand.label, self.p, self.q, self.draw, c) - _centre(a) for a, c in pairs
             )
         return Estimator(name, experiment.shared[key])
 
@@ -107,7 +115,7 @@ class DivergencePlan(IntervalPlan):
     def design(self) -> Hashable:
         return super().design, self.p, self.q
 
-    def measures_of(self, label: str, aim: Aim) -> Sequence[str]:
+    def measures_of(self, label: str, estimand: Estimand) -> Sequence[str]:
         if not self.methods[label].terms:
             return ("truth", "mean", "bias", "mse", "rmse")
         return (*measures.USUAL, *(measures.PAIRED if self.reference not in ("", label) else ()))
@@ -121,7 +129,7 @@ class DivergencePlan(IntervalPlan):
         return 1024
 
     def attach(self, sample: Sample, records: Tile) -> list[Finish]:
-        tape, count, n = sample.tape, len(self.aims), sample.n
+        tape, count, n = sample.tape, len(self.scored), sample.n
         terms = [term for method in self.methods.values() for term in method.terms]
         sums = estimate.sums(tape, sample.stream("draws"), n, terms, self.draw) if terms else tape.values(0)
         inputs = [variable(("sum", k)) for k in range(len(sums))]
@@ -131,7 +139,7 @@ class DivergencePlan(IntervalPlan):
             cells = tape.values(len(intervals.FIELDS), count, len(self.levels))
             if self.methods[label].terms:
                 values, variances, states = tape.values(3, count)
-                outputs = [_estimate(aim, next(pairs), next(pairs), n) for aim in self.aims]
+                outputs = [_estimate(aim, next(pairs), next(pairs), n) for aim in self.scored]
                 program.write(
                     [
                         (node, tile[t:][:1])
@@ -155,14 +163,14 @@ class DivergencePlan(IntervalPlan):
                 )
             else:
                 cells[intervals.ESTIMATE], cells[intervals.SE : intervals.STATUS] = self.methods[label].value, np.nan
-            self.record(sample, Limits(cells), records[:, span])
+            self.record(sample, Records(cells), records[:, span])
         return []
 
     def facts(self) -> dict[str, Any]:
         return super().facts() | {"pairs": {self.place: [str(self.p), str(self.q)]}}
 
     def data(self, replicate: int) -> dict[str, np.ndarray]:
-        check_size(self.process.n, 1, Field("", ""))
+        check_size(5 * self.process.n, "")
         sample = Sample(self.process, Tape(1, eager=True))
         sample.replicate[0] = replicate
         return {"y": estimate.draws(sample.tape, sample.stream("draws"), sample.n, self.draw)}
@@ -175,11 +183,15 @@ def _law(given: Field, scenario: Scenario, n: int) -> laws.Law:
         )
 
 
-def _centre(aim: Aim) -> float:
+def _centre(aim: Scored) -> float:
     """Sums are taken about the exact mean, so that the variance loses no digits."""
-    return aim.truth**2 if aim.label == "hellinger" else aim.truth
+    return aim.truth.value**2 if aim.estimand.label == "hellinger" else aim.truth.value
 
 
-def _estimate(aim: Aim, total: Node, squares: Node, n: int) -> tuple[Node, Node]:
+def _estimate(aim: Scored, total: Node, squares: Node, n: int) -> tuple[Node, Node]:
     mean, variance = _centre(aim) + total / n, fill("max(0, b - a * a / n) / (n * (n - 1))", a=total, b=squares, n=n)
-    return (fill("sqrt(max(0, a))", a=mean), variance / (4 * mean)) if aim.label == "hellinger" else (mean, variance)
+    return (
+        (fill("sqrt(max(0, a))", a=mean), variance / (4 * mean))
+        if aim.estimand.label == "hellinger"
+        else (mean, variance)
+    )

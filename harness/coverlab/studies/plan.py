@@ -9,10 +9,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from coverlab.data.sample import Batch, Sample
+from coverlab.data.batch import Batch
+from coverlab.data.process import Process
+from coverlab.data.sample import Sample
+from coverlab.data.user_function import UserFunction
 from coverlab.digests import digest
-from coverlab.experiment.process import Process
-from coverlab.experiment.user_code import UserFunction
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import intervals, status, tally
 

@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 
 from coverlab import limits
-from coverlab.data.sample import Batch, Sample
+from coverlab.data.batch import Batch
+from coverlab.data.process import check_size
+from coverlab.data.sample import Sample
 from coverlab.data.user_calls import Caller
+from coverlab.data.user_function import UserFunction
 from coverlab.errors import InputError, at
 from coverlab.estimators import criteria, nesting
-from coverlab.estimators.listing import read_candidate, read_candidates
+from coverlab.estimators.contest import Contest, has_supremum, work
 from coverlab.experiment import process as processes
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
 from coverlab.experiment.grid import Scenario
-from coverlab.experiment.user_code import UserFunction, user_function
-from coverlab.expressions.resolve import Scope
+from coverlab.experiment.models import ModelReader, read_criterion
+from coverlab.experiment.user_code import user_function
 from coverlab.population.density import Rule, rule
 from coverlab.studies import measures
 from coverlab.studies.plan import STATUS_SUMS, Cell, Finish, Plan, Published, Row, failure_rows
@@ -46,12 +49,12 @@ _PAIRS = (
 
 @dataclass(frozen=True)
 class Criterion:
-    spec: Any
+    written: Any
     user: UserFunction | None = None
 
     @property
     def identity(self) -> str:
-        return self.user.code if self.user else self.spec
+        return self.user.code if self.user else self.written
 
 
 class SelectionPlan(Plan):
@@ -60,17 +63,13 @@ class SelectionPlan(Plan):
     def __init__(self, experiment: Experiment, scenario: Scenario, frozen: Any = None) -> None:
         keys = experiment.keys
         self.process, scope = processes.build(experiment, scenario)
-        family = scenario.choose(keys["family"]) if "family" in keys else None
-        self.candidates = candidates = read_candidates(
-            experiment.need("candidates"), family, scope, self.process, scenario
-        )
-        processes.check_size(self.process.n, 3 * len(candidates.pool), keys["candidates"])
+        models = ModelReader(self.process, scope, scenario, keys.get("family"))
+        self.candidates = candidates = models.candidates(experiment.need("candidates"))
+        check_size(self.process.n * (3 * len(candidates.pool) + 4), keys["candidates"].place)
         self.methods = self._criteria(
             keys.get("criteria") or Field([Field("aic", ""), Field("bic", "")], ""), experiment, scenario
         )
-        self.verdicts = (
-            self._verdicts(scenario.choose(keys["true_model"]), family, scope, scenario) if "true_model" in keys else {}
-        )
+        self.verdicts = self._verdicts(scenario.choose(keys["true_model"]), models) if "true_model" in keys else {}
         self.fields, self.rule, self.pseudo_true = len(selection.CHOICE), None, None
         if experiment.flag("risk"):
             with at(keys["risk"].place):
@@ -83,7 +82,7 @@ class SelectionPlan(Plan):
         found: dict[str, Criterion] = {}
         for item in given.items():
             if isinstance(item.value, str):
-                criterion = Criterion(label := criteria.read_criterion(item, self.candidates))
+                criterion = Criterion(label := read_criterion(item, self.candidates).name)
             else:
                 own = {"python": item} if callable(item.value) else item.mapping(("name", "python"), ["python"])
                 criterion = Criterion(item.plain(), user := user_function(own["python"], experiment, scenario))
@@ -93,12 +92,12 @@ class SelectionPlan(Plan):
             found[label] = criterion
         return found
 
-    def _verdicts(self, given: Field, family: Field | None, scope: Scope, scenario: Scenario) -> dict[str, np.ndarray]:
+    def _verdicts(self, given: Field, models: ModelReader) -> dict[str, np.ndarray]:
         candidates = self.candidates
         if not isinstance(given.value, dict) and given.text() in candidates.labels:
             true = candidates.model(candidates.labels.index(given.text()))
         else:
-            true = read_candidate(given, family, scope, self.process, scenario)
+            true = models.candidate(given)
         if true.response is not candidates.response:
             raise given.error("'true_model' must have the candidates' response")
         return nesting.verdicts(candidates, true, self.process)
@@ -136,18 +135,18 @@ class SelectionPlan(Plan):
     def is_published(self, label: str) -> bool:
         return label not in (AVERAGE, EACH)
 
-    def _built_in(self) -> list[str]:
-        return [label for label, criterion in self.methods.items() if self.is_published(label) and not criterion.user]
+    def _built_in(self) -> list[criteria.Criterion]:
+        return [
+            criteria.CRITERIA[label]
+            for label, criterion in self.methods.items()
+            if self.is_published(label) and not criterion.user
+        ]
 
     @property
     def nanoseconds(self) -> float:
-        n, everything = self.process.n, ["tic"] * bool(self.rule or self.user_functions)
+        n, in_full = self.process.n, bool(self.rule or self.user_functions)
         risk = 6 * n * self.rule.size * len(self.candidates) if self.rule else 0
-        return (
-            n * len(self.process.variables) / 2
-            + criteria.work(self.candidates, self._built_in() + everything, n)
-            + risk
-        )
+        return n * len(self.process.variables) / 2 + work(self.candidates, self._built_in(), n, in_full) + risk
 
     @property
     def doubles(self) -> int:
@@ -161,10 +160,10 @@ class SelectionPlan(Plan):
         losses = (
             Losses(sample, self.rule, self.candidates, self.pseudo_true) if self.rule and self.pseudo_true else None
         )
-        contest = criteria.Contest(
-            sample, self.candidates, self._built_in(), any(c.user for c in self.methods.values()), losses
+        contest = Contest(
+            sample.frame, self.candidates, self._built_in(), any(c.user for c in self.methods.values()), losses
         )
-        found = contest.found
+        found = contest.quantities
 
         def record(field: int, values: Tile, span: slice) -> None:
             tape.call(intervals.record, values, sample.tile, records[field : field + len(values), span])
@@ -195,14 +194,20 @@ class SelectionPlan(Plan):
     def _own(self, user: UserFunction, sample: Sample, found: dict[str, Tile], cell: int) -> Finish:
         """The user's criterion gives a value for each candidate."""
         caller, k = (
-            Caller(user, sample, ["loglik", "k", "n", "rng", "data", "candidates"], "criterion", user.name),
+            Caller(
+                user,
+                sample.process,
+                ["loglik", "k", "n", "rng", "data", "candidates"],
+                ("criterion", user.name),
+                sample.collect_data,
+            ),
             self.candidates.k,
         )
         collected = {name: sample.collect(found[name][None]) for name in found.keys() & {"loglik", "status", "loss"}}
 
         def finish(batch: Batch, records: np.ndarray) -> None:
             own, out = {name: get(batch)[0].T for name, get in collected.items()}, records[:, cell]
-            fitted = criteria.has_supremum(own["status"])
+            fitted = has_supremum(own["status"])
             values, labels = np.full(fitted.shape, np.nan), tuple(self.candidates.labels)
 
             def take(r: int, result: Any) -> None:

@@ -1,54 +1,72 @@
-"""A coverage study's truths: supplied in the file, or computed once for all the scenarios that share them."""
+"""The truths of a coverage study's estimands. Those that are computed serve all the scenarios that share them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from coverlab.errors import InputError, at, unknown
-from coverlab.estimators.targets import Locations
-from coverlab.experiment.document import Field
-from coverlab.expressions.graph import evaluate
-from coverlab.expressions.resolve import Scope
-from coverlab.truth.estimand import Theory
-
-
-def by_target(given: Field | None, labels: Sequence[str], scope: Scope, curve: Locations | None) -> dict[str, float]:
-    """The numbers under `truth` or `hypothesis`. For a curve, `mu` is an expression in its variables."""
-    if given is None:
-        return {}
-    entries = {labels[0]: given} if len(labels) == 1 and not isinstance(given.value, dict) else given.mapping()
-    spelled, found = {"".join(label.split()): label for label in labels}, dict[str, float]()
-    for key, field in entries.items():
-        with at(field.place):
-            if key == "mu" and curve:
-                (node,) = curve.at([curve.named(scope).resolve(field.syntax())])
-                if node.random:
-                    raise InputError(f"'mu' may use only {', '.join(curve.columns)} and the grid")
-                values = np.broadcast_to(evaluate([node])[0], len(curve)).tolist()
-                found |= {f"mu({where})": value for where, value in zip(curve.labels, values, strict=True)}
-            elif "".join(key.split()) in spelled:
-                found[spelled["".join(key.split())]] = scope.number(field.syntax())
-            else:
-                raise unknown("target", key, labels)
-        if not np.isfinite(list(found.values())).all():
-            raise field.error(f"the {given.key} of '{key}' must be finite")
-    return found
-
+from coverlab.data.process import Process
+from coverlab.errors import InputError
+from coverlab.estimators.estimator import Estimator
+from coverlab.truth.checked import is_simple
+from coverlab.truth.computed import computed
+from coverlab.truth.estimand import Estimand, LimitOf, NewObservation, Supplied, Truth
+from coverlab.truth.theory import NoTruthError, Theory
 
 Frozen = dict[str, tuple[float, float]]
-"""Each computed truth with its error, by target."""
+"""Each computed truth with its error, by label."""
 
 
-def freeze(found: Theory | None, labels: Sequence[str], supplied: Collection[str] = ()) -> Frozen:
-    if found is None:
-        return {}
-    pairs = zip(found.truth.tolist(), found.error.tolist(), strict=True)
-    return {label: pair for label, pair in zip(labels, pairs, strict=True) if label not in supplied}
+class Truths:
+    """`frozen` is what an earlier run computed, which must not move. `memory` is shared between scenarios."""
 
+    def __init__(
+        self,
+        estimands: Sequence[Estimand],
+        process: Process,
+        memory: MutableMapping[Hashable, object],
+        frozen: Mapping[str, Sequence[float]],
+    ) -> None:
+        self._estimands, self._process, self._memory, self._frozen = estimands, process, memory, frozen
+        self._theories: dict[int, Theory | NoTruthError] = {}
+        """By the estimator's id, since one with thousands of targets is slow to hash."""
+        self.values = [self._truth(estimand) for estimand in estimands]
 
-def thaw(found: Theory, labels: Sequence[str], frozen: Frozen | None) -> Theory:
-    if not frozen:
-        return found
-    truth, error = np.array(list((freeze(found, labels) | {k: frozen[k] for k in labels if k in frozen}).values())).T
-    return replace(found, truth=truth, error=error)
+    def theory(self, estimator: Estimator) -> Theory | NoTruthError:
+        """Where no truth rests on it, it is only as accurate as the asymptotic measures need."""
+        if id(estimator) not in self._theories:
+            refine = any(estimand.source == LimitOf(estimator) for estimand in self._estimands)
+            theory = computed(estimator, self._process, refine, self._memory)
+            self._theories[id(estimator)] = self._thawed(theory, estimator) if isinstance(theory, Theory) else theory
+        return self._theories[id(estimator)]
+
+    def _thawed(self, theory: Theory, estimator: Estimator) -> Theory:
+        truth, error = theory.truth.copy(), theory.error.copy()
+        for t, label in enumerate(estimator.labels):
+            truth[t], error[t] = self._frozen.get(label, (truth[t], error[t]))
+        return replace(theory, truth=truth, error=error)
+
+    def _truth(self, estimand: Estimand) -> Truth:
+        match estimand.source:
+            case Supplied(value):
+                return Truth(value)
+            case NewObservation():  # records are measured from it
+                return Truth(0.0, "a new observation")
+            case LimitOf(estimator):
+                return self._limit(estimand.label, estimator)
+
+    def _limit(self, label: str, estimator: Estimator | None) -> Truth:
+        problem = f"the population value of '{label}' is not known"
+        if estimator and isinstance(theory := self.theory(estimator), NoTruthError):
+            problem = theory.message
+        elif estimator and isinstance(theory, Theory):
+            t = estimator.positions[label]
+            value, error = float(theory.truth[t]), float(theory.error[t])
+            if not np.isnan(value):
+                return Truth(value, estimator.kind_of_limit, error, is_simple(value, error))
+            problem = f"the population value of '{label}' {theory.why_not}"
+        raise InputError(f"{problem}. To run the study anyway, say what '{label}' should cover under 'truth'")
+
+    def frozen(self) -> Frozen:
+        pairs = zip(self._estimands, self.values, strict=True)
+        return {one.label: (truth.value, truth.error) for one, truth in pairs if isinstance(one.source, LimitOf)}

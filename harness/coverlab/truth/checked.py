@@ -11,11 +11,12 @@ from dataclasses import replace
 import numpy as np
 
 from coverlab import limits
-from coverlab.experiment.process import Process
+from coverlab.data.process import Process
+from coverlab.estimators.estimator import Estimator
 from coverlab.population.simple import nearest_fraction
-from coverlab.truth.estimand import NOT_UNIQUE, Estimand, Theory
 from coverlab.truth.large_sample import SAMPLES, LargeSamples, doubles_a_row, large_samples, nanoseconds_a_row
 from coverlab.truth.quadrature import rounding, without_theory
+from coverlab.truth.theory import NOT_UNIQUE, Theory
 
 # Of work: on the first samples; on larger ones where the estimator fails in those; and on settling a doubt.
 _FIRST_NANOSECONDS, _RETRY_NANOSECONDS, _MOST_NANOSECONDS = 1.5e7, 1e8, 4e9
@@ -31,10 +32,10 @@ def size_class(n: int) -> int:
     return 4 ** max(4, math.ceil(math.log(n, 4) - 1e-9))
 
 
-def checked(found: Theory, estimand: Estimand, process: Process, refine: bool) -> Theory:
+def checked(found: Theory, estimator: Estimator, process: Process, refine: bool) -> Theory:
     """Without `refine` there is one quick look, and what fails it is NaN."""
-    n, cost = size_class(process.n), SAMPLES * nanoseconds_a_row(estimand)
-    most = int(min(limits.REPLICATE_BYTES / (32 * doubles_a_row(estimand)), _MOST_NANOSECONDS / cost))
+    n, cost = size_class(process.n), SAMPLES * nanoseconds_a_row(estimator)
+    most = int(min(limits.REPLICATE_BYTES / (32 * doubles_a_row(estimator)), _MOST_NANOSECONDS / cost))
     ample = max(4 * n, 4096, min(64 * n, _FIRST_NANOSECONDS / cost))
     affordable = min(most, _MOST_FIRST_NANOSECONDS / cost)
     rows = int(min(ample, max(affordable, n // 4)))
@@ -42,7 +43,7 @@ def checked(found: Theory, estimand: Estimand, process: Process, refine: bool) -
     if not wanted.any():
         return found
     with np.errstate(all="ignore"):
-        samples = earlier = large_samples(estimand, process, rows, SAMPLES)
+        samples = earlier = large_samples(estimator, process, rows, SAMPLES)
         while True:
             wrong, too_variable = _disagrees(found, samples), _is_too_variable(found, samples)
             failed = (_count(samples) <= SAMPLES / 2) & (_GROWTH * rows * cost <= _RETRY_NANOSECONDS)
@@ -50,12 +51,12 @@ def checked(found: Theory, estimand: Estimand, process: Process, refine: bool) -
             if not (wrong | too_variable | unseen).any() or not refine or 2 * rows > most:
                 break
             rows = min(most, _GROWTH * rows)
-            earlier, samples = samples, large_samples(estimand, process, rows, SAMPLES)
+            earlier, samples = samples, large_samples(estimator, process, rows, SAMPLES)
         standard_error = _spread(samples) / math.sqrt(n)
         # With an infinite variance, or with few clusters, the samples' mean is no better than the quadrature.
         rough = found.error > _NEGLIGIBLE * np.maximum(standard_error, np.sqrt(found.variance.min(1) / n))
         if refine and rough.any() and samples.rows < (enough := min(most, int(n / (SAMPLES * _NEGLIGIBLE**2)))):
-            earlier, samples = samples, large_samples(estimand, process, enough, SAMPLES)
+            earlier, samples = samples, large_samples(estimator, process, enough, SAMPLES)
         mean, error = _mean(samples), _spread(samples) / np.sqrt(samples.rows * _count(samples))
         settled = (earlier is not samples) & _surrounds(earlier, mean, 0.0) & (_count(samples) == SAMPLES)
         if (split := wanted & _has_several_limits(found, earlier, samples)).any():
@@ -69,14 +70,14 @@ def checked(found: Theory, estimand: Estimand, process: Process, refine: bool) -
         return without_theory(_simplified(found, standard_error), wrong | too_variable)
 
 
-def checked_at_its_own_size(found: Theory, estimand: Estimand, process: Process, unbiased: bool) -> Theory:
+def checked_at_its_own_size(found: Theory, estimator: Estimator, process: Process, unbiased: bool) -> Theory:
     """A larger sample would need more columns for its groups, so the check is on replicates of the study's own size.
 
     That takes an estimator which is `unbiased`, but for a fraction of its standard error.
     """
-    count = int(np.clip(_RETRY_NANOSECONDS / (process.n * nanoseconds_a_row(estimand)), SAMPLES, 16 * SAMPLES))
+    count = int(np.clip(_RETRY_NANOSECONDS / (process.n * nanoseconds_a_row(estimator)), SAMPLES, 16 * SAMPLES))
     with np.errstate(all="ignore"):
-        samples = large_samples(estimand, process, process.n, count)
+        samples = large_samples(estimator, process, process.n, count)
         standard_error = _spread(samples) / math.sqrt(samples.rows)
         slack = (0.5 + 4.5 / math.sqrt(count)) * standard_error + 6 * found.error + 1e-9 * (1 + abs(found.truth))
         wrong = unbiased & (_count(samples) == count) & (abs(_mean(samples) - found.truth) > slack)

@@ -1,87 +1,51 @@
-"""What an estimator provides so that its truth can be computed, and what comes back."""
+"""An estimand is what is to be estimated: a label, which joins it to estimators, and the source of its truth."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol, Self
+from dataclasses import dataclass
 
-import numpy as np
-
-from coverlab.data.sample import Sample
-from coverlab.errors import InputError
-from coverlab.estimators.estimates import Estimates
-from coverlab.expressions.graph import Node
-from coverlab.population.existence import IntegrandsAt
-
-LIMITS = ("sandwich", "hc", "cluster", "cluster_observed", "fisher", "observed", "unit")
-"""The kinds of estimated variance whose limits a model has. `hc` and `cluster` have the expected bread."""
-NOT_UNIQUE = "is not unique: the likelihood has several maxima of equal height"
-
-
-class NoTruthError(InputError):
-    pass
+from coverlab.estimators.estimator import Estimator
 
 
 @dataclass(frozen=True)
-class Theory:
-    """Arrays [target]. Variances are n times the estimator's; NaN where they do not exist."""
-
-    truth: np.ndarray
-    error: np.ndarray
-    variance: np.ndarray
-    """[target, scrambling], like each of `limits`."""
-    limits: dict[str, np.ndarray]
-    """What each kind of estimated variance tends to."""
-    size: np.ndarray
-    """A measure of one row's influence that exists even where its variance does not; 0 if it is not known."""
-    reached: np.ndarray
-    """The variance as far as the points reach: huge where it is infinite, and 0 if it is not known."""
-    why_not: str = "does not exist"
-    """What to say of a truth that is NaN."""
-    doubtful: bool = False
-    """The points may have missed a rare event."""
+class Supplied:
+    value: float
 
 
 @dataclass(frozen=True)
-class Linearisation:
-    """An estimator fitted to sets of points, of which the first has all the weight."""
+class LimitOf:
+    """What this estimator's target of the same label tends to."""
 
-    values: np.ndarray
-    """[target, scrambling]."""
-    influence: Callable[[int, bool], tuple[np.ndarray, np.ndarray]]
-    """For a target and a bread (expected or not): the influence's conditional mean and mean square [set, point,
-    scrambling].
-    """
-    integrands: IntegrandsAt
-    has_variance: bool
-    """If the draws that were integrated out have none, `influence` takes it as 1."""
-    limits: dict[str, np.ndarray] = field(default_factory=dict)
-    two_breads: bool = False
-    problem: str = ""
+    estimator: Estimator | None
 
 
-class Estimand(Protocol):
+@dataclass(frozen=True)
+class NewObservation:
+    """It is drawn afresh in each replicate."""
+
+
+@dataclass(frozen=True)
+class Estimand:
+    label: str
+    source: Supplied | LimitOf | NewObservation
+    hypothesis: float = 0.0
+    on_curve: bool = False
+    """It is one of the points that a band must cover together."""
+
+
+@dataclass(frozen=True)
+class Truth:
+    value: float
+    kind: str = "supplied"
+    """What results call it."""
+    error: float = 0.0
+    is_simple: bool = False
+    """It was found to be a number such as 0 or 1/2. Limits tie with it, so coverage takes it as exact."""
+    slack: float = 0.0
+    """The rounding in it and in the limits, where that comes from numbers larger than they are."""
+
     @property
-    def labels(self) -> tuple[str, ...]: ...
+    def is_supplied(self) -> bool:
+        return self.kind == "supplied"
 
     @property
-    def nodes(self) -> tuple[Node, ...]:
-        """The targets."""
-
-    @property
-    def variables(self) -> list[Node]:
-        """The columns that it is estimated from."""
-
-    @property
-    def work(self) -> float:
-        """Roughly, nanoseconds a row."""
-
-    def with_nodes(self, nodes: tuple[Node, ...]) -> Self: ...
-
-    def on(self, variables: Sequence[Node]) -> Self:
-        """The same estimator of other columns."""
-
-    def estimate(self, sample: Sample) -> Estimates: ...
-
-    def population_nodes(self, clustered: bool) -> list[Node]: ...
-
-    def linearise(self, sets: Sequence[Sequence[np.ndarray]], weights: np.ndarray) -> Linearisation: ...
+    def error_in_coverage(self) -> float:
+        return 0.0 if self.is_simple else self.error

@@ -15,21 +15,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from coverlab.data.process import Process
 from coverlab.estimators.families import ETA, Y
 from coverlab.estimators.fitting import Fit
 from coverlab.estimators.model import Model
 from coverlab.estimators.targets import form
-from coverlab.experiment.process import Process
 from coverlab.expressions.graph import ZERO, Node, constant, evaluate, rewrite, variable
 from coverlab.formulas.columns import Matrix
+from coverlab.inference.asymptotics import KINDS
 from coverlab.population.existence import Integrands, finite_moments
 from coverlab.population.replicates import in_replicates
 from coverlab.population.scores import SAMPLED_REACH, Sources, at_score, is_clustered, mean_and_error
 from coverlab.population.simple import nearest_fraction
 from coverlab.population.sobol import SCRAMBLINGS
-from coverlab.truth.estimand import LIMITS, NoTruthError, Theory
 from coverlab.truth.groupings import Grouping
+from coverlab.truth.of_models import ModelInPopulation
 from coverlab.truth.partialling import GroupFit
+from coverlab.truth.theory import NoTruthError, Theory
 from coverlab_kernels.statistics import status
 
 _FIRST_POINTS, _POINTS = 2**12, 2**17  # in each scrambling
@@ -41,7 +43,7 @@ _ABSORBED = "changes with the clusters' own draws, which its coefficients absorb
 
 def _has_cluster_draws(model: Model) -> bool:
     """That the truth can depend on."""
-    mean, variance, *given = model.population_nodes(clustered=True)
+    mean, variance, *given = ModelInPopulation(model).nodes(clustered=True)
     nodes = [mean, *given] if model.family.by_mean else [mean, variance, *given]
     return any(map(is_clustered, Sources.of(nodes).draws))
 
@@ -79,7 +81,7 @@ def within_groups(model: Model, process: Process, groupings: Sequence[Grouping])
     truth[absorbed | ~np.isfinite(truth)] = np.nan
     size, missing = np.zeros(len(truth)), np.full((len(truth), SCRAMBLINGS), np.nan)
     why_not = _ABSORBED if absorbed.any() else Theory.why_not
-    return Theory(truth, error, missing, dict.fromkeys(LIMITS, missing), size, size, why_not)
+    return Theory(truth, error, missing, dict.fromkeys(KINDS, missing), size, size, why_not)
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,7 @@ class _Stage:
         self, model: Model, process: Process, common: list[int], groupings: Sequence[Grouping], theta: np.ndarray
     ) -> None:
         self.process, self.groupings, self.family = process, list(groupings), model.family
-        first, second, self.offset, *rest = model.population_nodes(clustered=True)
+        first, second, self.offset, *rest = ModelInPopulation(model).nodes(clustered=True)
         columns, third = rest[: len(model.matrix.columns)], rest[len(model.matrix.columns) :]
         self.response = [first, ZERO if is_linear_in_the_response(model) else second, *third]
         self.held = [(column, b) for column, b in zip(columns, theta, strict=False) if b.any()]
@@ -207,7 +209,7 @@ class _Stage:
     def _fit(self, table: _Table, offset: np.ndarray, x: Sequence[np.ndarray]) -> Fit:
         first, second, *third = table.response
         values = [first, second, *map(table.by_point, [offset, *x]), *third]
-        fit, _ = self.model.fit_population([values], np.full(first.shape, 1 / len(first)))
+        fit = ModelInPopulation(self.model).fit([values], np.full(first.shape, 1 / len(first))).fit
         if (worst := fit.status.max()) > status.BOUNDARY:
             raise NoTruthError(f"within groups the fit to the population fails ({status.NAMES[int(worst)]})")
         return fit
@@ -246,4 +248,4 @@ def _weighted_derivatives(fit: Fit) -> np.ndarray:
     """The score and the curvature in the linear predictor, times the points' weights: [2, point, scrambling]."""
     both = fit.tape.columns(2, fit.n)
     fit.write(fit.tape, [(fit.family.scores[0], both[0]), (fit.family.curvatures[0][0], both[1])], fit.theta)
-    return np.asarray(both) * np.asarray(fit.weights)
+    return np.asarray(both) * np.asarray(fit.rows.frequencies)

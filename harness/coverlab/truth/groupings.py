@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from coverlab.experiment.process import Process
+from coverlab.data.process import Process
 from coverlab.expressions.graph import ONE, Node, evaluate
 from coverlab.formulas.columns import Matrix
 

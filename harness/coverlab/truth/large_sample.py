@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from coverlab.data.draws import Clusters
+from coverlab.data.process import Process
 from coverlab.data.sample import Batch, Sample
-from coverlab.experiment.process import Process
+from coverlab.estimators.estimator import Estimator
 from coverlab.expressions.graph import Column, Node, evaluate, rewrite, substitute, walk
 from coverlab.population.scores import Sources
-from coverlab.truth.estimand import Estimand
 from coverlab_kernels.runtime.tape import WIDTH, Tape
 
 SAMPLES = 16
@@ -24,24 +24,24 @@ class LargeSamples:
     """[target, sample], NaN where there is none."""
 
 
-def doubles_a_row(estimand: Estimand) -> int:
-    return 2 * len(estimand.variables) + len(Sources.of(estimand.variables).draws) + 8
+def doubles_a_row(estimator: Estimator) -> int:
+    return 2 * len(estimator.variables) + len(Sources.of(estimator.variables).draws) + 8
 
 
-def nanoseconds_a_row(estimand: Estimand) -> float:
-    return estimand.work + len(Sources.of(estimand.variables).draws)
+def nanoseconds_a_row(estimator: Estimator) -> float:
+    return estimator.work + len(Sources.of(estimator.variables).draws)
 
 
-def large_samples(estimand: Estimand, process: Process, rows: int, count: int) -> LargeSamples:
+def large_samples(estimator: Estimator, process: Process, rows: int, count: int) -> LargeSamples:
     """`count` samples of about so many rows.
 
     The design is repeated to that size, with more clusters. The stream is the same for every study, so that the truth
     does not depend on the seed.
     """
-    large, enlarge = _enlarged(process, rows, bool(Sources.of(estimand.variables).fixed))
-    tape = Tape(WIDTH if 8 * WIDTH * large.n * doubles_a_row(estimand) <= _TILE_BYTES else 1)
+    large, enlarge = _enlarged(process, rows, bool(Sources.of(estimator.variables).fixed))
+    tape = Tape(WIDTH if 8 * WIDTH * large.n * doubles_a_row(estimator) <= _TILE_BYTES else 1)
     sample = Sample(large, tape, -(-count // tape.width))
-    estimates = sample.collect(estimand.on(enlarge(estimand.variables)).estimate(sample).values[None])
+    estimates = sample.collect(estimator.on(enlarge(estimator.variables)).estimate(sample.frame).values[None])
     sample.play(sample.finish(), batch := Batch(0, count))
     return LargeSamples(large.n, estimates(batch)[0].copy())
 

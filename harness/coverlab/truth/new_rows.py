@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from coverlab.data.process import Process
 from coverlab.estimators.candidates import Candidates
-from coverlab.experiment.process import Process
 from coverlab.expressions.graph import Node, constant, evaluate, rewrite, substitute, table, walk
 from coverlab.formulas.columns import Matrix
 from coverlab.population.points import Points

@@ -6,13 +6,13 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from coverlab.data.process import Process
 from coverlab.errors import InputError
 from coverlab.estimators.candidates import Candidates
 from coverlab.estimators.criteria import takeuchi
 from coverlab.estimators.families import ETA, Y, raw
 from coverlab.estimators.fitting import Fit
 from coverlab.estimators.model import Model
-from coverlab.experiment.process import Process
 from coverlab.expressions.graph import ZERO, Node, evaluate
 from coverlab.population.conditional import moments, own_draws
 from coverlab.population.density import Rule, rule
@@ -20,6 +20,7 @@ from coverlab.population.points import Points, spread_out, without_overflow
 from coverlab.population.scores import Sources, has_a_sample_mean, is_clustered, mean_and_error
 from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.truth.new_rows import absorbs_cluster_draws, given_cluster_draws, has_one_pseudo_true_value
+from coverlab.truth.of_models import ModelInPopulation
 from coverlab_kernels.statistics import status
 
 _POINTS = 2**13
@@ -56,7 +57,7 @@ class _Table:
     def fit(self, model: Model) -> Fit:
         values = [self.y, self.variance, *(self.columns[node] for node in (model.matrix.offset, *model.matrix.columns))]
         rows = [np.broadcast_to(value, self.weights.shape).reshape(-1, SCRAMBLINGS) for value in values]
-        return model.fit_population([rows], self.weights.reshape(-1, SCRAMBLINGS))[0]
+        return ModelInPopulation(model).fit([rows], self.weights.reshape(-1, SCRAMBLINGS)).fit
 
     def terms(self, by_row: np.ndarray) -> np.ndarray:
         """Each point's part [point, scrambling] in the mean of a fit's column."""
@@ -123,7 +124,7 @@ class _Survey:
         self.parameters: list[list[float]] = []
         for c, name in enumerate(candidates.labels):
             model = candidates.model(c)
-            model.check_response(process)
+            ModelInPopulation(model).check_response(process)
             fit = for_distances.fit(model)
             finite = np.isfinite(for_distances.variance).all() and np.isfinite(fit.estimate).all()
             if not (fit.status.max() <= status.BOUNDARY and finite):

@@ -1,17 +1,25 @@
 """A truth and the large-sample theory around it, from the estimator fitted to weighted points of the population."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from coverlab.experiment.process import Process
+from coverlab.data.process import Process
+from coverlab.estimators.estimates import Bread
+from coverlab.estimators.estimator import Estimator
+from coverlab.estimators.model import Model
+from coverlab.estimators.statistics import Statistics
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import Node, walk
+from coverlab.inference.asymptotics import Meat
 from coverlab.population.existence import Finite, denominators, finite_moments, has_a_mean
 from coverlab.population.points import Points, without_overflow
 from coverlab.population.scores import REACH, SAMPLED_REACH, Sources, is_clustered, mean_and_error
 from coverlab.population.sobol import SCRAMBLINGS
-from coverlab.truth.estimand import NOT_UNIQUE, Estimand, Linearisation, NoTruthError, Theory
+from coverlab.truth.of_models import ModelInPopulation
+from coverlab.truth.of_statistics import StatisticsInPopulation
+from coverlab.truth.theory import NOT_UNIQUE, InPopulation, Linearisation, NoTruthError, Theory
 
 _SIZES = (2**12, 2**14, 2**16, 2**17)
 _VARIANCE_GOALS = {2**9: 3e-4, 2**12: 1e-2, 2**14: 0.0}
@@ -44,20 +52,30 @@ class _Attempt:
     fitted: Linearisation
 
 
-def by_quadrature(estimand: Estimand, process: Process, refine: bool) -> Theory:
+def in_population(estimator: Estimator, process: Process) -> InPopulation:
+    match estimator:
+        case Model():
+            return ModelInPopulation(estimator)
+        case Statistics():
+            return StatisticsInPopulation(estimator, process)
+    raise NoTruthError(f"there is no quadrature for {estimator.description}")
+
+
+def by_quadrature(estimator: Estimator, process: Process, refine: bool) -> Theory:
     """The truth is NaN for a target that has none; `NoTruthError` says that none has.
 
     Without `refine` it is only as accurate as the variances need.
     """
+    up_to = partial(_Quadrature, in_population(estimator, process), estimator.work, process)
     with np.errstate(all="ignore"):
-        found, problem = _Quadrature(estimand, process, REACH).theory(refine)
+        found, problem = up_to(REACH).theory(refine)
         if np.isnan(found.truth).any():
             # exp(x) has no mean if x is a Student t, but that is through values which no study will ever draw.
-            nearer, still = _Quadrature(estimand, process, SAMPLED_REACH).theory(refine)
+            nearer, still = up_to(SAMPLED_REACH).theory(refine)
             if np.isnan(nearer.truth).sum() < np.isnan(found.truth).sum():
                 found, problem = nearer, still
         if np.isnan(found.truth).all() and (problem or found.error.any()) and found.why_not != NOT_UNIQUE:
-            found = _Quadrature(estimand, process, _BODY).if_the_model_is_right()
+            found = up_to(_BODY).if_the_model_is_right()
     if problem and np.isnan(found.truth).all():
         raise NoTruthError(problem)
     return found
@@ -66,9 +84,9 @@ def by_quadrature(estimand: Estimand, process: Process, refine: bool) -> Theory:
 class _Quadrature:
     """Over normal scores up to `reach`."""
 
-    def __init__(self, estimand: Estimand, process: Process, reach: float) -> None:
-        self.estimand, self.process, self.reach = estimand, process, reach
-        self.nodes = estimand.population_nodes(clustered=True)
+    def __init__(self, estimator: InPopulation, work: float, process: Process, reach: float) -> None:
+        self.estimator, self.process, self.reach = estimator, process, reach
+        self.nodes = estimator.nodes(clustered=True)
         sources = Sources.of(self.nodes)
         self.twins = [_AGAIN] if sources.fixed and sources.draws else []
         if process.clusters and sources.draws and sources.fixed:
@@ -76,10 +94,10 @@ class _Quadrature:
         elif any(map(is_clustered, sources.draws)):
             self.twins += [_NEIGHBOUR]
         # The truth does not depend on how rows are tied together, so more of the response can be integrated out.
-        self.marginal = estimand.population_nodes(clustered=False) if _NEIGHBOUR in self.twins else self.nodes
+        self.marginal = estimator.nodes(clustered=False) if _NEIGHBOUR in self.twins else self.nodes
         self.least_points = max(min(_VARIANCE_GOALS), 1 << (2 * len(self.nodes)).bit_length())
         self.points_for_theory = _POINTS_A_COLUMN * len(self.nodes) if sources.draws else 0
-        self.most_points = min(_NUMBERS / max(len(self.nodes), len(sources.draws)), _WORK / estimand.work) / SCRAMBLINGS
+        self.most_points = min(_NUMBERS / max(len(self.nodes), len(sources.draws)), _WORK / work) / SCRAMBLINGS
 
     def theory(self, refine: bool) -> tuple[Theory, str]:
         """With the cause, if the fit to the population failed."""
@@ -136,14 +154,14 @@ class _Quadrature:
         others = [points.twin(nodes, twin.same_row, twin.same_cluster) for twin in twins]
         sets, weights = without_overflow([first, *(values for values, _ in others)], points.weights)
         pairs = {twin: pair * (weights > 0) for twin, (_, pair) in zip(twins, others, strict=True)}
-        return _Attempt(points, weights, pairs, self.estimand.linearise(sets, weights))
+        return _Attempt(points, weights, pairs, self.estimator.linearise(sets, weights))
 
 
 def without_theory(found: Theory, targets: np.ndarray) -> Theory:
     """With no asymptotic measures for the targets that are marked."""
     variance = np.where(targets[:, None], np.nan, found.variance)
-    limits = {name: np.where(np.isnan(variance), np.nan, limit) for name, limit in found.limits.items()}
-    return replace(found, variance=variance, limits=limits)
+    limits = {name: np.where(np.isnan(variance), np.nan, limit) for name, limit in found.asymptotics.items()}
+    return replace(found, variance=variance, asymptotics=limits)
 
 
 def rounding(truth: np.ndarray, size: np.ndarray) -> np.ndarray:
@@ -180,7 +198,7 @@ def _where_it_exists(found: Theory, attempt: _Attempt, reach: float) -> Theory:
     has_variance = np.broadcast_to(finite.spread & finite.curvature, len(truth)).copy()
     if denominators(points.nodes):  # a pole without a change of sign, as in 1 / (x^2 + z^2), shows as a few huge terms
         for t in range(len(truth)):
-            mean, square = attempt.fitted.influence(t, False)
+            mean, square = attempt.fitted.influence(t, Bread.OBSERVED)
             exists[t] &= error[t] <= _GOAL * found.size[t] or has_a_mean(abs(mean[0]), attempt.weights)
             has_variance[t] &= has_a_mean(square[0], attempt.weights)
     return without_theory(replace(found, truth=np.where(exists, truth, np.nan), error=error), ~has_variance)
@@ -206,19 +224,19 @@ def _variances(attempt: _Attempt) -> Theory:
     if clusters:
         sizes = np.diff(clusters.starts)[clusters.labels] - 1
         neighbours = sizes[points.rows, None] if points.fixed else sizes.mean()
-    limits = {name: np.empty((count, SCRAMBLINGS)) for name in ("sandwich", "hc", "cluster", "cluster_observed")}
+    limits = {(meat, bread): np.empty((count, SCRAMBLINGS)) for meat in (Meat.ROWS, Meat.CLUSTERS) for bread in Bread}
     variance, size = np.empty((count, SCRAMBLINGS)), np.empty(count)
     for t in range(count):
-        for expected in (False, True) if fitted.two_breads else (False,):
-            means, squares = fitted.influence(t, expected)
+        for bread in (Bread.OBSERVED, Bread.EXPECTED) if fitted.two_breads else (Bread.OBSERVED,):
+            means, squares = fitted.influence(t, bread)
             mean, square, twin_mean = means[0], squares[0], dict(zip(pairs, means[1:], strict=True))
             own, shared = (weights * square).sum(0), np.zeros(SCRAMBLINGS)
             if _NEIGHBOUR in pairs:
                 shared = (neighbours * pairs[_NEIGHBOUR] * mean * twin_mean[_NEIGHBOUR]).sum(0)
-            limits["hc"][t], limits["cluster"][t] = own, own + shared
-            if expected:
+            limits[Meat.ROWS, Bread.EXPECTED][t], limits[Meat.CLUSTERS, Bread.EXPECTED][t] = own, own + shared
+            if bread is Bread.EXPECTED:
                 continue
-            limits["sandwich"][t], limits["cluster_observed"][t] = own, own + shared
+            limits[Meat.ROWS, bread][t], limits[Meat.CLUSTERS, bread][t] = own, own + shared
             size[t] = 1.5 * (weights * np.sqrt(np.sqrt(abs(square)))).sum(0).mean() ** 2
             # With fixed rows, the part of an influence that is the same in every replicate adds no variance.
             # Differences between twins are free of that part, so it never has to cancel.
@@ -231,5 +249,5 @@ def _variances(attempt: _Attempt) -> Theory:
             variance[t] = own + shared
     truth, error = mean_and_error(fitted.values)
     size, reached = np.nan_to_num(np.array([size, variance.mean(1)]), posinf=0).clip(0)
-    found = Theory(truth, error, variance, limits | fitted.limits, size, reached)
+    found = Theory(truth, error, variance, {**limits, **fitted.model_based}, size, reached)
     return without_theory(found, np.full(count, not fitted.has_variance))

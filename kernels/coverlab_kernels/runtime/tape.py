@@ -81,8 +81,11 @@ class Tape:
             self._bound = None
 
     def extend(self, other: "Tape") -> None:
-        self.steps += other._hand_over()
-        self._bound = None
+        if self.eager:
+            other.play()
+        else:
+            self.steps += other._hand_over()
+            self._bound = None
 
     def _room(self, signature: Signature, parameter: Parameter, shape: Shape) -> Tile:
         """A tape's steps run one after another, so its calls of one kernel share their scratch."""

@@ -10,11 +10,8 @@ from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import fma, larger, like, smaller, sqrt, where
 from coverlab_kernels.simd.rows import pick
 from coverlab_kernels.simd.types import In, Lanes, Out, Plain
-from coverlab_kernels.statistics.intervals import ESTIMATE, FIELDS, LOWER, SE, STATUS, UPPER, finite, lost_in_rounding
+from coverlab_kernels.statistics.intervals import ESTIMATE, FIELDS, SE, STATUS, finite, lost_in_rounding
 from coverlab_kernels.statistics.status import BOUNDARY, DEGENERATE, NOT_ESTIMABLE, flag
-
-INTERVALS = ("percentile", "basic", "normal", "bca", "studentized")
-PERCENTILE, BASIC, NORMAL, BCA, STUDENTIZED = range(len(INTERVALS))
 
 
 @kernel
@@ -82,8 +79,8 @@ def _resolved(count: Lanes, tail: Lanes) -> Lanes:
 
 
 @kernel
-def limits(
-    interval: Annotated[int, INTERVALS],
+def quantiles(
+    are_pivots: bool,
     draws: Annotated[In, "t, resample"],
     ordered: Annotated[In, "t, k"],
     highest: Annotated[In, "t, k"] | None,
@@ -95,16 +92,14 @@ def limits(
     acceleration: Annotated[In, "t"] | None,
     estimate_status: Annotated[In, "t"],
     tails: Annotated[Plain, "level, 2"],
-    out: Annotated[Out, FIELDS, "t, level"],
+    cells: Annotated[Out, FIELDS, "t, level"],
+    lows: Annotated[Out, "t, level"],
+    highs: Annotated[Out, "t, level"],
     lost: Annotated[Out, "t, level"],
 ) -> None:
-    """The cells of an interval from the draws, of which `counts` are not NaN. With Q for the draws' quantiles:
+    """The draws' quantiles in each tail, and all of an interval's cells but its limits.
 
-    percentile   Q(tail), Q(1 - tail)
-    bca          the same at the tails of `_bca_tail`. It alone is given an acceleration
-    basic        2 estimate - Q(1 - tail), 2 estimate - Q(tail)
-    normal       estimate -+ z se
-    studentized  estimate - Q(1 - tail) se, estimate - Q(tail) se, where the draws are pivots
+    `counts` of the draws are not NaN. With an acceleration the tails are those of `_bca_tail`.
 
     `ordered` holds the draws sorted; or, with `highest`, the two are from `sorting.sort_tails`. `tails` holds each
     level's tail and z. `lost` is the share of resamples with no estimate, or with no finite pivot. `noise` and
@@ -122,7 +117,7 @@ def limits(
         # Do the draws say anything? Not if the only resamples with an estimate are the sample itself, as with a dummy
         # for each cluster, nor if they differ only by rounding.
         status = flag(estimate_status[t], (count < 2.0) | (se != se) | (estimate != estimate), NOT_ESTIMABLE)
-        alike = top - bottom <= (like(top, 1e-7) if interval == STUDENTIZED else 1e-10 * abs(estimate))
+        alike = top - bottom <= (like(top, 1e-7) if are_pivots else 1e-10 * abs(estimate))
         status = flag(status, alike & (count < size), DEGENERATE)
         unbounded = (top == math.inf) | (bottom == -math.inf)
         all_at_boundary = (estimate_status[t] == BOUNDARY) & (se == 0.0)
@@ -139,7 +134,7 @@ def limits(
             status = flag(status, flat | ~(abs(bias + a) < math.inf), DEGENERATE)
 
         usable = count
-        if interval == STUDENTIZED:
+        if are_pivots:
             status = flag(status, alike | (se == 0.0), DEGENERATE)
             usable = like(count, 0.0)
             for i in range(size):
@@ -161,21 +156,9 @@ def limits(
             low, high = smaller(low, high), larger(high, low)  # near the median, rounding can cross them
             low, high = where(resolved, low, -math.inf), where(resolved, high, math.inf)
 
-            lower = upper = like(count, math.nan)
-            if (interval == PERCENTILE) | (interval == BCA):
-                lower, upper = low, high
-            elif interval == BASIC:
-                lower, upper = 2.0 * estimate - high, 2.0 * estimate - low
-            elif interval == NORMAL:
-                lower, upper = estimate - z * se, estimate + z * se
-            elif interval == STUDENTIZED:
-                # With few clusters a resample can be the sample itself, and that tie must not reject by rounding.
-                lower, upper = estimate - (high + 1e-11) * se, estimate - (low - 1e-11) * se
-
             ok = status <= BOUNDARY
-            out[ESTIMATE, t, level] = estimate
-            out[SE, t, level] = where(ok, se, math.nan)
-            out[LOWER, t, level] = where(ok, lower, math.nan)
-            out[UPPER, t, level] = where(ok, upper, math.nan)
-            out[STATUS, t, level] = level_status
+            lows[t, level], highs[t, level] = where(ok, low, math.nan), where(ok, high, math.nan)
+            cells[ESTIMATE, t, level] = estimate
+            cells[SE, t, level] = where(ok, se, math.nan)
+            cells[STATUS, t, level] = level_status
             lost[t, level] = where(estimate_status[t] <= BOUNDARY, (size - usable) / size, math.nan)

@@ -19,11 +19,11 @@ def cluster_sandwich(
     columns: Annotated[In, "p, n"],
     scores: Annotated[In, "s, n"],
     directions: Annotated[In, "t, max(p, 1) - 1 + s"],
-    counts: Annotated[In, "n"] | None,
+    frequencies: Annotated[In, "n"] | None,
     starts: Annotated[Plain, "edge", np.int64],
     variances: Annotated[Out, "t"],
 ) -> None:
-    """variances [t] = the sums of the clusters' squared influences, each counted as often as its first row."""
+    """The sums of the clusters' squared influences, each counted as often as its first row."""
     for t in range(len(directions)):
         between = rows = like(variances, 0.0)
         direction = directions[t]
@@ -32,8 +32,19 @@ def cluster_sandwich(
             for i in range(starts[g], starts[g + 1]):
                 u = influence(columns, scores, direction, i)
                 total, rows = total + u, fma(u, u, rows)
-            between = fma(total if counts is None else total * counts[starts[g]], total, between)
+            between = fma(total if frequencies is None else total * frequencies[starts[g]], total, between)
         variances[t] = where(between >= _CANCELLED * rows, between, math.nan)
+
+
+@kernel
+def largest(
+    column: Annotated[In, "n"], starts: Annotated[Plain, "edge", np.int64], out: Annotated[Out, "edge - 1"]
+) -> None:
+    """Each cluster's largest value of a column that is never negative."""
+    for g in range(len(out)):
+        out[g] = like(out, 0.0)
+        for i in range(starts[g], starts[g + 1]):
+            out[g] = larger(out[g], column[i])
 
 
 @routine
@@ -76,18 +87,19 @@ def adjusted_sandwich(
     root: Annotated[In, ">= p, >= p"],
     gradients: Annotated[In, "t, >= p"],
     starts: Annotated[Plain, "edge", np.int64],
-    kind: int,
+    inverse_roots: int,
     work: Annotated[Scratch, "2 * p + 4, p"],
     overlaps: Annotated[Scratch, "t, p, p"],
     sums: Annotated[Scratch, "3, t"],
+    influences: Annotated[Out, "t, edge - 1"] | None,
     variances: Annotated[Out, "t"],
     df: Annotated[Out, "t"],
 ) -> None:
-    """The cluster sandwich with residuals times (I - H_gg)^0, ^(-1/2) or ^(-1) for kind 1, 2 or 3, and its df [t].
+    """The cluster sandwich with residuals times (I - H_gg)^(-inverse_roots / 2), and its degrees of freedom.
 
-    The degrees of freedom are Bell and McCaffrey's. With z = root x, H_gg has the nonzero eigenvalues of the cluster's
-    p by p sum of w z z', so the work is done on that. An eigenvalue of 1 is left out, as by a generalised inverse; for
-    kind 3 a target that depends on it has no variance. work is [2 p + 4, p], overlaps [t, p, p] and sums [3, t].
+    Those are Bell and McCaffrey's. With z = root x, H_gg has the nonzero eigenvalues of the cluster's
+    p by p sum of w z z', so the work is done on that. An eigenvalue of 1 is left out, as by a generalised inverse.
+    But a whole inverse stands for leaving the cluster out, so then a target that depends on it has no variance.
     """
     p = len(columns)
     share, vectors = work[:p], work[p : 2 * p]
@@ -117,15 +129,18 @@ def adjusted_sandwich(
             for k in range(p):
                 h, a = larger(0.0, share[k, k]), dot(vectors[k], white)
                 full = h > 1.0 - FULL_LEVERAGE
-                if kind == 2:
+                depends = full & (a * a > 1e-16 * dot(white, white))
+                for _ in range(inverse_roots):
                     a = where(full, 0.0, a / sqrt(1.0 - h))
-                elif kind == 3:
-                    a = where(full, where(a * a > 1e-16 * dot(white, white), math.nan, 0.0), a / (1.0 - h))
+                if inverse_roots >= 2:
+                    a = where(depends, math.nan, a)
                 change = fma(a, dot(vectors[k], score), change)
                 own, length = fma(a * a, h, own), fma(a * h, a * h, length)
                 for j in range(p):
                     b[j] = fma(a * h, vectors[k, j], b[j])
             add_outer(b, overlaps[t])
+            if influences is not None:
+                influences[t, g] = change
             variances[t] = fma(change, change, variances[t])
             sums[0, t] += own - length
             sums[1, t] = fma(own, own - 2.0 * length, sums[1, t])

@@ -8,7 +8,7 @@ of a polynomial. Lanes that were well conditioned keep their columns and their b
 import math
 from typing import Annotated
 
-from coverlab_kernels.numerics.linalg import exact_combination, factor, gram
+from coverlab_kernels.numerics.linalg import exact_combination, factor, gram, weighted
 from coverlab_kernels.simd.blocks import blocks, fold, in_sample
 from coverlab_kernels.simd.jit import kernel, routine
 from coverlab_kernels.simd.lanes import any_lane, fma, like, where
@@ -101,16 +101,22 @@ def reweigh(
 
 @kernel
 def remove_means(
-    columns: Annotated[In, "c, n"], means: Annotated[Out, "c"], out: Annotated[Out, "c, n"], status: Annotated[Out, 1]
+    columns: Annotated[In, "c, n"],
+    multiplicities: Annotated[In, "n"] | None,
+    means: Annotated[Out, "c"],
+    out: Annotated[Out, "c, n"],
+    status: Annotated[Out, 1],
 ) -> None:
     """out = the columns less their means. The status says whether the data can be used."""
     x, centred = blocks(columns), blocks(out)
     status[0] = like(status, OK)
     for c in range(len(x)):
-        total = like(x, 0.0)
+        total = count = like(x, 0.0)
         for i in range(x.shape[1]):
-            total += x[c, i]
-        means[c] = fold(total) / columns.shape[1]
+            total += weighted(x[c, i], multiplicities, i)
+            if multiplicities is not None:
+                count += blocks(multiplicities)[i]
+        means[c] = fold(total) / (like(means, columns.shape[1]) if multiplicities is None else fold(count))
         usable = (abs(means[c]) < math.inf) & ~underflows(columns[c])
         status[0] = where(usable, status[0], INVALID_DATA)
         for i in range(x.shape[1]):

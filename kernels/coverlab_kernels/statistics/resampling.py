@@ -189,22 +189,33 @@ def centre(columns: Annotated[InOut, "t, n"], centres: Annotated[In, "t"]) -> No
             columns[t, i] -= centres[t]
 
 
+@inline
+def _if_present(value: Lanes, present: In | None, i: int) -> Lanes:
+    if present is None:
+        return value
+    return where(present[i] > 0.0, value, 0.0)
+
+
 @kernel
-def jackknife(changes: Annotated[In, "t, unit"], out: Annotated[Out, "3, t"]) -> None:
-    """From the changes c in an estimate without each of m units, and d = mean(c) - c:
+def jackknife(
+    changes: Annotated[In, "t, unit"], present: Annotated[In, "unit"] | None, out: Annotated[Out, "3, t"]
+) -> None:
+    """From the changes c in an estimate without each of the m units that are present, and d = mean(c) - c:
 
     out[0] = (m - 1) / m sum(d^2), the variance about their mean
     out[1] = (m - 1) / m sum(c^2), the variance about the estimate
     out[2] = sum(d^3) / (6 sum(d^2)^(3/2)), BCa's acceleration; infinite if the changes do not vary
     """
-    m = changes.shape[1]
     for t in range(len(changes)):
-        total = about_zero = squares = cubes = like(out, 0.0)
-        for i in range(m):
-            total += changes[t, i]
-            about_zero = fma(changes[t, i], changes[t, i], about_zero)
-        for i in range(m):
-            d = total / m - changes[t, i]
+        m = total = about_zero = squares = cubes = like(out, 0.0)
+        for i in range(changes.shape[1]):
+            change = _if_present(changes[t, i], present, i)
+            m += _if_present(like(out, 1.0), present, i)
+            total += change
+            about_zero = fma(change, change, about_zero)
+        mean = total / m
+        for i in range(changes.shape[1]):
+            d = _if_present(mean - changes[t, i], present, i)
             squares = fma(d, d, squares)
             cubes = fma(d * d, d, cubes)
         out[0, t] = squares * ((m - 1) / m)

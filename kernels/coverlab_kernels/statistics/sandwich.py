@@ -8,11 +8,10 @@ other parameter.
 import math
 from typing import Annotated
 
-from coverlab_kernels.numerics.elementary import exp, log
 from coverlab_kernels.numerics.linalg import combination, weighted
-from coverlab_kernels.simd.blocks import blocks, fold, in_sample
+from coverlab_kernels.simd.blocks import blocks, fold, in_sample, split
 from coverlab_kernels.simd.jit import inline, kernel
-from coverlab_kernels.simd.lanes import fma, larger, like, smaller, sqrt, where
+from coverlab_kernels.simd.lanes import fma, larger, like, sqrt, where
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Scratch
 from coverlab_kernels.statistics.status import LEVERAGE_ONE, OK
 
@@ -37,7 +36,7 @@ def influences(
     direction: Annotated[In, "max(p, 1) - 1 + s"],
     out: Annotated[Out, "n"],
 ) -> None:
-    """out [n] = each row's influence on one target."""
+    """Each row's influence on one target."""
     x, s, result = blocks(columns), blocks(scores), blocks(out)
     for i in range(len(result)):
         result[i] = influence(x, s, direction, i)
@@ -51,7 +50,7 @@ def sandwich(
     weights: Annotated[In, "n"] | None,
     variances: Annotated[Out, "t"],
 ) -> None:
-    """variances [t] = the weighted sums of squared influences."""
+    """The weighted sums of squared influences."""
     x, s = blocks(columns), blocks(scores)
     for t in range(len(directions)):
         total, direction = like(s, 0.0), directions[t]
@@ -66,11 +65,14 @@ def leverage(
     columns: Annotated[In, "p, n"],
     root: Annotated[In, ">= p, >= p"],
     weights: Annotated[In, "n"] | None,
+    frequencies: Annotated[In, "n"] | None,
     out: Annotated[Out, "n"],
+    largest: Annotated[Out, 1],
+    status: Annotated[Out, 1],
 ) -> None:
-    """out [n] = w_i x_i' inv(X' W X) x_i, given the root of that inverse."""
+    """h_i = w_i x_i' inv(X' W X) x_i, given the root of that inverse; 0 for a row whose frequency is 0."""
     x, h = blocks(columns), blocks(out)
-    p = len(x)
+    p, highest = len(x), like(x, 0.0)
     for i in range(len(h)):
         total = like(x, 0.0)
         if p % 2:
@@ -81,31 +83,13 @@ def leverage(
             for k in range(j + 1):
                 a, b = fma(x[k, i], root[j, k], a), fma(x[k, i], root[j + 1, k], b)
             total = fma(b, b, fma(a, a, total))
-        h[i] = weighted(total, weights, i)
-
-
-@kernel
-def hc_weights(
-    leverages: Annotated[In, "n"],
-    counts: Annotated[In, "n"] | None,
-    kind: int,
-    p: int,
-    out: Annotated[Out, "n"],
-    status: Annotated[Out, 1],
-) -> None:
-    """out [n] = 1 / (1 - h) for HC2, its square for HC3, and its power min(4, n h / p) for HC4; times counts."""
-    h, weights = blocks(leverages), blocks(out)
-    full = like(h, 0.0)
-    for i in range(len(h)):
-        own = h[i] if counts is None else where(blocks(counts)[i] > 0.0, h[i], 0.0)
-        full = larger(full, own)
-        inflation = 1.0 / (1.0 - own)
-        if kind == 3:
-            inflation = inflation * inflation
-        elif kind == 4:
-            inflation = exp(smaller(4.0, own * (len(leverages) / p)) * log(inflation))
-        weights[i] = weighted(inflation, counts, i)
-    status[0] = where(fold(where(full > 1.0 - FULL_LEVERAGE, 1.0, 0.0)) > 0.0, LEVERAGE_ONE, OK)
+        total = weighted(total, weights, i)
+        if frequencies is not None:
+            total = where(blocks(frequencies)[i] > 0.0, total, 0.0)
+        h[i], highest = total, larger(highest, total)
+    first, second, third, fourth = split(highest)
+    largest[0] = larger(larger(first, second), larger(third, fourth))
+    status[0] = where(largest[0] > 1.0 - FULL_LEVERAGE, LEVERAGE_ONE, OK)
 
 
 @kernel
@@ -113,16 +97,16 @@ def delete_one(
     columns: Annotated[In, "p, n"],
     scores: Annotated[In, "1, n"],
     directions: Annotated[In, "t, p"],
-    hc2: Annotated[In, "n"],
+    leverages: Annotated[In, "n"],
     status: Annotated[In, 1],
     changes: Annotated[Out, "t, n"],
 ) -> None:
-    """changes [t, n] of a least-squares fit without each row: minus its influence, over 1 - h."""
-    x, s, inflation, out = blocks(columns), blocks(scores), blocks(hc2), blocks(changes)
+    """The changes in a least-squares fit without each row: minus its influence, over 1 - h."""
+    x, s, h, out = blocks(columns), blocks(scores), blocks(leverages), blocks(changes)
     sign = where(status[0] == OK, -1.0, math.nan)
     for t in range(len(directions)):
         for i in range(s.shape[1]):
-            out[t, i] = where(in_sample(hc2, i), influence(x, s, directions[t], i) * inflation[i] * sign, 0.0)
+            out[t, i] = where(in_sample(leverages, i), influence(x, s, directions[t], i) * (sign / (1.0 - h[i])), 0.0)
 
 
 @inline
@@ -157,18 +141,18 @@ def bell_mccaffrey(
     columns: Annotated[In, "p, n"],
     root: Annotated[In, "p, p"],
     directions: Annotated[In, "t, p"],
-    hc: Annotated[In, "n"],
+    omega: Annotated[In, "n"],
     work: Annotated[Scratch, "p + 1, p"],
     df: Annotated[Out, "t"],
 ) -> None:
-    """df [t] that match a weighted sandwich's first two moments under equal normal errors. work is [p + 1, p]."""
+    """The degrees of freedom that match the first two moments of a sandwich with omega, under equal normal errors."""
     p = len(columns)
     overlap, b = work[:p], work[p]
     for t in range(len(directions)):
         clear(overlap)
         own = own_squares = like(df, 0.0)
-        for i in range(len(hc)):
-            a = combination(columns, directions[t], i) * sqrt(hc[i])
+        for i in range(len(omega)):
+            a = combination(columns, directions[t], i) * sqrt(omega[i])
             length = like(df, 0.0)
             for j in range(p):
                 b[j] = a * combination(columns[: j + 1], root[j], i)

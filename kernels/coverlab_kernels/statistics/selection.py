@@ -11,7 +11,7 @@ from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import fma, like, smaller, where
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain, Scratch, Turn
 from coverlab_kernels.statistics.design import remove_means
-from coverlab_kernels.statistics.status import BOUNDARY, NOT_ESTIMABLE, OK, SEPARATED
+from coverlab_kernels.statistics.status import BOUNDARY, NOT_ESTIMABLE, OK, RANK_DEFICIENT, SEPARATED
 
 CHOICE = ("value", "chosen", "barred", "separated", "status")
 VALUE, CHOSEN, BARRED, SEPARATIONS, STATE = range(len(CHOICE))
@@ -79,8 +79,22 @@ def is_perfect(
     out[0] = where((rss[0] <= _ROUNDING * squares) & (squares < math.inf), 1.0, 0.0)
 
 
+@kernel
+def largest_model(
+    rss: Annotated[In, "candidate"],
+    statuses: Annotated[In, "candidate"],
+    sizes: Annotated[Plain, "candidate"],
+    out: Annotated[Out, 2],
+) -> None:
+    """The rss and the size of the first of the largest candidates whose columns are not collinear."""
+    out[0], out[1] = like(out, math.nan), like(out, -1.0)
+    for c in range(len(sizes)):
+        is_larger = (statuses[c] != RANK_DEFICIENT) & (out[1] < sizes[c])
+        out[0], out[1] = where(is_larger, rss[c], out[0]), where(is_larger, sizes[c], out[1])
+
+
 @inline
-def _has_supremum(status: Lanes) -> Lanes:
+def has_supremum(status: Lanes) -> Lanes:
     """Whether the log-likelihood that a fit reached is its highest, even if no finite parameters attain it."""
     return (status <= BOUNDARY) | (status == SEPARATED)
 
@@ -88,7 +102,7 @@ def _has_supremum(status: Lanes) -> Lanes:
 @kernel
 def competes(loglik: Annotated[In, 1], status: Annotated[In, 1], out: Annotated[Out, 1]) -> None:
     """1 for a candidate whose log-likelihood has a finite supremum, and else 0."""
-    out[0] = where(_has_supremum(status[0]) & (abs(loglik[0]) < math.inf), 1.0, 0.0)
+    out[0] = where(has_supremum(status[0]) & (abs(loglik[0]) < math.inf), 1.0, 0.0)
 
 
 @kernel
@@ -110,7 +124,7 @@ def choose(
     barred = separated = like(out, 0.0)
     reason = like(out, OK)
     for e in range(len(values)):
-        fitted = _has_supremum(statuses[e])
+        fitted = has_supremum(statuses[e])
         eligible = fitted & (values[e] == values[e])
         wins = eligible & ((values[e] < best) | ((values[e] == best) & (ranks[e] < best_rank)))
         best = where(wins, values[e], best)
@@ -147,7 +161,7 @@ def prepare_sweep(
     """
     means = root[0]  # until the root is needed
     if intercept:
-        remove_means(columns, means, columns, poor)
+        remove_means(columns, None, means, columns, poor)
     gram(columns, None, matrix)
     varies = like(poor, 0.0) == 0.0  # true in every lane
     if intercept:
@@ -199,7 +213,7 @@ def sweep(
 @kernel
 def held_out(logliks: Annotated[In, "n"], status: Annotated[In, 1], turn: Turn, out: Annotated[Out, 1]) -> None:
     """The log-likelihood of this turn's row, if the fit without it has a supremum."""
-    out[0] = where(_has_supremum(status[0]), logliks[turn[0]], math.nan)
+    out[0] = where(has_supremum(status[0]), logliks[turn[0]], math.nan)
 
 
 @kernel

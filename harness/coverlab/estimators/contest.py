@@ -1,0 +1,221 @@
+"""Candidates are fitted to a frame, and each criterion chooses among them."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from coverlab.data.frame import Frame
+from coverlab.estimators.candidates import Candidates
+from coverlab.estimators.criteria import GAUSSIAN_QUANTITIES, QUANTITIES, Criterion
+from coverlab.estimators.design import Design
+from coverlab.estimators.families import Family, Y
+from coverlab.estimators.fitting import Fit, gaussian_loglik
+from coverlab.expressions.graph import ZERO, Node, substitute, table, total_over_rows
+from coverlab.expressions.program import Program, column_in, number, number_in
+from coverlab.expressions.resolve import fill
+from coverlab_kernels.runtime.control import play_if, repeat
+from coverlab_kernels.runtime.tape import Tape, Tile
+from coverlab_kernels.statistics import selection, status
+
+_RANK = "where(loglik == inf, k, inf)"
+"""What settles a tie: perfect fits all have the same value, and the smallest of them wins."""
+
+Extra = Callable[[Fit, Callable[[Tile | None], Tile], np.ndarray, np.ndarray], Mapping[str, Tile]]
+"""More numbers [1] for a candidate, from its fit, a way to take its columns from a pool, the group and the turn."""
+
+
+def work(candidates: Candidates, criteria: Sequence[Criterion], n: int, in_full: bool = False) -> float:
+    """Roughly, nanoseconds a replicate."""
+    if candidates.sweep and not in_full and all(criterion.by_rss for criterion in criteria):
+        return n * len(candidates.pool) * (0.5 + len(candidates.pool) / 40) + len(candidates)
+    refits = not candidates.gaussian and any("held_out" in criterion.uses for criterion in criteria)
+    return n * candidates.work() * (n if refits else 1)
+
+
+def has_supremum(codes: np.ndarray) -> np.ndarray:
+    """Which statuses let a candidate compete."""
+    return inspect.unwrap(selection.has_supremum)(codes)
+
+
+class Contest:
+    """Each criterion's choice. `extra` and `in_full` make it fit every candidate, even where a sweep would do."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        candidates: Candidates,
+        criteria: Sequence[Criterion],
+        in_full: bool = False,
+        extra: Extra | None = None,
+    ) -> None:
+        self.frame, self.candidates, self.criteria, self.extra = frame, candidates, criteria, extra
+        swept = [criterion for criterion in criteria if self._can_sweep(criterion)]
+        self._in_full = in_full or extra is not None or len(swept) < len(criteria) or frame.tape.eager
+        self._steps = frame.tape if self._in_full else frame.tape.body()
+        """Where the candidates are fitted one by one."""
+        self.pool, self.y = frame.columns(candidates.pool), frame.columns([candidates.response])[0]
+        self._response_squares: dict[Family, Tile] = {}
+        self.quantities = self._fit_all()
+        """Columns [candidate]: `status`, `loglik`, what the criteria use and what `extra` gives."""
+        self.values, self.choices = self._choose(self._steps, criteria, self.quantities, np.arange(len(candidates)))
+        """By criterion: its value for each candidate, and its [CHOICE]."""
+        if swept:
+            self._sweep(swept)
+
+    def _can_sweep(self, criterion: Criterion) -> bool:
+        sizes, frame = self.candidates.p, self.frame
+        if "variance" in criterion.uses and np.count_nonzero(sizes == sizes.max()) > 1:
+            return False  # a sweep keeps the best of each size, which need not be the first of the largest
+        return criterion.by_rss and frame.rows.plain and not frame.tape.eager and self.candidates.sweep is not None
+
+    @cached_property
+    def _offsets(self) -> dict[Node, Tile | None]:
+        return {node: None if node is ZERO else self.frame.columns([node])[0] for _, node, _ in self.candidates.groups}
+
+    def _members(self, group: list[int]) -> np.ndarray:
+        return np.array([self.candidates.members[c] for c in group], np.int64)
+
+    def columns(self, tape: Tape, group: list[int], turn: np.ndarray, pool: Tile | None = None) -> Tile:
+        """Those of candidate group[turn], from the replicate's own pool unless another is given."""
+        members = self._members(group)
+        x = tape.columns(members.shape[1], self.frame.rows.n)
+        tape.call(selection.take_columns, pool=self.pool if pool is None else pool, members=members, turn=turn, out=x)
+        return x
+
+    def fit(self, tape: Tape, group: list[int], turn: np.ndarray) -> Fit:
+        """Candidate group[turn]; all of the group have one family, offset and size."""
+        family, offset = self.candidates.families[group[0]], self._offsets[self.candidates.offsets[group[0]]]
+        return Fit(tape, family, Design(tape, self.columns(tape, group, turn), self.frame.rows), self.y, offset)
+
+    def _fit_all(self) -> dict[str, Tile]:
+        known = GAUSSIAN_QUANTITIES if self.candidates.gaussian else QUANTITIES
+        used = {"loglik"}.union(*(criterion.uses for criterion in self.criteria))
+        wanted = {name: quantity for name, quantity in known.items() if name in used}
+        columns: dict[str, Tile] = {}
+        for group in self.candidates.groups.values():
+            body, turn, numbers = self._steps.body(), np.zeros(1, np.int64), np.array(group)
+            fit = self.fit(body, group, turn)
+            values = {name: quantity.of(fit, self.frame) for name, quantity in wanted.items()} | {"status": fit.status}
+            if fit.family.with_dispersion:
+                perfect = self._is_perfect(fit, group, turn)
+                for name, quantity in wanted.items():
+                    if quantity.if_perfect is not None:
+                        body.call(
+                            selection.copy_where,
+                            value=perfect,
+                            wanted=1.0,
+                            source=body.constant([quantity.if_perfect]),
+                            out=values[name],
+                        )
+                if fit.p >= fit.n:  # it would fit any responses at all
+                    body.call(
+                        selection.copy_where,
+                        value=fit.status,
+                        wanted=status.OK,
+                        source=body.constant([status.NO_MAXIMUM]),
+                        out=fit.status,
+                    )
+            if self.extra:
+                values |= self.extra(fit, partial(self.columns, body, group, turn), numbers, turn)
+            for name, value in values.items():
+                column = columns.setdefault(name, body.columns(len(self.candidates)))
+                body.call(selection.record_candidate, values=value, numbers=numbers, turn=turn, out=column[None])
+            self._steps.call(repeat, body, len(group), turn)
+        return columns
+
+    @cached_property
+    def _pool_squares(self) -> Tile:
+        squares = self._steps.values(len(self.pool))
+        self._steps.call(selection.sums_of_squares, self.pool, squares)
+        return squares
+
+    def _is_perfect(self, fit: Fit, group: list[int], turn: np.ndarray) -> Tile:
+        """[1]: whether its residuals are only rounding, so that the dispersion tends to 0."""
+        tape, family, perfect = fit.tape, fit.family, fit.tape.values(1)
+        if family not in self._response_squares:
+            # On the scale of the linear predictor. A logarithm is uncertain by the rounding of 1, however small it is.
+            square = family.start * family.start + (0 if family.least_squares else 1)
+            (total,) = fit.rows.restrict(substitute([total_over_rows(square)], {Y: column_in(self.y)}))
+            self._response_squares[family] = number(self._steps, total, fit.n)
+        pearson = number(tape, number_in(fit.pearson) / fit.unit)
+        tape.call(
+            selection.is_perfect,
+            pool_squares=self._pool_squares,
+            response_squares=self._response_squares[family],
+            rss=pearson,
+            theta=fit.theta,
+            basis=fit.design.basis,
+            members=self._members(group),
+            turn=turn,
+            out=perfect,
+        )
+        return perfect
+
+    def _choose(
+        self, tape: Tape, criteria: Sequence[Criterion], quantities: Mapping[str, Tile], examples: np.ndarray
+    ) -> tuple[dict[str, Tile], dict[str, Tile]]:
+        """Each criterion's values, and its choice.
+
+        `examples` has a candidate for each entry of the columns. After a sweep an entry is the best of its size, and
+        the column `numbers` says which that is.
+        """
+        n, p = self.frame.rows.count, self.candidates.p[examples]
+        slots = {name: column_in(column) for name, column in quantities.items()}
+        slots |= {"k": table(self.candidates.k[examples]), "p": table(p), "n": n}
+        if "rss" in quantities:
+            slots.setdefault("loglik", gaussian_loglik(slots["rss"], n))
+        if any("variance" in criterion.uses for criterion in criteria):
+            largest = tape.values(2)
+            tape.call(
+                selection.largest_model,
+                rss=quantities["rss"],
+                statuses=quantities["status"],
+                sizes=p.astype(float),
+                out=largest,
+            )
+            slots["variance"] = number_in(largest, 0) / (n - number_in(largest, 1))
+        formulas = [*(criterion.formula for criterion in criteria), _RANK]
+        *columns, ranks = Program(tape, len(p)).columns([fill(formula, **slots) for formula in formulas])
+        if "numbers" in quantities:
+            numbers, sizes = quantities["numbers"], np.bincount(self.candidates.p)[p].astype(float)
+        else:
+            numbers, sizes = tape.constant(self.candidates.originals[examples]), np.ones(len(p))
+        values = {criterion.name: column for criterion, column in zip(criteria, columns, strict=True)}
+        choices = {name: tape.values(len(selection.CHOICE)) for name in values}
+        for name, column in values.items():
+            tape.call(
+                selection.choose,
+                values=column,
+                ranks=ranks,
+                numbers=numbers,
+                stands_for=sizes,
+                statuses=quantities["status"],
+                out=choices[name],
+            )
+        return values, choices
+
+    def _sweep(self, criteria: Sequence[Criterion]) -> None:
+        """All the candidates from one Gram matrix. Lanes where that is inaccurate take the separate fits' choice."""
+        tape, candidates = self.frame.tape, self.candidates
+        assert candidates.sweep
+        program, empty, intercept = candidates.sweep
+        nodes = [*candidates.pool[intercept:], candidates.response - candidates.offsets[0]]
+        columns, q, poor = self.frame.columns(nodes, scratch=0), len(nodes), tape.values(1)
+        sizes, examples = np.unique(candidates.p, return_index=True)
+        levels, entry = tape.values(sizes.max() + 1, q, q), np.searchsorted(sizes - intercept, program[:, 3])
+        program = np.column_stack([program[:, :3], np.where(program[:, 3] < 0, -1, entry), program[:, 4]])
+        best = {name: tape.columns(len(sizes)) for name in ("rss", "numbers", "status")}
+        tape.call(selection.prepare_sweep, columns=columns, intercept=intercept, matrix=levels[0], poor=poor)
+        tape.call(
+            selection.sweep, matrices=levels, program=program, empty=empty, rss=best["rss"], numbers=best["numbers"]
+        )
+        _, quick = self._choose(tape, criteria, best, examples)
+        fallback = tape.body()
+        if not self._in_full:
+            fallback.extend(self._steps)
+        for name, choice in quick.items():
+            fallback.call(selection.copy_where, value=poor, wanted=1.0, source=self.choices[name], out=choice)
+        tape.call(play_if, poor, 1.0, fallback)
+        self.choices |= quick

@@ -1,0 +1,59 @@
+"""A family from a user's own log density."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from coverlab.data.distributions import POSITIVE, PROBABILITY, REAL, Domain
+from coverlab.estimators.families.base import ETA, Family, Role, Scalar, Y, row_formula
+from coverlab.expressions.bounds import bounds
+from coverlab.expressions.graph import ZERO, Node, constant, mean
+from coverlab.expressions.resolve import fill
+
+
+class _Guesses(NamedTuple):
+    """What to try for a parameter of which only the range is known."""
+
+    role: Role
+    start: Node
+    working_response: Node
+    """If it is the parameter that the linear predictor stands for."""
+
+
+_GUESSES = {
+    REAL: _Guesses(Role.REAL, ZERO, Y),
+    POSITIVE: _Guesses(
+        Role.POSITIVE,
+        row_formula("mean(abs(y - mean(y)))"),
+        row_formula("log(0.7 * abs(y) + 0.4 * mean(abs(y)) + 1e-9)"),
+    ),
+    PROBABILITY: _Guesses(Role.PROBABILITY, constant(0.5), row_formula("4.4 * (y - 0.5)")),
+}
+
+
+def custom(loglik: Node, domains: Mapping[str, Domain], link: Domain | None, starts: Mapping[str, float]) -> Family:
+    """`domains` has the scalars in order. In a regression, `link` is the range of what the linear predictor gives."""
+    scalars: list[Scalar] = []
+    for name, domain in domains.items():
+        start = _GUESSES[domain].start
+        if name in starts:
+            start = constant(starts[name])
+        elif link is None and not scalars and domain is REAL:  # most likely a location
+            start = mean(Y)
+        scalars.append(Scalar(name, domain, start))
+    family = Family("your family", loglik, tuple(scalars))
+    if link is not None:
+        family = replace(family, mean=fill(link.link, a=ETA), start=_GUESSES[link].working_response)
+    return _with_roles(family)
+
+
+@lru_cache(maxsize=256)
+def _with_roles(family: Family) -> Family:
+    """Unless its one curvature is plainly never negative, a user's likelihood may have several maxima.
+
+    The cache gives one object for equal families, so that their derivatives are taken once.
+    """
+    if len(family.predictors) == 1 and bounds(family.curvatures[0][0])[0] >= 0:
+        return family
+    return replace(family, roles=tuple(_GUESSES[scalar.domain].role for scalar in family.scalars))

@@ -1,0 +1,114 @@
+"""Reads `model`, `targets` and `candidates` into estimators."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from coverlab import limits
+from coverlab.data.process import Process
+from coverlab.errors import InputError, at
+from coverlab.estimators import listing, nesting
+from coverlab.estimators.candidates import Candidates
+from coverlab.estimators.criteria import CRITERIA, Criterion
+from coverlab.estimators.model import Model
+from coverlab.estimators.statistics import Statistics, StatisticScope
+from coverlab.estimators.targets import Parameters
+from coverlab.experiment.document import Field
+from coverlab.experiment.families import read_family
+from coverlab.experiment.grid import Scenario
+from coverlab.expressions.graph import Node
+from coverlab.expressions.resolve import Scope
+from coverlab.formulas.terms import Formula, formula
+
+
+def read_formula(given: Field) -> Formula:
+    with at(given.place):
+        if re.search(r"~.*%in%", given.expression()):
+            raise InputError("in a formula 'b %in% a' means nesting; for that write a:b, usually as a + a:b")
+        return formula(given.syntax())
+
+
+def read_targets(given: Field, parameters: Parameters) -> list[tuple[str, Node]]:
+    targets = []
+    for item in given.items():
+        with at(item.place):
+            targets.append((item.text(), parameters.target(item.text())))
+    return targets
+
+
+def read_statistics(given: Sequence[Field], data: Scope) -> Statistics:
+    scope, targets = StatisticScope(data), []
+    for item in given:
+        with at(item.place):
+            targets.append(scope.target(item.syntax()))
+    return Statistics(tuple(item.text() for item in given), tuple(targets), tuple(scope.columns))
+
+
+def read_criterion(given: Field, candidates: Candidates) -> Criterion:
+    criterion = CRITERIA[given.word(CRITERIA, "criterion")]
+    if criterion.needs_least_squares and not candidates.gaussian:
+        raise given.error(f"'{criterion.name}' needs every candidate to be a gaussian regression")
+    return criterion
+
+
+@dataclass(frozen=True)
+class ModelReader:
+    """For one scenario or table. `scope` has its variables, and `family` is what a model has unless it names one."""
+
+    process: Process
+    scope: Scope
+    scenario: Scenario
+    family: Field | None = None
+
+    def in_scope(self, scope: Scope) -> "ModelReader":
+        return replace(self, scope=scope)
+
+    def model(self, given: Field) -> Model:
+        given = self.scenario.choose(given)
+        return self._model(read_formula(given), given.place)
+
+    def _model(self, formula: Formula, place: str) -> Model:
+        family = self.scenario.choose(self.family) if self.family else None
+        with at(place):
+            return Model.of(formula, read_family(family, formula, self.scope), self.scope, self.process)
+
+    def candidate(self, given: Field) -> Model:
+        """A formula, or a mapping with a `model` and its own `family`."""
+        if not isinstance(given.value, dict):
+            return self.model(given)
+        parts = given.mapping(("model", "family"), ["model"])
+        return replace(self, family=parts.get("family", self.family)).model(parts["model"])
+
+    def candidates(self, given: Field) -> Candidates:
+        """Of candidates that are one model, `subsets` keeps the first; those that the user listed stay, as repeats."""
+        given = self.scenario.choose(given)
+        listed = self.as_listed(given)
+        with at(given.place):
+            repeats = nesting.repeats(listed, self.process)
+        if not repeats:
+            return listed
+        if isinstance(given.value, dict) and "subsets" in given.value:
+            return listed.only([c for c in range(len(listed)) if c not in repeats])
+        return replace(listed, repeats=repeats)
+
+    def as_listed(self, given: Field) -> Candidates:
+        """Without looking for repeats."""
+        given = self.scenario.choose(given)
+        entries = given.value if isinstance(given.value, dict) else {item.text(): item for item in given.items()}
+        if not entries:
+            raise given.error("'candidates' is empty")
+        for kind in listing.KINDS:
+            if kind in entries:
+                return self._of_one_formula(kind, self.scenario.choose(given.mapping([kind])[kind]))
+        if len(entries) > limits.CANDIDATES:
+            raise given.error(f"there may be at most {limits.CANDIDATES:,} candidates")
+        named = [(name, self.candidate(entry)) for name, entry in entries.items()]
+        with at(given.place):
+            return listing.pooled(named)
+
+    def _of_one_formula(self, kind: str, given: Field) -> Candidates:
+        formula = read_formula(given)
+        if not formula.terms:
+            raise given.error(f"'{kind}' needs a formula with terms")
+        with at(given.place):
+            return listing.of_one_formula(kind, formula, self._model(formula, given.place), self.scope, self.process)

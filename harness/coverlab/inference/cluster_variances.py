@@ -1,0 +1,162 @@
+"""Variances that take the clusters as independent, and not the rows. They go with t on G - 1 degrees of freedom."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from coverlab.estimators.estimates import Bread, Estimates, Rounding
+from coverlab.estimators.estimator import Estimator, Gives
+from coverlab.estimators.model_estimates import ModelEstimates
+from coverlab.expressions.graph import ONE, Node, constant
+from coverlab.expressions.resolve import fill
+from coverlab.inference.asymptotics import Asymptotics, Meat
+from coverlab.inference.base import Setting
+from coverlab.inference.variances import Variance, Variances, jackknife, only_lane, takes_refits
+from coverlab_kernels.runtime.tape import Tile
+from coverlab_kernels.statistics import clusters
+
+
+class Adjusted(NamedTuple):
+    variances: Tile
+    df: Tile
+    """Bell and McCaffrey's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterSandwich(Variance):
+    """`factor` times the sum of the clusters' squared influences."""
+
+    factor: str = "1"
+    """In the clusters G, the rows n and the parameters p."""
+
+    by_cluster = has_satterthwaite = True
+
+    @property
+    def needs(self) -> tuple[Gives, ...]:
+        return Gives.INFLUENCES, Gives.CLUSTERS, Gives.SPARE_ROWS
+
+    def _scaled(self, estimates: Estimates, values: Tile) -> Variances:
+        rows = estimates.rows
+        factor = fill(self.factor, G=rows.cluster_count, n=rows.count, p=constant(estimates.p))
+        return Variances.of(estimates.tape, values, factor)
+
+    def compute(self, estimates: Estimates) -> Variances:
+        tape, rows, sums = estimates.tape, estimates.rows, estimates.tape.values(len(estimates.values))
+        assert rows.clusters
+        for part in estimates.influences(Bread.EXPECTED):
+            tape.call(
+                clusters.cluster_sandwich,
+                columns=part.columns,
+                scores=part.scores,
+                directions=part.directions,
+                frequencies=rows.frequencies,
+                starts=rows.clusters.starts,
+                variances=sums[part.targets],
+            )
+        return self._scaled(estimates, sums)
+
+    def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray:
+        return asymptotics[Meat.CLUSTERS, Bread.EXPECTED]
+
+    def factors(self, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
+        assert estimates.rows.clusters
+        influences = only_lane(estimates.influence_columns(Bread.EXPECTED))
+        sums = np.add.reduceat(influences, estimates.rows.clusters.starts[:-1], axis=1)
+        return sums, sums
+
+    def goes_with_t(self, setting: Setting) -> bool:
+        return True
+
+    def df(self, estimates: Estimates) -> Node:
+        return estimates.rows.cluster_count - 1
+
+    def satterthwaite(self, estimates: ModelEstimates) -> Tile:
+        return _adjusted(estimates, inverse_roots=0).df
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdjustedSandwich(ClusterSandwich):
+    """With each cluster's residuals times the inverse root of I - H_gg, its block of the hat matrix."""
+
+    inverse_roots: int = 1
+    """How many times."""
+
+    on_frequencies = False
+
+    @property
+    def needs(self) -> tuple[Gives, ...]:
+        return Gives.MODEL, Gives.LEVERAGES, Gives.COEFFICIENTS_ALONE, Gives.CLUSTERS, Gives.SPARE_ROWS
+
+    def compute(self, estimates: Estimates) -> Variances:
+        assert isinstance(estimates, ModelEstimates)
+        return self._scaled(estimates, _adjusted(estimates, self.inverse_roots).variances)
+
+    def factors(self, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
+        assert isinstance(estimates, ModelEstimates)
+        influences = estimates.tape.values(len(estimates.values), len(estimates.rows.clusters or ()))
+        _adjust(estimates, self.inverse_roots, influences)
+        return only_lane(influences), only_lane(influences)
+
+    def satterthwaite(self, estimates: ModelEstimates) -> Tile:
+        return _adjusted(estimates, self.inverse_roots).df
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterJackknife(AdjustedSandwich):
+    """(G - 1) / G times the sum of the squared changes without each cluster. Least squares has it as a sandwich."""
+
+    factor: str = "(G - 1) / G"
+    inverse_roots: int = 2
+
+    leaves_out = True
+
+    @property
+    def needs(self) -> tuple[Gives, ...]:
+        return Gives.CLUSTERS, Gives.SPARE_ROWS
+
+    def compute(self, estimates: Estimates) -> Variances:
+        if estimates.linear_in_the_response:
+            return super().compute(estimates)
+        return Variances.of(estimates.tape, jackknife(estimates, by_cluster=True).about_the_estimate)
+
+    def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray:
+        """Refits follow the observed information, whatever the family expects."""
+        return asymptotics[Meat.CLUSTERS, Bread.OBSERVED]
+
+    def factors(self, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
+        if estimates.linear_in_the_response:
+            return super().factors(estimates)
+        changes = only_lane(estimates.deletions(estimates.rows.clusters))
+        return changes, changes
+
+    def refits(self, setting: Setting) -> int:
+        return len(setting.process.clusters or ()) if takes_refits(setting) else 0
+
+    def rounding(self, estimates: Estimates) -> Rounding:
+        return estimates.rounding(0 if estimates.linear_in_the_response else len(estimates.rows.clusters or ()))
+
+
+def _adjusted(estimates: ModelEstimates, inverse_roots: int) -> Adjusted:
+    return estimates.once(("adjusted", inverse_roots), lambda: _adjust(estimates, inverse_roots))
+
+
+def _adjust(estimates: ModelEstimates, inverse_roots: int, influences: Tile | None = None) -> Adjusted:
+    """Also fills the clusters' adjusted influences [t, cluster], if they are wanted."""
+    tape, fit, count = estimates.tape, estimates.fit, len(estimates.values)
+    assert fit.rows.clusters and fit.rows.frequency is ONE
+    adjusted = Adjusted(tape.values(count), tape.values(count))
+    tape.call(
+        clusters.adjusted_sandwich,
+        columns=fit.x,
+        scores=fit.scores[0],
+        weights=fit.working_weights,
+        root=fit.expected_root,
+        gradients=estimates.gradients,
+        starts=fit.rows.clusters.starts,
+        inverse_roots=inverse_roots,
+        influences=influences,
+        variances=adjusted.variances,
+        df=adjusted.df,
+    )
+    return adjusted

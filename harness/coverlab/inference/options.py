@@ -1,0 +1,52 @@
+"""How an entry of a table declares the options that an experiment may give it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, TypeVar
+
+from coverlab.errors import InputError
+
+
+class OptionError(InputError):
+    """The fault is in the option `key`, whose place the reader of the experiment knows."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+@dataclass(frozen=True)
+class Option:
+    words: tuple[str, ...] = ()
+    """Its choices. Without any it is a positive number."""
+
+
+def one_of(words: Iterable[str], default: str | None) -> Any:
+    """A field that is an option of the same name."""
+    return field(default=default, metadata={Option: Option(tuple(words))})
+
+
+def positive(default: float | None) -> Any:
+    return field(default=default, metadata={Option: Option()})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    name: str = ""
+    """Its key in the table."""
+
+    @property
+    def options(self) -> dict[str, Option]:
+        return {one.name: one.metadata[Option] for one in fields(self) if Option in one.metadata}
+
+    @property
+    def choices(self) -> dict[str, object]:
+        """What its options are set to."""
+        return {key: getattr(self, key) for key in self.options}
+
+
+E = TypeVar("E", bound=Entry)
+
+
+def named(table: Mapping[str, E]) -> dict[str, E]:
+    return {name: replace(entry, name=name) for name, entry in table.items()}

@@ -1,0 +1,218 @@
+"""A model fitted to weighted points of the population.
+
+Where the score is linear in the response, that is integrated out: each point has a few stand-in responses with the
+right conditional mean and variance. The fit is then the ordinary one, on a frame whose frequencies are their weights.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from coverlab.data.frame import Frame, Given
+from coverlab.data.process import Process
+from coverlab.data.rows import Rows
+from coverlab.errors import InputError
+from coverlab.estimators.estimates import Bread
+from coverlab.estimators.families import ETA, Y, raw
+from coverlab.estimators.families.base import ABOVE_ZERO, ANY_NUMBER, BINARY, ZERO_OR_MORE
+from coverlab.estimators.fitting import Fit
+from coverlab.estimators.model import Model
+from coverlab.estimators.model_estimates import ModelEstimates
+from coverlab.expressions.calculus import derivative
+from coverlab.expressions.graph import ZERO, Node, evaluate, substitute, variable
+from coverlab.expressions.program import column_in
+from coverlab.inference.asymptotics import Meat
+from coverlab.population.conditional import moments, outer_moments, without_clusters
+from coverlab.population.existence import Integrands
+from coverlab.population.points import Points
+from coverlab.population.scores import mean_and_error
+from coverlab.population.sobol import SCRAMBLINGS
+from coverlab.truth.theory import InPopulation, Linearisation, NoTruthError
+from coverlab_kernels.runtime.tape import Tape
+from coverlab_kernels.statistics import sandwich, status
+
+_PROBLEMS = {
+    status.INVALID_DATA: "the data have no finite mean, or are not always numbers, so there is no pseudo-true value",
+    status.RANK_DEFICIENT: (
+        "the model's columns are collinear in the population, so its coefficients are not identified"
+    ),
+}
+
+
+class StandIns(NamedTuple):
+    """Each [stand-in, ...]."""
+
+    responses: np.ndarray
+    shares: np.ndarray
+    """Of their point's weight."""
+
+
+def _on_both_sides(mean: np.ndarray, variance: np.ndarray) -> StandIns:
+    return StandIns(np.stack([mean - np.sqrt(variance), mean + np.sqrt(variance)]), np.full((2, *mean.shape), 0.5))
+
+
+def _zero_and_one(mean: np.ndarray, variance: np.ndarray) -> StandIns:
+    return StandIns(np.stack([np.zeros(mean.shape), np.ones(mean.shape)]), np.stack([1 - mean, mean]))
+
+
+def _two_positive(mean: np.ndarray, variance: np.ndarray) -> StandIns:
+    mean = np.maximum(mean, 1e-150)
+    upper = (mean / 2) ** 2 / ((mean / 2) ** 2 + variance)
+    return StandIns(np.stack([mean / 2, mean + 2 * variance / mean]), np.stack([1 - upper, upper]))
+
+
+_WITH_TWO_MOMENTS = {
+    ANY_NUMBER: _on_both_sides,
+    BINARY: _zero_and_one,
+    ZERO_OR_MORE: _two_positive,
+    ABOVE_ZERO: _two_positive,
+}
+
+
+def _with_exact_moments(y: np.ndarray, distance: np.ndarray, variance: np.ndarray | None) -> StandIns:
+    """A count, and three more near its mean whose signed shares cancel its distance from that mean.
+
+    So a score that is linear in the count is integrated exactly. Near the Poisson the score for the size is all but
+    quadratic, and there the shares cancel the squared distance less the variance too.
+    """
+    mean = y - distance
+    near = np.floor(np.maximum(0, mean))
+    excess = np.zeros(y.shape)
+    if variance is not None:
+        excess = np.where(variance < 1.5 * mean, distance**2 - variance + distance * (2 * (mean - near) - 1), 0) / 2
+    shares = [np.ones(y.shape), distance - excess, 2 * excess - distance, -excess]
+    return StandIns(np.stack([y, near, near + 1, near + 2]), np.stack(shares))
+
+
+class PopulationFit(NamedTuple):
+    frame: Frame
+    fit: Fit
+    shares: np.ndarray
+    """The stand-ins' [stand-in, set, point, scrambling]."""
+
+
+class ModelInPopulation(InPopulation):
+    def __init__(self, model: Model) -> None:
+        self.model, self.family = model, model.family
+
+    def check_response(self, process: Process) -> None:
+        """Refuse a response that the family can hardly ever fit, or whose population is out of its range."""
+        response, allowed = self.model.response, self.family.responses
+        if allowed.valid.op == "constant":
+            return
+        points = Points(process, [response], 256)
+        y, valid = points.values([response, *substitute([allowed.valid], {Y: response})])
+        if (share := (points.weights * (valid == 0)).sum(0).mean()) > 1e-6:
+            example = np.broadcast_to(y, points.weights.shape).flat[np.argmax(points.weights * (valid == 0))]
+            needs = f"the {self.family.name} family needs responses that are {allowed.words}"
+            problem = f"{needs}, but some are {example:.3g}"
+            raise InputError(problem) if share * process.n > 1 else NoTruthError(problem)
+
+    def nodes(self, clustered: bool) -> list[Node]:
+        """Two nodes for `_stand_ins`, then the offset and the columns, then any third node for `_stand_ins`."""
+        response, *given = self.model.variables if clustered else without_clusters(self.model.variables)
+        if self.family.by_mean:
+            return [*moments(response, given), *given]
+        if not (self.family.is_regression and self.family.discrete):
+            return [response, ZERO, *given]
+        mean, variance = outer_moments(response, given)
+        return [response, response - mean, *given, variance]
+
+    def _stand_ins(self, first: np.ndarray, second: np.ndarray, third: np.ndarray | None = None) -> StandIns:
+        """From a mean and a variance; or from a count, its distance from its mean, and its variance."""
+        if not second.any():
+            return StandIns(first[None], np.ones((1, *first.shape)))
+        second = np.where(np.isfinite(second), second, 1.0)
+        if self.family.by_mean:
+            return _WITH_TWO_MOMENTS[self.family.responses](first, second)
+        return _with_exact_moments(first, second, third)
+
+    def fit(self, sets: Sequence[Sequence[np.ndarray]], weights: np.ndarray) -> PopulationFit:
+        """The first set has all the weight; the others are there to have their influences read."""
+        model, end = self.model, 3 + len(self.model.matrix.columns)
+        of_response = [0, 1, *range(end, len(sets[0]))]
+        responses, shares = self._stand_ins(
+            *(np.stack([np.broadcast_to(values[k], weights.shape) for values in sets]) for k in of_response)
+        )
+        valid = evaluate([self.family.responses.valid], {Y: responses})[0] != 0
+        if not np.all(valid):  # what is left after `check_response` has no weight to speak of
+            weights = weights * valid[:, 0].all(0)
+            responses = np.where(valid, responses, responses[0, 0].flat[np.argmax(weights)])
+
+        tape, n = Tape(SCRAMBLINGS, eager=True), responses[..., 0].size
+        table, frequencies = tape.columns(end - 1, n), tape.columns(n)
+        np.asarray(frequencies).reshape(responses.shape)[:, 0] = shares[:, 0] * weights * n
+        by_set = np.asarray(table).reshape(len(table), *responses.shape)
+        by_set[0] = responses
+        for s, values in enumerate(sets):
+            for k, value in enumerate(values[2:end]):
+                by_set[1 + k, :, s] = value
+        names = [variable(("population", k), per_row=True) for k in range(len(table))]
+        source = Given(table, {name: k for k, name in enumerate(names)})
+        frame = Frame(source, tape, Rows(tape, n, frequency=column_in(frequencies)))
+        if model.matrix.offset is ZERO:
+            names[1] = ZERO
+        return PopulationFit(frame, model.on(names).fit(frame), shares)
+
+    def linearise(self, sets: Sequence[Sequence[np.ndarray]], weights: np.ndarray) -> Linearisation:
+        frame, fit, shares = self.fit(sets, weights)
+        estimates, column = ModelEstimates(frame, fit, self.model.targets), fit.tape.columns(fit.n)
+
+        def influence(t: int, bread: Bread) -> tuple[np.ndarray, np.ndarray]:
+            (part,) = estimates.influences(bread)
+            fit.tape.call(
+                sandwich.influences,
+                columns=part.columns,
+                scores=part.scores,
+                direction=part.directions[t] * fit.n,
+                out=column,
+            )
+            u = np.asarray(column).reshape(shares.shape)
+            return (shares * u).sum(0), (shares * u * u).sum(0)
+
+        dispersion = np.array(fit.pearson) / fit.n if self.family.with_dispersion else 1.0
+        model_based: dict[tuple[Meat, Bread], np.ndarray] = {}
+        for bread in Bread:
+            unit = np.array(estimates.solved(bread).variances) * fit.n
+            model_based |= {(Meat.UNIT_INFORMATION, bread): unit, (Meat.INFORMATION, bread): unit * dispersion}
+        problem = ""
+        if (worst := float(fit.status.max())) > status.BOUNDARY:
+            no_maximum = f"the fit to the population has no finite maximum ({status.NAMES[int(worst)]})"
+            problem = _PROBLEMS.get(worst, no_maximum)
+        theta = np.array(fit.theta)
+        theta[: fit.p] = np.einsum("jkl,jl->kl", fit.design.basis, theta[: fit.p])
+        return Linearisation(
+            values=np.array(estimates.values),
+            influence=influence,
+            integrands=partial(self._integrands, theta),
+            has_variance=bool(np.isfinite(sets[0][1]).all()),
+            model_based=model_based,
+            two_breads=fit.expected_root is not fit.root,
+            problem=problem,
+        )
+
+    def _integrands(self, theta: np.ndarray, values: Sequence[np.ndarray]) -> Integrands:
+        """At parameters [parameter, scrambling], on the model's own columns."""
+        family, p = self.family, len(self.model.matrix.columns)
+        y, variance, eta, *columns = values[: 3 + p]
+        # Far out, a residual that is only the parameters' error would grow like a real one. It differs between the
+        # scramblings, with a nudge for the rounding that they share, and that tells it apart.
+        theta = theta * (1 + 1e-11 * np.resize([1, -1], theta.shape[1]))
+        for coefficient, column in zip(theta, columns, strict=False):
+            eta = eta + coefficient * column
+        given = {Y: y, ETA: eta} | {raw(k): row for k, row in enumerate(theta[p:])}
+        largest = np.max([abs(column[..., 0]) for column in columns], axis=0) if p else np.ones(y.shape[:-1])
+        score = spread = curvature = np.zeros(y.shape[:-1])
+        for k, node in enumerate(family.scores):
+            nodes = [node, family.curvatures[k][k], derivative(node, Y) if family.by_mean else ZERO]
+            own, bend, slope = (np.broadcast_to(v, (*score.shape, theta.shape[1])) for v in evaluate(nodes, given))
+            centre, error = mean_and_error(own)
+            own = np.where(np.isinf(own).any(-1), np.inf, np.maximum(abs(centre) - 6 * error, 0))
+            noise = abs(slope[..., 0]) * np.sqrt(variance[..., 0]) if family.by_mean else 0.0
+            factor = largest if k == 0 else 1.0
+            score = np.fmax(score, factor * own)
+            spread = np.fmax(spread, factor * np.fmax(own, noise))
+            curvature = np.fmax(curvature, factor * np.sqrt(abs(bend[..., 0])))
+        return Integrands(score[None], spread[None], curvature[None])
