@@ -77,7 +77,7 @@ class Estimator(ABC):
         """Roughly, nanoseconds a row."""
 
     @abstractmethod
-    def with_nodes(self, nodes: tuple[Node, ...]) -> Self:
+    def with_nodes(self, nodes: tuple[Node, ...], labels: tuple[str, ...] = ()) -> Self:
         """With other targets."""
 
     @abstractmethod

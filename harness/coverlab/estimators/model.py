@@ -50,8 +50,8 @@ class Model(Estimator):
     def nodes(self) -> tuple[Node, ...]:
         return self.targets.nodes
 
-    def with_nodes(self, nodes: tuple[Node, ...]) -> "Model":
-        return self.with_targets(Targets(("",) * len(nodes), nodes, self.targets.rows))
+    def with_nodes(self, nodes: tuple[Node, ...], labels: tuple[str, ...] = ()) -> "Model":
+        return self.with_targets(Targets(labels or ("",) * len(nodes), nodes, self.targets.rows))
 
     @property
     def variables(self) -> list[Node]:

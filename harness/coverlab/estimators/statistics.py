@@ -98,8 +98,8 @@ class Statistics(Estimator):
     def nodes(self) -> tuple[Node, ...]:
         return self.targets
 
-    def with_nodes(self, nodes: tuple[Node, ...]) -> "Statistics":
-        return replace(self, names=("",) * len(nodes), targets=nodes)
+    def with_nodes(self, nodes: tuple[Node, ...], labels: tuple[str, ...] = ()) -> "Statistics":
+        return replace(self, names=labels or ("",) * len(nodes), targets=nodes)
 
     @property
     def variables(self) -> list[Node]:

@@ -9,7 +9,7 @@ import numpy as np
 from coverlab.errors import InputError, unknown
 from coverlab.estimators.families import ETA, Family, raw
 from coverlab.expressions.calculus import gradient
-from coverlab.expressions.graph import ZERO, Node, apply, constant, substitute, variable, walk
+from coverlab.expressions.graph import ZERO, Node, apply, constant, evaluate, substitute, variable, walk
 from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import Syntax, parse
 from coverlab.formulas.columns import Matrix
@@ -119,6 +119,12 @@ class Targets:
             for t, (node, centre) in enumerate(zip(self.nodes, centres, strict=True))
         )
         return Targets(self.labels, tuple(nodes), self.rows)
+
+    def at(self, theta: np.ndarray) -> np.ndarray:
+        """[target, set] at parameters [parameter, set], which may be infinite or unknown where they are not used."""
+        with np.errstate(all="ignore"):
+            forms = {form(j): row[row != 0] @ theta[row != 0] for j, row in enumerate(map(np.array, self.rows))}
+        return np.array([np.broadcast_to(value, theta.shape[1]) for value in evaluate(self.nodes, forms)])
 
     def uses(self, parameters: Sequence[int]) -> np.ndarray:
         """Whether each target depends on one of these parameters."""

@@ -21,7 +21,7 @@ from coverlab.expressions.graph import ZERO, Node, evaluate
 from coverlab.expressions.resolve import Scope
 from coverlab.formulas.locations import Locations
 from coverlab.inference.base import Method, Setting
-from coverlab.truth.estimand import Estimand, LimitOf, NewObservation, Supplied
+from coverlab.truth.estimand import Estimand, NewObservation, sources
 
 KEYS = (
     *processes.KEYS,
@@ -131,15 +131,12 @@ def _estimands(keys: Mapping[str, Field], scope: Scope, estimation: _Estimation)
         return tuple(Estimand(label, NewObservation()) for label in labels)
     supplied = _by_target(keys.get("truth"), labels, scope, locations)
     hypotheses = _by_target(keys.get("hypothesis"), labels, scope, locations)
+    with at(keys["truth"].place if "truth" in keys else ""):
+        by_label = sources(labels, estimator, supplied)
     first_on_curve = len(labels) - len(locations or ())
     return tuple(
-        Estimand(
-            label,
-            Supplied(supplied[label]) if label in supplied else LimitOf(estimator),
-            hypothesis=hypotheses.get(label, 0.0),
-            on_curve=t >= first_on_curve,
-        )
-        for t, label in enumerate(labels)
+        Estimand(label, source, hypothesis=hypotheses.get(label, 0.0), on_curve=t >= first_on_curve)
+        for t, (label, source) in enumerate(zip(labels, by_label, strict=True))
     )
 
 

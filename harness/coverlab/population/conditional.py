@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from coverlab.data.draws import BERNOULLI, Draw
-from coverlab.expressions.graph import ONE, ZERO, Node, apply, rewrite, substitute, walk
+from coverlab.expressions.bounds import bounds
+from coverlab.expressions.graph import ONE, ZERO, Node, apply, rewrite, substitute, total, walk
 
 
 def without_clusters(nodes: Iterable[Node]) -> list[Node]:
@@ -67,6 +68,27 @@ def moments(response: Node, others: Iterable[Node]) -> tuple[Node, Node]:
     while (inner := outer_moments(mean, others))[0] is not mean:
         mean, variance = inner[0], inner[1] + outer_moments(variance, others)[0]
     return mean, variance
+
+
+def size_bound(root: Node) -> Node:
+    """At least abs(root), with the abs on its factors and terms, so that `moments` can integrate each by itself."""
+    found: dict[Node, Node] = {}
+
+    def is_leaf(node: Node) -> bool:
+        return node.op not in ("add", "subtract", "negative", "multiply", "divide", "where") or bounds(node)[0] >= 0
+
+    for node in walk([root], is_leaf):
+        if is_leaf(node):
+            found[node] = node if bounds(node)[0] >= 0 else apply("abs", node)
+        elif node.op == "divide":
+            found[node] = found[node.args[0]] / apply("abs", node.args[1])
+        elif node.op == "where":
+            found[node] = apply("where", node.args[0], found[node.args[1]], found[node.args[2]])
+        elif node.op == "multiply":
+            found[node] = found[node.args[0]] * found[node.args[1]]
+        else:
+            found[node] = total(found[arg] for arg in node.args)
+    return found[root]
 
 
 def outer_moments(response: Node, others: Iterable[Node]) -> tuple[Node, Node]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import Node, walk
+from coverlab.population.conditional import moments, size_bound, without_clusters
 from coverlab.population.rays import Rays
 from coverlab.population.scores import REACH
 
@@ -65,6 +66,19 @@ def finite_moments(
         return finite
 
     return Finite(is_finite("score", 1), is_finite("spread", 1), is_finite("spread", 2), is_finite("curvature", 2))
+
+
+def has_finite_products(y: Node, columns: Sequence[Node], n: int, reach: float) -> bool:
+    """Whether E|y| and each E|x y| are finite. It does not need y to have a variance given x."""
+    y, *columns = without_clusters([y, *columns])
+    size = moments(size_bound(y), columns)[0]
+
+    def integrands(values: Sequence[np.ndarray]) -> Integrands:
+        own, *x = (abs(value[..., 0])[None] for value in values)
+        product = own * np.max([np.ones(own.shape), *x], axis=0)
+        return Integrands(product, product, product)
+
+    return bool(finite_moments([size, *columns], n, {}, integrands, reach).score.all())
 
 
 def _filled_out(values: list[np.ndarray], shape: tuple[int, ...]) -> list[np.ndarray]:

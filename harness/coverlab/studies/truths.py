@@ -42,8 +42,10 @@ class Truths:
 
     def _thawed(self, theory: Theory, estimator: Estimator) -> Theory:
         truth, error = theory.truth.copy(), theory.error.copy()
+        sources = {estimand.label: estimand.source for estimand in self._estimands}
         for t, label in enumerate(estimator.labels):
-            truth[t], error[t] = self._frozen.get(label, (truth[t], error[t]))
+            if label in self._frozen and sources.get(label) == LimitOf(estimator):
+                truth[t], error[t] = self._frozen[label]
         return replace(theory, truth=truth, error=error)
 
     def _truth(self, estimand: Estimand) -> Truth:

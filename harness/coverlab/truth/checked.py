@@ -47,7 +47,7 @@ def checked(found: Theory, estimator: Estimator, process: Process, refine: bool)
         while True:
             wrong, too_variable = _disagrees(found, samples), _is_too_variable(found, samples)
             failed = (_count(samples) <= SAMPLES / 2) & (_GROWTH * rows * cost <= _RETRY_NANOSECONDS)
-            unseen = wanted & (failed | found.doubtful)
+            unseen = wanted & ((failed & np.logical_not(found.at_infinity)) | found.doubtful)
             if not (wrong | too_variable | unseen).any() or not refine or 2 * rows > most:
                 break
             rows = min(most, _GROWTH * rows)
@@ -114,6 +114,7 @@ def _disagrees(found: Theory, samples: LargeSamples) -> np.ndarray:
     bias = (30 * found.size + 2 * spread) / samples.rows
     slack = 6 * found.error + bias + 1e-9 * found.size + 1e-13 * abs(found.truth)
     far = abs(_mean(samples) - found.truth) > slack + 4.5 * spread / np.sqrt(samples.rows * _count(samples))
+    far &= np.logical_not(found.at_infinity) | (_count(samples) == SAMPLES)  # fits that reach it have no estimate
     return far & (_count(samples) > SAMPLES / 2) & ((found.reached > 0) | ~_surrounds(samples, found.truth, slack))
 
 

@@ -9,13 +9,16 @@ from coverlab import limits
 from coverlab.data.process import Process
 from coverlab.estimators.estimator import Estimator
 from coverlab.estimators.model import Model
+from coverlab.estimators.statistics import Statistics
 from coverlab.estimators.summaries import COUNT
 from coverlab.expressions.graph import Node, rewrite, walk
 from coverlab.truth import fixed_effects
 from coverlab.truth.checked import checked, checked_at_its_own_size, size_class
+from coverlab.truth.fixed_rows import with_fixed_rows_stretched
 from coverlab.truth.groupings import small_groups
 from coverlab.truth.of_models import ModelInPopulation
 from coverlab.truth.quadrature import by_quadrature, rounding, without_theory
+from coverlab.truth.right_means import if_the_log_mean_is_spanned
 from coverlab.truth.theory import NoTruthError, Theory
 
 
@@ -36,6 +39,8 @@ def computed(
     key = "truth", estimator, process.clusters, refine
     if (checked_key := (key, size_class(process.n))) not in memory:
         in_the_limit = estimator.on(rewrite(estimator.variables, _without_sample_corrections))
+        if isinstance(in_the_limit, Statistics):
+            in_the_limit = with_fixed_rows_stretched(in_the_limit, process)
         route = _Route(in_the_limit, process)
         if key not in memory:
             try:
@@ -81,7 +86,13 @@ class _Route:
     def _theory(self, estimator: Estimator, refine: bool) -> Theory:
         if self.within_groups and isinstance(estimator, Model):
             return fixed_effects.within_groups(estimator, self.process, self.groupings)
-        return by_quadrature(estimator, self.process, refine)
+        try:
+            return by_quadrature(estimator, self.process, refine)
+        except NoTruthError:
+            found = if_the_log_mean_is_spanned(estimator, self.process) if isinstance(estimator, Model) else None
+            if found is None:
+                raise
+            return found
 
     def _at_zero(self, estimator: Estimator, parts_of: Callable[[Node], list[Node]]) -> np.ndarray:
         """Which targets have such a part whose truth is 0."""

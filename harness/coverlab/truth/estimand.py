@@ -1,8 +1,12 @@
 """An estimand is what is to be estimated: a label, which joins it to estimators, and the source of its truth."""
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from coverlab.errors import InputError
 from coverlab.estimators.estimator import Estimator
+from coverlab.expressions.graph import constant, substitute
 
 
 @dataclass(frozen=True)
@@ -22,10 +26,13 @@ class NewObservation:
     """It is drawn afresh in each replicate."""
 
 
+Source = Supplied | LimitOf | NewObservation
+
+
 @dataclass(frozen=True)
 class Estimand:
     label: str
-    source: Supplied | LimitOf | NewObservation
+    source: Source
     hypothesis: float = 0.0
     on_curve: bool = False
     """It is one of the points that a band must cover together."""
@@ -49,3 +56,24 @@ class Truth:
     @property
     def error_in_coverage(self) -> float:
         return 0.0 if self.is_simple else self.error
+
+
+def sources(labels: Sequence[str], estimator: Estimator | None, supplied: Mapping[str, float]) -> list[Source]:
+    """A target that is a function of supplied ones, as exp(x) is of x, takes their values. The rest is computed."""
+    if estimator is None or not supplied:
+        return [Supplied(supplied[label]) if label in supplied else LimitOf(estimator) for label in labels]
+    own = dict(zip(labels, estimator.nodes, strict=True))
+    values = {own[label]: constant(value) for label, value in supplied.items()}
+    given = dict(zip(labels, substitute(estimator.nodes, values), strict=True))
+    given |= {label: constant(value) for label, value in supplied.items()}
+    partly = {label: node for label, node in given.items() if node.random and node is not own[label]}
+    mixed = estimator.with_nodes(tuple(partly.values()), tuple(partly)) if partly else None
+    found: list[Source] = []
+    for label, node in given.items():
+        if node.random:
+            found.append(LimitOf(mixed if label in partly else estimator))
+        elif math.isfinite(node.value):
+            found.append(Supplied(node.value))
+        else:
+            raise InputError(f"with these values the target '{label}' is not a finite number")
+    return found

@@ -19,10 +19,8 @@ from coverlab.data.process import Process
 from coverlab.estimators.families import ETA, Y
 from coverlab.estimators.fitting import Fit
 from coverlab.estimators.model import Model
-from coverlab.estimators.targets import form
 from coverlab.expressions.graph import ZERO, Node, constant, evaluate, rewrite, variable
 from coverlab.formulas.columns import Matrix
-from coverlab.inference.asymptotics import KINDS
 from coverlab.population.existence import Integrands, finite_moments
 from coverlab.population.replicates import in_replicates
 from coverlab.population.scores import SAMPLED_REACH, Sources, at_score, is_clustered, mean_and_error
@@ -75,13 +73,10 @@ def within_groups(model: Model, process: Process, groupings: Sequence[Grouping])
         while model.targets.uses([j for one in left for j in one.columns])[~absorbed].any():
             common = list(left.pop().columns)
             theta[common] = _Stage(model, process, common, left, theta).parameters()[: len(common)]
-        rows = np.array(model.targets.rows)
-        values = evaluate(model.nodes, {form(j): row for j, row in enumerate(rows @ theta)})
-    truth, error = mean_and_error(np.array([np.broadcast_to(value, SCRAMBLINGS) for value in values]))
+    truth, error = mean_and_error(model.targets.at(theta))
     truth[absorbed | ~np.isfinite(truth)] = np.nan
-    size, missing = np.zeros(len(truth)), np.full((len(truth), SCRAMBLINGS), np.nan)
-    why_not = _ABSORBED if absorbed.any() else Theory.why_not
-    return Theory(truth, error, missing, dict.fromkeys(KINDS, missing), size, size, why_not)
+    found = Theory.of_truths(truth, error, size=np.zeros(len(truth)))
+    return replace(found, why_not=_ABSORBED) if absorbed.any() else found
 
 
 @dataclass(frozen=True)
@@ -89,7 +84,7 @@ class _Table:
     """Many replicates. Arrays are [row, replicate], with the scramblings running fastest, except in `response`."""
 
     response: list[np.ndarray]
-    """What `fit_population` takes for the response, as [point, scrambling]. A row has `copies` points."""
+    """What a fit to the population takes for the response, as [point, scrambling]. A row has `copies` points."""
     copies: int
     offset: np.ndarray
     columns: list[np.ndarray]
@@ -147,7 +142,7 @@ class _Stage:
                 break
         if self.family.by_mean and not exact.all() and not _has_moments(self.response[0], self.columns, self.process.n):
             raise NoTruthError("the data's moments are not finite, so there is no pseudo-true value")
-        for k in np.flatnonzero(exact):
+        for k in np.flatnonzero(exact & np.isfinite(centre)):
             simple = nearest_fraction(centre[k], found.rounding[k])
             found.theta[k] = simple if abs(simple - centre[k]) <= found.rounding[k] else centre[k]
         return found.theta
@@ -204,6 +199,8 @@ class _Stage:
             eta = eta + (step if self.family.mean is ETA else np.clip(step, -2, 2))
         else:
             raise NoTruthError("within groups the fit to the population does not settle")
+        unbounded = [len(x) + k for k, scalar in enumerate(self.family.scalars) if scalar.unbounded]
+        theta[unbounded] = np.where(np.array(fit.status) == status.BOUNDARY, np.inf, theta[unbounded])
         return _Solution(theta, rounding)
 
     def _fit(self, table: _Table, offset: np.ndarray, x: Sequence[np.ndarray]) -> Fit:

@@ -86,6 +86,12 @@ def _with_exact_moments(y: np.ndarray, distance: np.ndarray, variance: np.ndarra
     return StandIns(np.stack([y, near, near + 1, near + 2]), np.stack(shares))
 
 
+def _drowns_the_mean(mean: np.ndarray, variance: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether stand-ins far out in a tail are so large that their rounding costs the fit several digits."""
+    spread = np.sqrt(np.where(np.isfinite(variance), variance, 1.0))
+    return bool(np.ndim(spread) and (weights * spread).sum() > 1e3 * (weights * abs(mean)).sum() > 0)
+
+
 class PopulationFit(NamedTuple):
     frame: Frame
     fit: Fit
@@ -119,6 +125,9 @@ class ModelInPopulation(InPopulation):
             return [response, ZERO, *given]
         mean, variance = outer_moments(response, given)
         return [response, response - mean, *given, variance]
+
+    def integrated(self) -> tuple[Node, list[Node]] | None:
+        return (self.model.response, self.model.variables[1:]) if self.family.by_mean else None
 
     def _stand_ins(self, first: np.ndarray, second: np.ndarray, third: np.ndarray | None = None) -> StandIns:
         """From a mean and a variance; or from a count, its distance from its mean, and its variance."""
@@ -183,15 +192,31 @@ class ModelInPopulation(InPopulation):
             problem = _PROBLEMS.get(worst, no_maximum)
         theta = np.array(fit.theta)
         theta[: fit.p] = np.einsum("jkl,jl->kl", fit.design.basis, theta[: fit.p])
+        values = np.array(estimates.values)
+        if self.family.least_squares and _drowns_the_mean(sets[0][0], sets[0][1], weights):
+            without_noise = self.fit([[sets[0][0], np.zeros(()), *sets[0][2:]]], weights)
+            values = np.array(ModelEstimates(without_noise.frame, without_noise.fit, self.model.targets).values)
+        values, at_infinity = self._with_limits(values, theta, np.array(fit.status)[0])
         return Linearisation(
-            values=np.array(estimates.values),
+            values=values,
             influence=influence,
             integrands=partial(self._integrands, theta),
             has_variance=bool(np.isfinite(sets[0][1]).all()),
             model_based=model_based,
             two_breads=fit.expected_root is not fit.root,
             problem=problem,
+            at_infinity=at_infinity,
         )
+
+    def _with_limits(self, values: np.ndarray, theta: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where a fit ends at an infinite size or df, a target such as 1/size has its limit. Also says which do."""
+        p, ended = len(self.model.matrix.columns), codes == status.BOUNDARY
+        unbounded = [p + k for k, scalar in enumerate(self.family.scalars) if scalar.unbounded]
+        if not (ended.any() and unbounded):
+            return values, np.zeros(len(values), bool)
+        at_infinity, limit = self.model.targets.uses(unbounded) > 0, theta.copy()
+        limit[unbounded] = np.inf
+        return np.where(at_infinity[:, None] & ended, self.model.targets.at(limit), values), at_infinity
 
     def _integrands(self, theta: np.ndarray, values: Sequence[np.ndarray]) -> Integrands:
         """At parameters [parameter, scrambling], on the model's own columns."""

@@ -38,6 +38,9 @@ class StatisticsInPopulation(InPopulation):
         summed = {x for one in self.summaries.sums.values() for x in one.columns}
         return [*(column if x in summed else ZERO for x, column in enumerate(self.columns)), ZERO]
 
+    def integrated(self) -> tuple[Node, list[Node]] | None:
+        return (self.columns[0], []) if len(self.columns) == 1 and self.summaries.means_alone else None
+
     def linearise(self, sets: Sequence[Sequence[np.ndarray]], weights: np.ndarray) -> Linearisation:
         *columns, hidden = (
             np.stack([np.broadcast_to(values, weights.shape) for values in by_set])

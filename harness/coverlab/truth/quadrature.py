@@ -13,7 +13,7 @@ from coverlab.estimators.statistics import Statistics
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import Node, walk
 from coverlab.inference.asymptotics import Meat
-from coverlab.population.existence import Finite, denominators, finite_moments, has_a_mean
+from coverlab.population.existence import Finite, denominators, finite_moments, has_a_mean, has_finite_products
 from coverlab.population.points import Points, without_overflow
 from coverlab.population.scores import REACH, SAMPLED_REACH, Sources, is_clustered, mean_and_error
 from coverlab.population.sobol import SCRAMBLINGS
@@ -110,20 +110,24 @@ class _Quadrature:
             attempt = self._attempt(self.marginal, attempt.points.size, [])
         if refine and not self._is_accurate(attempt, found) and _has_a_truth(attempt, self.reach):
             attempt = self._refined(attempt, found)
-        found = replace(_where_it_exists(found, attempt, self.reach), doubtful=_skirts_an_event(attempt.points))
+        found = replace(
+            _where_it_exists(found, attempt, self.estimator, self.reach), doubtful=_skirts_an_event(attempt.points)
+        )
         # Scramblings that differ by as much as single rows do have climbed different maxima.
         split = (found.error > 0.2 * np.maximum(found.size, np.sqrt(found.reached))) & (found.reached > 0)
         if (split & ~np.isnan(found.truth)).any():
             found = replace(found, truth=np.where(split, np.nan, found.truth), why_not=NOT_UNIQUE)
-        return without_theory(found, np.isnan(found.truth) | (not has_theory)), attempt.fitted.problem
+        found = replace(found, at_infinity=attempt.fitted.at_infinity)
+        return without_theory(
+            found, np.isnan(found.truth) | found.at_infinity | (not has_theory)
+        ), attempt.fitted.problem
 
     def if_the_model_is_right(self) -> Theory:
         """A model with the right mean has its truth on any part of the population, even where the tails overflow."""
         attempt = self._attempt(self.marginal, self.least_points, [])
-        found = _variances(attempt)
-        truth, error = _truth_of(attempt, found.size)
-        found = replace(found, truth=np.where(error == 0, truth, np.nan), error=error)
-        return without_theory(found, np.ones(len(truth), bool))
+        found = _where_it_exists(_variances(attempt), attempt, self.estimator, SAMPLED_REACH)
+        found = replace(found, truth=np.where(found.error == 0, found.truth, np.nan))
+        return without_theory(found, np.ones(len(found.truth), bool))
 
     def _for_variances(self, refine: bool) -> tuple[_Attempt, Theory]:
         for turn, (size, goal) in enumerate(_VARIANCE_GOALS.items()):
@@ -187,14 +191,23 @@ def _has_a_truth(attempt: _Attempt, reach: float) -> bool:
     return bool((finite.score & finite.curvature).any())
 
 
-def _where_it_exists(found: Theory, attempt: _Attempt, reach: float) -> Theory:
+def _where_it_exists(found: Theory, attempt: _Attempt, estimator: InPopulation, reach: float) -> Theory:
     truth, error = _truth_of(attempt, found.size)
     points = attempt.points
     if attempt.fitted.problem or points.exact:
         return replace(found, truth=truth, error=error)
     finite = _finite_moments(attempt, reach)
     # Where every set of points gives the same answer the model is right, and infinite information only helps the fit.
-    exists = np.where(error == 0, finite.noise | ~finite.curvature, finite.score & finite.curvature)
+    noise = finite.noise
+    if not noise.all() and (integrated := estimator.integrated()):  # a standard deviation only bounds a mean size
+        noise = noise | has_finite_products(*integrated, points.process.n, reach)
+        if noise.all():  # `size` came from that standard deviation, and may be any large number
+            found = replace(found, size=np.minimum(found.size, abs(np.nan_to_num(truth))))
+            truth, error = _truth_of(attempt, found.size)
+    information = finite.curvature
+    if reach < REACH and not information.all():  # a finite integral may die away too slowly to show it nearer in
+        information = information | _finite_moments(attempt, REACH).curvature
+    exists = np.where(error == 0, noise | ~information, noise & finite.score & finite.curvature)
     has_variance = np.broadcast_to(finite.spread & finite.curvature, len(truth)).copy()
     if denominators(points.nodes):  # a pole without a change of sign, as in 1 / (x^2 + z^2), shows as a few huge terms
         for t in range(len(truth)):

@@ -9,8 +9,9 @@ import numpy as np
 from coverlab.errors import InputError
 from coverlab.estimators.estimates import Bread
 from coverlab.expressions.graph import Node
-from coverlab.inference.asymptotics import Asymptotics
+from coverlab.inference.asymptotics import KINDS, Asymptotics
 from coverlab.population.existence import IntegrandsAt
+from coverlab.population.sobol import SCRAMBLINGS
 
 NOT_UNIQUE = "is not unique: the likelihood has several maxima of equal height"
 
@@ -36,6 +37,14 @@ class Theory:
     """What to say of a truth that is NaN."""
     doubtful: bool = False
     """The points may have missed a rare event."""
+    at_infinity: np.ndarray | bool = False
+    """The truth is a limit as a parameter grows without bound, which some samples' fits reach and some do not."""
+
+    @staticmethod
+    def of_truths(truth: np.ndarray, error: np.ndarray, size: np.ndarray) -> "Theory":
+        """With no asymptotic measures."""
+        missing = np.full((len(truth), SCRAMBLINGS), np.nan)
+        return Theory(truth, error, missing, dict.fromkeys(KINDS, missing), size, np.zeros(len(truth)))
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,8 @@ class Linearisation:
     model_based: Asymptotics = field(default_factory=dict)
     two_breads: bool = False
     problem: str = ""
+    at_infinity: np.ndarray | bool = False
+    """As in `Theory`."""
 
 
 class InPopulation(ABC):
@@ -62,6 +73,10 @@ class InPopulation(ABC):
     @abstractmethod
     def nodes(self, clustered: bool) -> list[Node]:
         """What it needs at each point. Unless `clustered`, it takes the clusters' draws for the rows' own."""
+
+    def integrated(self) -> tuple[Node, list[Node]] | None:
+        """The variable whose own draws are integrated out, if there is one, and the columns that multiply it."""
+        return None
 
     @abstractmethod
     def linearise(self, sets: Sequence[Sequence[np.ndarray]], weights: np.ndarray) -> Linearisation:
