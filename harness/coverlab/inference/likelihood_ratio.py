@@ -51,7 +51,7 @@ class LikelihoodRatio(Inference):
             records = wald_records(analysis, values, _MAXIMUM_LIKELIHOOD.of(estimates), critical)
         else:
             records = Records(analysis.cells())
-            Profile(estimates, chi_squares).find(estimates.targets, statuses, records.cells)
+            statuses = Profile(estimates, chi_squares).find(estimates.targets, statuses, records.cells)
         estimates.tape.call(intervals.complete_cells, values, statuses, records.cells)
         return records
 

@@ -20,7 +20,7 @@ from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.control import repeat
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.simd import rows
-from coverlab_kernels.statistics import chain_rule, intervals, profile
+from coverlab_kernels.statistics import chain_rule, intervals, open_profile, profile
 
 _FEW_TARGETS = 16
 """More targets of one shape than this, such as the points of a band, share one recorded search."""
@@ -43,14 +43,21 @@ class Profile:
                 tape.call(linalg.copy, fit.of_response(edge), fit.scalar(ceiling, k))
         self.reach, self.ceiling = tape.constant(fit.reach), ceiling
 
-    def find(self, targets: Targets, statuses: Tile, cells: Tile) -> None:
-        """Put the limits in cells [FIELDS, t, level], for estimates with these statuses [t]."""
+    def find(self, targets: Targets, statuses: Tile, cells: Tile) -> Tile:
+        """Put the limits in cells [FIELDS, t, level], for estimates with these statuses [t]. Gives the sets' own."""
+        linear = np.zeros(len(statuses))
         for group in targets.groups:
+            linear[group.targets] = is_linear(peel(group.node)[0])
             if len(group.targets) > _FEW_TARGETS and not group.numbers:
                 self._find_in_turn(group, statuses, cells)
             else:
                 for t in group.targets.tolist():
                     self._find_one(targets.nodes[t], statuses[t, None], cells[:, t])
+        if not self.fit.family.discrete:  # only probabilities are sure to have a supremum
+            return statuses
+        of_sets, tape = self.tape.values(len(statuses)), self.tape
+        tape.call(open_profile.admit, self.fit.status, tape.constant(linear), statuses, out=of_sets)
+        return of_sets
 
     def _find_one(self, target: Node, status: Tile, cells: Tile) -> None:
         """Put the limits in cells [FIELDS, level]."""
@@ -93,10 +100,9 @@ class Profile:
             target=self.target,
             slope=self.slope,
             estimate=self.fit.theta,
-            reach=self.reach,
-            ceiling=self.ceiling,
-            status=status,
         )
+        from_maximum = partial(search, reach=self.reach, ceiling=self.ceiling, status=status)
+        from_plateau = partial(search, gram=self.fit.design.gram, rows=self.fit.n, fit_status=self.fit.status)
         image = Ends(variable("lower"), variable("upper"))
         for step in images:
             image = step(image)
@@ -104,10 +110,12 @@ class Profile:
             ends, crossings = tape.values(2, 2)
             for side, signed in enumerate((-square, square)):
                 end = ends[side, None]
-                if is_linear(core):
-                    search(profile.linear_limit, signed_critical=signed, out=end)
-                else:
-                    search(profile.curved_limit, signed_critical=signed, out=end, crossings=crossings[side, None])
+                if not is_linear(core):
+                    from_maximum(profile.curved_limit, signed_critical=signed, out=end, crossings=crossings[side, None])
+                    continue
+                from_maximum(profile.linear_limit, signed_critical=signed, out=end)
+                if self.fit.family.discrete:
+                    from_plateau(open_profile.limit, signed_critical=signed, out=end)
             tape.call(profile.join_ends, crossings, ends)
             homes = cells[intervals.LOWER, level:][:1], cells[intervals.UPPER, level:][:1]
             program = Program(tape, 1, {variable("lower"): ends[:1], variable("upper"): ends[1:]}, budget=self.budget)
