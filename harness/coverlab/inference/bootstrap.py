@@ -19,6 +19,7 @@ from coverlab.inference.options import OptionError
 from coverlab.inference.schemes import SCHEMES, Scheme, Wild
 from coverlab.inference.variances import Variance, jackknife
 from coverlab.inference.wald import wald_records
+from coverlab.inference.zero_errors import restore_zero_errors
 from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import bootstrap, intervals
@@ -83,7 +84,10 @@ class Bootstrap(Inference):
         if self.interval.accelerated:
             acceleration = jackknife(estimates, self.scheme.by_cluster).acceleration
         centres, rounding = estimates.at_the_boundary, estimates.rounding(refits=1)
-        return draws.records(analysis, self.interval, centres, draws.spread, rounding, acceleration)
+        records = draws.records(analysis, self.interval, centres, draws.spread, rounding, acceleration)
+        if not self.interval.accelerated:  # the acceleration would be 0 / 0
+            restore_zero_errors(analysis, records.cells)
+        return records
 
     def _repeat(self, estimates: Estimates, resample: Resampler, keep: Callable[[Estimates], Tile]) -> Tile:
         """[k, resample]: what `keep` takes from each resample's estimates."""

@@ -19,6 +19,7 @@ from coverlab.inference.asymptotics import Asymptotics
 from coverlab.inference.base import Analysis, Inference, Records, Setting
 from coverlab.inference.options import OptionError
 from coverlab.inference.variances import ModelBased, Variance, Variances
+from coverlab.inference.zero_errors import restore_zero_errors
 from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import intervals
@@ -147,7 +148,10 @@ class Wald(Inference):
             variances = of_new_observations(estimates.tape, variances, noise.dispersion(analysis.model_estimates))
         critical = REFERENCES[self.reference].critical(analysis, self.se)
         values, _ = estimates.at_the_boundary
-        return wald_records(analysis, values, variances, critical, self.se.rounding(estimates))
+        records = wald_records(analysis, values, variances, critical, self.se.rounding(estimates))
+        if not isinstance(self.se, ModelBased):
+            restore_zero_errors(analysis, records.cells)
+        return records
 
     def asymptotic_variance(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
         return self.se.asymptotic(asymptotics, estimator)

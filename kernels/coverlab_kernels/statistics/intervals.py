@@ -12,7 +12,7 @@ from coverlab_kernels.numerics.linalg import factor, solve
 from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import any_lane, fma, larger, like, sqrt, where
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain, Scratch, Turn
-from coverlab_kernels.statistics.status import BOUNDARY, NO_LIMIT, NOT_ESTIMABLE, flag
+from coverlab_kernels.statistics.status import BOUNDARY, NO_LIMIT, NOT_ESTIMABLE, OK, flag
 
 FIELDS = ("estimate", "se", "lower", "upper", "status")
 ESTIMATE, SE, LOWER, UPPER, STATUS = range(len(FIELDS))
@@ -97,6 +97,26 @@ def discard_rounding(noise: Annotated[In, "t"], precision: float, cells: Annotat
             cells[STATUS, t, level] = flag(cells[STATUS, t, level], lost, NOT_ESTIMABLE)
             for field in (SE, LOWER, UPPER):
                 cells[field, t, level] = where(lost, math.nan, cells[field, t, level])
+
+
+@kernel
+def restore_zeros(
+    squared_influences: Annotated[In, "t"],
+    noise: Annotated[In, "t"],
+    leverage_status: Annotated[In, 1],
+    estimate_status: Annotated[In, "t"],
+    cells: Annotated[InOut, FIELDS, "t, level"],
+) -> None:
+    """Give an error of 0 to the cells that have none, where no row has any influence and none has leverage 1."""
+    for t in range(len(noise)):
+        is_zero = (sqrt(squared_influences[t]) <= noise[t]) & (leverage_status[0] == OK) & (estimate_status[t] == OK)
+        for level in range(cells.shape[2]):
+            restored, estimate = is_zero & (cells[STATUS, t, level] != OK), cells[ESTIMATE, t, level]
+            estimate = where(abs(estimate) <= noise[t], 0.0, estimate)
+            cells[SE, t, level] = where(restored, 0.0, cells[SE, t, level])
+            cells[STATUS, t, level] = where(restored, OK, cells[STATUS, t, level])
+            for field in (ESTIMATE, LOWER, UPPER):
+                cells[field, t, level] = where(restored, estimate, cells[field, t, level])
 
 
 @kernel

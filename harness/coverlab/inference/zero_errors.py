@@ -1,0 +1,48 @@
+"""Errors that are truly 0, because a discrete response happens to be the same in all the rows that bear on a target.
+
+Rounding leaves such an error a little above 0, where it is set aside as no estimate. But it is the method's answer,
+and to drop the replicate would flatter the method. A row of leverage 1 is different: it can never have a residual.
+"""
+
+
+from coverlab.estimators.estimates import Bread
+from coverlab.estimators.model import Model
+from coverlab.expressions.graph import Node, walk
+from coverlab.inference.base import Analysis
+from coverlab_kernels.runtime.tape import Tile
+from coverlab_kernels.statistics import intervals
+
+_KEEP_A_DENSITY = ("add", "subtract", "negative", "exp", "log", "sqrt", "abs")
+
+
+def _has_a_density(response: Node) -> bool:
+    """Where that is plain to see."""
+    continuous: set[Node] = set()
+    for node in walk([response]):
+        inherits = [arg in continuous for arg in node.args]
+        if node.op == "draw":
+            has_one = not node.value.distribution.discrete
+        elif node.op in ("multiply", "divide"):
+            has_one = any(inherits) and all(arg in continuous or not arg.random for arg in node.args)
+        else:
+            has_one = node.op in _KEEP_A_DENSITY and any(inherits)
+        if has_one:
+            continuous.add(node)
+    return response in continuous
+
+
+def restore_zero_errors(analysis: Analysis, cells: Tile) -> None:
+    """In cells [FIELDS, target, level] of a method whose error comes from the residuals of the rows themselves."""
+    estimator, estimates = analysis.estimator, analysis.estimates
+    if not isinstance(estimator, Model) or not estimator.family.least_squares or _has_a_density(estimator.response):
+        return
+    if estimates.tape.eager:  # on a table nothing is scored, and the status is a useful warning
+        return
+    estimates.tape.call(
+        intervals.restore_zeros,
+        squared_influences=estimates.squared_influences(Bread.EXPECTED, estimates.rows.frequencies),
+        noise=estimates.rounding().noise,
+        leverage_status=estimates.leverages.status,
+        estimate_status=estimates.status,
+        cells=cells,
+    )
