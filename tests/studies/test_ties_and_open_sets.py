@@ -19,7 +19,11 @@ def scored(*cells, truth=0.0, error=0.0, extra=None):
     estimate, lower, upper = np.array(cells, float).transpose(2, 0, 1)
     fields = [estimate, np.ones_like(estimate), lower, upper, np.zeros_like(estimate)]
     records = np.array(fields if extra is None else [*fields, np.broadcast_to(extra, estimate.shape)])
-    truths, errors, centres = np.full(len(cells), truth), np.full(len(cells), error), measures.centres_of(records)
+    truths, errors, centres = (
+        np.full(len(cells), truth, float),
+        np.full(len(cells), error),
+        measures.centres_of(records),
+    )
     reference, band = np.zeros(len(cells), int), np.arange(len(cells))[None]
     sums = measures.running_sums(records, truths, truths, centres, reference, band, errors).sum(0)
     return measures.measures(sums, centres, truths, errors)
