@@ -27,7 +27,7 @@ from coverlab.population.scores import SAMPLED_REACH, Sources, at_score, is_clus
 from coverlab.population.simple import nearest_fraction
 from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.truth.groupings import Grouping
-from coverlab.truth.of_models import ModelInPopulation
+from coverlab.truth.of_models import ModelInPopulation, unconditioned
 from coverlab.truth.partialling import GroupFit
 from coverlab.truth.theory import NoTruthError, Theory
 from coverlab_kernels.statistics import status
@@ -184,7 +184,7 @@ class _Stage:
             x = [within.residuals(column) for column in table.columns] if within else x
             offset = eta - table.predictor(x, theta)
             fit = self._fit(table, offset, x)
-            last, theta = theta, _unconditioned(fit)
+            last, theta = theta, unconditioned(fit, fit.theta)
             eta = offset + table.predictor(x, theta)
             scores, curvatures = map(table.by_row, _weighted_derivatives(fit))
             scale = abs(eta).mean() + (abs(scores).mean() if self.family.least_squares else 1.0)
@@ -233,12 +233,6 @@ def _at_an_ordinary_cluster(node: Node) -> Node:
 
 def _power_of_two(most: float) -> int:
     return 2 ** max(0, math.floor(math.log2(most)))
-
-
-def _unconditioned(fit: Fit) -> np.ndarray:
-    theta = np.array(fit.theta)
-    theta[: fit.p] = np.einsum("jkl,jl->kl", fit.design.basis, theta[: fit.p])
-    return theta
 
 
 def _weighted_derivatives(fit: Fit) -> np.ndarray:

@@ -30,7 +30,7 @@ from coverlab.population.points import Points
 from coverlab.population.scores import mean_and_error
 from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.truth.theory import InPopulation, Linearisation, NoTruthError
-from coverlab_kernels.runtime.tape import Tape
+from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import sandwich, status
 
 _PROBLEMS = {
@@ -84,6 +84,13 @@ def _with_exact_moments(y: np.ndarray, distance: np.ndarray, variance: np.ndarra
         excess = np.where(variance < 1.5 * mean, distance**2 - variance + distance * (2 * (mean - near) - 1), 0) / 2
     shares = [np.ones(y.shape), distance - excess, 2 * excess - distance, -excess]
     return StandIns(np.stack([y, near, near + 1, near + 2]), np.stack(shares))
+
+
+def unconditioned(fit: Fit, parameters: Tile) -> np.ndarray:
+    """[parameter, scrambling], for the columns as they were before conditioning."""
+    theta = np.array(parameters)
+    theta[: fit.p] = np.einsum("jkl,jl->kl", fit.design.basis, theta[: fit.p])
+    return theta
 
 
 def _drowns_the_mean(mean: np.ndarray, variance: np.ndarray, weights: np.ndarray) -> bool:
@@ -190,8 +197,7 @@ class ModelInPopulation(InPopulation):
         if (worst := float(fit.status.max())) > status.BOUNDARY:
             no_maximum = f"the fit to the population has no finite maximum ({status.NAMES[int(worst)]})"
             problem = _PROBLEMS.get(worst, no_maximum)
-        theta = np.array(fit.theta)
-        theta[: fit.p] = np.einsum("jkl,jl->kl", fit.design.basis, theta[: fit.p])
+        theta = unconditioned(fit, fit.theta)
         values = np.array(estimates.values)
         if self.family.least_squares and _drowns_the_mean(sets[0][0], sets[0][1], weights):
             without_noise = self.fit([[sets[0][0], np.zeros(()), *sets[0][2:]]], weights)

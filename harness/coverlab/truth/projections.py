@@ -20,7 +20,7 @@ from coverlab.population.points import Points, spread_out, without_overflow
 from coverlab.population.scores import Sources, has_a_sample_mean, is_clustered, mean_and_error
 from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.truth.new_rows import absorbs_cluster_draws, given_cluster_draws, has_one_pseudo_true_value
-from coverlab.truth.of_models import ModelInPopulation
+from coverlab.truth.of_models import ModelInPopulation, unconditioned
 from coverlab_kernels.statistics import status
 
 _POINTS = 2**13
@@ -129,7 +129,7 @@ class _Survey:
             finite = np.isfinite(for_distances.variance).all() and np.isfinite(fit.estimate).all()
             if not (fit.status.max() <= status.BOUNDARY and finite):
                 raise InputError(f"'risk' needs each candidate's pseudo-true value, and '{name}' has none")
-            self.parameters.append(_parameters(fit).mean(1).tolist())
+            self.parameters.append(unconditioned(fit, fit.estimate).mean(1).tolist())
             logliks.append(_held_out_loglik(fit))
         self.logliks = np.array(logliks)
         """[candidate, scrambling]."""
@@ -165,19 +165,12 @@ def projections(candidates: Candidates, process: Process) -> Projections:
     return Projections(survey.parameters, pairs, closest, as_close, has_one_pseudo_true_value(candidates, process))
 
 
-def _parameters(fit: Fit) -> np.ndarray:
-    """[parameter, scrambling], for the columns as they were before conditioning."""
-    theta = np.array(fit.estimate)
-    theta[: fit.p] = np.einsum("jkl,jl->kl", fit.design.basis, theta[: fit.p])
-    return theta
-
-
 def _held_out_loglik(fit: Fit) -> np.ndarray:
     """A row's mean log-likelihood [scrambling], at the mean of the other scramblings' parameters.
 
     At its own parameters, every useless column would gain a little by fitting the points' error.
     """
-    own = _parameters(fit)
+    own = unconditioned(fit, fit.estimate)
     others = own.mean(1, keepdims=True) - (own - own.mean(1, keepdims=True)) / (SCRAMBLINGS - 1)
     theta, loglik = fit.tape.values(len(own)), fit.tape.values(1)
     theta[:] = fit.estimate
@@ -279,7 +272,7 @@ class _Ties:
 
     def _mean_scores(self, model: Model, fit: Fit, values: dict[Node, np.ndarray]) -> np.ndarray:
         """u [parameter, point, scrambling], averaged over the response."""
-        theta, shape = _parameters(fit), values[model.matrix.offset].shape
+        theta, shape = unconditioned(fit, fit.estimate), values[model.matrix.offset].shape
         y, chances = _responses(self.rule, values, shape)
         x = np.array([values[column] for column in model.matrix.columns]).reshape(-1, *shape)
         given = {Y: y, ETA: np.einsum("jil,jl->il", x, theta[: fit.p]) + values[model.matrix.offset]}
