@@ -72,7 +72,7 @@ class DivergencePlan(IntervalPlan):
                     "so no estimator can be scored against it"
                 )
         aims = [
-            Scored(Estimand(name, Supplied(value)), Truth(value, "exact", slack=_ROUNDING_OF_LOGS))
+            Scored(Estimand(name, Supplied(value)), Truth(value, "exact", slack=_slack(name, value)))
             for name, value in self.frozen.items()
         ]
         methods: dict[str, Estimator] = {}
@@ -161,10 +161,18 @@ class DivergencePlan(IntervalPlan):
                     variance_status=tape.values(1),
                     out=cells,
                 )
+                self._take_roots(program, outputs, cells)
             else:
                 cells[intervals.ESTIMATE], cells[intervals.SE : intervals.STATUS] = self.methods[label].value, np.nan
             self.record(sample, Records(cells), records[:, span])
         return []
+
+    def _take_roots(self, program: Program, outputs: Sequence[tuple[Node, Node]], cells: Tile) -> None:
+        for t, (aim, (square, variance)) in enumerate(zip(self.scored, outputs, strict=True)):
+            if aim.estimand.label == "hellinger":
+                for level, critical in enumerate(np.ravel(critical_values(self.levels)).tolist()):
+                    roots = _roots(square, variance, critical)
+                    program.write([(node, cells[field, t, level : level + 1]) for field, node in roots.items()])
 
     def facts(self) -> dict[str, Any]:
         return super().facts() | {"pairs": {self.place: [str(self.p), str(self.q)]}}
@@ -188,10 +196,29 @@ def _centre(aim: Scored) -> float:
     return aim.truth.value**2 if aim.estimand.label == "hellinger" else aim.truth.value
 
 
+def _slack(target: str, truth: float) -> float:
+    """How far from the truth a limit may be by rounding alone. A root magnifies that near 0."""
+    return math.sqrt(truth**2 + _ROUNDING_OF_LOGS) - truth if target == "hellinger" else _ROUNDING_OF_LOGS
+
+
 def _estimate(aim: Scored, total: Node, squares: Node, n: int) -> tuple[Node, Node]:
-    mean, variance = _centre(aim) + total / n, fill("max(0, b - a * a / n) / (n * (n - 1))", a=total, b=squares, n=n)
-    return (
-        (fill("sqrt(max(0, a))", a=mean), variance / (4 * mean))
-        if aim.estimand.label == "hellinger"
-        else (mean, variance)
-    )
+    """The mean of the terms, and its variance. For Hellinger's distance they are those of its square."""
+    return _centre(aim) + total / n, fill("max(0, b - a * a / n) / (n * (n - 1))", a=total, b=squares, n=n)
+
+
+def _roots(square: Node, variance: Node, critical: float) -> dict[int, Node]:
+    """Hellinger's record from its square's estimate, which may be negative.
+
+    The standard error is the delta method's where the square is well above 0, and stays finite where it is not.
+    """
+
+    def root(centre: Node, errors: float) -> Node:
+        return fill("sqrt(max(0, a + k * sqrt(v)))", a=centre, k=errors, v=variance)
+
+    at_least_zero = fill("max(0, a)", a=square)
+    return {
+        intervals.ESTIMATE: fill("sqrt(a)", a=at_least_zero),
+        intervals.SE: (root(at_least_zero, 1) - root(at_least_zero, -1)) / 2,
+        intervals.LOWER: root(square, -critical),
+        intervals.UPPER: root(square, critical),
+    }
