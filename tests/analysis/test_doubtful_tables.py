@@ -91,6 +91,8 @@ def test_long_ids_beside_a_null(tmp_path):
     for data in (columns, tmp_path / "t.parquet", tmp_path / "t.feather"):
         assert_allclose(coverlab.fit("y ~ x", data, cluster="g", missing="drop").se(), CR1)
         assert len(coverlab.fit("y ~ C(g)", data, missing="drop").coef) == 4
+        formula = f"y ~ 0 + I(g == {IDS[0]}) + I(g == {IDS[2]})"
+        assert_allclose(coverlab.fit(formula, data, missing="drop").coef, [2.5, 1.5])
 
 
 @pytest.mark.parametrize("ids", [np.float64(IDS), np.float32(123456789 + np.arange(8))])

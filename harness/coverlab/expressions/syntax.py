@@ -122,7 +122,8 @@ class _Parser:
         first = self.next
         word = self.tokens[first][1]
         if self.take("number"):
-            return self.make(first, "number", repr(float(word)))
+            is_a_long_id = word.isdecimal() and float(word) >= 2**53  # a float would merge it with its neighbours
+            return self.make(first, "number", word if is_a_long_id else repr(float(word)))
         if self.take("text"):
             return self.make(first, "text", composed(word[1:-1]))
         if self.take("name"):

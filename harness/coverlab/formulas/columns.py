@@ -72,6 +72,12 @@ class _FormulaScope(Scope):
     def functions(self) -> list[str]:
         return [*super().functions(), "I", "C", "poly", "bs", "offset"]
 
+    def resolve(self, tree: Syntax) -> Node:
+        """A long id is compared as a label, since as a float it equals its neighbours too."""
+        if tree.kind in ("==", "!="):
+            tree = replace(tree, args=tuple(replace(a, kind="text") if _is_a_long_id(a) else a for a in tree.args))
+        return super().resolve(tree)
+
     def column(self, tree: Syntax, factor: bool = False) -> Node:
         assert self.outer
         return self.outer.column(tree, factor) if self.expand(tree).kind == "name" else self.resolve(tree)
@@ -80,6 +86,11 @@ class _FormulaScope(Scope):
         if name in ("c", "poly", "bs", "offset"):
             raise InputError(f"'{shorten(tree.source)}' must be a term of its own, not part of an expression")
         return self.resolve(arguments(tree, ["x"], 1)["x"]) if name == "i" else super().call(name, tree)
+
+
+def _is_a_long_id(tree: Syntax) -> bool:
+    """The parser writes any other number as a float."""
+    return tree.kind == "number" and tree.word.isdecimal()
 
 
 def response_of(formula: Formula, scope: Scope) -> Node:
