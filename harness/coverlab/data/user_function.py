@@ -14,12 +14,27 @@ from dataclasses import dataclass
 from functools import cached_property, wraps
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from coverlab.data.installed import is_installed
 from coverlab.errors import InputError, unknown
 
+UNSEEN_EDITS = "so an edit of it would go unseen; keep it beside your file, and import it by name"
 _lock = threading.Lock()
 _raised: ContextVar[list[str] | None] = ContextVar("raised", default=None)
+
+
+class Module(NamedTuple):
+    path: Path
+    place: Path
+    """Its path from the folder where Python finds it."""
+    source: bytes
+    on_the_path: bool = False
+    """That folder is on Python's own search path, and the code may not use all that is there."""
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.place.with_suffix("").parts).removesuffix(".__init__")
 
 
 @dataclass(frozen=True)
@@ -29,8 +44,8 @@ class UserFunction:
     grid: Mapping[str, Any]
     code: str
     """A digest of its name, which keys its random stream, and of all the user's code that it reaches."""
-    modules: tuple[tuple[Path, bytes], ...] = ()
-    """Its own file, then those beside it that it imports. They travel with it, so workers need no shared disk."""
+    modules: tuple[Module, ...] = ()
+    """Its own file, then the user's others that it imports. They travel with it, so workers need no shared disk."""
     function: Callable[..., Any] | None = None
 
     def load(self) -> Callable[..., Any]:
@@ -101,48 +116,63 @@ def _watched(function: Callable[..., Any], raised: list[str]) -> Callable[..., A
 class _Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Imports the collected files from memory. The first is called `name`."""
 
-    def __init__(self, modules: tuple[tuple[Path, bytes], ...], name: str) -> None:
-        self.root, self.files = modules[0][0].parent, {name: modules[0]}
-        for path, source in modules[1:]:
-            dotted = ".".join(path.relative_to(self.root).with_suffix("").parts)
-            self.files[dotted.removesuffix(".__init__")] = path, source
-        self.packages = {key[:dot] for key in self.files for dot, letter in enumerate(key) if letter == "."}
-        self.packages |= {key for key, (path, _) in self.files.items() if path.stem == "__init__"}
+    def __init__(self, modules: tuple[Module, ...], name: str) -> None:
+        self.files = {name: modules[0]} | {module.name: module for module in modules[1:]}
+        self.packages = {
+            ".".join(package.parts): folder
+            for module in modules[1:]
+            for package, folder in zip(module.place.parents[:-1], module.path.parents, strict=False)
+        }
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if fullname not in {*self.files, *self.packages}:
             return None
         spec = ModuleSpec(fullname, self)
         if fullname in self.packages:
-            spec.submodule_search_locations = [str(self.root.joinpath(*fullname.split(".")))]
+            spec.submodule_search_locations = [str(self.packages[fullname])]
         return spec
 
     def exec_module(self, module: types.ModuleType) -> None:
-        if module.__name__ in self.files:
-            path, source = self.files[module.__name__]
-            module.__file__ = str(path)
-            exec(compile(source, path, "exec"), vars(module))
+        if file := self.files.get(module.__name__):
+            module.__file__ = str(file.path)
+            exec(compile(file.source, file.path, "exec"), vars(module))
 
 
-def _run_modules(modules: tuple[tuple[Path, bytes], ...], place: str) -> types.ModuleType:
+def _run_modules(modules: tuple[Module, ...], place: str) -> types.ModuleType:
     """Named by their contents and run from source, so no cache can serve code from before an edit."""
     name = f"coverlab_user_{hashlib.sha256(repr(modules).encode()).hexdigest()[:16]}"
     if name in sys.modules:
         return sys.modules[name]
-    sources = _Sources(modules, name)
+    sources, root = _Sources(modules, name), str(modules[0].path.parent)
     displaced = {key: sys.modules.pop(key) for key in {*sources.files, *sources.packages} if key in sys.modules}
+    before = set(sys.modules)
     sys.meta_path.insert(0, sources)
-    sys.path.append(str(sources.root))
+    sys.path.append(root)
     try:
-        for key in sources.files:
-            importlib.import_module(key)
+        for key, module in sources.files.items():
+            if not module.on_the_path:
+                importlib.import_module(key)
+        unseen = _forget_unseen(sys.modules.keys() - before, modules)
     except (Exception, SystemExit) as error:
         sys.modules.pop(name, None)
-        sys.path.remove(str(sources.root))
-        problem = f"importing {sources.files[key][0].name} failed: {type(error).__name__}: {error}"
-        raise InputError(problem, place) from error
+        sys.path.remove(root)
+        raise InputError(f"importing {module.path.name} failed: {type(error).__name__}: {error}", place) from error
     finally:
         sys.meta_path.remove(sources)
         # The user's own earlier imports come back; what an earlier run loaded is out of date.
         sys.modules.update({k: m for k, m in displaced.items() if not isinstance(m.__loader__, _Sources)})
+    if unseen:
+        del sys.modules[name]
+        raise InputError(f"{unseen[0]} is imported in a way that the code's text does not show, {UNSEEN_EDITS}", place)
     return sys.modules[name]
+
+
+def _forget_unseen(names: set[str], modules: tuple[Module, ...]) -> list[Path]:
+    """The user's files among those modules that were not collected. Another attempt must import them again."""
+    known, unseen = {module.path.resolve() for module in modules}, []
+    for name in sorted(name for name in names if not is_installed(name)):
+        file = Path(getattr(sys.modules[name], "__file__", None) or "")
+        if file.suffix == ".py" and file.is_file() and file.resolve() not in known:
+            unseen.append(file)
+            del sys.modules[name]
+    return unseen

@@ -6,50 +6,25 @@ When in doubt it counts a thing in: a needless refusal costs a rerun, and a miss
 
 import dis
 import hashlib
-import importlib.util
 import itertools
 import pickle
 import re
-import site
-import sys
-import sysconfig
 import types
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-_OURS = ("coverlab", "coverlab_kernels")
+from coverlab.data.installed import is_installed
+from coverlab.experiment.imports import modules_on_the_path
+
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def fingerprint(function: Any) -> bytes:
     return _Digester().digest(function)
-
-
-@cache
-def _library_folders() -> tuple[Path, ...]:
-    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    return tuple(Path(folder).resolve() for folder in (*folders, *site.getsitepackages(), site.getusersitepackages()))
-
-
-@cache
-def _is_installed_file(file: str) -> bool:
-    path = Path(file).resolve()
-    return "site-packages" in path.parts or any(map(path.is_relative_to, _library_folders()))
-
-
-def _is_installed(module_name: str | None) -> bool:
-    """A module with no file, such as a notebook's, is the user's own unless it is built into Python."""
-    name = module_name or ""
-    if name.partition(".")[0] in (*_OURS, *sys.builtin_module_names):
-        return True
-    module = sys.modules.get(name)
-    file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
-    return file is not None and name != "__main__" and _is_installed_file(file)
 
 
 class _Digester:
@@ -81,9 +56,9 @@ class _Digester:
             case property():
                 return [value.fget]
             case types.ModuleType():
-                return [value.__name__] if _is_installed(value.__name__) else _public(vars(value))
+                return [value.__name__] if is_installed(value.__name__) else _public(vars(value))
             case type():
-                return [value.__qualname__] if _is_installed(value.__module__) else _of_class(value)
+                return [value.__qualname__] if is_installed(value.__module__) else _of_class(value)
             case tuple() | list():
                 return list(value)
             case Mapping():
@@ -115,7 +90,7 @@ def _of_object(value: Any) -> list[Any]:
             return [attributes[wrapped]]
     if hasattr(value, "__array__") and hasattr(value, "axes"):
         return [np.asarray(value), *map(np.asarray, value.axes)]
-    if not _is_installed(type(value).__module__):
+    if not is_installed(type(value).__module__):
         slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ())]
         return [type(value), attributes, [getattr(value, name, None) for name in slots]]
     if attributes and not isinstance(value, np.ufunc):
@@ -136,13 +111,13 @@ def _of_function(function: types.FunctionType) -> list[Any]:
     for name, cell in cells.items():
         with suppress(ValueError):  # not yet assigned
             held[name] = cell.cell_contents
-    if _is_installed(function.__globals__.get("__name__")):  # it may be a decorator's wrapper of the user's function
+    if is_installed(function.__globals__.get("__name__")):  # it may be a decorator's wrapper of the user's function
         return [function.__qualname__, *(value for value in held.values() if callable(value))]
     steps = list(_instructions(code))
     names = dict.fromkeys(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
     held |= {name: function.__globals__[name] for name in names if name in function.__globals__}
     used = [_as_used(name, value, steps) for name, value in held.items()]
-    imported = [_source_of(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
+    imported = map(_source_of, _imported(steps))
     return [code, function.__defaults__, function.__kwdefaults__, vars(function), *used, *imported]
 
 
@@ -162,21 +137,18 @@ def _as_used(name: str, value: Any, steps: list[dis.Instruction]) -> Any:
     ]
     if isinstance(value, list) and set(uses) == {"append"}:
         return "a log that is only added to"
-    if isinstance(value, types.ModuleType) and not _is_installed(value.__name__) and None not in uses:
+    if isinstance(value, types.ModuleType) and not is_installed(value.__name__) and None not in uses:
         return [getattr(value, attribute, None) for attribute in dict.fromkeys(filter(None, uses))]
     return value
 
 
-def _source_of(module_name: str) -> Any:
-    """For an import inside a function, which may not have happened yet: the files of the user's own package."""
-    try:
-        spec = importlib.util.find_spec(module_name.partition(".")[0])
-    except (ImportError, ValueError):
-        return module_name
-    if spec is None or spec.name in _OURS or not (spec.has_location or spec.submodule_search_locations):
-        return module_name
-    folders = list(spec.submodule_search_locations or ())
-    if _is_installed_file(folders[0] if folders else str(spec.origin)):
-        return module_name
-    files = [file for folder in folders for file in sorted(Path(folder).rglob("*.py"))] or [Path(str(spec.origin))]
-    return [_hash(file.read_bytes()) for file in files]
+def _imported(steps: list[dis.Instruction]) -> list[str]:
+    """Inside a function, where it may not have happened yet. Beside `import_module`, any text may name a module."""
+    names = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
+    if any(step.argval in ("import_module", "__import__") for step in steps):
+        names += [step.argval for step in steps if step.opname == "LOAD_CONST" and isinstance(step.argval, str)]
+    return names
+
+
+def _source_of(module_name: str) -> str | list[bytes]:
+    return [_hash(module.source) for module in modules_on_the_path(module_name)] or module_name

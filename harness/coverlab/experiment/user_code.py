@@ -1,16 +1,16 @@
 """Reads `python`: finds the user's function and the files behind it, without running them."""
 
-import ast
-import itertools
+import os
 from pathlib import Path
 
 from coverlab.data.user_function import UserFunction
 from coverlab.digests import digest, digest_of_bytes
-from coverlab.errors import InputError
+from coverlab.errors import at
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
 from coverlab.experiment.fingerprint import fingerprint
 from coverlab.experiment.grid import Scenario
+from coverlab.experiment.imports import modules_behind
 from coverlab.experiment.reach import code_digest
 
 
@@ -29,31 +29,18 @@ def user_function(field: Field, experiment: Experiment | None, scenario: Scenari
     if not file.endswith(".py") or not name.isidentifier():
         raise field.error(f"'python' takes file.py:function, not '{field.text()}'")
     if file not in code:
-        found: dict[Path, bytes] = {}
         main = experiment.path_of(file) if experiment else Path.cwd() / file
-        _collect(main.parent, main, found, field)
-        code[file] = tuple(found.items())
-        files.update({str(Path(file).parent / path.relative_to(main.parent)): text for path, text in found.items()})
-    source, *helpers = (text for _, text in code[file])
+        with at(field.place):
+            code[file] = modules_behind(main, is_a_copy=experiment is not None and file in experiment.copies)
+        files.update({str(Path(file).parent / _way(main.parent, one.path)): one.source for one in code[file]})
+    source, *helpers = (module.source for module in code[file])
     return UserFunction(name, field.place, scenario.values, code_digest(name, source, tuple(helpers)), code[file])
 
 
-def _collect(root: Path, path: Path, found: dict[Path, bytes], field: Field) -> None:
-    """The file, and those under `root` that it imports."""
+def _way(folder: Path, path: Path) -> Path:
+    if path.is_relative_to(folder):
+        return path.relative_to(folder)
     try:
-        found[path] = path.read_bytes()
-        tree = ast.parse(found[path], str(path))
-    except OSError as error:
-        raise field.error(f"cannot read {path}: {error.strerror}") from None
-    except (SyntaxError, ValueError) as error:
-        raise InputError(str(getattr(error, "msg", error)), f"{path}, line {getattr(error, 'lineno', 1)}") from None
-    for node in ast.walk(tree):
-        if not isinstance(node, ast.Import | ast.ImportFrom):
-            continue
-        package = path.relative_to(root).parts[: -getattr(node, "level", 0)]
-        for alias in node.names:
-            parts = [*package, *f"{getattr(node, 'module', None) or ''}.{alias.name}".strip(".").split(".")]
-            for stem in itertools.accumulate(parts, Path.joinpath, initial=root):
-                for file in (stem / "__init__.py", Path(f"{stem}.py")) if stem != root else ():
-                    if file not in found and file.is_file():
-                        _collect(root, file, found, field)
+        return Path(os.path.relpath(path, folder))
+    except ValueError:  # on another drive
+        return path

@@ -45,7 +45,7 @@ def covariates_file(experiment: Experiment) -> str | None:
 
 def copies(experiment: Experiment, plans: Sequence[Plan]) -> Copies:
     groups = {
-        file: {path.relative_to(modules[0][0].parent).as_posix(): source for path, source in modules}
+        file: {module.place.as_posix(): module.source for module in modules}
         for file, modules in experiment.shared.get("code", {}).items()
     }
     if file := covariates_file(experiment):
