@@ -71,6 +71,8 @@ RESPONSES = {
         "gamma(3, 3 / exp(tanh(m)))": lambda g, m: g.gamma(3, np.exp(np.tanh(m)) / 3),
         "lognormal(tanh(m), 0.5)": lambda g, m: g.lognormal(np.tanh(m), 0.5),
     },
+    "cloglog": _BINARY,
+    "gaussian_log": {"normal(exp(1 + tanh(m)), 1)": lambda g, m: g.normal(np.exp(1 + np.tanh(m)), 1)},
 }
 _SPLINE = BSpline([-1] * 3 + [0.4] + [1] * 3, np.eye(4), 2)
 

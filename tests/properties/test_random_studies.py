@@ -18,6 +18,8 @@ _FAMILIES = {
     "gaussian": sm.families.Gaussian(),
     "logistic": sm.families.Binomial(),
     "probit": sm.families.Binomial(sm.families.links.Probit()),
+    "cloglog": sm.families.Binomial(sm.families.links.CLogLog()),
+    "gaussian_log": sm.families.Gaussian(sm.families.links.Log()),
     "poisson": sm.families.Poisson(),
     "gamma": sm.families.Gamma(sm.families.links.Log()),
 }
