@@ -52,9 +52,9 @@ def bootstrap(
     if cluster is not None and str(method["bootstrap"]).lower() == "pairs":
         method["bootstrap"] = "cluster"
     counted = {} if resamples is None else {"resamples": resamples}
-    found = apply_method(method, counted, statistics, dataset.models(), one_data_set(dataset.process, seed), level)
-    assert found.draws is not None and found.failed is not None
-    estimate, se, lower, upper = found.values[:, 0].tolist()
+    applied = apply_method(method, counted, statistics, dataset.models(), one_data_set(dataset.process, seed), level)
+    assert applied.draws is not None and applied.failed is not None
+    estimate, se, lower, upper = applied.values[:, 0].tolist()
     return Bootstrapped(
-        estimate, se, lower, upper, found.statuses[0], int(found.failed[0]), dataset.dropped, found.draws[0]
+        estimate, se, lower, upper, applied.statuses[0], int(applied.failed[0]), dataset.dropped, applied.draws[0]
     )

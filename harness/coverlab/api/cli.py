@@ -111,9 +111,9 @@ def replay(
     ] = None,
 ) -> None:
     """Give back one replicate's data, and print its fits."""
-    found = coverlab.replay(folder, scenario, replicate)
-    print(found.save(out), end="")
-    print(found.fits.to_string(index=False, float_format="{:.10g}".format), file=sys.stdout if out else sys.stderr)
+    replayed = coverlab.replay(folder, scenario, replicate)
+    print(replayed.save(out), end="")
+    print(replayed.fits.to_string(index=False, float_format="{:.10g}".format), file=sys.stdout if out else sys.stderr)
 
 
 @command()

@@ -17,15 +17,15 @@ def _standardised(x: np.ndarray) -> np.ndarray:
 
 def collinear(x: np.ndarray) -> list[int]:
     """The columns that are linear combinations of those before them."""
-    found, basis = [], np.empty((len(x), 0))
+    dependent, basis = [], np.empty((len(x), 0))
     for j, column in enumerate(_standardised(x).T / np.sqrt(len(x))):
         for _ in range(2):  # Gram and Schmidt's projection needs a second pass to be accurate
             column = column - basis @ (basis.T @ column)
         if (length := np.linalg.norm(column)) < _DEPENDENT:
-            found.append(j)
+            dependent.append(j)
         else:
             basis = np.column_stack([basis, column / length])
-    return found
+    return dependent
 
 
 def separating(x: np.ndarray, side: np.ndarray) -> list[int]:
@@ -37,7 +37,7 @@ def separating(x: np.ndarray, side: np.ndarray) -> list[int]:
     """
     from scipy.optimize import linprog
 
-    has_intercept, found = (x[:, 0] == 1).all(), set[int]()
+    has_intercept, unbounded = (x[:, 0] == 1).all(), set[int]()
     cost = np.ones(x.shape[1])
     cost[0] = 1e-3 if has_intercept else 1
     rows = np.unique(np.column_stack([_standardised(x), side]), axis=0)
@@ -50,6 +50,6 @@ def separating(x: np.ndarray, side: np.ndarray) -> list[int]:
         if not solution.success:
             break
         size = solution.x.reshape(2, -1).sum(0)
-        found.update(np.flatnonzero(size > _DEPENDENT * size.max()).tolist())
+        unbounded.update(np.flatnonzero(size > _DEPENDENT * size.max()).tolist())
         gains = gains[gains @ solution.x < _DEPENDENT]
-    return sorted(found - {0} or found) if has_intercept else sorted(found)
+    return sorted(unbounded - {0} or unbounded) if has_intercept else sorted(unbounded)

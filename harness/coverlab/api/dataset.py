@@ -78,9 +78,9 @@ class Dataset(Scope):
         """
         if name not in self.variables and self._is_column(name):
             return variable(("column", name), per_row=True)
-        if (found := super().find(name)) is None:
+        if (meaning := super().find(name)) is None:
             raise self._unknown(name)
-        return found
+        return meaning
 
     def _unknown(self, name: str) -> InputError:
         error = self.table.unknown(name)

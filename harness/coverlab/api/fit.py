@@ -12,9 +12,10 @@ import pandas as pd
 
 from coverlab.api import covariance, culprits
 from coverlab.api.dataset import Dataset, Intervals
-from coverlab.api.intervals import Found, apply_method, one_data_set
+from coverlab.api.intervals import Applied, apply_method, one_data_set
 from coverlab.data.tables.cells import EXACT, as_typed
 from coverlab.errors import InputError, shorten
+from coverlab.estimators.criteria import CRITERIA
 from coverlab.estimators.families import raw
 from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.estimators.targets import Parameters, Targets, apart_from
@@ -22,6 +23,7 @@ from coverlab.experiment.document import option
 from coverlab.experiment.grid import positions
 from coverlab.experiment.models import read_targets
 from coverlab.expressions.graph import evaluate, walk
+from coverlab.expressions.resolve import fill
 from coverlab.formulas.locations import Locations, Value
 from coverlab.inference.wald import Wald
 from coverlab_kernels.statistics import status
@@ -104,33 +106,34 @@ class Fitted:
     @cached_property
     def parameters(self) -> pd.Series:
         """The coefficients and every other parameter, all by maximum likelihood."""
-        family, theta, known = (
-            self._model.family.full,
-            np.array(self._fit.estimate)[:, 0],
-            self.status in ("ok", "boundary"),
-        )
-        scalars = {raw(k): value for k, value in enumerate(theta[self._fit.p :])}
-        own = {
-            apart_from(self._model.matrix.labels, s.name): math.inf
-            if s.unbounded and self.status == "boundary"
-            else float(evaluate([family.natural(k)], scalars)[0])
-            for k, s in enumerate(family.scalars)
-        }
-        return pd.Series(
-            dict(self.coef if self._fit.p else {}) | {name: v if known else math.nan for name, v in own.items()}
-        )
+        family, p = self._model.family.full, self._fit.p
+        unconstrained = {raw(k): value for k, value in enumerate(np.array(self._fit.estimate)[p:, 0])}
+        parameters = dict(self.coef) if p else {}
+        for k, scalar in enumerate(family.scalars):
+            value = float(evaluate([family.natural(k)], unconstrained)[0]) if self._has_estimate else math.nan
+            if scalar.unbounded and self.status == "boundary":
+                value = math.inf
+            parameters[apart_from(self._model.matrix.labels, scalar.name)] = value
+        return pd.Series(parameters)
+
+    @property
+    def _has_estimate(self) -> bool:
+        return self.status in ("ok", "boundary")
 
     @cached_property
     def loglik(self) -> float:
-        return float(self._fit.loglik[0, 0]) if self.status in ("ok", "boundary") else math.nan
+        return float(self._fit.loglik[0, 0]) if self._has_estimate else math.nan
 
     @property
     def aic(self) -> float:
-        return -2 * self.loglik + 2 * self.k
+        return self._criterion("aic")
 
     @property
     def bic(self) -> float:
-        return -2 * self.loglik + math.log(self.n) * self.k
+        return self._criterion("bic")
+
+    def _criterion(self, name: str) -> float:
+        return float(fill(CRITERIA[name].formula, loglik=self.loglik, k=self.k, n=self.n).value)
 
     def _model_based(self) -> str:
         return "fisher" if self._model.family.has_expected_information else "observed"
@@ -146,7 +149,7 @@ class Fitted:
         level: float = 0.95,
         seed: int = 1,
         predicting: bool = False,
-    ) -> Found:
+    ) -> Applied:
         if not method:
             method = {} if options.keys() & _NAMING_KEYS else self._default_error()
         sample = one_data_set(self._data.process, seed)
@@ -163,27 +166,27 @@ class Fitted:
 
         Like every result of a method, it has the method's name in `.attrs["method"]`.
         """
-        found = self._apply(method, options, self._model.targets)
-        errors = pd.Series(found.values[SE], self._index, name="se")
-        errors.attrs["method"] = found.method
+        applied = self._apply(method, options, self._model.targets)
+        errors = pd.Series(applied.values[SE], self._index, name="se")
+        errors.attrs["method"] = applied.method
         return errors
 
     def cov(self, method: Any = None, **options: Any) -> pd.DataFrame:
-        found = self._apply(method, options, self._model.targets)
-        se = found.values[SE]
+        applied = self._apply(method, options, self._model.targets)
+        se = applied.values[SE]
 
         def errors(targets: Targets) -> np.ndarray:
             return self._apply(method, options, targets).values[SE]
 
         matrix = None
-        if isinstance(found.inference, Wald):
-            matrix = covariance.from_factors(*found.inference.se.factors(self._estimates), se)
-        elif found.draws is not None:
-            matrix = covariance.from_draws(found.draws, se)
+        if isinstance(applied.inference, Wald):
+            matrix = covariance.from_factors(*applied.inference.se.factors(self._estimates), se)
+        elif applied.draws is not None:
+            matrix = covariance.from_draws(applied.draws, se)
         if matrix is None:
             matrix = covariance.from_pairs(self._model.targets, se, errors)
         frame = pd.DataFrame(matrix, self._index, self._index)
-        frame.attrs["method"] = found.method
+        frame.attrs["method"] = applied.method
         return frame
 
     def interval(
@@ -234,14 +237,14 @@ class Fitted:
     def _intervals(
         self, method: Any, options: Mapping[str, Any], targets: Targets, level: float, seed: int, predicting: bool
     ) -> Intervals:
-        found = self._apply(method, options, targets, level, seed, predicting)
+        applied = self._apply(method, options, targets, level, seed, predicting)
         index = pd.Index(targets.labels, name="term")
-        frame = Intervals(found.values.T, index, pd.Index(FIELDS[:4], name=found.method))
-        frame.attrs["method"] = found.method
+        frame = Intervals(applied.values.T, index, pd.Index(FIELDS[:4], name=applied.method))
+        frame.attrs["method"] = applied.method
         frame.points = None
-        frame.status = pd.Series(found.statuses, index, name="status")
-        frame.draws = None if found.draws is None else pd.DataFrame(found.draws.T, columns=index)
-        frame.failed_resamples = None if found.failed is None else pd.Series(found.failed, index)
+        frame.status = pd.Series(applied.statuses, index, name="status")
+        frame.draws = None if applied.draws is None else pd.DataFrame(applied.draws.T, columns=index)
+        frame.failed_resamples = None if applied.failed is None else pd.Series(applied.failed, index)
         return frame
 
     def table(self, methods: Sequence[str] | None = None) -> pd.DataFrame:
@@ -254,7 +257,7 @@ class Fitted:
         if self.n <= self._model.size:
             return []
         family, kinds = self._model.family, [self._model_based(), "sandwich"]
-        if family.has_expected_information and family.mean is not None:
+        if family.has_expected_information and family.is_regression:
             kinds.append("hc3")
         return ["cr1", *kinds] if len(self._data.process.clusters or ()) > 1 else kinds
 
@@ -265,11 +268,11 @@ class Fitted:
             return ""
         y, *columns = (np.broadcast_to(value, self.n) for value in evaluate([self._model.response, *matrix.columns]))
         if self.status == "rank_deficient":
-            found, fault = culprits.collinear(np.column_stack(columns)), "Determined by the columns before"
+            guilty, fault = culprits.collinear(np.column_stack(columns)), "Determined by the columns before"
         else:
-            side = np.where(y == 0, -1, (y == 1) & (self._model.family.is_binary))
-            found, fault = culprits.separating(np.column_stack(columns), side), "Growing without bound"
-        return f" {fault}: {shorten(', '.join(matrix.labels[j] for j in found), 400)}." if found else ""
+            side = np.where(y == 0, -1, (y == 1) & self._model.family.is_binary)
+            guilty, fault = culprits.separating(np.column_stack(columns), side), "Growing without bound"
+        return f" {fault}: {shorten(', '.join(matrix.labels[j] for j in guilty), 400)}." if guilty else ""
 
     def describe(self, methods: Sequence[str] | None = None) -> str:
         clusters = self._data.process.clusters
@@ -282,15 +285,11 @@ class Fitted:
             lines.append(f"Status: {self.status}: {meaning}.{self._culprits()}")
         elif "cr1" in self._usual_errors() and not methods:
             lines.append("The default error is cr1; the others here take the rows as independent.")
-        if self.status in ("ok", "boundary"):
+        if self._has_estimate:
             others = [f"{name} {value:.6g}" for name, value in self.parameters.iloc[len(self.coef) :].items()]
             table = self.table(methods).rename_axis(None).to_string(float_format="{:.6g}".format, na_rep="undefined")
-            lines += [
-                "",
-                table,
-                "",
-                ", ".join([*others, f"log-likelihood {self.loglik:.8g}, AIC {self.aic:.8g}, BIC {self.bic:.8g}"]),
-            ]
+            criteria = f"log-likelihood {self.loglik:.8g}, AIC {self.aic:.8g}, BIC {self.bic:.8g}"
+            lines += ["", table, "", ", ".join([*others, criteria])]
         return "\n".join(lines) + "\n"
 
     def __repr__(self) -> str:

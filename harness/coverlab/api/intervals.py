@@ -21,7 +21,9 @@ from coverlab_kernels.statistics import intervals, status
 
 
 @dataclass(frozen=True)
-class Found:
+class Applied:
+    """What a method made of the table."""
+
     method: str
     """Its label, as a study would give it."""
     values: np.ndarray
@@ -47,7 +49,7 @@ def apply_method(
     level: float,
     predicting: bool = False,
     estimates: Estimates | None = None,
-) -> Found:
+) -> Applied:
     """`method` is a word or a mapping, as in an experiment, and `options` adds to it.
 
     `estimates` are the estimator's on the sample, if they are at hand.
@@ -77,7 +79,7 @@ def _merged(method: Any, options: Mapping[str, Any]) -> Any:
     return {method if method in WORDS else "se": method, **options}
 
 
-def _read(label: str, inference: Inference, records: Records) -> Found:
+def _read(label: str, inference: Inference, records: Records) -> Applied:
     cells, batch = np.array(records.cells), Batch(0, 1)
     if records.finish:
         records.finish(batch, cells)
@@ -88,4 +90,4 @@ def _read(label: str, inference: Inference, records: Records) -> Found:
             failed = np.round(np.nan_to_num(np.asarray(records.extra)[:, 0, 0], nan=1) * draws.shape[1]).astype(int)
     names = (*status.NAMES, *batch.messages)
     statuses = [names[int(code)] for code in cells[intervals.STATUS, :, 0, 0]]
-    return Found(label, cells[: intervals.STATUS, :, 0, 0], statuses, draws, failed, inference)
+    return Applied(label, cells[: intervals.STATUS, :, 0, 0], statuses, draws, failed, inference)

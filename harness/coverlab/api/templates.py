@@ -14,7 +14,7 @@ def templates() -> dict[str, Path]:
 
 
 def template(name: str) -> str:
-    found = templates()
-    if (key := name.lower().removesuffix(".yaml")) not in found:
-        raise unknown("template", name, found)
-    return found[key].read_text(encoding="utf-8")
+    shipped = templates()
+    if (key := name.lower().removesuffix(".yaml")) not in shipped:
+        raise unknown("template", name, shipped)
+    return shipped[key].read_text(encoding="utf-8")

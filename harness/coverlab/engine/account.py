@@ -82,13 +82,13 @@ class Account:
 
     def holes(self) -> dict[tuple[Range, ...], list[int]]:
         """The replicates whose records should be in parts by now and are not, with the cells that lack them."""
-        found = defaultdict(list)
+        cells_by_holes = defaultdict(list)
         for cell, own in enumerate(self._ranges(self.ledger.shelf.parts[self.number].values())):
             due = min(self.keep, int(self.progress.counts[cell])) if self.published[cell] else 0
             between = zip([0, *(stop for _, stop in own)], [*(start for start, _ in own), due], strict=True)
             if gaps := tuple((start, stop) for start, stop in between if start < stop):
-                found[gaps].append(cell)
-        return found
+                cells_by_holes[gaps].append(cell)
+        return cells_by_holes
 
     def _pieces(self) -> dict[str, About | Held]:
         return {**self.ledger.shelf.parts[self.number], **self.ledger.held[self.number]}
@@ -100,18 +100,18 @@ class Account:
 
     def recall(self, cells: np.ndarray, start: int, stop: int) -> np.ndarray:
         """Records [field, cell, replicate]."""
-        found = np.full((self.plan.fields, len(cells), stop - start), np.nan)
+        recalled = np.full((self.plan.fields, len(cells), stop - start), np.nan)
         column, unfinished = {key: k for k, key in enumerate(self.keys_of(cells))}, {}
         for name, piece in self._pieces().items():
             first, last = max(start, piece.start), min(stop, piece.stop)
             if first < last and (rows := [k for k, key in enumerate(piece.keys) if key in column]):
                 records = self._last_read[name] if name in self._last_read else self._read(name, piece)
-                own = records[: len(found), rows, first - piece.start : last - piece.start]
-                found[: len(own), [column[piece.keys[k]] for k in rows], first - start : last - start] = own
+                own = records[: len(recalled), rows, first - piece.start : last - piece.start]
+                recalled[: len(own), [column[piece.keys[k]] for k in rows], first - start : last - start] = own
                 if piece.stop > stop:
                     unfinished[name] = records
         self._last_read = unfinished
-        return found
+        return recalled
 
     def stop_recalling(self) -> None:
         self._last_read = {}
@@ -146,10 +146,10 @@ class Account:
 
 
 def _joined(ranges: Iterable[Range]) -> list[Range]:
-    found: list[Range] = []
+    joined: list[Range] = []
     for start, stop in sorted(ranges):
-        if found and start <= found[-1][1]:
-            found[-1] = found[-1][0], max(found[-1][1], stop)
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(joined[-1][1], stop)
         else:
-            found.append((start, stop))
-    return found
+            joined.append((start, stop))
+    return joined

@@ -147,10 +147,14 @@ def _without(orders: Orders, plans: list[Plan], old_labels: Sequence[str]) -> li
 
 def _adopted(folder: Path, experiment: Experiment, new: Request, ledger: Ledger) -> files.Manifest:
     """With neither the manifest nor its copy, the parts must show that they are this experiment's."""
-    found = {about.origin: number for number, own in ledger.shelf.parts.items() for about in own.values()}
-    numbers = {name: found[origin] for name in new["scenarios"] if (origin := origin_of(new, name)) in found}
+    numbers_by_origin = {about.origin: number for number, own in ledger.shelf.parts.items() for about in own.values()}
+    numbers = {
+        name: numbers_by_origin[origin]
+        for name in new["scenarios"]
+        if (origin := origin_of(new, name)) in numbers_by_origin
+    }
     is_same_text = disk.contents(folder / files.EXPERIMENT) == experiment.content
-    if len(numbers) < len(found) or not is_same_text or (ledger.shelf.has_damage and not found):
+    if len(numbers) < len(numbers_by_origin) or not is_same_text or (ledger.shelf.has_damage and not numbers_by_origin):
         raise InputError(
             f"its manifest is lost, and nothing shows that it holds this experiment. {_AFRESH}", str(folder)
         )
@@ -160,9 +164,9 @@ def _adopted(folder: Path, experiment: Experiment, new: Request, ledger: Ledger)
     return {"finished": False, "runs": []}
 
 
-def _refuse_changes(folder: Path, found: Sequence[str]) -> None:
-    if found:
-        said = "; ".join(dict.fromkeys(found))
+def _refuse_changes(folder: Path, differences: Sequence[str]) -> None:
+    if differences:
+        said = "; ".join(dict.fromkeys(differences))
         raise InputError(f"it holds the results of another experiment: {said}. {_AFRESH}", str(folder))
 
 

@@ -57,11 +57,11 @@ class Simulator:
             return self._play(Batch(start, stop - start, messages)), messages
         if self._gathered.shape[2] != stop - start:  # fresh pages of memory are dear
             self._gathered = np.empty((*self.records.shape[:2], stop - start))
-        found = self._gathered
+        gathered = self._gathered
         for first in range(start, stop, size):
             batch = Batch(first, min(size, stop - first), messages)
-            found[..., first - start :][..., : batch.count] = self._play(batch)
-        return found, messages
+            gathered[..., first - start :][..., : batch.count] = self._play(batch)
+        return gathered, messages
 
     def _play(self, batch: Batch) -> np.ndarray:
         if self._slow and threading.current_thread() is threading.main_thread():

@@ -8,6 +8,7 @@ import numpy as np
 
 from coverlab.estimators.families import Family
 from coverlab.estimators.model import Model
+from coverlab.estimators.sweep import Sweep
 from coverlab.estimators.targets import Targets
 from coverlab.expressions.graph import ONE, Node
 from coverlab.formulas.columns import Matrix
@@ -52,11 +53,11 @@ class Candidates:
     @cached_property
     def groups(self) -> dict[tuple[Family, Node, int], list[int]]:
         """The candidates that one loop can fit."""
-        found: dict[tuple[int, Node, int], list[int]] = {}  # by id, since a family is slow to hash
+        by_id: dict[tuple[int, Node, int], list[int]] = {}  # by id, since a family is slow to hash
         for c, (family, offset, members) in enumerate(zip(self.families, self.offsets, self.members, strict=True)):
-            found.setdefault((id(family), offset, len(members)), []).append(c)
+            by_id.setdefault((id(family), offset, len(members)), []).append(c)
         groups: dict[tuple[Family, Node, int], list[int]] = {}
-        for (_, offset, p), group in found.items():
+        for (_, offset, p), group in by_id.items():
             groups.setdefault((self.families[group[0]], offset, p), []).extend(group)
         return groups
 
@@ -92,27 +93,10 @@ class Candidates:
         return sum(self.model(group[0]).work * len(group) for group in self.groups.values())
 
     @cached_property
-    def sweep(self) -> tuple[np.ndarray, int, bool] | None:
-        """For `selection.sweep`: the program, the empty candidate, and whether all have the intercept (the first
-        column).
-        """
+    def sweep(self) -> Sweep | None:
+        """How to get them all from one Gram matrix, if that can be done."""
         if not self.gaussian or len({offset for _, offset, _ in self.groups}) > 1:
             return None
         if any(len(set(members)) < len(members) for members in self.members):
             return None  # the pool's Gram matrix would not show that such a candidate is collinear
-        intercept = self.pool[0] is ONE and all(0 in members for members in self.members)
-        paths = sorted(
-            (tuple(sorted(j - intercept for j in members if j >= intercept)), c)
-            for c, members in enumerate(self.members)
-        )
-        program, empty = list[tuple[int, ...]](), -1
-        last: tuple[int, ...] = ()
-        for path, c in paths:
-            shared = next((d for d, (a, b) in enumerate(zip(path, last, strict=False)) if a != b), len(last))
-            if path == last and (path or empty >= 0):
-                continue  # the same model again: the first of them wins the tie
-            empty = empty if path else c
-            program += [(d, d + 1, path[d], -1, -1) for d in range(shared, len(path) - 1)]
-            program += [(len(path) - 1, len(path), path[-1], len(path), c)] if path else []
-            last = path
-        return np.array(program, np.int64).reshape(-1, 5), empty, intercept
+        return Sweep.of(self.members, centred=self.pool[0] is ONE and all(0 in members for members in self.members))

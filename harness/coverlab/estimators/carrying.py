@@ -109,10 +109,10 @@ class Carrier:
             weights, carried = row[: self.p] @ self._weights, variable(("carried form", j))
             forms[carried] = np.concatenate([weights[members], row[self.p :]])
             replacements[form(j)] = carried + weights[offset] if weights[offset] else carried
-        found = list(zip(targets.labels, substitute(targets.nodes[:count], replacements), strict=False))
+        labelled = list(zip(targets.labels, substitute(targets.nodes[:count], replacements), strict=False))
         if self.curve:
-            found += self.curve.targets(self.candidates.labels[c], parameters)
-        return candidate.with_targets(Targets.of(found, forms | parameters.forms))
+            labelled += self.curve.targets(self.candidates.labels[c], parameters)
+        return candidate.with_targets(Targets.of(labelled, forms | parameters.forms))
 
     def _check(self, c: int, count: int, further: tuple[int, ...]) -> None:
         if not further:

@@ -198,20 +198,22 @@ class Contest:
 
     def _sweep(self, criteria: Sequence[Criterion]) -> None:
         """All the candidates from one Gram matrix. Lanes where that is inaccurate take the separate fits' choice."""
-        tape, candidates = self.frame.tape, self.candidates
-        assert candidates.sweep
-        program, empty, intercept = candidates.sweep
-        nodes = [*candidates.pool[intercept:], candidates.response - candidates.offsets[0]]
-        columns, q, poor = self.frame.columns(nodes, scratch=0), len(nodes), tape.values(1)
-        sizes, examples = np.unique(candidates.p, return_index=True)
-        levels, entry = tape.values(sizes.max() + 1, q, q), np.searchsorted(sizes - intercept, program[:, 3])
-        program = np.column_stack([program[:, :3], np.where(program[:, 3] < 0, -1, entry), program[:, 4]])
-        best = {name: tape.columns(len(sizes)) for name in ("rss", "numbers", "status")}
-        tape.call(selection.prepare_sweep, columns=columns, intercept=intercept, matrix=levels[0], poor=poor)
+        tape, candidates, sweep = self.frame.tape, self.candidates, self.candidates.sweep
+        assert sweep
+        pool = candidates.pool[1:] if sweep.centred else candidates.pool
+        columns = self.frame.columns([*pool, candidates.response - candidates.offsets[0]], scratch=0)
+        matrices, poor = tape.values(int(candidates.p.max()) + 1, len(columns), len(columns)), tape.values(1)
+        best = {name: tape.columns(len(sweep.examples)) for name in ("rss", "numbers", "status")}
+        tape.call(selection.prepare_sweep, columns=columns, intercept=sweep.centred, matrix=matrices[0], poor=poor)
         tape.call(
-            selection.sweep, matrices=levels, program=program, empty=empty, rss=best["rss"], numbers=best["numbers"]
+            selection.sweep,
+            matrices=matrices,
+            program=sweep.program,
+            empty=sweep.empty,
+            rss=best["rss"],
+            numbers=best["numbers"],
         )
-        _, quick = self._choose(tape, criteria, best, examples)
+        _, quick = self._choose(tape, criteria, best, sweep.examples)
         fallback = tape.body()
         if not self._in_full:
             fallback.extend(self._steps)

@@ -102,10 +102,10 @@ def verdicts(candidates: Candidates, true: Model, process: Process) -> dict[str,
 
 def repeats(candidates: Candidates, process: Process) -> dict[int, int]:
     """Each candidate that is the same model as an earlier one, and the first of those. Collinear ones have no fit."""
-    spans, found = _Spans(candidates, process), dict[int, int]()
+    spans, originals = _Spans(candidates, process), dict[int, int]()
     entangled, classes = spans.space.entangled, _SpanClasses(spans.space, len(candidates))
     if not entangled and candidates.differ_in_columns:
-        return found
+        return originals
     laws = {family: _laws(family)[0] for family, _, _ in candidates.groups}
     several_links = len({family.mean for family in laws}) > 1
     law_of = {c: laws[family] for (family, _, _), group in candidates.groups.items() for c in group}
@@ -115,8 +115,8 @@ def repeats(candidates: Candidates, process: Process) -> dict[int, int]:
         if len(set(members)) == len(members) and (span := classes.of(own & entangled)) is not None:
             link = spans.link(candidates.families[c], members, candidates.offsets[c]) if several_links else None
             if (original := first.setdefault((law_of[c], link, own - entangled, span), c)) != c:
-                found[c] = original
-    return found
+                originals[c] = original
+    return originals
 
 
 class _SpanClasses:

@@ -93,15 +93,15 @@ class Targets:
 
     @cached_property
     def groups(self) -> list[Group]:
-        found: dict[Hashable, dict[int, list[Node]]] = {}
+        by_shape: dict[Hashable, dict[int, list[Node]]] = {}
         for t, node in enumerate(self.nodes):
             places = {part: k for k, part in enumerate(walk([node]))}
             shape = tuple(
                 position(part) < len(self.rows) if part.op == "input" else (part.op, *map(places.get, part.args))
                 for part in places
             )
-            found.setdefault(shape, {})[t] = list(places)
-        return [Group.of(list(members), list(members.values()), len(self.rows)) for members in found.values()]
+            by_shape.setdefault(shape, {})[t] = list(places)
+        return [Group.of(list(members), list(members.values()), len(self.rows)) for members in by_shape.values()]
 
     @cached_property
     def linear(self) -> bool:
@@ -128,11 +128,11 @@ class Targets:
 
     def uses(self, parameters: Sequence[int]) -> np.ndarray:
         """Whether each target depends on one of these parameters."""
-        found, weighted = np.zeros(len(self.nodes)), np.array([any(row[k] for k in parameters) for row in self.rows])
+        counts, weighted = np.zeros(len(self.nodes)), np.array([any(row[k] for k in parameters) for row in self.rows])
         for group in self.groups:
             for positions in group.forms.values():
-                found[group.targets] += weighted[positions]
-        return found
+                counts[group.targets] += weighted[positions]
+        return counts
 
 
 def apart_from(coefficients: Sequence[str], name: str) -> str:

@@ -58,10 +58,10 @@ class _OtherSpellings(Scope):
         self._covariates, self._data, self._taken = covariates, data, taken
 
     def find(self, name: str) -> Node | Syntax | None:
-        found = super().find(name)
-        if found is None and name not in self._taken and name in self._covariates.table:
-            found = self._data.variables[name] = self._covariates.node(name)
-        return found
+        meaning = super().find(name)
+        if meaning is None and name not in self._taken and name in self._covariates.table:
+            meaning = self._data.variables[name] = self._covariates.node(name)
+        return meaning
 
     def names(self) -> list[str]:
         return [*filter(None, self._covariates.table.names), *super().names()]

@@ -42,8 +42,8 @@ class Field:
 
     def _expected(self, what: str) -> InputError:
         kinds: dict[type, str] = {list: "a list", dict: "a mapping", str: f"'{shorten(str(self.value))}'"}
-        found = "nothing" if self.value in _NOTHING else kinds.get(type(self.value), "a function")
-        return self.error(f"'{self.key or 'the experiment'}' must be {what}, not {found}")
+        instead = "nothing" if self.value in _NOTHING else kinds.get(type(self.value), "a function")
+        return self.error(f"'{self.key or 'the experiment'}' must be {what}, not {instead}")
 
     def text(self) -> str:
         if not isinstance(self.value, str) or not self.value.strip():

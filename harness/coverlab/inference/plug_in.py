@@ -48,7 +48,7 @@ class PlugIn(Inference):
             given = {Y: mean} | {raw(k): row for k, row in enumerate(theta(batch)[0, fit.p :])}
             values = [np.where(np.isnan(mean), 0.5, value) for value in evaluate(parameters, given)]
             out[intervals.ESTIMATE], out[intervals.SE], out[intervals.STATUS] = mean, np.nan, status
-            out[intervals.LOWER] = law.inverse(tails, 1 - tails, *values) + 0 * mean
-            out[intervals.UPPER] = law.inverse(1 - tails, tails, *values) + 0 * mean
+            out[intervals.LOWER] = np.where(np.isnan(mean), np.nan, law.inverse(tails, 1 - tails, *values))
+            out[intervals.UPPER] = np.where(np.isnan(mean), np.nan, law.inverse(1 - tails, tails, *values))
 
         return Records(analysis.cells(), finish=finish)

@@ -117,7 +117,7 @@ class Profile:
                 if self.fit.family.discrete:
                     from_plateau(open_profile.limit, signed_critical=signed, out=end)
             tape.call(profile.join_ends, crossings, ends)
-            homes = cells[intervals.LOWER, level:][:1], cells[intervals.UPPER, level:][:1]
+            homes = cells[intervals.LOWER, level, None], cells[intervals.UPPER, level, None]
             program = Program(tape, 1, {variable("lower"): ends[:1], variable("upper"): ends[1:]}, budget=self.budget)
             program.write(list(zip(image, homes, strict=True)))
 
@@ -131,8 +131,8 @@ class Profile:
         body.extend(self.likelihood.steps)
         body.call(linalg.multiply, self.theta[None, :p], forms, arguments[None])
         outputs = [(core, self.target[:1]), (denominator_sign(core), self.target[1:])]
-        outputs += [(slopes.get(node, ZERO), partials[j:][:1]) for j, node in enumerate(inputs)]
-        values = {node: arguments[j:][:1] for j, node in enumerate(inputs)}
+        outputs += [(slopes.get(node, ZERO), partials[j, None]) for j, node in enumerate(inputs)]
+        values = {node: arguments[j, None] for j, node in enumerate(inputs)}
         Program(body, 1, values, budget=self.budget).write(outputs)
         body.call(linalg.multiply, partials[None], forms.swapaxes(0, 1), self.slope[None, :p])
         return body

@@ -4,7 +4,6 @@ Rounding leaves such an error a little above 0, where it is set aside as no esti
 and to drop the replicate would flatter the method. A row of leverage 1 is different: it can never have a residual.
 """
 
-
 from coverlab.estimators.estimates import Bread
 from coverlab.estimators.model import Model
 from coverlab.expressions.graph import Node, walk

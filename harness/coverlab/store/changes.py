@@ -18,26 +18,26 @@ _RESOLVED = ("data", "n", "cluster_size", "model", "family", "candidates", "true
 
 def design_changes(old: Request, new: Request, experiment: Experiment, plans: Sequence[Plan]) -> list[str]:
     """What makes the new request another experiment."""
-    found = []
+    differences = []
     if old["streams"] != new["streams"]:
-        found.append("this release of coverlab has other random streams")
+        differences.append("this release of coverlab has other random streams")
     before, after = design_keys(old["keys"]), design_keys(new["keys"])
     keys = sorted(key for key in before.keys() | after.keys() if before.get(key) != after.get(key))
     for key in keys:
         if key not in _RESOLVED or not _resolves_alike(key, old, experiment, plans):
-            found.append(_key_change(key, before.get(key), after.get(key)))
+            differences.append(_key_change(key, before.get(key), after.get(key)))
     shared = [(entry, new["scenarios"][name]) for name, entry in old["scenarios"].items() if name in new["scenarios"]]
     if old["covariates"] != new["covariates"] and "covariates" not in keys:
-        found.append(f"{inputs.covariates_file(experiment)} has changed")
-    if any(first["generator"] != second["generator"] for first, second in shared) and not found:
-        found.append(f"the code that makes the data has changed{_edited(old, new)}")
-    if not found:
-        found += dict.fromkeys(change for first, second in shared for change in _aim_changes(first, second))
+        differences.append(f"{inputs.covariates_file(experiment)} has changed")
+    if any(first["generator"] != second["generator"] for first, second in shared) and not differences:
+        differences.append(f"the code that makes the data has changed{_edited(old, new)}")
+    if not differences:
+        differences += dict.fromkeys(change for first, second in shared for change in _aim_changes(first, second))
     if gone := sorted(old["scenarios"].keys() - new["scenarios"].keys()):
         values_gone = ", ".join(f"{name} = {value}" for name, value in json.loads(gone[0]).items()) or "with no grid"
         more = f" and {len(gone) - 1} more" if len(gone) > 1 else ""
-        found.append(f"the grid has changed: it no longer has the scenario {values_gone}{more}")
-    return found
+        differences.append(f"the grid has changed: it no longer has the scenario {values_gone}{more}")
+    return differences
 
 
 def _key_change(key: str, before: object, after: object) -> str:
@@ -64,14 +64,14 @@ def _resolves_alike(key: str, old: Request, experiment: Experiment, plans: Seque
 
 
 def _aim_changes(old: Entry, new: Entry) -> list[str]:
-    found = []
+    differences = []
     for label in old["aimed"].keys() & new["aimed"].keys():
         before, after = Aimed(*old["aimed"][label]), new["aimed"][label]
         if before.truth != after.truth and (before.is_supplied or after.is_supplied):
-            found.append(f"'truth' has changed for {label}")
+            differences.append(f"'truth' has changed for {label}")
         if before.hypothesis != after.hypothesis:
-            found.append(f"'hypothesis' has changed for {label}")
-    return sorted(found)[:3]
+            differences.append(f"'hypothesis' has changed for {label}")
+    return sorted(differences)[:3]
 
 
 def _edited(old: Request, new: Request) -> str:
@@ -85,15 +85,15 @@ def lost_methods(old: Request, new: Request) -> dict[str, str]:
     One that is written as before is not lost, even if a default of its own has moved with the levels or the release.
     """
     before, after = ({label: _nameless(spec) for label, spec in request["methods"].items()} for request in (old, new))
-    found = {}
+    lost = {}
     for scenario in old["scenarios"].keys() & new["scenarios"].keys():
         present = new["scenarios"][scenario]["methods"]
         identities = {identity for identity, _ in present.values()}
         for label, (identity, code) in old["scenarios"][scenario]["methods"].items():
             if identity not in identities and not _is_written(before[label], code, label, after, present, before):
                 edited = _edited(old, new) if code else ""
-                found[label] = f"has changed{edited}" if label in present else "is gone"
-    return found
+                lost[label] = f"has changed{edited}" if label in present else "is gone"
+    return lost
 
 
 def _is_written(

@@ -86,8 +86,8 @@ def _crc_of(pieces: Iterable[Content | memoryview]) -> str:
 
 
 def _digits(content: Content) -> slice | None:
-    found = content.rfind(marker := _SEAL.encode())
-    return None if found < 0 else slice(found + len(marker), found + len(marker) + _DIGITS)
+    position = content.rfind(marker := _SEAL.encode())
+    return None if position < 0 else slice(position + len(marker), position + len(marker) + _DIGITS)
 
 
 def _crc_around(content: Content, digits: slice) -> str:
@@ -107,9 +107,9 @@ def seal_file(path: Path) -> None:
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             digits = _digits(content)
             assert digits
-            found = _crc_around(content, digits)
+            crc = _crc_around(content, digits)
         file.seek(digits.start)
-        file.write(found.encode())
+        file.write(crc.encode())
 
 
 def seal_on(path: Path) -> str:

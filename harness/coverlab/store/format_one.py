@@ -100,7 +100,9 @@ def take_code_from(new: Request, old: Request) -> list[str]:
         if today := new["scenarios"].get(identity):
             entry["generator"] = today["generator"]
             entry["methods"] = {label: ("", today["methods"].get(label, ("", ""))[1]) for label in entry["methods"]}
-    found = [f"{name} has changed" for name, value in old["files"].items() if new["files"].get(name, value) != value]
+    differences = [
+        f"{name} has changed" for name, value in old["files"].items() if new["files"].get(name, value) != value
+    ]
     for key in ("truth", "hypothesis", "candidates"):
         before, after = old["keys"].get(key), new["keys"].get(key)
         if key != "candidates" and isinstance(before, list) and isinstance(after, list):
@@ -108,5 +110,5 @@ def take_code_from(new: Request, old: Request) -> list[str]:
         else:
             has_changed = before not in (None, after)
         if has_changed:
-            found.append(f"'{key}' has changed")
-    return found
+            differences.append(f"'{key}' has changed")
+    return differences

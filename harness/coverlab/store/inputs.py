@@ -50,12 +50,12 @@ def copies(experiment: Experiment, plans: Sequence[Plan]) -> Copies:
     }
     if file := covariates_file(experiment):
         groups[file] = {COVARIATES: _used_columns(experiment, plans)}
-    found = Copies({}, {})
+    kept_copies = Copies({}, {})
     for file, group in groups.items():
         home = f"{files.INPUTS}/{digest({name: sha256(content) for name, content in group.items()})}"
-        found.paths[file] = [f"{home}/{name}" for name in group]
-        found.contents.update(zip(found.paths[file], group.values(), strict=True))
-    return found
+        kept_copies.paths[file] = [f"{home}/{name}" for name in group]
+        kept_copies.contents.update(zip(kept_copies.paths[file], group.values(), strict=True))
+    return kept_copies
 
 
 def _used_columns(experiment: Experiment, plans: Sequence[Plan]) -> bytes:

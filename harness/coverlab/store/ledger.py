@@ -48,24 +48,24 @@ class Progress:
 
     def for_cells(self, scorings: list[Scoring]) -> "Progress":
         """What still holds for these. Sums that were paired serve a cell that no longer is."""
-        found = Progress.empty(scorings, self.names)
+        progress = Progress.empty(scorings, self.names)
         rows = {own.alone: k for k, own in enumerate(self.scorings)}
         for k, wanted in enumerate(scorings):
             if (row := rows.get(wanted.alone)) is not None and wanted.paired in ("", self.scorings[row].paired):
-                for new, old in zip(found.arrays, self.arrays, strict=True):
+                for new, old in zip(progress.arrays, self.arrays, strict=True):
                     new[k] = old[row]
-        return found
+        return progress
 
     def for_sums(self, names: tuple[str, ...], optional: Collection[str]) -> "Progress":
         """With the sums of another release. If one that is needed was not kept, nothing has been tallied."""
-        found, columns = Progress.empty(self.scorings, names), {name: k for k, name in enumerate(self.names)}
+        progress, columns = Progress.empty(self.scorings, names), {name: k for k, name in enumerate(self.names)}
         if all(name in columns or name in optional for name in names):
-            found.counts[:], found.centres[:] = self.counts, self.centres
+            progress.counts[:], progress.centres[:] = self.counts, self.centres
             for k, name in enumerate(names):
                 if name in columns:
-                    found.settled[:, k] = self.settled[:, columns[name]]
-                    found.sums[:, k] = self.sums[:, columns[name]]
-        return found
+                    progress.settled[:, k] = self.settled[:, columns[name]]
+                    progress.sums[:, k] = self.sums[:, columns[name]]
+        return progress
 
 
 class Held(NamedTuple):

@@ -141,8 +141,8 @@ def about(content: bytes) -> About | None:
     footer = pq.read_metadata(pa.BufferReader(content)).metadata if disk.is_sealed(content) else {}
     if _ABOUT.encode() not in footer:
         return None
-    found = json.loads(footer[_ABOUT.encode()])
-    return About(**found | {"keys": tuple(found["keys"])})
+    described = json.loads(footer[_ABOUT.encode()])
+    return About(**described | {"keys": tuple(described["keys"])})
 
 
 def decode(content: bytes, cells: int, plan: Plan) -> tuple[np.ndarray, list[str]]:

@@ -73,8 +73,8 @@ class StoredResults:
         folder, manifest = self.path, files.read_manifest(self.path)  # a run may have added to it since it was loaded
         names = _parts(folder, manifest, scenario, first)
         with ThreadPoolExecutor(pa.cpu_count()) as readers:
-            found = list(readers.map(lambda name: chosen(_read(folder, name, manifest)), names))
-        return (pa.concat_tables(found) if found else SCHEMA.empty_table()).to_pandas()
+            tables_read = list(readers.map(lambda name: chosen(_read(folder, name, manifest)), names))
+        return (pa.concat_tables(tables_read) if tables_read else SCHEMA.empty_table()).to_pandas()
 
 
 def _parts(folder: Path, manifest: files.Manifest, scenario: int | None, first: int | None) -> list[str]:

@@ -43,12 +43,12 @@ def encoded(
     scenarios: Mapping[int, Mapping[str, Any]], rows: Mapping[int, Sequence[tuple[Any, ...]]]
 ) -> dict[str, bytes]:
     """The two tables as sealed Parquet files, by name."""
-    found = {}
+    contents = {}
     for name, table in zip((files.SUMMARY, files.SCENARIOS), tables(scenarios, rows), strict=True):
         sink = pa.BufferOutputStream()
         with pq.ParquetWriter(sink, table.schema) as writer:
             writer.write_table(table)
             writer.add_key_value_metadata(disk.BLANK_SEAL)
         disk.seal(content := bytearray(sink.getvalue()))
-        found[name] = bytes(content)
-    return found
+        contents[name] = bytes(content)
+    return contents

@@ -64,5 +64,5 @@ def profile(plan: Plan, keep: bool) -> list[tuple[str, str, float]]:
             seconds = dict(
                 zip(("tape", "tally", "parquet"), np.diff([*times, time.perf_counter()]) / count, strict=True)
             )
-    found = [(stage, name, seconds["tape"] * spent / (ticks.total() or 1)) for (stage, name), spent in ticks.items()]
-    return [*found, ("intervals", "tally", seconds["tally"]), ("writing", "parquet", seconds["parquet"])]
+    stages = [(stage, name, seconds["tape"] * spent / (ticks.total() or 1)) for (stage, name), spent in ticks.items()]
+    return [*stages, ("intervals", "tally", seconds["tally"]), ("writing", "parquet", seconds["parquet"])]

@@ -238,10 +238,10 @@ def _parse(text: str, start: int, layout: _Layout) -> pd.DataFrame:
 
 def _parser_error(message: str, layout: _Layout, place: str) -> Exception:
     """pandas counts from the header: lines from 1, and rows from 0."""
-    if found := re.search(r"fields in line (\d+)", message):
-        return InputError(layout.too_many_values, f"{place} {layout.header.line + int(found[1])}")
-    if found := re.search(r"inside string starting at row (\d+)", message):
-        return InputError("a quote opens here and never closes", f"{place} {layout.header.line + int(found[1]) + 1}")
+    if match := re.search(r"fields in line (\d+)", message):
+        return InputError(layout.too_many_values, f"{place} {layout.header.line + int(match[1])}")
+    if match := re.search(r"inside string starting at row (\d+)", message):
+        return InputError("a quote opens here and never closes", f"{place} {layout.header.line + int(match[1]) + 1}")
     return ValueError(message)
 
 

@@ -1,15 +1,17 @@
 """A table's columns by name, each judged when it is first asked for."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from coverlab.data.tables import files
-from coverlab.data.tables.cells import EXACT, Cells
+from coverlab.data.tables.cells import EXACT, Cells, Numeric
+from coverlab.data.tables.notation import Notation
 from coverlab.data.tables.sheet import Sheet
+from coverlab.data.tables.text_cells import Objects, Written
 from coverlab.errors import InputError, unknown
 from coverlab.expressions.graph import Column
 from coverlab.text import composed
@@ -61,7 +63,7 @@ class Table:
             raise InputError(f"two columns are named '{name}'", self.source)
         if (position := positions[0]) not in self._cells:
             series = self.sheet.frame[self._headers[position]]
-            self._cells[position] = Cells.of(name, series, self._rows, self.place, self.sheet.notation)
+            self._cells[position] = _cells(name, series, self._rows, self.place, self.sheet.notation)
         return self._cells[position]
 
     def place(self, position: int | np.integer) -> str:
@@ -101,3 +103,13 @@ def _frame_of(columns: Mapping[str, object]) -> pd.DataFrame:
 def _folded(name: str) -> str:
     """numpy.savetxt puts a # before the first name."""
     return (name.removeprefix("#").strip() or name).casefold()
+
+
+def _cells(
+    name: str, series: pd.Series, rows: np.ndarray | None, place: Callable[[int], str], notation: Notation | None
+) -> Cells:
+    """Of the series at `rows`, or all of it. `notation` says that it is a file's text."""
+    if notation is not None:
+        return Written(name, series, place, rows, notation)
+    series = series if rows is None else series.iloc[rows]
+    return Numeric(name, series, place) if series.dtype.kind in "biuf" else Objects(name, series, place)

@@ -37,8 +37,8 @@ def check_for_totals(sheet: Sheet, notation: Notation) -> None:
     ends = list(dict.fromkeys([*range(max(0, n - _LAST_ROWS), n), 0]))
     rows = {k: [cell.strip() for cell in row] for k, row in zip(ends, body.iloc[ends].to_numpy().tolist(), strict=True)}
     advice = "remove it, or if it is data, give the table as a DataFrame"
-    if found := _labelled_total(body, rows):
-        k, word = found
+    if total_row := _labelled_total(body, rows):
+        k, word = total_row
         raise InputError(
             f"{'the last' if k == n - 1 else 'this'} row is a '{word}', not data; {advice}", sheet.place(k)
         )
@@ -108,13 +108,13 @@ def _chance(columns: list[_Column], cells: list[str], others: slice) -> float:
     is_large = any(abs(float(number)) > 4 * column.largest_in_sample for column, number in written)
     if len(columns[0].series) > _SAMPLE and not (labelled or gap or is_large):
         return 1.0  # a long file's columns are parsed only for a row that stands out
-    found = [_agreement(column.numbers[others], number, labelled) for column, number in written]
-    chances = [min(one.with_sum, one.with_mean) for one in found]
+    agreements = [_agreement(column.numbers[others], number, labelled) for column, number in written]
+    chances = [min(one.with_sum, one.with_mean) for one in agreements]
     # A design's centre point has the means of the covariates too, so unmarked means must be exact in every column.
     if not (labelled or gap) and max(chances, default=1) >= 0.01:
-        chances = [one.with_sum for one in found]
-    if 3 * sum(chance < 1 for chance in chances) < 2 * len(found):
-        chances = [one.with_sum if one.beyond_all else 1.0 for one in found]
+        chances = [one.with_sum for one in agreements]
+    if 3 * sum(chance < 1 for chance in chances) < 2 * len(agreements):
+        chances = [one.with_sum if one.beyond_all else 1.0 for one in agreements]
     return _together(chances) * (_WITH_A_LABEL if labelled else _WITH_A_GAP if gap else 1.0)
 
 
