@@ -15,7 +15,7 @@ RISK = {"study": "selection", "n": 50, "criteria": "aic", "risk": True}
 
 
 def pseudo_true(data, candidates, **keys):
-    return studies.plans(studies.read(RISK | {"data": data, "candidates": candidates} | keys))[0].pseudo_true
+    return studies.plans(studies.read(RISK | {"data": data, "candidates": candidates} | keys))[0].risk.pseudo_true
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_a_scenarios_pseudo_true_values_do_not_depend_on_the_others(grid, second
     study["cluster_size"] = "size" if "size" in grid else 5
     both = studies.plans(studies.read(study | {"grid": grid}))
     (alone,) = studies.plans(studies.read(study | {"grid": {name: values[1:] for name, values in grid.items()}}))
-    assert both[0].pseudo_true != both[1].pseudo_true == alone.pseudo_true
+    assert both[0].risk.pseudo_true != both[1].risk.pseudo_true == alone.risk.pseudo_true
 
 
 SQUARES = np.linspace(-2, 2, 400) ** 2

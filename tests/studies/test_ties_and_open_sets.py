@@ -7,11 +7,16 @@ import pandas as pd
 import pytest
 
 import coverlab
+from coverlab.measures import in_groups
+from coverlab.measures.definition import Group
 from coverlab.reporting.figures.records import zip_plot
-from coverlab.studies import measures
+from coverlab.studies.plan import estimate_sums, mean_estimates
+from coverlab.studies.running_sums import Standards, named_sums, running_sums
 from helpers import value
 
 INF, NAN = np.inf, np.nan
+OF_CELLS = Group.ESTIMATES | Group.SPREAD | Group.ERRORS | Group.INTERVALS | Group.CONFIDENCE_SETS | Group.UNBOUNDED
+OF_SETS = OF_CELLS | Group.PAIRED | Group.EXTRA | Group.BAND | Group.REGION
 
 
 def scored(*cells, truth=0.0, error=0.0, extra=None):
@@ -19,14 +24,13 @@ def scored(*cells, truth=0.0, error=0.0, extra=None):
     estimate, lower, upper = np.array(cells, float).transpose(2, 0, 1)
     fields = [estimate, np.ones_like(estimate), lower, upper, np.zeros_like(estimate)]
     records = np.array(fields if extra is None else [*fields, np.broadcast_to(extra, estimate.shape)])
-    truths, errors, centres = (
-        np.full(len(cells), truth, float),
-        np.full(len(cells), error),
-        measures.centres_of(records),
-    )
+    truths, errors = np.full(len(cells), truth, float), np.full(len(cells), error)
     reference, band = np.zeros(len(cells), int), np.arange(len(cells))[None]
-    sums = measures.running_sums(records, truths, truths, centres, reference, band, errors).sum(0)
-    return measures.measures(sums, centres, truths, errors)
+    centres = mean_estimates(estimate_sums(estimate))
+    sums = running_sums(records, centres, Standards(truths, errors, truths, np.zeros(len(cells)), reference, band))
+    named = named_sums(sums.sum(0), centres, truths, errors)
+    with np.errstate(all="ignore"):
+        return {measure.name: measure.formula(named) for measure in in_groups(OF_SETS)}
 
 
 @pytest.mark.parametrize(("unit", "origin"), [(1, 0), (0.1, 0), (1 / 3, 0), (1e-30, 0), (7e20, 0), (0.1, 1e9)])

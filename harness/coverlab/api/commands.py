@@ -95,10 +95,7 @@ def check(experiment: Source, replicates: float | None = None) -> Checked:
     grid = tables(
         {k: scenario.values for k, scenario in enumerate(described.scenarios)}, dict.fromkeys(range(len(plans)), ())
     )[1]
-    timed = [
-        plan.only(label for label, method in plan.methods.items() if not getattr(method, "user", None))
-        for plan in plans
-    ]
+    timed = [plan.only(label for label, method in plan.methods.items() if not method.user) for plan in plans]
     timed = sorted(
         (plan for plan in timed if plan.methods and not plan.user_functions), key=lambda plan: plan.nanoseconds
     )

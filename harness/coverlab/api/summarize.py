@@ -18,17 +18,19 @@ from coverlab.errors import InputError, unknown
 from coverlab.experiment.document import option
 from coverlab.experiment.grid import NAME_COLUMN
 from coverlab.inference.wald import critical_values
+from coverlab.measures import in_groups
+from coverlab.measures.definition import Group
 from coverlab.reporting.layout import names
 from coverlab.store import disk, outside
 from coverlab.store import folder as files
 from coverlab.store.records import SCHEMA, dictionary
 from coverlab.store.summary import COLUMNS, encoded, tables
-from coverlab.studies import measures
-from coverlab.studies.plan import Cell, Row, failure_rows
+from coverlab.studies.plan import Cell, Row, estimate_sums, mean_estimates
+from coverlab.studies.running_sums import Standards, named_sums, running_sums, status_counts
+from coverlab.studies.summary import Measures, cell_by_cell, failure_rows, interval_rows
 from coverlab_kernels.statistics import status
 from coverlab_kernels.statistics.intervals import ESTIMATE, FIELDS, LOWER, SE, STATUS, UPPER
 
-_NEED_A_TRUTH = ("truth", "bias", "mse", "rmse", "coverage", "miss_below", "miss_above", "coverage_difference")
 _SCENARIO_COLUMNS = ("scenario", NAME_COLUMN)
 _FOUND_BY_NAME = ("method", "target", "replicate", *_SCENARIO_COLUMNS)
 """The keys of coverlab's own records. Rows that differ in one are never pooled unasked."""
@@ -77,25 +79,17 @@ def from_records(
     values, truths = _records(table, estimate, se, lower, upper, df, level), _per_row(table, truth, "truth")
     if compare_to is not None and str(compare_to) not in keys.methods:
         raise unknown("method", str(compare_to), keys.methods)
-    wanted = list(measures.OF_ESTIMATES)
-    if se:
-        wanted += measures.OF_ERRORS
-    if se or lower:
-        wanted += [*measures.OF_INTERVALS, *measures.OF_TESTS, *measures.PAIRED]
-    wanted = [name for name in wanted if truth is not None or name not in _NEED_A_TRUTH]
+    wanted = _measures(has_errors=bool(se), has_limits=bool(se or lower), has_truth=truth is not None)
     rows: dict[int, list[Row]] = {scenario: [] for scenario in keys.grid}
     sizes: list[int] = []
     for (scenario, t), members in sorted(keys.frame.groupby(["scenario", "target"]).indices.items()):
         if truth is not None:
             _check_truth(table, truths, members)
-        group = _Group.of(keys, members, keys.targets[t], level, None if compare_to is None else str(compare_to))
-        found, counts = group.measures(values, truths[members[0]], hypothesis)
-        for k, cell in enumerate(group.cells):
-            own = [name for name in wanted if group.reference not in (None, k) or name not in measures.PAIRED]
-            own = [*measures.reported(own, found, k)]
-            rows[scenario] += [(*cell, name, *(float(part[k]) for part in found[name])) for name in own]
-            rows[scenario] += failure_rows(cell, counts[k], group.sizes[k])
-        sizes += group.sizes
+        comparison = _Comparison.of(
+            keys, members, keys.targets[t], level, None if compare_to is None else str(compare_to)
+        )
+        rows[scenario] += comparison.summary(wanted, values, truths[members[0]], hypothesis)
+        sizes += comparison.sizes
     manifest = {
         "format_version": files.FORMAT_VERSION,
         "name": Path(table.source).stem,
@@ -111,6 +105,15 @@ def from_records(
         return load(out)
     summary, scenarios = tables(keys.grid, rows)
     return Results(summary.to_pandas(), scenarios.to_pandas(), manifest, None, kept)
+
+
+def _measures(has_errors: bool, has_limits: bool, has_truth: bool) -> Measures:
+    groups = Group.ESTIMATES | Group.SPREAD
+    if has_errors:
+        groups |= Group.ERRORS
+    if has_limits:
+        groups |= Group.INTERVALS | Group.CONFIDENCE_SETS | Group.PAIRED
+    return [measure for measure in in_groups(groups) if has_truth or not measure.needs_truth]
 
 
 def _numbers_replicates(table: Table) -> bool:
@@ -184,7 +187,7 @@ class _Keys:
 
 
 @dataclass(frozen=True)
-class _Group:
+class _Comparison:
     """The rows of one scenario and target, with the cell and the position of each."""
 
     members: np.ndarray
@@ -196,27 +199,36 @@ class _Group:
     reference: int | None
 
     @staticmethod
-    def of(keys: _Keys, members: np.ndarray, target: str, level: float, compare_to: str | None) -> "_Group":
+    def of(keys: _Keys, members: np.ndarray, target: str, level: float, compare_to: str | None) -> "_Comparison":
         cell, present = _ranks(keys.frame["method"].to_numpy()[members])
         sizes = np.bincount(cell).tolist()
         if compare_to is not None and not keys.numbered and len(set(sizes)) > 1:
             raise InputError("the methods have different numbers of rows, so pairing them needs the 'replicate' column")
         position = _ranks(keys.frame["replicate"].to_numpy()[members])[0]
         cells = [Cell(keys.methods[m], target, level) for m in present]
-        reference = next((k for k, own in enumerate(cells) if own.method == compare_to), None)
-        return _Group(members, cell, position, cells, sizes, reference)
+        reference = next((k for k, one in enumerate(cells) if one.method == compare_to), None)
+        return _Comparison(members, cell, position, cells, sizes, reference)
 
-    def measures(self, values: np.ndarray, truth: float, null: float) -> tuple[dict[str, measures.Measure], np.ndarray]:
-        """Also the counts of statuses."""
+    def summary(self, wanted: Measures, values: np.ndarray, truth: float, hypothesis: float) -> list[Row]:
+        """`values` is [FIELDS, row], for the whole table."""
         count = len(self.cells)
         records = np.full((len(FIELDS), count, self.position.max() + 1), np.nan)
         places = np.ravel_multi_index((self.cell, self.position), records.shape[1:])
         for field, given in zip(records, values, strict=True):
             field.put(places, given[self.members])
-        truths, centres = np.full(count, truth, float), measures.centres_of(records)
-        paired = None if self.reference is None else np.full(count, self.reference)
-        sums = measures.running_sums(records, truths, np.full(count, null, float), centres, paired).sum(0)
-        return dict(measures.measures(sums, centres, truths, np.zeros(count))), measures.status_counts(sums)
+        standards = Standards(
+            truth=np.full(count, truth, float),
+            truth_error=np.zeros(count),
+            hypothesis=np.full(count, hypothesis, float),
+            slack=np.zeros(count),
+            reference=None if self.reference is None else np.full(count, self.reference),
+        )
+        centres = mean_estimates(estimate_sums(records[ESTIMATE]))
+        sums = running_sums(records, centres, standards).sum(0)
+        unpaired = [measure for measure in wanted if Group.PAIRED not in measure.groups]
+        by_cell = [unpaired if self.reference in (None, c) else wanted for c in range(count)]
+        measured = interval_rows(self.cells, by_cell, named_sums(sums, centres, standards.truth, standards.truth_error))
+        return cell_by_cell(measured, failure_rows(self.cells, status_counts(sums), self.sizes))
 
 
 def _ranks(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 from coverlab.store import parts
 from coverlab.store.ledger import Held, Ledger, Progress
 from coverlab.store.parts import About, Part
-from coverlab.studies.plan import Cell, Plan, Row
+from coverlab.studies.plan import Plan, Row
 from coverlab_kernels.statistics.tally import HEAD
 
 Range = tuple[int, int]
@@ -141,7 +141,7 @@ class Account:
             row
             for count in filter(None, distinct)
             for row in self.plan.summary(progress.sums, progress.centres, count)
-            if of_cell.get(Cell(*row[:3]), of_method[row[0]]) == count
+            if of_cell.get(row.cell, of_method[row.method]) == count
         ]
 
 

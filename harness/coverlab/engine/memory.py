@@ -123,7 +123,7 @@ def _tape_bytes(plan: Plan, batch: int) -> int:
     That is cheap, since zeros take no memory until they are used. It stops once they could not fit.
     """
     built_in = copy.copy(plan)
-    built_in.methods = {label: method for label, method in plan.methods.items() if not getattr(method, "user", None)}
+    built_in.methods = {label: method for label, method in plan.methods.items() if not method.user}
     arrays: dict[int, np.ndarray] = {}
     total, most = 0, capacity()
 

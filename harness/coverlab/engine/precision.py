@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 from coverlab.engine import simulator
 from coverlab.experiment.description import Replicates
-from coverlab.store.heavy_tails import Reported, rest_on_few
+from coverlab.measures import MEASURES
+from coverlab.measures.heavy_tails import Reported, rest_on_few
 from coverlab.studies.plan import Row
 from coverlab_kernels.statistics.tally import HEAD, SPAN
-
-_SHARES = ("coverage", "rejection", "miss_", "selected", "correct", "overfit", "underfit", "closest", "failed")
 
 
 def is_precise(rows: Sequence[Row], wanted: Replicates) -> bool:
@@ -18,8 +17,10 @@ def is_precise(rows: Sequence[Row], wanted: Replicates) -> bool:
     An error that rests on a few replicates is smallest just when the tail has not been seen, so it is never enough.
     """
     assert wanted.mcse
-    least = 1 / wanted.mcse if any(word in wanted.measure for word in _SHARES) else 0
-    reported = [Reported((method, target, str(level)), *rest) for method, target, level, *rest in rows]
+    least = 1 / wanted.mcse if MEASURES[wanted.measure].counts_events else 0
+    reported = [
+        Reported((row.method, row.target, str(row.level)), row.measure, row.value, row.mcse, row.used) for row in rows
+    ]
     return all(
         row.mcse <= wanted.mcse and row.used >= least and not on_few
         for row, on_few in zip(reported, rest_on_few(reported), strict=True)

@@ -39,7 +39,7 @@ class _Trial(Job):
 
 
 def code_of(plan: Plan, label: str) -> UserFunction | None:
-    return getattr(plan.methods[label], "user", None)
+    return plan.methods[label].user
 
 
 def is_to_blame(plan: Plan, label: str, error: InputError) -> bool:

@@ -59,8 +59,9 @@ class Contest:
         self._response_squares: dict[Family, Tile] = {}
         self.quantities = self._fit_all()
         """Columns [candidate]: `status`, `loglik`, what the criteria use and what `extra` gives."""
-        self.values, self.choices = self._choose(self._steps, criteria, self.quantities, np.arange(len(candidates)))
-        """By criterion: its value for each candidate, and its [CHOICE]."""
+        everyone = np.arange(len(candidates))
+        self.values, self.choices, self.ranks = self._choose(self._steps, criteria, self.quantities, everyone)
+        """By criterion: its value for each candidate, and its [CHOICE]. Then what settles a tie."""
         if swept:
             self._sweep(swept)
 
@@ -155,8 +156,8 @@ class Contest:
 
     def _choose(
         self, tape: Tape, criteria: Sequence[Criterion], quantities: Mapping[str, Tile], examples: np.ndarray
-    ) -> tuple[dict[str, Tile], dict[str, Tile]]:
-        """Each criterion's values, and its choice.
+    ) -> tuple[dict[str, Tile], dict[str, Tile], Tile]:
+        """Each criterion's values and its choice, and the ranks.
 
         `examples` has a candidate for each entry of the columns. After a sweep an entry is the best of its size, and
         the column `numbers` says which that is.
@@ -194,7 +195,7 @@ class Contest:
                 statuses=quantities["status"],
                 out=choices[name],
             )
-        return values, choices
+        return values, choices, ranks
 
     def _sweep(self, criteria: Sequence[Criterion]) -> None:
         """All the candidates from one Gram matrix. Lanes where that is inaccurate take the separate fits' choice."""
@@ -213,7 +214,7 @@ class Contest:
             rss=best["rss"],
             numbers=best["numbers"],
         )
-        _, quick = self._choose(tape, criteria, best, sweep.examples)
+        _, quick, _ = self._choose(tape, criteria, best, sweep.examples)
         fallback = tape.body()
         if not self._in_full:
             fallback.extend(self._steps)

@@ -9,20 +9,10 @@ import pandas as pd
 
 from coverlab.errors import InputError, unknown
 from coverlab.reporting import marks
+from coverlab.reporting.defaults import main_measure, troubles, usual_measures
 from coverlab.store.results import StoredResults
 
 Names = Sequence[str] | str | None
-_USUAL = ("truth", "bias", "empirical_se", "model_se", "coverage", "asymptotic_coverage", "width")
-_WHERE_PRESENT = (
-    "joint_coverage",
-    "simultaneous_coverage",
-    "coverage_if_selected",
-    "endpoint_distance",
-    "unbounded",
-    "bounded_width",
-)
-_OF_SELECTION = ("correct", "overfit", "underfit", "closest", "kl_risk", "efficiency")
-_TROUBLES = ("failed", "failed_resamples", "failed_candidates", "separated_candidates", "boundary")
 _AT_A_GLANCE = 24
 
 
@@ -102,42 +92,6 @@ def names(given: Names) -> list[str]:
     return [name.strip() for item in listed for name in item.split(",") if name.strip()]
 
 
-def main_measure(results: StoredResults) -> str:
-    present = set(results.summary["measure"][results.summary["used"] > 0])
-    tested = "hypothesis" in results.manifest.get("request", {}).get("keys", {})
-    alone = "optimism" in present and results.summary["target"][results.summary["measure"] == "optimism"].nunique() == 1
-    order = [
-        *["rejection"] * tested,
-        *["optimism"] * alone,
-        "correct",
-        "closest",
-        "coverage",
-        "rejection",
-        "selected",
-        "bias",
-    ]
-    return next((name for name in order if name in present), "failed")
-
-
-def usual_measures(results: StoredResults) -> list[str]:
-    summary, present = results.summary, set(results.summary["measure"][results.summary["value"].notna()])
-    main = main_measure(results)
-    if main == "optimism":
-        found = ["optimism_gain", "optimism_loss", "optimism", "k", "trace"]
-    elif results.manifest["study"] == "selection":
-        found = [name for name in _OF_SELECTION if name in present] if main != "selected" else [main]
-    else:
-        present -= {"simultaneous_coverage"} if len(results.manifest.get("points", ())) < 2 else set()
-        usual = ("truth", "bias", "empirical_se", "model_se", main) if main == "rejection" else _USUAL
-        found = [name for name in (*usual, *_WHERE_PRESENT) if name in present]
-    return found + _troubles(summary) or ["failed"]
-
-
-def _troubles(summary: pd.DataFrame) -> list[str]:
-    occurred = set(summary["measure"][summary["value"] > 0])
-    return [name for name in _TROUBLES if name in occurred]
-
-
 def layout(
     results: StoredResults, measures: Names = None, rows: Names = None, columns: Names = None, glance: bool = False
 ) -> Layout:
@@ -163,7 +117,7 @@ def layout(
             notes += ["Other measures: coverlab show DIR --measures bias,width (or all)"] * (
                 long and "width" in available
             )
-            if hidden := [name for name in _troubles(summary) if name != "failed"]:
+            if hidden := [name for name in troubles(summary) if name != "failed"]:
                 notes.append(f"Not 0, and not in this table: {', '.join(hidden)}.")
     varying = [name for name in dimensions if frame[name].nunique() > 1 or name == "method"]
     if "scenario_name" in varying and not (rows or columns):

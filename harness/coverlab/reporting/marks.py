@@ -5,14 +5,17 @@ import math
 import numpy as np
 import pandas as pd
 
-from coverlab.store.heavy_tails import Reported, rest_on_few
+from coverlab.measures import MEASURES
+from coverlab.measures.definition import Basis
+from coverlab.measures.heavy_tails import Reported, rest_on_few
 
-NOMINAL = ("coverage", "joint_coverage", "coverage_if_selected", "bias_eliminated_coverage")
 PARTIAL, HEAVY = "\N{DAGGER}", "\N{DOUBLE DAGGER}"
 SHARE = "(share used)"
 """A column for `share_used`, with a name that no grid name can have."""
 _CELL = ["scenario", "method", "target", "level"]
-_CONDITIONAL = ("coverage_if_selected", "bounded_width")
+_NOMINAL = [name for name, measure in MEASURES.items() if measure.is_nominal]
+_FROM_THEORY = [name for name, measure in MEASURES.items() if measure.basis is Basis.THEORY]
+_CONDITIONAL = [name for name, measure in MEASURES.items() if measure.basis is Basis.SOME_REPLICATES]
 """These are of some replicates by definition, so only failures make them partial."""
 
 
@@ -25,7 +28,7 @@ def off_nominal(summary: pd.DataFrame) -> pd.Series:
     level, value, used = summary["level"], summary["value"], summary["used"].clip(lower=1)
     beyond = (summary["mcse"] ** 2 - value * (1 - value) / used).clip(lower=0)
     error = (level * (1 - level) / used + beyond) ** 0.5
-    return summary["measure"].isin(NOMINAL) & ((value - level).abs() > 1.959964 * error)
+    return summary["measure"].isin(_NOMINAL) & ((value - level).abs() > 1.959964 * error)
 
 
 def share_used(summary: pd.DataFrame) -> pd.Series:
@@ -37,11 +40,11 @@ def share_used(summary: pd.DataFrame) -> pd.Series:
         return failed.groupby([summary[key] for key in keys], dropna=False).transform("max")
 
     # A band, a candidate's `selected` and the model average have no `failed` row of their own.
-    own = within(_CELL).fillna(within(_CELL[:2])).fillna(within(_CELL[:1]))
-    share = (used / own["used"]).where(~measure.isin(_CONDITIONAL), 1 - own["value"])
-    from_theory = (measure == "truth") | measure.str.startswith("asymptotic_") | measure.isin(["k", "trace"])
-    never_defined = (used == 0) & ~(own["value"] > 0)
-    return share.mask(from_theory | never_defined).fillna(1.0)
+    cell = within(_CELL).fillna(within(_CELL[:2])).fillna(within(_CELL[:1]))
+    attempted, share_failed = cell["used"], cell["value"]
+    share = (used / attempted).where(~measure.isin(_CONDITIONAL), 1 - share_failed)
+    never_defined = (used == 0) & ~(share_failed > 0)
+    return share.mask(measure.isin(_FROM_THEORY) | never_defined).fillna(1.0)
 
 
 def heavy_tailed(summary: pd.DataFrame) -> pd.Series:

@@ -9,7 +9,9 @@ from typing import Any
 import jinja2
 
 from coverlab.experiment.document import read_yaml
+from coverlab.measures import MEASURES
 from coverlab.reporting import formats, layout
+from coverlab.reporting.defaults import usual_measures
 from coverlab.reporting.figures import style
 from coverlab.reporting.figures.choice import View
 from coverlab.store import disk, report_files
@@ -19,27 +21,6 @@ from coverlab.text import decode
 
 _SHOWN_ROWS = 300
 _SUFFIXES = {"latex": "tex", "markdown": "md", "csv": "csv"}
-_MEANINGS = {
-    "truth": "the value that an interval should cover",
-    "bias": "the mean estimate less the truth",
-    "empirical_se": "the standard deviation of the estimates",
-    "model_se": "the root mean square of the reported standard errors",
-    "coverage": "the share of intervals that hold the truth",
-    "asymptotic_coverage": "what large-sample theory predicts for the coverage",
-    "width": "the mean length of the intervals",
-    "rejection": "the share of intervals that leave out the hypothesis",
-    "simultaneous_coverage": "the share of replicates in which every interval on the curve covers",
-    "joint_coverage": "the share of chi-square regions that hold the whole parameter",
-    "coverage_if_selected": "coverage among the replicates whose chosen model kept the target",
-    "selected": "the share of replicates that choose a candidate",
-    "correct": "the share that choose the true model",
-    "overfit": "the share that choose a model containing the true one and more",
-    "underfit": "the share that choose a model lacking part of the true one",
-    "closest": "the share that choose the candidate nearest the truth in KL",
-    "kl_risk": "the mean KL divergence from the truth of the chosen fit, summed over the rows",
-    "efficiency": "the mean smallest loss, over the KL risk",
-    "failed": "the share of replicates with no result",
-}
 _AIMS = {
     "coverage": "To measure how estimates, standard errors and intervals behave against a known truth.",
     "selection": "To measure which model each criterion chooses, and what the choice costs.",
@@ -126,7 +107,7 @@ def _render(results: StoredResults, folder: Path) -> None:
     whole, glance = layout.layout(results), layout.layout(results, glance=True)
     for kind, suffix in _SUFFIXES.items():
         (folder / "tables" / f"summary.{suffix}").write_text(formats.FORMATS[kind](whole), encoding="utf-8")
-    failures, measures = results.failures.drop(columns="level"), layout.usual_measures(results)
+    failures, measures = results.failures.drop(columns="level"), usual_measures(results)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -135,7 +116,7 @@ def _render(results: StoredResults, folder: Path) -> None:
         title=layout.title(results),
         design=_design(results),
         truth=layout.truth_note(results),
-        measures=[(name, _MEANINGS[name]) for name in measures if name in _MEANINGS],
+        measures=[(name, MEASURES[name].meaning) for name in measures],
         figures=figures,
         glance=_table(glance),
         whole=_table(whole) if whole.columns != glance.columns else "",

@@ -10,7 +10,7 @@ from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment
 from coverlab.store import inputs
 from coverlab.store.request import Entry, Request, design_keys, stored_experiment
-from coverlab.studies.plan import Aimed, Plan
+from coverlab.studies.plan import Plan, Standard
 
 _RESOLVED = ("data", "n", "cluster_size", "model", "family", "candidates", "true_model", "p", "q")
 """These show in a plan's `design`, so another spelling of them can be told from a change."""
@@ -32,7 +32,7 @@ def design_changes(old: Request, new: Request, experiment: Experiment, plans: Se
     if any(first["generator"] != second["generator"] for first, second in shared) and not differences:
         differences.append(f"the code that makes the data has changed{_edited(old, new)}")
     if not differences:
-        differences += dict.fromkeys(change for first, second in shared for change in _aim_changes(first, second))
+        differences += dict.fromkeys(change for first, second in shared for change in _changed_standards(first, second))
     if gone := sorted(old["scenarios"].keys() - new["scenarios"].keys()):
         values_gone = ", ".join(f"{name} = {value}" for name, value in json.loads(gone[0]).items()) or "with no grid"
         more = f" and {len(gone) - 1} more" if len(gone) > 1 else ""
@@ -63,10 +63,10 @@ def _resolves_alike(key: str, old: Request, experiment: Experiment, plans: Seque
         return False
 
 
-def _aim_changes(old: Entry, new: Entry) -> list[str]:
+def _changed_standards(old: Entry, new: Entry) -> list[str]:
     differences = []
-    for label in old["aimed"].keys() & new["aimed"].keys():
-        before, after = Aimed(*old["aimed"][label]), new["aimed"][label]
+    for label in old["standards"].keys() & new["standards"].keys():
+        before, after = Standard(*old["standards"][label]), new["standards"][label]
         if before.truth != after.truth and (before.is_supplied or after.is_supplied):
             differences.append(f"'truth' has changed for {label}")
         if before.hypothesis != after.hypothesis:

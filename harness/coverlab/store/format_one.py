@@ -84,9 +84,9 @@ def request_of(folder: Path, manifest: files.Manifest) -> Request:
             scenario.identity: Entry(
                 number=number,
                 replicates=int(counts.get(number, 0)),
-                frozen=None,
+                frozen={},
                 generator="",
-                aimed={},
+                standards={},
                 methods=dict(methods),
             )
             for scenario, number in zip(stored.scenarios, numbers, strict=True)

@@ -11,7 +11,7 @@ from coverlab.experiment.document import Field
 from coverlab.experiment.fingerprint import fingerprint
 from coverlab.store import inputs
 from coverlab.store.folder import EXPERIMENT
-from coverlab.studies.plan import Aimed, Plan
+from coverlab.studies.plan import Frozen, Plan, Standard
 from coverlab.text import decode
 from coverlab_kernels.random.streams import VERSION
 
@@ -44,10 +44,10 @@ class Entry(TypedDict):
     number: int
     replicates: int
     """The most that it has reached."""
-    frozen: Any
+    frozen: Frozen
     generator: str
     """The digest of the code that makes its data, if any does."""
-    aimed: dict[str, Aimed]
+    standards: dict[str, Standard]
     methods: dict[str, tuple[str, str]]
     """By label: its identity, and the digest of any code of the user's."""
 
@@ -130,14 +130,14 @@ def describe(experiment: Experiment, plans: Sequence[Plan]) -> Request:
 
 
 def _entry(number: int, plan: Plan) -> Entry:
-    users = {label: getattr(method, "user", None) for label, method in plan.methods.items()}
+    users = {label: method.user for label, method in plan.methods.items()}
     codes = {label: user.code for label, user in users.items() if user}
     return Entry(
         number=number,
         replicates=0,
         frozen=plan.frozen,
         generator=plan.process.generator.code if plan.process.generator else "",
-        aimed=plan.aimed(),
+        standards=plan.standards(),
         methods={label: (identity, codes.get(label, "")) for label, identity in plan.identities().items()},
     )
 

@@ -1,54 +1,71 @@
-"""The kinds of study. Each turns a scenario into a plan."""
+"""The kinds of study. Each reads a scenario into a spec, and makes a plan of that."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Generic, NamedTuple, TypeVar
 
 from coverlab.errors import InputError, unknown
-from coverlab.experiment import coverage as coverage_file
 from coverlab.experiment import description
 from coverlab.experiment.description import Experiment, Source, Stored
 from coverlab.experiment.grid import Scenario
-from coverlab.studies import divergence, selection
-from coverlab.studies.coverage import CoveragePlan
-from coverlab.studies.plan import Plan
+from coverlab.measures.failures import failed
+from coverlab.studies.plan import Frozen, Memory, Plan
+
+Spec = TypeVar("Spec")
 
 
-@dataclass(frozen=True)
-class _Study:
+class _Study(NamedTuple, Generic[Spec]):
     keys: Sequence[str]
-    plan: Callable[[Experiment, Scenario, Any], Plan]
-    """From what an earlier run froze, if anything."""
+    read: Callable[[Experiment, Scenario], Spec]
+    plan: Callable[[Spec, Memory, Frozen], Plan]
 
 
-def _coverage(experiment: Experiment, scenario: Scenario, frozen: Any) -> Plan:
-    return CoveragePlan(coverage_file.read(experiment, scenario), experiment.shared, frozen)
+# A study's modules are imported when it is first used, so that no other kind of study waits for them.
+@cache
+def _coverage() -> _Study:
+    from coverlab.experiment import coverage
+    from coverlab.studies.coverage import CoveragePlan
+
+    return _Study(coverage.KEYS, coverage.read, CoveragePlan)
 
 
-_STUDIES = {
-    "coverage": _Study(coverage_file.KEYS, _coverage),
-    "selection": _Study(selection.KEYS, selection.SelectionPlan),
-    "divergence": _Study(divergence.KEYS, divergence.DivergencePlan),
-}
+@cache
+def _selection() -> _Study:
+    from coverlab.experiment import selection
+    from coverlab.studies.selection import SelectionPlan
+
+    return _Study(selection.KEYS, selection.read, SelectionPlan)
+
+
+@cache
+def _divergence() -> _Study:
+    from coverlab.studies import divergence
+
+    return _Study(divergence.KEYS, lambda *both: both, divergence.DivergencePlan)
+
+
+_STUDIES = {"coverage": _coverage, "selection": _selection, "divergence": _divergence}
 
 
 def read(source: Source | Stored, replicates: float | None = None) -> Experiment:
-    return description.read(source, list(_STUDIES), lambda study: _STUDIES[study].keys, replicates)
+    return description.read(source, list(_STUDIES), lambda study: _STUDIES[study]().keys, replicates)
 
 
-def plans(experiment: Experiment, frozen: Mapping[str, Any] | None = None) -> list[Plan]:
+def plans(experiment: Experiment, frozen: Mapping[str, Frozen] | None = None) -> list[Plan]:
     """One for each scenario, all checked. `frozen` is what an earlier run computed, by the scenario's identity."""
-    found = [plan(experiment, scenario, (frozen or {}).get(scenario.identity)) for scenario in experiment.scenarios]
-    if (measure := experiment.replicates.measure) and not all(measure in one.measures() for one in found):
-        raise unknown(
-            "measure", measure, sorted(set(found[0].measures()) - {measure}), experiment.keys["replicates"].place
-        )
-    return found
+    frozen = frozen or {}
+    made = [plan(experiment, scenario, frozen.get(scenario.identity, Frozen())) for scenario in experiment.scenarios]
+    if wanted := experiment.replicates.measure:
+        for one in made:
+            if wanted not in (names := {measure.name for measure in (failed, *one.measures())}):
+                raise unknown("measure", wanted, sorted(names), experiment.keys["replicates"].place)
+    return made
 
 
-def plan(experiment: Experiment, scenario: Scenario, frozen: Any) -> Plan:
+def plan(experiment: Experiment, scenario: Scenario, frozen: Frozen) -> Plan:
+    study = _STUDIES[experiment.study]()
     try:
-        return _STUDIES[experiment.study].plan(experiment, scenario, frozen)
+        return study.plan(study.read(experiment, scenario), experiment.shared, frozen)
     except InputError as error:
         where = f" (in the scenario {scenario.describe()})" if len(experiment.scenarios) > 1 else ""
         raise InputError(error.message + where, error.place or experiment.root.place) from None

@@ -1,6 +1,6 @@
 """`study: coverage`: how estimates and intervals behave against the truth."""
 
-from collections.abc import Hashable, Mapping, MutableMapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,11 +18,13 @@ from coverlab.experiment.coverage import CoverageSpec
 from coverlab.expressions.graph import Node
 from coverlab.expressions.program import Program
 from coverlab.inference.base import Analysis, Inference, Method, Records
-from coverlab.population.scores import mean_and_error
-from coverlab.studies import measures
-from coverlab.studies.asymptotic_measures import asymptotic_measures
-from coverlab.studies.intervals import JOINT, IntervalPlan, Scored
-from coverlab.studies.plan import Finish, Row
+from coverlab.measures import MEASURES, in_groups
+from coverlab.measures.definition import Group
+from coverlab.studies.asymptotics import asymptotic_rows
+from coverlab.studies.intervals import JOINT, USUAL, IntervalPlan, Scored
+from coverlab.studies.plan import Finish, Frozen, Memory, Row
+from coverlab.studies.running_sums import EXTRA
+from coverlab.studies.summary import Measures
 from coverlab.studies.truths import Truths
 from coverlab.truth.estimand import Estimand, LimitOf, Supplied, Truth
 from coverlab.truth.theory import Theory
@@ -34,7 +36,7 @@ _REGION = Scored(Estimand(JOINT, Supplied(0.0)), Truth(0.0))
 """A region's record has limits that hold 0 where it covers."""
 
 
-class _Whole(NamedTuple):
+class _AllParameters(NamedTuple):
     """The model with all its parameters as targets, and their truths."""
 
     model: Model
@@ -44,19 +46,19 @@ class _Whole(NamedTuple):
 class CoveragePlan(IntervalPlan):
     methods: Mapping[str, Method]
 
-    def __init__(self, spec: CoverageSpec, memory: MutableMapping[Hashable, object], frozen: Any = None) -> None:
-        self.spec, frozen = spec, frozen or {}
+    def __init__(self, spec: CoverageSpec, memory: Memory, frozen: Frozen) -> None:
+        self.spec = spec
         with at(spec.places.get("model") or spec.places["targets"]):
-            truths = Truths(spec.estimands, spec.process, memory, frozen.get("targets", {}))
+            truths = Truths(spec.estimands, spec.process, memory, frozen.get("truths", {}))
             self.theories = self._theories(truths)
         scored = [Scored(*pair) for pair in zip(spec.estimands, truths.values, strict=True)]
         super().__init__(spec.process, spec.methods, scored, spec.levels, spec.reference)
         if spec.new_response is not None or any(method.inference.extra_measures for method in spec.methods.values()):
             self.fields += 1
-        self.frozen = {"targets": truths.frozen()}
+        self.frozen = Frozen(truths=truths.frozen())
         if any(method.user for method in spec.methods.values()):
             self.frozen["order"] = _order_of([one.label for one in spec.estimands], frozen.get("order", ()))
-        self.whole = self._whole(memory, frozen.get("whole", {})) if spec.joint else None
+        self.parameters = self._parameters(memory, frozen.get("parameters", {})) if spec.joint else None
         check_size(self.doubles, spec.places["methods"])
 
     def _theories(self, truths: Truths) -> dict[Estimator, Theory]:
@@ -66,7 +68,7 @@ class CoveragePlan(IntervalPlan):
         estimators = {method.estimator for method in self.spec.methods.values() if method.estimator}
         return {one: theory for one in estimators if isinstance(theory := truths.theory(one), Theory)}
 
-    def _whole(self, memory: MutableMapping[Hashable, object], frozen: Mapping[str, Sequence[float]]) -> _Whole:
+    def _parameters(self, memory: Memory, frozen: Mapping[str, Sequence[float]]) -> _AllParameters:
         model = self.spec.estimator
         assert isinstance(model, Model)
         parameters = Parameters(model.matrix, model.family)
@@ -78,11 +80,12 @@ class CoveragePlan(IntervalPlan):
         except InputError:
             problem = "a parameter has no pseudo-true value, so 'joint' needs each as a target with a 'truth'"
             raise InputError(problem, self.spec.places["joint"]) from None
-        self.frozen["whole"] = truths.frozen()
-        return _Whole(model, np.array([truth.value for truth in truths.values]))
+        self.frozen["parameters"] = truths.frozen()
+        return _AllParameters(model, np.array([truth.value for truth in truths.values]))
 
     def scored_by(self, label: str) -> Sequence[Scored]:
-        return [*self.scored, _REGION] if self.whole and self.methods[label].inference.has_joint else self.scored
+        has_region = self.parameters and self.methods[label].inference.has_joint
+        return [*self.scored, _REGION] if has_region else self.scored
 
     @property
     def design(self) -> Hashable:
@@ -99,29 +102,27 @@ class CoveragePlan(IntervalPlan):
         positions = {target: k for k, target in enumerate(self.frozen["order"])} if method.user else {}
         circumstances: list[object] = []
         for estimand, _ in self.scored_by(label):
-            own: object = positions.get(estimand.label)
-            if estimand.label == JOINT and self.whole:
-                own = self.whole.truth.tolist()  # its record is a statistic at the truth
+            of_target: object = positions.get(estimand.label)
+            if estimand.label == JOINT and self.parameters:
+                of_target = self.parameters.truth.tolist()  # its record is a statistic at the truth
             elif method.inference.is_test:
-                own = estimand.hypothesis  # it may resample under that
-            circumstances += [[shared, own] for _ in self.levels]
+                of_target = estimand.hypothesis  # it may resample under that
+            circumstances += [[shared, of_target] for _ in self.levels]
         return circumstances
 
-    def measures_of(self, label: str, estimand: Estimand) -> Sequence[str]:
+    def measures_of(self, label: str, is_region: bool) -> Measures:
         inference = self.methods[label].inference
-        if estimand.label == JOINT:
-            return ["joint_coverage"]
+        if is_region:
+            return in_groups(Group.REGION)
         if inference.is_test:
-            return ["truth", "rejection", *inference.extra_measures]
-        usual = measures.USUAL if self.spec.new_response is None else measures.OF_INTERVALS
-        names = [name for name in usual if inference.has_errors or name not in measures.OF_ERRORS]
-        if self.reference and label != self.reference:
-            names += measures.PAIRED
-        return [*names, *inference.extra_measures]
-
-    def measures(self) -> set[str]:
-        names = set(super().measures())
-        return names | {"simultaneous_coverage"} if self.has_bands else names
+            groups = Group.TESTS
+        elif self.spec.new_response is not None:
+            groups = Group.INTERVALS
+        else:
+            groups = USUAL | Group.ERRORS if inference.has_errors else USUAL
+        if self.reference not in ("", label) and not inference.is_test:
+            groups |= Group.PAIRED
+        return [*in_groups(groups), *(MEASURES[name] for name in inference.extra_measures)]
 
     @property
     def nanoseconds(self) -> float:
@@ -147,10 +148,13 @@ class CoveragePlan(IntervalPlan):
         for label, span in self.spans().items():
             method, part = self.methods[label], records[:, span]
             analysis = analyses[method.estimator]
-            own = method.inference.attach(analysis)
-            finishes += self.record(sample, own if observations is None else replace(own, extra=observations), part)
-            if self.whole and method.inference.has_joint:
-                self.record(sample, _region(method.inference, analysis, self.whole), part[:, -len(self.levels) :])
+            made = method.inference.attach(analysis)
+            if observations is not None:
+                made = replace(made, extra=observations)
+            finishes += self.record(sample, made, part)
+            if self.parameters and method.inference.has_joint:
+                region = _region(method.inference, analysis, self.parameters)
+                self.record(sample, region, part[:, -len(self.levels) :])
         return finishes
 
     def _new_observations(self, sample: Sample, new_response: Node) -> Tile:
@@ -163,28 +167,16 @@ class CoveragePlan(IntervalPlan):
 
     def tally(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
         if self.spec.new_response is not None:  # measured from the new observation, the truth is 0
-            records, observations = records[: measures.EXTRA].copy(), records[measures.EXTRA]
+            records, observations = records[:EXTRA].copy(), records[EXTRA]
             records[[intervals.ESTIMATE, intervals.LOWER, intervals.UPPER]] -= observations
         return super().tally(records, centres)
 
     def summary(self, sums: np.ndarray, centres: np.ndarray, count: int) -> list[Row]:
-        table = super().summary(sums, centres, count)
+        rows = super().summary(sums, centres, count)
         for label, method in self.methods.items():
-            if method.estimator in self.theories:
-                table += self._asymptotic_rows(label, method, self.theories[method.estimator])
-        return table
-
-    def _asymptotic_rows(self, label: str, method: Method, theory: Theory) -> list[Row]:
-        """Their errors are the quadrature's, and no replicate is behind them."""
-        table, truths = list[Row](), [truth for _, truth in self.scored]
-        for name, by_scrambling in asymptotic_measures(method, theory, truths, self.process.n, self.levels).items():
-            values, errors = (part.tolist() for part in mean_and_error(by_scrambling))
-            table += [
-                (label, estimand.label, level, name, values[j][t], errors[j][t], 0)
-                for t, estimand in enumerate(self.spec.estimands)
-                for j, level in enumerate(self.levels)
-            ]
-        return table
+            if method.estimator and (theory := self.theories.get(method.estimator)):
+                rows += asymptotic_rows(label, method, theory, self.scored, self.process.n, self.levels)
+        return rows
 
     def facts(self) -> dict[str, Any]:
         if not (locations := self.spec.locations):
@@ -196,13 +188,13 @@ class CoveragePlan(IntervalPlan):
         return super().facts() | {"points": dict(zip(labels, points, strict=True))}
 
 
-def _region(inference: Inference, analysis: Analysis, whole: _Whole) -> Records:
+def _region(inference: Inference, analysis: Analysis, parameters: _AllParameters) -> Records:
     tape, fit = analysis.sample.tape, analysis.model_estimates.fit
     cells = tape.values(len(intervals.FIELDS), 1, len(analysis.levels))
-    critical = special.chdtri(len(whole.truth), 1 - np.array(analysis.levels))
+    critical = special.chdtri(len(parameters.truth), 1 - np.array(analysis.levels))
     tape.call(
         intervals.region,
-        statistic=inference.joint(analysis, whole.model, whole.truth),
+        statistic=inference.joint(analysis, parameters.model, parameters.truth),
         fit_status=fit.status,
         critical=critical,
         out=cells,

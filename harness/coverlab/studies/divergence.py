@@ -21,9 +21,11 @@ from coverlab.expressions.resolve import Scope, fill
 from coverlab.inference.base import Records
 from coverlab.inference.wald import critical_values
 from coverlab.information import estimate, exact, laws
-from coverlab.studies import measures
-from coverlab.studies.intervals import IntervalPlan, Scored
-from coverlab.studies.plan import Finish
+from coverlab.measures import in_groups
+from coverlab.measures.definition import Group
+from coverlab.studies.intervals import USUAL, IntervalPlan, Scored
+from coverlab.studies.plan import Finish, Frozen, Memory
+from coverlab.studies.summary import Measures
 from coverlab.truth.estimand import Estimand, Supplied, Truth
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import intervals
@@ -41,6 +43,7 @@ class Estimator:
     written: str
     terms: tuple[Node, ...] = ()
     value: float = math.nan
+    user: None = None
 
     @property
     def identity(self) -> str:
@@ -48,7 +51,10 @@ class Estimator:
 
 
 class DivergencePlan(IntervalPlan):
-    def __init__(self, experiment: Experiment, scenario: Scenario, frozen: Any = None) -> None:
+    methods: dict[str, Estimator]
+
+    def __init__(self, given: tuple[Experiment, Scenario], memory: Memory, frozen: Frozen) -> None:
+        experiment, scenario = given
         keys, n = experiment.keys, experiment.rows(scenario)
         self.place = "; ".join(f"{name} = {value}" for name, value in scenario.values.items())
         if n < 2:
@@ -62,10 +68,11 @@ class DivergencePlan(IntervalPlan):
             [item.word(estimate.TERMS, "target") for item in keys["targets"].items()] if "targets" in keys else ["kl"]
         )
         with at(keys["q"].place):
-            known = frozen or {}
-            self.frozen = {name: known[name] if name in known else self._truth(name, experiment) for name in targets}
+            known = frozen.get("truths", {})
+            truths = {name: known[name][0] if name in known else self._truth(name, experiment) for name in targets}
             self.draw = self.p.draw()
-        for name, value in self.frozen.items():
+        self.frozen = Frozen(truths={name: (value, 0.0) for name, value in truths.items()})
+        for name, value in truths.items():
             if math.isinf(value):
                 raise keys["q"].error(
                     f"the exact {name} is infinite (p has mass or tails that q lacks), "
@@ -73,7 +80,7 @@ class DivergencePlan(IntervalPlan):
                 )
         aims = [
             Scored(Estimand(name, Supplied(value)), Truth(value, "exact", slack=_slack(name, value)))
-            for name, value in self.frozen.items()
+            for name, value in truths.items()
         ]
         methods: dict[str, Estimator] = {}
         for item in (keys.get("methods") or Field("monte_carlo", "")).items():
@@ -115,10 +122,11 @@ class DivergencePlan(IntervalPlan):
     def design(self) -> Hashable:
         return super().design, self.p, self.q
 
-    def measures_of(self, label: str, estimand: Estimand) -> Sequence[str]:
+    def measures_of(self, label: str, is_region: bool) -> Measures:
         if not self.methods[label].terms:
-            return ("truth", "mean", "bias", "mse", "rmse")
-        return (*measures.USUAL, *(measures.PAIRED if self.reference not in ("", label) else ()))
+            return in_groups(Group.ESTIMATES)
+        groups = USUAL | Group.ERRORS
+        return in_groups(groups if self.reference in ("", label) else groups | Group.PAIRED)
 
     @property
     def nanoseconds(self) -> float:

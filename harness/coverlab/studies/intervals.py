@@ -1,6 +1,7 @@
 """The plan of any study whose records are estimates with intervals."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +11,28 @@ from coverlab.data.process import Process
 from coverlab.data.sample import Sample
 from coverlab.digests import digest
 from coverlab.inference.base import Records
-from coverlab.studies import measures
-from coverlab.studies.plan import Aimed, Cell, Finish, Plan, Row, Scoring, failure_rows
+from coverlab.measures import in_groups
+from coverlab.measures.definition import Group
+from coverlab.measures.of_intervals import coverage
+from coverlab.studies.plan import Cell, Finish, Method, Plan, Row, Scoring, Standard
+from coverlab.studies.running_sums import (
+    EXTRA,
+    SUM_NAMES,
+    Standards,
+    named_sums,
+    running_sums,
+    status_counts,
+    unused_sums,
+)
+from coverlab.studies.summary import Measures, cell_by_cell, failure_rows, interval_rows, measure_rows
 from coverlab.truth.estimand import Estimand, Truth
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics import intervals
 from coverlab_kernels.statistics.tally import HEAD
 
 JOINT, BAND = "(joint)", "(band)"
+USUAL = Group.ESTIMATES | Group.SPREAD | Group.INTERVALS | Group.CONFIDENCE_SETS
+"""The measures of an estimate with a confidence set."""
 
 
 class Scored(NamedTuple):
@@ -31,7 +46,7 @@ class IntervalPlan(Plan):
     def __init__(
         self,
         process: Process,
-        methods: Mapping[str, Any],
+        methods: Mapping[str, Method],
         scored: Sequence[Scored],
         levels: tuple[float, ...],
         reference: str = "",
@@ -57,31 +72,37 @@ class IntervalPlan(Plan):
     def _by_cell(self) -> list[Scored]:
         return [scored for label in self.methods for scored in self.scored_by(label) for _ in self.levels]
 
-    def measures_of(self, label: str, estimand: Estimand) -> Sequence[str]:
-        return measures.USUAL
+    @abstractmethod
+    def measures_of(self, label: str, is_region: bool) -> Measures:
+        """Those of a method's cells for its targets, or for its joint region."""
 
-    def measures(self) -> Iterable[str]:
-        names = {"failed"}
-        for label in self.methods:
-            names.update(*(self.measures_of(label, estimand) for estimand, _ in self.scored_by(label)))
-        return names
+    def _measures_by_cell(self, cells: Sequence[Cell]) -> list[Measures]:
+        kinds = [(cell.method, cell.target == JOINT) for cell in cells]
+        measures = {kind: self.measures_of(*kind) for kind in set(kinds)}
+        return [measures[kind] for kind in kinds]
 
-    def record(self, sample: Sample, own: Records, records: Tile) -> list[Finish]:
-        """Put one method's records in its part of all. The function that may come back expects that part."""
-        tape, count = sample.tape, own.cells[0, ..., 0].size
-        cells = own.cells.reshape(-1, count, tape.width)
-        tape.call(intervals.record, cells, sample.tile, records[: len(cells), :count])
-        if own.extra is not None and self.fields > measures.EXTRA:
-            extra = own.extra.reshape(1, count, tape.width)
-            tape.call(intervals.record, extra, sample.tile, records[measures.EXTRA, None, :count])
-        finish, shape = own.finish, own.cells.shape[:3]
-        part = np.asarray(records).reshape(len(records), records.shape[1], -1)[: shape[0], :count]
+    def measures(self) -> Measures:
+        of_cells = set().union(*self._measures_by_cell(self.cells))
+        return [*of_cells, *in_groups(Group.BAND)] if self.has_bands else [*of_cells]
 
-        def on_part(batch: Batch, _: np.ndarray) -> None:
-            assert finish
-            finish(batch, part[..., : batch.count].reshape(*shape, batch.count))
+    def record(self, sample: Sample, made: Records, records: Tile) -> list[Finish]:
+        """Put what a method has made in its part of the records [field, cell, tile]."""
+        tape, (fields, targets, levels) = sample.tape, made.cells.shape[:3]
+        count = targets * levels
+        tape.call(
+            intervals.record, made.cells.reshape(fields, count, tape.width), sample.tile, records[:fields, :count]
+        )
+        if made.extra is not None and self.fields > EXTRA:
+            extra = made.extra.reshape(1, count, tape.width)
+            tape.call(intervals.record, extra, sample.tile, records[EXTRA, None, :count])
+        if (finish := made.finish) is None:
+            return []
+        by_replicate = np.asarray(records).reshape(len(records), records.shape[1], -1)[:fields, :count]
 
-        return [on_part] if finish else []
+        def finish_its_part(batch: Batch, _: np.ndarray) -> None:
+            finish(batch, by_replicate[..., : batch.count].reshape(fields, targets, levels, batch.count))
+
+        return [finish_its_part]
 
     def scorings(self, record_keys: Sequence[str]) -> list[Scoring]:
         cells, scored = self.cells, self._by_cell()
@@ -89,40 +110,45 @@ class IntervalPlan(Plan):
             digest(key, truth.value, truth.error_in_coverage, truth.slack, estimand.hypothesis)
             for key, (estimand, truth) in zip(record_keys, scored, strict=True)
         ]
-        by_cell = dict(zip(cells, alone, strict=True))
+        partners = ["" if other in (-1, c) else alone[other] for c, other in enumerate(self._partners(cells))]
         for members in self._bands(cells, scored).values():  # a band's sums are in its first cell
-            alone[members[0]] = digest([alone[k] for k in members])
-        return [
-            Scoring(own, "" if cell.method == self.reference else by_cell.get(cell._replace(method=self.reference), ""))
-            for cell, own in zip(cells, alone, strict=True)
-        ]
+            alone[members[0]] = digest([alone[c] for c in members])
+        return list(map(Scoring, alone, partners))
 
-    def aimed(self) -> dict[str, Aimed]:
-        return {one.label: Aimed(truth.value, truth.is_supplied, one.hypothesis) for one, truth in self.scored}
+    def _partners(self, cells: Sequence[Cell]) -> list[int]:
+        """For each cell, the reference method's cell for the same target and level, or -1."""
+        of_reference = {(cell.target, cell.level): c for c, cell in enumerate(cells) if cell.method == self.reference}
+        return [of_reference.get((cell.target, cell.level), -1) for cell in cells]
+
+    def standards(self) -> dict[str, Standard]:
+        return {
+            estimand.label: Standard(truth.value, truth.is_supplied, estimand.hypothesis)
+            for estimand, truth in self.scored
+        }
 
     def tally(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        scored, cells, reference, groups = self._by_cell(), self.cells, None, None
-        if self.reference:
-            position = {cell: k for k, cell in enumerate(cells)}
-            reference = np.array([position.get(cell._replace(method=self.reference), -1) for cell in cells])
-        if self.has_bands:
-            groups = np.array(list(self._bands(cells, scored).values()))
-        truth, null, error, slack = np.array(
-            [[t.value, e.hypothesis, t.error_in_coverage, t.slack] for e, t in scored], float
-        ).T.copy()
-        return measures.running_sums(records, truth, null, centres, reference, groups, error, slack)
+        scored, cells = self._by_cell(), self.cells
+        standards = Standards(
+            truth=np.array([truth.value for _, truth in scored], float),
+            truth_error=np.array([truth.error_in_coverage for _, truth in scored], float),
+            hypothesis=np.array([estimand.hypothesis for estimand, _ in scored], float),
+            slack=np.array([truth.slack for _, truth in scored], float),
+            reference=np.array(self._partners(cells)) if self.reference else None,
+            bands=np.array(list(self._bands(cells, scored).values())) if self.has_bands else None,
+        )
+        return running_sums(records, centres, standards)
 
     @property
     def sum_names(self) -> tuple[str, ...]:
-        return measures.SUM_NAMES
+        return SUM_NAMES
 
     @property
     def optional_sums(self) -> set[str]:
-        has_bands, has_extra = self.has_bands, self.fields > measures.EXTRA
-        return super().optional_sums | measures.unused_sums(bool(self.reference), has_bands, has_extra)
+        return super().optional_sums | unused_sums(bool(self.reference), self.has_bands, self.fields > EXTRA)
 
     @staticmethod
     def _bands(cells: Sequence[Cell], scored: Sequence[Scored]) -> dict[Cell, list[int]]:
+        """Each band, with the positions of its cells."""
         bands: dict[Cell, list[int]] = {}
         for k, (cell, (estimand, _)) in enumerate(zip(cells, scored, strict=True)):
             if estimand.on_curve:
@@ -130,19 +156,19 @@ class IntervalPlan(Plan):
         return bands
 
     def summary(self, sums: np.ndarray, centres: np.ndarray, count: int) -> list[Row]:
-        scored, cells, rows = self._by_cell(), self.cells, list[Row]()
-        truth, error = np.array([[truth.value, truth.error] for _, truth in scored], float).T
-        found = measures.measures(sums, centres, truth, error, min(1.0, HEAD / count))
-        by_cell = dict(zip(found, np.array(list(found.values())).transpose(0, 2, 1).tolist(), strict=True))
-        for k, (cell, (estimand, _), counts) in enumerate(
-            zip(cells, scored, measures.status_counts(sums), strict=True)
-        ):
-            names = measures.reported(self.measures_of(cell.method, estimand), found, k)
-            rows += [(*cell, name, *by_cell[name][k]) for name in names]
-            rows += failure_rows(cell, counts, count)
-        for band, members in self._bands(cells, scored).items():
-            if "coverage" in self.measures_of(band.method, scored[members[0]].estimand):
-                rows.append((*band, "simultaneous_coverage", *by_cell["simultaneous_coverage"][members[0]]))
+        scored, cells = self._by_cell(), self.cells
+        truths, errors = np.array([[truth.value, truth.error] for _, truth in scored], float).T
+        named = named_sums(sums, centres, truths, errors, head_share=min(1.0, HEAD / count))
+        wanted = self._measures_by_cell(cells)
+        failures = failure_rows(cells, status_counts(sums), [count] * len(cells))
+        rows = cell_by_cell(interval_rows(cells, wanted, named), failures)
+        if bands := self._bands(cells, scored):
+            of_bands: list[Measures] = [()] * len(cells)
+            for first, *_ in bands.values():
+                if coverage in wanted[first]:
+                    of_bands[first] = in_groups(Group.BAND)
+            measured = measure_rows(cells, of_bands, named)
+            rows += [row._replace(target=BAND) for first, *_ in bands.values() for row in measured[first]]
         return rows
 
     def facts(self) -> dict[str, Any]:

@@ -3,9 +3,9 @@
 import copy
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypedDict
 
 import numpy as np
 
@@ -14,13 +14,14 @@ from coverlab.data.process import Process
 from coverlab.data.sample import Sample
 from coverlab.data.user_function import UserFunction
 from coverlab.digests import digest
+from coverlab.measures.definition import Measure
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import intervals, status, tally
 
 Finish = Callable[[Batch, np.ndarray], None]
 """Python's work on a batch's records [field, cell, replicate], after the tape."""
-
-
+Memory = MutableMapping[Hashable, Any]
+"""What has been worked out for one scenario and may serve others."""
 STATUS_SUMS = tuple(f"status {name}" for name in status.NAMES)
 
 
@@ -30,8 +31,49 @@ class Cell(NamedTuple):
     level: float
 
 
-Row = tuple[Any, ...]
-"""method, target, level, measure, value, mcse, used"""
+class Row(NamedTuple):
+    """Of a summary."""
+
+    method: str
+    target: str
+    level: float
+    measure: str
+    value: float
+    mcse: float
+    used: float
+    """How many replicates are behind the value."""
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(self.method, self.target, self.level)
+
+
+class Method(Protocol):
+    """What the engine and the store need to know of a method, in any kind of study."""
+
+    @property
+    def identity(self) -> str:
+        """By which a result folder knows it, under any name and any spelling."""
+
+    @property
+    def written(self) -> object:
+        """As the experiment gives it, as JSON."""
+
+    @property
+    def user(self) -> UserFunction | None: ...
+
+
+class Frozen(TypedDict, total=False):
+    """What a plan computed that must not move when a run is extended. A result folder keeps it as JSON."""
+
+    truths: Mapping[str, Sequence[float]]
+    """Each computed truth with its error, by target."""
+    parameters: Mapping[str, Sequence[float]]
+    """Likewise for all of the model's parameters, where there are joint regions."""
+    order: Sequence[str]
+    """The targets for which the user's methods return their values."""
+    projections: Mapping[str, Any]
+    """The fields of the candidates' `Projections`."""
 
 
 class Scoring(NamedTuple):
@@ -42,7 +84,7 @@ class Scoring(NamedTuple):
     """What it is compared with, if anything."""
 
 
-class Aimed(NamedTuple):
+class Standard(NamedTuple):
     """What a target is scored against."""
 
     truth: float
@@ -64,10 +106,9 @@ class Plan(ABC):
     """Records are [field, cell, replicate]; field 4 is the status. Each method owns some consecutive cells."""
 
     process: Process
-    methods: Mapping[str, Any]
+    methods: Mapping[str, Method]
     fields: int
-    frozen: Any = None
-    """What it computed that must not move when a run is extended, as JSON."""
+    frozen: Frozen
     PUBLISHED: ClassVar[tuple[int, ...]] = tuple(range(len(intervals.FIELDS)))
     """The fields that a stored record's columns show."""
 
@@ -99,11 +140,12 @@ class Plan(ABC):
 
     def identities(self) -> dict[str, str]:
         """Each method's, by label. The same method under a second name has another."""
-        found, seen = {}, Counter[str]()
+        identities, seen = {}, Counter[str]()
         for label, method in self.methods.items():
-            found[label] = f"{method.identity}+{seen[method.identity]}" if seen[method.identity] else method.identity
+            earlier = seen[method.identity]
+            identities[label] = f"{method.identity}+{earlier}" if earlier else method.identity
             seen[method.identity] += 1
-        return found
+        return identities
 
     def record_keys(self, origin: str) -> list[str]:
         """[cell]: digests of all that its records depend on, where `origin` stands for the seed, data and model."""
@@ -121,7 +163,8 @@ class Plan(ABC):
     def scorings(self, record_keys: Sequence[str]) -> list[Scoring]:
         return [Scoring(key) for key in record_keys]
 
-    def aimed(self) -> dict[str, Aimed]:
+    def standards(self) -> dict[str, Standard]:
+        """By target."""
         return {}
 
     def is_published(self, label: str) -> bool:
@@ -133,8 +176,8 @@ class Plan(ABC):
 
     @property
     def user_functions(self) -> list[UserFunction]:
-        found = [self.process.generator, *(getattr(method, "user", None) for method in self.methods.values())]
-        return [function for function in found if function]
+        functions = [self.process.generator, *(method.user for method in self.methods.values())]
+        return [function for function in functions if function]
 
     @property
     @abstractmethod
@@ -179,10 +222,11 @@ class Plan(ABC):
     def summary(self, sums: np.ndarray, centres: np.ndarray, count: int) -> list[Row]: ...
 
     @abstractmethod
-    def measures(self) -> Iterable[str]: ...
+    def measures(self) -> Sequence[Measure[Any]]:
+        """Those that its summary always has from replicates, besides `failed`."""
 
     def published(self, records: np.ndarray) -> Published:
-        return Published(list(records[:4]))
+        return Published(list(records[: intervals.STATUS]))
 
     def restore(self, published: Published, records: np.ndarray) -> None:
         """Put back in records what `published` took from them."""
@@ -212,17 +256,3 @@ def mean_estimates(sums: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         totals, counts = np.cumsum(sums, axis=0)[-1]
         return totals / np.maximum(counts, 1)
-
-
-def failure_rows(cell: Cell, counts: np.ndarray, attempted: int) -> list[Row]:
-    """`failed`, and a row for each status that occurred. counts is [status]."""
-    found = [("failed", counts[int(status.BOUNDARY) + 1 :].sum())]
-    found += [
-        (name if code == status.BOUNDARY else f"failed_{name}", counts[code])
-        for code, name in enumerate(status.NAMES)
-        if code and counts[code]
-    ]
-    return [
-        (*cell, name, (share := float(count) / attempted), (share * (1 - share) / attempted) ** 0.5, attempted)
-        for name, count in found
-    ]

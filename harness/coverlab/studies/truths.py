@@ -1,6 +1,6 @@
 """The truths of a coverage study's estimands. Those that are computed serve all the scenarios that share them."""
 
-from collections.abc import Hashable, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,13 +8,11 @@ import numpy as np
 from coverlab.data.process import Process
 from coverlab.errors import InputError
 from coverlab.estimators.estimator import Estimator
+from coverlab.studies.plan import Memory
 from coverlab.truth.checked import is_simple
 from coverlab.truth.computed import computed
 from coverlab.truth.estimand import Estimand, LimitOf, NewObservation, Supplied, Truth
 from coverlab.truth.theory import NoTruthError, Theory
-
-Frozen = dict[str, tuple[float, float]]
-"""Each computed truth with its error, by label."""
 
 
 class Truths:
@@ -24,7 +22,7 @@ class Truths:
         self,
         estimands: Sequence[Estimand],
         process: Process,
-        memory: MutableMapping[Hashable, object],
+        memory: Memory,
         frozen: Mapping[str, Sequence[float]],
     ) -> None:
         self._estimands, self._process, self._memory, self._frozen = estimands, process, memory, frozen
@@ -69,6 +67,7 @@ class Truths:
             problem = f"the population value of '{label}' {theory.why_not}"
         raise InputError(f"{problem}. To run the study anyway, say what '{label}' should cover under 'truth'")
 
-    def frozen(self) -> Frozen:
+    def frozen(self) -> dict[str, tuple[float, float]]:
+        """Each computed truth with its error, by label."""
         pairs = zip(self._estimands, self.values, strict=True)
         return {one.label: (truth.value, truth.error) for one, truth in pairs if isinstance(one.source, LimitOf)}

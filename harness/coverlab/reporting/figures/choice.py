@@ -10,9 +10,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from coverlab.errors import InputError, unknown
+from coverlab.measures import stored_measure
+from coverlab.reporting.defaults import drawn_measures, main_measure
 from coverlab.reporting.figures import measures, records
 from coverlab.reporting.figures.style import SERIES, styled
-from coverlab.reporting.layout import label, main_measure
+from coverlab.reporting.layout import label
 from coverlab.reporting.marks import PARTIAL, SHARE, percent, share_used
 from coverlab.store.results import StoredResults
 
@@ -54,7 +56,7 @@ class View:
     def measure(self, kind: str | None, measure: str, x: str | None = None) -> Picture:
         """Lines where a number varies and the panels are few, lollipops where nothing does, else a nested loop."""
         rows, grid = self.rows(measure), list(self.results.grid)
-        theory = self.summary[self.summary["measure"] == measures.THEORY.get(measure)]
+        theory = self.summary[self.summary["measure"] == stored_measure(measure).theory]
         if rows["target"].isin(self.points.index).all() and not set(self.points) & set(rows):
             rows, grid = rows.join(self.points, on="target"), [*self.points, *grid]
         if x is not None and x not in grid:
@@ -101,7 +103,7 @@ class View:
         level = rows["level"].iloc[0]
         return Picture(
             measure,
-            f"{measure.replace('_', ' ').capitalize()}{f' at level {level:g}' * bool(level == level)}. {_BARS}",
+            f"{stored_measure(measure).title.capitalize()}{f' at level {level:g}' * bool(level == level)}. {_BARS}",
             draw,
         )
 
@@ -203,25 +205,9 @@ class View:
 
     def pictures(self) -> list[Picture]:
         """The main figure first."""
-        present, main = set(self.summary["measure"][self.summary["value"].notna()]), main_measure(self.results)
-        study = self.results.manifest["study"]
-        wanted = [
-            "endpoint_distance",
-            *["mean" if "quadratic" in set(self.summary["method"]) else "rmse"] * (study == "divergence"),
-            main,
-            "coverage",
-            "coverage_if_selected",
-        ]
-        wanted += (
-            ["kl_risk", "optimism"] if study == "selection" else ["width", "se_ratio", "bias", "simultaneous_coverage"]
-        )
-        occurred = set(self.summary["measure"][self.summary["value"] > 0])
-        wanted += [name for name in ("unbounded", "bounded_width", "failed") if name in occurred]
-        makers: list[Callable[[], Picture]] = [
-            partial(self.measure, None, name)
-            for name in dict.fromkeys(wanted)
-            if name in present and (name != "selected")
-        ]
+        main, study = main_measure(self.results), self.results.manifest["study"]
+        drawn = [name for name in drawn_measures(self.results, self.summary) if name != "selected"]
+        makers: list[Callable[[], Picture]] = [partial(self.measure, None, name) for name in drawn]
         if study == "selection":
             makers.insert(int(main != "selected" and len(self.results.scenarios) > 2), self.selection)
         else:

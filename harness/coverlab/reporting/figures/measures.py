@@ -10,18 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from coverlab.measures import stored_measure
 from coverlab.reporting.figures.style import COLOURS, GREY, SERIES, legend, panels, plain, series
 from coverlab.reporting.layout import label
-from coverlab.reporting.marks import NOMINAL, SHARE, percent
+from coverlab.reporting.marks import SHARE, percent
 
-THEORY = {
-    "coverage": "asymptotic_coverage",
-    "empirical_se": "asymptotic_se",
-    "model_se": "asymptotic_model_se",
-    "optimism": "trace",
-}
 _HOLLOW: dict[str, Any] = {"linestyle": "", "markerfacecolor": "white", "markersize": 4.5, "zorder": 3}
-_GUIDES = {"bias": 0.0, "se_ratio": 1.0, "coverage_difference": 0.0, "width_ratio": 1.0}
 
 
 def varying(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
@@ -34,12 +28,12 @@ def varying(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
 
 
 def _guide(rows: pd.DataFrame) -> float | None:
-    measure, level = rows["measure"].iloc[0], rows["level"].iloc[0]
-    return level if measure in NOMINAL else 1 - level if measure == "rejection" else _GUIDES.get(measure)
+    ideal = stored_measure(rows["measure"].iloc[0]).ideal
+    return ideal(rows["level"].iloc[0]) if ideal else None
 
 
 def _name(rows: pd.DataFrame) -> str:
-    return plain(rows["measure"].iloc[0].replace("_", " "))
+    return plain(stored_measure(rows["measure"].iloc[0]).title)
 
 
 def _groups(frame: pd.DataFrame, names: Sequence[str]) -> list[tuple[str, pd.DataFrame]]:

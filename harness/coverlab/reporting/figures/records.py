@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from coverlab.reporting.figures.style import COLOURS, GREY, legend, panels, plain, series
 from coverlab.reporting.marks import PARTIAL, percent
-from coverlab.studies.measures import covers
+from coverlab.studies.running_sums import covers
 
 DRAWS = 15
 

@@ -1,0 +1,93 @@
+"""Reads one scenario of `study: selection`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from coverlab.data.process import Process, check_size
+from coverlab.data.user_function import UserFunction
+from coverlab.estimators.candidates import Candidates
+from coverlab.estimators.criteria import CRITERIA, Criterion
+from coverlab.estimators.model import Model
+from coverlab.experiment import process as processes
+from coverlab.experiment.description import Experiment
+from coverlab.experiment.document import Field
+from coverlab.experiment.grid import Scenario
+from coverlab.experiment.models import ModelReader, read_criterion
+from coverlab.experiment.user_code import user_function
+
+KEYS = (*processes.KEYS, "candidates", "family", "true_model", "criteria", "risk")
+AVERAGE, EACH_CANDIDATE = "akaike_weights", "(candidates)"
+"""The labels of the two methods that `risk` adds: one mixes the candidates, and one describes each."""
+
+
+@dataclass(frozen=True)
+class SelectionMethod:
+    """A criterion of coverlab's or of the user's, or one of the methods that `risk` adds."""
+
+    written: object
+    criterion: Criterion | None = None
+    user: UserFunction | None = None
+
+    @property
+    def identity(self) -> str:
+        return self.user.code if self.user else str(self.written)
+
+    @property
+    def chooses(self) -> bool:
+        return self.criterion is not None or self.user is not None
+
+
+@dataclass(frozen=True)
+class SelectionSpec:
+    process: Process
+    candidates: Candidates
+    methods: Mapping[str, SelectionMethod]
+    true_model: Model | None
+    risk: bool
+    places: Mapping[str, str]
+    """Where each key is written, for messages."""
+
+
+def read(experiment: Experiment, scenario: Scenario) -> SelectionSpec:
+    keys = experiment.keys
+    process, scope = processes.build(experiment, scenario)
+    models = ModelReader(process, scope, scenario, keys.get("family"))
+    candidates = models.candidates(experiment.need("candidates"))
+    check_size(process.n * (3 * len(candidates.pool) + 4), keys["candidates"].place)
+    methods = _criteria(experiment, scenario, candidates)
+    true_model = None
+    if "true_model" in keys:
+        true_model = _true_model(scenario.choose(keys["true_model"]), candidates, models)
+    if risk := experiment.flag("risk"):
+        methods |= {label: SelectionMethod(label) for label in (AVERAGE, EACH_CANDIDATE)}
+    places = {key: field.place for key, field in keys.items()}
+    return SelectionSpec(process, candidates, methods, true_model, risk, places)
+
+
+def _criteria(experiment: Experiment, scenario: Scenario, candidates: Candidates) -> dict[str, SelectionMethod]:
+    if "criteria" not in experiment.keys:
+        return {name: SelectionMethod(name, CRITERIA[name]) for name in ("aic", "bic")}
+    methods: dict[str, SelectionMethod] = {}
+    for item in experiment.keys["criteria"].items():
+        if isinstance(item.value, str):
+            criterion = read_criterion(item, candidates)
+            label, method = criterion.name, SelectionMethod(criterion.name, criterion)
+        else:
+            options = {"python": item} if callable(item.value) else item.mapping(("name", "python"), ["python"])
+            user = user_function(options["python"], experiment, scenario)
+            label = options["name"].text() if "name" in options else user.name
+            method = SelectionMethod(item.plain(), user=user)
+        if label in (*methods, AVERAGE, EACH_CANDIDATE):
+            raise item.error(f"two criteria are labelled '{label}'")
+        methods[label] = method
+    return methods
+
+
+def _true_model(given: Field, candidates: Candidates, models: ModelReader) -> Model:
+    if not isinstance(given.value, dict) and given.text() in candidates.labels:
+        model = candidates.model(candidates.labels.index(given.text()))
+    else:
+        model = models.candidate(given)
+    if model.response is not candidates.response:
+        raise given.error("'true_model' must have the candidates' response")
+    return model

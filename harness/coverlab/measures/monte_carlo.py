@@ -1,0 +1,70 @@
+"""Means, shares and ratios over replicates, with their Monte Carlo errors.
+
+Errors are by the delta method from the replicates' own moments, so nothing is assumed to be normal. Arrays are [cell].
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Measured(NamedTuple):
+    value: np.ndarray
+    mcse: np.ndarray
+    used: np.ndarray
+    """How many replicates are behind it."""
+
+
+class Terms(NamedTuple):
+    """Sums of one number, over the replicates that have it."""
+
+    used: np.ndarray
+    total: np.ndarray
+    squares: np.ndarray
+
+
+class Pairs(NamedTuple):
+    """Sums of two numbers, over the replicates that have both."""
+
+    used: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+    first_squares: np.ndarray
+    products: np.ndarray
+    second_squares: np.ndarray
+
+    def swapped(self) -> "Pairs":
+        return Pairs(self.used, self.second, self.first, self.second_squares, self.products, self.first_squares)
+
+    def added(self) -> Terms:
+        squares = self.first_squares + 2 * self.products + self.second_squares
+        return Terms(self.used, self.first + self.second, squares)
+
+
+def share(events: np.ndarray, used: np.ndarray) -> Measured:
+    p = events / used
+    return Measured(p, np.sqrt(p * (1 - p) / used), used)
+
+
+def average(terms: Terms) -> Measured:
+    mean = terms.total / terms.used
+    variance = np.maximum(terms.squares / terms.used - mean * mean, 0)
+    return Measured(mean, np.sqrt(variance / (terms.used - 1)), terms.used)
+
+
+def error_of_the_mean(terms: Terms) -> np.ndarray:
+    """0 where there are too few terms to tell."""
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(average(terms).mcse, posinf=0.0)
+
+
+def ratio(pairs: Pairs) -> Measured:
+    """r = mean(first) / mean(second). Its error is that of mean(first - r second), over mean(second)."""
+    r, n = pairs.first / pairs.second, pairs.used
+    residual_squares = np.maximum(pairs.first_squares - 2 * r * pairs.products + r * r * pairs.second_squares, 0)
+    return Measured(r, np.sqrt(residual_squares * n / (n - 1)) / abs(pairs.second), n)
+
+
+def root(square: Measured) -> Measured:
+    value = np.sqrt(square.value)
+    return Measured(value, np.where(square.mcse == 0, 0, square.mcse / (2 * value)), square.used)
