@@ -45,7 +45,7 @@ def test_the_star_allows_for_the_truths_error():
 def test_a_value_that_rests_on_a_few_replicates_is_marked(run):
     heavy = run(SKEWED, data={"y": "lognormal(0, 2)"}, replicates=2000)
     marked = set(heavy.summary["measure"][heavy_tailed(heavy.summary)])
-    assert marked == {"mean", "bias", "empirical_se", "mse", "rmse", "model_se", "se_ratio", "width"}
+    assert marked == {"mean", "bias", "relative_bias", "empirical_se", "mse", "rmse", "model_se", "se_ratio", "width"}
     assert ")\N{DOUBLE DAGGER}" in heavy.table("bias") and "Heavy tails" in heavy.table("bias")
     assert "empirical_se_heavy_tailed" in heavy.table(format="csv")
     for replicates in (20, 2000):

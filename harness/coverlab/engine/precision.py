@@ -24,8 +24,15 @@ def is_precise(rows: Sequence[Row], wanted: Replicates) -> bool:
     return all(
         row.mcse <= wanted.mcse and row.used >= least and not on_few
         for row, on_few in zip(reported, rest_on_few(reported), strict=True)
-        if row.measure == wanted.measure and row.used and not math.isinf(row.value)  # an infinite mean stays so
+        if row.measure == wanted.measure and _can_improve(row)
     )
+
+
+def _can_improve(row: Reported) -> bool:
+    """An infinite mean stays so, and so does a value that several replicates leave missing."""
+    if math.isnan(row.value):
+        return row.used == 1
+    return row.used > 0 and not math.isinf(row.value)
 
 
 def stride(count: int) -> int:

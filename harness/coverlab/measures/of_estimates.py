@@ -46,6 +46,21 @@ def bias(sums: IntervalSums) -> Measured:
     return Measured(sums.centre - sums.truth + sums.moments.mean_deviation, np.hypot(error, sums.truth_error), n)
 
 
+@measure(
+    Group.ESTIMATES,
+    "the bias over the truth",
+    needs_truth=True,
+    heavy_tails=_ERROR_FROM_SPREAD,
+    ideal=lambda level: 0.0,
+)
+def relative_bias(sums: IntervalSums) -> Measured:
+    """mean / truth - 1. Its derivatives are 1 / truth in the mean and -mean / truth^2 in the truth."""
+    truth = np.where(sums.truth == 0, np.nan, sums.truth)
+    estimate, error, n = mean.formula(sums)
+    mcse = np.hypot(error, estimate / truth * sums.truth_error) / abs(truth)
+    return Measured(bias.formula(sums).value / truth, mcse, n)
+
+
 def _variance(sums: IntervalSums) -> Measured:
     """Of the estimates. Its own variance is (m4 - m2^2) / (n - 1)."""
     n, _, m2, _, m4 = sums.moments
