@@ -23,7 +23,7 @@ _HOMES = {
     "api.fit": ("fit",),
     "api.bootstrap": ("bootstrap",),
     "api.select": ("select",),
-    "information.exact": (
+    "api.distances": (
         "kl",
         "entropy",
         "cross_entropy",
@@ -33,10 +33,10 @@ _HOMES = {
         "total_variation",
         "kolmogorov",
         "distances",
+        "kl_monte_carlo",
     ),
-    "information.estimate": ("kl_monte_carlo",),
-    "information.projection": ("closest", "fisher_information", "kl_curve"),
-    "reporting.figures.information": ("plot_densities", "plot_kl_curve"),
+    "api.projections": ("closest", "fisher_information", "kl_curve"),
+    "api.plots": ("plot_densities", "plot_kl_curve"),
 }
 __all__ = ["InputError", *(name for names in _HOMES.values() for name in names)]
 

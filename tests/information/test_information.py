@@ -12,7 +12,8 @@ from scipy import special, stats
 
 import coverlab
 from coverlab import InputError
-from coverlab.information import closed_forms, exact, laws
+from coverlab.information import closed_forms, exact
+from coverlab.information.notation import from_text
 from helpers import assert_near, rows, value
 
 PAIRS = [
@@ -135,14 +136,14 @@ DENSITIES = {
 
 @pytest.mark.parametrize("p", DENSITIES)
 def test_closed_forms_and_quadrature_agree_with_mpmath(p):
-    (f, ends), first = DENSITIES[p], laws.read(p)
+    (f, ends), first = DENSITIES[p], from_text(p)
     assert coverlab.entropy(p) == pytest.approx(
         float(-mp.quad(lambda y: f(y) * mp.log(f(y)), ends)), rel=1e-10, abs=1e-14
     )
     for q, (g, _) in DENSITIES.items():
         if q != p and math.isfinite(found := coverlab.kl(p, q)):
             expected = float(mp.quad(lambda y, g=g: f(y) * mp.log(f(y) / g(y)), ends))
-            assert [found, exact._by_quadrature(first, laws.read(q), ["kl"])["kl"]] == pytest.approx(
+            assert [found, exact.by_quadrature(first, from_text(q), ["kl"])["kl"]] == pytest.approx(
                 [expected] * 2, rel=1e-8
             ), q
 
@@ -166,9 +167,9 @@ def test_closed_forms_and_quadrature_agree_with_mpmath(p):
     ],
 )
 def test_quadrature_keeps_its_accuracy_for_extreme_parameters(p, q):
-    p, q = laws.read(p), laws.read(q)
+    p, q = from_text(p), from_text(q)
     with np.errstate(all="ignore"):
-        assert exact._by_quadrature(p, q, ["kl"])["kl"] == pytest.approx(
+        assert exact.by_quadrature(p, q, ["kl"])["kl"] == pytest.approx(
             closed_forms.kl(p.member, q.member), rel=1e-8, abs=0
         )
 

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from coverlab.data.distributions import DISTRIBUTIONS, Distribution
+from coverlab.data.distributions import BERNOULLI, DISTRIBUTIONS, NORMAL, UNIFORM, Distribution
 from coverlab.errors import InputError, shorten
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import (
@@ -31,8 +31,6 @@ from coverlab.expressions.graph import (
 from coverlab.expressions.resolve import Scope, arguments, fill
 from coverlab.expressions.syntax import Syntax
 from coverlab_kernels.random.streams import stream_key
-
-NORMAL, UNIFORM, BERNOULLI = (DISTRIBUTIONS[name] for name in ("normal", "uniform", "bernoulli"))
 
 
 @dataclass(frozen=True)

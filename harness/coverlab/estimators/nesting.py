@@ -1,12 +1,12 @@
 """Which candidates hold a given model, and which are one model: by what their columns span, and by their families."""
 
-import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
+from coverlab.data.distributions import DISTRIBUTIONS, Distribution
 from coverlab.data.process import Process
 from coverlab.estimators.candidates import Candidates
 from coverlab.estimators.families import Family
@@ -26,30 +26,26 @@ class _Law:
         return self.name == other.name and self.known <= other.known
 
 
-_SPECIAL_CASES: dict[str, tuple[str, dict[str, float]]] = {
-    "bernoulli": ("binomial", {"trials": 1}),
-    "poisson": ("negative_binomial", {"size": math.inf}),
-    "normal": ("student_t", {"df": math.inf}),
-    "cauchy": ("student_t", {"df": 1}),
-    "chisq": ("gamma", {"rate": 0.5}),
-    "exponential": ("gamma", {"shape": 1}),
-}
-"""Distributions that are a wider one with some of its parameters known."""
-_EXPONENTIAL = [_Law(name, frozenset([("shape", 1)])) for name in ("gamma", "weibull")]
-_LOCATION_AND_SCALE = {"mean": "loc", "sd": "scale"}
-
-
 def _laws(family: Family) -> list[_Law]:
     """The family as a case of each widest distribution that has it. Equal families give equal lists."""
     if not family.full.law:
         return [_Law(family)]
-    law, parameters = family.full.law
-    name, known = _SPECIAL_CASES.get(law.name, (law.name, {}))
-    for parameter, node in zip(law.parameters, parameters, strict=True):
-        if node.op == "constant":
-            known = known | {_LOCATION_AND_SCALE.get(parameter, parameter): node.value}
-    widest = _Law(name, frozenset(known.items()))
-    return _EXPONENTIAL if widest in _EXPONENTIAL else [widest]
+    distribution, parameters = family.full.law
+    named = zip(distribution.parameters, parameters, strict=True)
+    known = {name: node.value for name, node in named if node.op == "constant"}
+    laws = _as_special_case(distribution, known) or [_Law(distribution.name, frozenset(known.items()))]
+    for narrower in DISTRIBUTIONS.values():  # a gamma of shape 1 is the exponential, and so is a Weibull too
+        if laws[0] in (equivalents := _as_special_case(narrower, {})):
+            return equivalents
+    return laws
+
+
+def _as_special_case(distribution: Distribution, known: Mapping[str, float]) -> list[_Law]:
+    laws = []
+    for case in distribution.special_case:
+        renamed = {case.renamed.get(name, name): value for name, value in known.items()}
+        laws.append(_Law(case.of, frozenset({**case.known, **renamed}.items())))
+    return laws
 
 
 class _Spans:

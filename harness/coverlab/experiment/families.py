@@ -43,16 +43,17 @@ def _regression(tree: Syntax) -> Family:
 def _iid(tree: Syntax, scope: Scope) -> Family:
     name = "normal" if tree.word.lower() == "gaussian" else tree.word.lower()
     if name not in DISTRIBUTIONS:
-        raise unknown("distribution", tree.source, [name for name, law in DISTRIBUTIONS.items() if law.start])
+        raise unknown("distribution", tree.source, [name for name, law in DISTRIBUTIONS.items() if law.fitting])
     law = DISTRIBUTIONS[name]
-    if not law.start:
+    if not law.fitting:
         raise InputError(f"the {name} likelihood is not regular, so it has no information to give errors from")
     held = {key: scope.number(arg) for key, arg in arguments(tree, list(law.parameters), 0).items()}
     for key, value in held.items():
         if fill(law.parameters[key].test, a=value) is not ONE:
             raise InputError(f"{key} must be {law.parameters[key].words}")
-    if name == "binomial" and "trials" not in held:
-        raise InputError("a binomial fit needs its number of trials: family: binomial(trials=10)")
+    for count in law.counts:
+        if count not in held:
+            raise InputError(f"a {name} fit needs its number of {count}: family: {name}({count}=10)")
     if len(held) == len(law.parameters):
         raise InputError(f"'{tree.source}' leaves no parameter to fit")
     return iid(law, tuple(held.items()))

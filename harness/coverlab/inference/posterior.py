@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from coverlab.data.distributions import DISTRIBUTIONS
-from coverlab.data.draws import NORMAL, Draw
+from coverlab.data.distributions import DISTRIBUTIONS, NORMAL
+from coverlab.data.draws import Draw
 from coverlab.estimators.estimates import Bread, repeated
 from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.expressions.graph import Node, constant

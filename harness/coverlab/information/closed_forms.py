@@ -1,34 +1,46 @@
 """Entropy and KL in closed form, in enough digits that nothing is lost to cancellation.
 
-A continuous KL is minus p's entropy, less the mean under p of q's log-density. That log-density is linear in a few
-statistics of y, so a table of each family's means of those gives every pair that has a closed form.
+These tables are short cuts, and a distribution needs no entry in them: whatever is not here goes to quadrature.
+
+A continuous KL is the cross-entropy, less p's entropy. q's log density is linear in a few statistics of y, so a table
+of each family's means of those gives every pair that has a closed form.
 """
 
 import math
 import threading
 from collections.abc import Callable
 from types import SimpleNamespace as Means
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from mpmath import mp as _global
+from mpmath import mpf
 
+from coverlab.information.divergences import excess
 from coverlab.information.laws import Member, Multinormal
 
 mp, _lock = _global.clone(), threading.Lock()
 log, psi, lgamma = mp.log, mp.psi, mp.loggamma
 
 
-def _log_beta(a: Any, b: Any) -> Any:
+def _log_beta(a: mpf, b: mpf) -> mpf:
     return lgamma(a) + lgamma(b) - lgamma(a + b)
 
 
-def _xlogx(x: Any) -> Any:
+def _xlogx(x: mpf) -> mpf:
     return x * log(x) if x else 0
 
 
-# entropy, mean, variance; log and log_variance are of log y; rest is the mean of log(1 - y); power(k) is that of y^k,
-# and distance(m) that of |y - m|.
+def _relative(a: mpf, b: mpf) -> mpf:
+    return a * log(a / b) if a else 0
+
+
+# Each family gives its entropy, and those of these that it has a formula for:
+#     mean, variance         of y
+#     log, log_variance      the mean and variance of log y
+#     log_complement         the mean of log(1 - y)
+#     power(k)               the mean of y^k
+#     distance(c)            the mean of |y - c|
 _MEANS: dict[str, Callable[..., Means]] = {
     "normal": lambda m, s: Means(
         entropy=log(2 * mp.pi * mp.e * s**2) / 2,
@@ -66,7 +78,7 @@ _MEANS: dict[str, Callable[..., Means]] = {
         variance=a * b / ((a + b) ** 2 * (a + b + 1)),
         log=psi(0, a) - psi(0, a + b),
         log_variance=psi(1, a) - psi(1, a + b),
-        rest=psi(0, b) - psi(0, a + b),
+        log_complement=psi(0, b) - psi(0, a + b),
         power=lambda k: mp.exp(_log_beta(a + k, b) - _log_beta(a, b)),
     ),
     "uniform": lambda a, b: Means(
@@ -74,7 +86,7 @@ _MEANS: dict[str, Callable[..., Means]] = {
         mean=(a + b) / 2,
         variance=(b - a) ** 2 / 12,
         log=(_xlogx(b) - _xlogx(a)) / (b - a) - 1,
-        rest=(_xlogx(1 - a) - _xlogx(1 - b)) / (b - a) - 1,
+        log_complement=(_xlogx(1 - a) - _xlogx(1 - b)) / (b - a) - 1,
         power=lambda k: (b ** (k + 1) - a ** (k + 1)) / ((k + 1) * (b - a)),
         distance=lambda c: ((b - c) * abs(b - c) - (a - c) * abs(a - c)) / (2 * (b - a)),
     ),
@@ -96,66 +108,82 @@ _MEANS: dict[str, Callable[..., Means]] = {
     ),
     "bernoulli": lambda p: Means(entropy=-_xlogx(p) - _xlogx(1 - p)),
 }
-# The mean of minus q's log-density.
-_CROSS: dict[str, Callable[..., Any]] = {
+# From p's means and q's parameters: the mean under p of -log q.
+_CROSS_ENTROPIES: dict[str, Callable[..., mpf]] = {
     "normal": lambda p, m, s: log(2 * mp.pi * s**2) / 2 + (p.variance + (p.mean - m) ** 2) / (2 * s**2),
     "lognormal": lambda p, m, s: log(2 * mp.pi * s**2) / 2 + (p.log_variance + (p.log - m) ** 2) / (2 * s**2) + p.log,
     "gamma": lambda p, a, r: lgamma(a) - a * log(r) - (a - 1) * p.log + r * p.mean,
     "weibull": lambda p, k, s: k * log(s) - log(k) - (k - 1) * p.log + p.power(k) / s**k,
-    "beta": lambda p, a, b: _log_beta(a, b) - (a - 1) * p.log - (b - 1) * p.rest,
+    "beta": lambda p, a, b: _log_beta(a, b) - (a - 1) * p.log - (b - 1) * p.log_complement,
     "uniform": lambda p, a, b: log(b - a),
     "laplace": lambda p, m, s: log(2 * s) + p.distance(m) / s,
 }
-_SPECIAL_CASES: dict[str, Callable[..., tuple[Any, ...]]] = {
-    "exponential": lambda rate: ("gamma", mp.one, rate),
-    "chisq": lambda df: ("gamma", df / 2, mp.mpf(0.5)),
-    "cauchy": lambda loc, scale: ("student_t", mp.one, loc, scale),
+
+
+class _Precise(NamedTuple):
+    """A member, with parameters of many digits."""
+
+    name: str
+    parameters: tuple[mpf, ...]
+
+
+_AS_WIDER: dict[str, Callable[..., _Precise]] = {
+    "exponential": lambda rate: _Precise("gamma", (mp.one, rate)),
+    "chisq": lambda df: _Precise("gamma", (df / 2, mp.mpf(0.5))),
+    "cauchy": lambda loc, scale: _Precise("student_t", (mp.one, loc, scale)),
 }
 
 
-def _relative(a: Any, b: Any) -> Any:
-    return a * log(a / b) if a else 0
-
-
-def _same_family(name: str, p: tuple[Any, ...], q: tuple[Any, ...]) -> Any:
-    match name:
-        case "poisson":
-            return _relative(p[0], q[0]) - p[0] + q[0]
-        case "bernoulli" | "binomial" if p[:-1] == q[:-1]:
-            return math.prod(p[:-1]) * (_relative(p[-1], q[-1]) + _relative(1 - p[-1], 1 - q[-1]))
-        case "negative_binomial" if p[1] == q[1]:
-            return _relative(p[0], q[0]) - _relative(p[0] + p[1], q[0] + q[1])
-        case "student_t" if p[0] == q[0] == 1:
-            return log(((p[2] + q[2]) ** 2 + (p[1] - q[1]) ** 2) / (4 * p[2] * q[2]))
-    return None
-
-
-def _exactly(*members: Member) -> list[tuple[Any, ...]]:
-    """Names and parameters. Also sets the precision, which must cover a difference of one ulp in terms of any size."""
+def _precisely(*members: Member) -> list[_Precise]:
+    """Also sets the precision, which must cover a difference of one ulp in terms of any size."""
     sizes = [abs(math.log10(abs(value))) for member in members for value in member.parameters if value]
     mp.dps = 60 + 3 * round(max(sizes, default=0))
-    found = [(member.law.name, *map(mp.mpf, member.parameters)) for member in members]
-    return [_SPECIAL_CASES[name](*given) if name in _SPECIAL_CASES else (name, *given) for name, *given in found]
+    precise = [_Precise(member.distribution.name, tuple(map(mp.mpf, member.parameters))) for member in members]
+    return [_AS_WIDER[one.name](*one.parameters) if one.name in _AS_WIDER else one for one in precise]
 
 
 def entropy(p: Member) -> float | None:
     with _lock:
-        ((name, *given),) = _exactly(p)
-        return float(_MEANS[name](*given).entropy) if name in _MEANS else None
+        ((name, parameters),) = _precisely(p)
+        return float(_MEANS[name](*parameters).entropy) if name in _MEANS else None
 
 
 def kl(p: Member, q: Member) -> float | None:
     """Where p's support lies within q's."""
     with _lock:
-        first, second = _exactly(p, q)
-        value = _same_family(first[0], first[1:], second[1:]) if first[0] == second[0] else None
-        if value is None and first[0] in _MEANS and second[0] in _CROSS:
-            means = _MEANS[first[0]](*first[1:])
-            try:
-                value = _CROSS[second[0]](means, *second[1:]) - means.entropy
-            except AttributeError:  # p has no formula for a mean that q needs
-                return None
-        return None if value is None else float(value) if value > mp.mpf(10) ** (15 - mp.dps) else 0.0
+        pair = _precisely(p, q)
+        value = _kl_within_a_family(*pair)
+        if value is None:
+            value = _kl_by_means(*pair)
+        if value is None:
+            return None
+        rounding = mp.mpf(10) ** (15 - mp.dps)
+        return float(value) if value > rounding else 0.0
+
+
+def _kl_within_a_family(p: _Precise, q: _Precise) -> mpf | None:
+    match p, q:
+        case ("poisson", (a,)), ("poisson", (b,)):
+            return _relative(a, b) - a + b
+        case ("bernoulli", (a,)), ("bernoulli", (b,)):
+            return _relative(a, b) + _relative(1 - a, 1 - b)
+        case ("binomial", (trials, a)), ("binomial", (q_trials, b)) if trials == q_trials:
+            return trials * (_relative(a, b) + _relative(1 - a, 1 - b))
+        case ("negative_binomial", (a, size)), ("negative_binomial", (b, q_size)) if size == q_size:
+            return _relative(a, b) - _relative(a + size, b + size)
+        case ("student_t", (1, loc, scale)), ("student_t", (1, q_loc, q_scale)):  # two Cauchy laws
+            return log(((scale + q_scale) ** 2 + (loc - q_loc) ** 2) / (4 * scale * q_scale))
+    return None
+
+
+def _kl_by_means(p: _Precise, q: _Precise) -> mpf | None:
+    if p.name not in _MEANS or q.name not in _CROSS_ENTROPIES:
+        return None
+    means = _MEANS[p.name](*p.parameters)
+    try:
+        return _CROSS_ENTROPIES[q.name](means, *q.parameters) - means.entropy
+    except AttributeError:  # p has no formula for a mean that q needs
+        return None
 
 
 def multinormal_entropy(p: Multinormal) -> float:
@@ -163,17 +191,13 @@ def multinormal_entropy(p: Multinormal) -> float:
 
 
 def multinormal_kl(p: Multinormal, q: Multinormal) -> float:
-    """From the eigenvalues 1 + t of one covariance relative to the other; small t come from their difference."""
-    white = np.linalg.inv(np.linalg.cholesky(q.cov))
-    t = np.linalg.eigvalsh(white @ (p.cov - q.cov) @ white.T)
-    ratios = np.linalg.svd(white @ np.linalg.cholesky(p.cov), compute_uv=False)[::-1] ** 2
-    small = np.clip(t, -0.5, 0.5)
-    terms = np.where(abs(t) < 0.5, excess(np.log1p(small)), ratios - 1 - np.log(ratios))
-    return float(terms.sum() + np.square(white @ (p.mean - q.mean)).sum()) / 2
+    """(sum(r - 1 - log r) + Mahalanobis' distance squared) / 2, over the eigenvalues r of inv(q.cov) p.cov.
 
-
-def excess(d: np.ndarray) -> np.ndarray:
-    """exp(d) - 1 - d."""
-    return np.where(
-        abs(d) < 0.01, d * d * np.polyval([1 / 5040, 1 / 720, 1 / 120, 1 / 24, 1 / 6, 1 / 2], d), np.expm1(d) - d
-    )
+    Where r is near 1, r - 1 comes from the difference of the covariances, and so keeps its digits.
+    """
+    whiten = np.linalg.inv(np.linalg.cholesky(q.cov))
+    ratios = np.linalg.svd(whiten @ np.linalg.cholesky(p.cov), compute_uv=False)[::-1] ** 2
+    less_one = np.linalg.eigvalsh(whiten @ (p.cov - q.cov) @ whiten.T)
+    near_one = excess(np.log1p(np.clip(less_one, -0.5, 0.5)))
+    terms = np.where(abs(less_one) < 0.5, near_one, ratios - 1 - np.log(ratios))
+    return float(terms.sum() + np.square(whiten @ (p.mean - q.mean)).sum()) / 2

@@ -1,38 +1,28 @@
-"""Monte Carlo estimates of KL and its relatives: the mean of a function of draws from p."""
+"""Monte Carlo estimates of KL and its relatives: the mean of a term over draws from p."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from coverlab import limits
 from coverlab.errors import InputError
 from coverlab.estimators.families import Y
-from coverlab.experiment.document import option
 from coverlab.expressions.calculus import stabilise
-from coverlab.expressions.graph import Node, evaluate
+from coverlab.expressions.graph import Node, total_over_rows
 from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import fill
 from coverlab.information import quadrature
-from coverlab.information.exact import between
-from coverlab.information.laws import Law, read_pair, univariate
+from coverlab.information.divergences import DIVERGENCES
+from coverlab.information.laws import Law, runs, values_at
 from coverlab_kernels.numerics import linalg
 from coverlab_kernels.random import streams
 from coverlab_kernels.runtime.control import repeat
 from coverlab_kernels.runtime.tape import Tape, Tile
 
-# In log p, log q and d = log q - log p. Hellinger's distance is the square root of its mean.
-TERMS = {
-    "kl": "-d",
-    "entropy": "-p",
-    "cross_entropy": "-q",
-    "hellinger": "-expm1(d / 2)",
-    "total_variation": "max(0, -expm1(d))",
-    "jensen_shannon": "log(2) - (softplus(d) + where(d > 40, 1, where(d < -700, 0, exp(d) * softplus(-d)))) / 2",
-}
+TERMS = {name: divergence.term for name, divergence in DIVERGENCES.items()} | {"entropy": "-p", "cross_entropy": "-q"}
+"""In the log densities p and q, and d = q - p."""
 METHODS = ("monte_carlo", "control_variate")
 _SKEW = 0.015  # squared skewness over n at which a 95% interval loses about 0.002
 _STREAMS = 8  # that share the draws of one estimate, a lane each
@@ -41,10 +31,11 @@ _PANEL = 248  # rows drawn at a time: they stay in the first-level cache, howeve
 
 @dataclass(frozen=True)
 class Control:
-    """q / p - 1 between two limits and constant beyond them, so that its mean is known from the distribution functions.
+    """A control variate: q / p - 1 from `low` to `high`, and the constants `below` and `above` beyond them.
 
-    Over all of p's support that ratio's mean is not 1 unless q lies within it, and its variance may be infinite. The
-    limits keep it bounded. The coefficient is fixed before any draw, so the estimator is exactly unbiased.
+    Over all of p's support the ratio's mean is not 1 unless q lies within it, and its variance may be infinite. Cut off
+    like this it is bounded, and its mean is `known` from the distribution functions. The coefficient is fixed before
+    any draw, so the estimator is exactly unbiased.
     """
 
     low: float = 0.0
@@ -55,135 +46,148 @@ class Control:
     coefficient: float = 0.0
 
 
-def _in_logs(text: str, p: Law, q: Law, y: Node, **more: float) -> Node:
-    own, other = p.log_density(y, inside=True), q.log_density(y, inside=p.within(q))
-    return fill(text, p=own, q=other, d=other - own, y=y, **more)
+_CONTROL = "coefficient * (where(y <= low, below, where(y <= high, expm1(d), above)) - known)"
 
 
 def term(target: str, p: Law, q: Law, y: Node, control: Control | None = None) -> Node:
-    value = _in_logs(TERMS[target], p, q, y)
+    """The function of a draw y whose mean under p is the target's integral."""
+    log_p, log_q = p.log_density(y, inside=True), q.log_density(y, inside=p.within(q))
+    names = {"y": y, "p": log_p, "q": log_q, "d": log_q - log_p}
+    value = fill(TERMS[target], **names)
     if control:
-        text = "coefficient * (where(y <= low, below, where(y <= high, expm1(d), above)) - known)"
-        value = value - _in_logs(text, p, q, y, **asdict(control))
+        value = value - fill(_CONTROL, **names, **asdict(control))
     return stabilise(value)
 
 
 def control_for(target: str, p: Law, q: Law, n: int) -> Control:
-    nodes = [term(target, p, q, Y), term("kl", p, q, Y)]
-    found = quadrature.nodes([p], lambda given: np.array([v + 0 * given[Y] for v in evaluate(nodes, given)]))
-    order = np.argsort(found.given[Y])
-    order = order[np.isfinite(found.values).all(0)[order] & (found.weights[order] > 0)]
-    y, w, (values, ratio) = found.given[Y][order], found.weights[order], found.values[:, order]
-    # The bulk of p, and its tails as far as the ratio stays small; but nowhere a ratio that would swamp the rest.
-    below, ratio = np.cumsum(w), np.exp(np.minimum(-ratio, 700))
-    usable = np.where(
-        (below > 0.005) & (below - w < 0.995), ratio < 50, (ratio < 4) & (below > 1e-12) & (below - w < 1 - 1e-12)
-    )
-    for end in [] if p.discrete else np.ravel(p.support):  # draws that round to an end cannot be told apart
-        usable &= ~(abs(y - end) < 1e-280 + 1e-9 * abs(end))
-    runs = np.flatnonzero(np.diff(usable, prepend=False, append=False)).reshape(-1, 2)
-    if not len(runs):
+    """The control for n draws, from quadrature. Its coefficient is 0 where none would help."""
+    formulas = [term(target, p, q, Y), term("kl", p, q, Y)]
+    rule = quadrature.rule([p], lambda abscissas: values_at(formulas, abscissas))
+    finite = np.isfinite(rule.y) & np.isfinite(rule.values).all(0) & (rule.weights > 0)
+    order = np.argsort(rule.y)
+    order = order[finite[order]]
+    y, weights = rule.y[order], rule.weights[order]
+    terms, log_p_over_q = rule.values[:, order]
+    ratio = np.exp(np.minimum(-log_p_over_q, 700))
+
+    stretches = runs(_is_tame(p, y, weights, ratio))
+    if not len(stretches):
         return Control()
-    first, last = max(runs, key=lambda run: w[run[0] : run[1]].sum())
-    low, high = (math.ceil(y[first]) - 1.0, float(math.floor(y[last - 1]))) if p.discrete else (y[first], y[last - 1])
-    spans = np.clip([(a - p.discrete, b) for a, b in p.support], low, high).T
-    mean = float(np.sum(np.diff(q.cdf(spans) - p.cdf(spans), axis=0)))
-    left, right = ratio[first] - 1, ratio[last - 1] - 1
-    mean += float(left * p.cdf(low) + right * (1 - p.cdf(high)))
-    centred, values = np.where(y <= low, left, np.where(y <= high, ratio - 1, right)) - mean, values - w @ values
-    if not w @ centred**2 > 0 or not w @ values**2 > 0:
+    start, stop = max(stretches, key=lambda run: weights[run[0] : run[1]].sum())
+    low, high = float(y[start]), float(y[stop - 1])
+    if p.discrete:  # low itself is left out
+        low, high = math.ceil(low) - 1.0, float(math.floor(high))
+    below, above = float(ratio[start] - 1), float(ratio[stop - 1] - 1)
+    known = _q_less_p(p, q, low, high) + float(below * p.cdf(low) + above * (1 - p.cdf(high)))
+
+    control = np.where(y <= low, below, np.where(y <= high, ratio - 1, above)) - known
+    terms = terms - weights @ terms
+    if not weights @ control**2 > 0 or not weights @ terms**2 > 0:
         return Control()
-    # What the best coefficient leaves can be so skewed that a normal interval fails, so a small sample takes less of
-    # it.
-    coefficients = np.linspace(0, 1, 41) * (w @ (centred * values)) / (w @ centred**2)
-    rest = values - coefficients[:, None] * centred
-    skew = (rest**3 @ w) ** 2 / np.maximum((rest**2 @ w) ** 3, 1e-300)
-    chosen = np.flatnonzero(np.append(True, skew[1:] <= max(skew[0], _SKEW * n)))[-1]
-    return Control(float(low), float(high), float(left), float(right), mean, float(coefficients[chosen]))
+    return Control(low, high, below, above, known, _coefficient(terms, control, weights, n))
+
+
+def _is_tame(p: Law, y: np.ndarray, weights: np.ndarray, ratio: np.ndarray) -> np.ndarray:
+    """The bulk of p, and its tails as far as q / p stays small; but nowhere a ratio that would swamp the rest."""
+    up_to = np.cumsum(weights)
+
+    def inside(tail: float) -> np.ndarray:
+        return (up_to > tail) & (up_to - weights < 1 - tail)
+
+    tame = np.where(inside(0.005), ratio < 50, inside(1e-12) & (ratio < 4))
+    if not p.discrete:
+        for end in np.ravel(p.support):  # draws that round to an end cannot be told apart
+            tame &= ~(abs(y - end) < 1e-280 + 1e-9 * abs(end))
+    return tame
+
+
+def _q_less_p(p: Law, q: Law, low: float, high: float) -> float:
+    """Q(A) - P(A), where A is p's support above low and up to high. It is the mean of q / p - 1 over A."""
+    step = 1 if p.discrete else 0
+    ends = np.clip([(span.low - step, span.high) for span in p.support], low, high).T
+    return float(np.sum(np.diff(q.cdf(ends) - p.cdf(ends), axis=0)))
+
+
+def _coefficient(terms: np.ndarray, control: np.ndarray, weights: np.ndarray, n: int) -> float:
+    """The regression coefficient of the terms on the control, both centred, or a part of it.
+
+    What the full coefficient leaves can be so skewed that a normal interval fails, so a small sample takes less.
+    """
+    coefficients = np.linspace(0, 1, 41) * (weights @ (control * terms)) / (weights @ control**2)
+    residuals = terms - coefficients[:, None] * control
+    squared_skewness = (residuals**3 @ weights) ** 2 / np.maximum((residuals**2 @ weights) ** 3, 1e-300)
+    allowed = squared_skewness <= max(squared_skewness[0], _SKEW * n)
+    allowed[0] = True
+    return float(coefficients[allowed][-1])
+
+
+class _Panels(NamedTuple):
+    rows: int
+    times: int
+
+
+def _panels(n: int) -> list[_Panels]:
+    """n draws as full panels, and then a shorter one."""
+    full, rest = divmod(n, _PANEL)
+    return [panels for panels in (_Panels(_PANEL, full), _Panels(rest, 1)) if panels.rows and panels.times]
 
 
 def sums(tape: Tape, stream: Tile, n: int, terms: Sequence[Node], draw: Node) -> Tile:
     """[2 terms]: the sums of each term and of its square, over n draws."""
     totals, turn = tape.values(2 * len(terms)), np.zeros(1, np.int64)
-    nodes = [Node("sum", (node,)) for value in terms for node in (value, value * value)]
-    whole, rest = divmod(n, _PANEL)
-    for size, times, at_start in ((_PANEL, whole, True), (rest, 1, not whole)):
-        if size and times:
-            body, own = tape.body(), tape.values(len(nodes))
-            Program(body, size, stream=stream).write([(node, own[k:][:1]) for k, node in enumerate(nodes)], [draw])
-            body.call(linalg.accumulate, own, turn if at_start else np.ones(1, np.int64), totals)
-            tape.call(repeat, body, times, turn)
+    nodes = [total_over_rows(node) for value in terms for node in (value, value * value)]
+    for position, panels in enumerate(_panels(n)):
+        body, of_panel = tape.body(), tape.values(len(nodes))
+        outputs = [(node, of_panel[k : k + 1]) for k, node in enumerate(nodes)]
+        Program(body, panels.rows, stream=stream).write(outputs, [draw])
+        # The totals start afresh on turn 0, which only the first panel of all may see.
+        body.call(linalg.accumulate, of_panel, turn if position == 0 else np.ones(1, np.int64), totals)
+        tape.call(repeat, body, panels.times, turn)
     return totals
 
 
 def draws(tape: Tape, stream: Tile, n: int, draw: Node) -> np.ndarray:
     """The values that `sums` sees, on an eager tape of one lane."""
     parts = []
-    for size, times in ((_PANEL, n // _PANEL), (n % _PANEL, 1)):
-        if size and times:
-            body, column = tape.body(), tape.columns(size)
-            Program(body, size, stream=stream).write([(draw, column)], [draw])
-            for _ in range(times):
-                body.play()
-                parts.append(np.array(column)[:, 0])
+    for panels in _panels(n):
+        body, column = tape.body(), tape.columns(panels.rows)
+        Program(body, panels.rows, stream=stream).write([(draw, column)], [draw])
+        for _ in range(panels.times):
+            body.play()
+            parts.append(np.array(column)[:, 0])
     return np.concatenate(parts)
 
 
-@dataclass(frozen=True)
-class Estimate:
-    estimate: float
-    se: float
-    lower: float
-    upper: float
-    draws: int
+class Moments(NamedTuple):
+    """The sample mean and variance of the terms."""
+
+    mean: float
+    variance: float
 
 
-def kl_monte_carlo(
-    p: Any,
-    q: Any,
-    draws: float = 100_000,
-    sample: Any = None,
-    method: str = "monte_carlo",
-    level: float = 0.95,
-    seed: int = 1,
-) -> Estimate:
-    """KL(p, q) from fresh draws, in constant memory, or from your own `sample` of p."""
-    p, q = map(univariate, read_pair(p, q))
-    exact, z = between(p, q, ["kl"])["kl"], special.ndtri((1 + option(level, "level").number(0, 1)) / 2)
-    controlled = option(method, "method").word(METHODS) == "control_variate" and math.isfinite(exact)
-    n = option(draws, "draws").integer(2, limits.REPLICATES) if sample is None else np.size(sample)
-    control = control_for("kl", p, q, n) if controlled else None
-    if sample is not None:
-        values = _on_sample(sample, p, q, lambda y: term("kl", p, q, y, control))
-        finite = np.isfinite(values).all()
-        mean, variance = (values.mean(), values.var(ddof=1)) if finite else (math.inf, math.nan)
-    elif math.isinf(exact):  # draws might never meet the region that makes it so
-        mean, variance = math.inf, math.nan
-    else:
-        tape, draw = Tape(_STREAMS, eager=True), p.draw()
-        stream, lanes = tape.values(streams.STATE, dtype=np.uint64), tape.values(1, dtype=np.uint64)
-        lanes[0] = range(tape.width)
-        tape.call(streams.seed, stream, streams.stream_key(option(seed, "seed").integer(0, 2**64 - 1), "kl"), lanes)
-        each, rest = divmod(n, tape.width)
-        terms = [term("kl", p, q, draw, control) - exact]
-        total, squares = np.array(sums(tape, stream, each, terms, draw)).sum(1) + np.array(
-            sums(tape, stream, 1, terms, draw)
-        )[:, :rest].sum(1)
-        mean, variance = exact + total / n, max(0, squares - total * total / n) / (n - 1)
-    se = math.sqrt(variance / n)
-    return Estimate(float(mean), se, float(mean - z * se), float(mean + z * se), n)
+INFINITE = Moments(math.inf, math.nan)
 
 
-def _on_sample(sample: Any, p: Law, q: Law, of: Callable[[Node], Node]) -> np.ndarray:
-    try:
-        y = np.asarray(sample, float)
-    except (TypeError, ValueError):
-        raise InputError("the sample must be numbers") from None
-    if y.ndim != 1 or len(y) < 2:
-        raise InputError("the sample must be one row of at least two numbers")
-    if not (possible := np.isfinite(own := p.log_density_at(y))).all():
-        raise InputError(f"p cannot have given the sample's value {y[np.argmin(possible)]:g}")
+def kl_from_draws(p: Law, q: Law, control: Control | None, n: int, seed: int, centre: float) -> Moments:
+    """In constant memory. Sums are taken about `centre`, so that the variance loses no digits."""
+    tape, draw = Tape(_STREAMS, eager=True), p.draw()
+    stream, lanes = tape.values(streams.STATE, dtype=np.uint64), tape.values(1, dtype=np.uint64)
+    lanes[0] = range(tape.width)
+    tape.call(streams.seed, stream, streams.stream_key(seed, "kl"), lanes)
+    terms = [term("kl", p, q, draw, control) - centre]
+    each, rest = divmod(n, tape.width)
+    of_all_lanes = np.array(sums(tape, stream, each, terms, draw)).sum(1)
+    of_one_more = np.array(sums(tape, stream, 1, terms, draw))[:, :rest].sum(1)
+    total, squares = of_all_lanes + of_one_more
+    return Moments(centre + total / n, max(0, squares - total * total / n) / (n - 1))
+
+
+def kl_from_sample(p: Law, q: Law, control: Control | None, y: np.ndarray) -> Moments:
+    log_p = p.log_density_at(y)
+    if not np.isfinite(log_p).all():
+        raise InputError(f"p cannot have given the sample's value {y[~np.isfinite(log_p)][0]:g}")
     if p.discrete != q.discrete:
-        return np.full(len(y), np.inf)
-    values = evaluate([of(Y)], {Y: y})[0] + 0 * y
-    return np.where(np.isnan(values), own - q.log_density_at(y), values)
+        return INFINITE
+    (terms,) = values_at([term("kl", p, q, Y, control)], {Y: y})
+    terms = np.where(np.isnan(terms), log_p - q.log_density_at(y), terms)  # at an end of a support
+    return Moments(terms.mean(), terms.var(ddof=1)) if np.isfinite(terms).all() else INFINITE

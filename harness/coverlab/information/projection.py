@@ -1,145 +1,102 @@
-"""A family's view of a distribution: its closest member, and KL near a member."""
+"""The member of an iid family that is closest to a law in KL: where its maximum-likelihood fit tends (White, 1982)."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from coverlab.data.distributions import COUNT
-from coverlab.data.process import Process
-from coverlab.errors import InputError, unknown
-from coverlab.estimators.families import Y, raw
-from coverlab.experiment.document import option
-from coverlab.experiment.grid import Scenario
-from coverlab.experiment.models import ModelReader
+from coverlab.errors import InputError
+from coverlab.estimators.families import Family, Y, raw
+from coverlab.estimators.model import Model
 from coverlab.expressions.calculus import derivative
-from coverlab.expressions.graph import ONE, Node, apply, evaluate, variable
-from coverlab.expressions.resolve import Scope
+from coverlab.expressions.graph import ONE, Node, apply, evaluate
 from coverlab.information import exact, quadrature
-from coverlab.information.laws import Law, Member, of_member, read, univariate
+from coverlab.information.laws import Law, of_member, values_at
+from coverlab.information.quadrature import Rule
 from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.truth.of_models import ModelInPopulation
 from coverlab_kernels.statistics import status
 
+Theta = Mapping[Node, float]
+"""The family's parameters, on the unconstrained scale on which they are fitted."""
 
-@dataclass(frozen=True)
-class Projection:
-    """H is minus the mean Hessian of one observation's log-likelihood, and J its score's mean square."""
 
-    parameters: pd.Series
+class Closest(NamedTuple):
+    """All in the parameters' own scales."""
+
+    parameters: np.ndarray
     kl: float
-    H: pd.DataFrame
-    J: pd.DataFrame
-    sandwich: pd.DataFrame
-    """inv(H) J inv(H): n times the variance of the maximum-likelihood estimate."""
+    h: np.ndarray
+    """Minus the mean Hessian of one observation's log-likelihood."""
+    j: np.ndarray
+    """The mean square of its score."""
+    sandwich: np.ndarray
+    """inv(H) J inv(H)."""
 
 
-def closest(p: Any, family: Any = "normal") -> Projection:
-    """The member of an iid family that minimises KL(p, member): where its maximum-likelihood fit to p's draws tends."""
-    law, y = univariate(read(p)), variable("draw", per_row=True)
-    model = ModelReader(Process(1, {}), Scope({"y": y}), Scenario({}), option(family, "family")).model(
-        option("y", "family")
-    )
-    chosen, count = model.family, len(model.family.scalars)
-    if chosen.discrete not in (None, law.discrete):
+def closest(p: Law, model: Model) -> Closest:
+    """`model` is a response alone, with an iid family."""
+    family, size = model.family, len(model.family.scalars)
+    if family.discrete not in (None, p.discrete):
         raise InputError(
-            f"one of p and the {chosen.name} family is discrete and the other is not, so every member is infinitely far"
+            f"one of p and the {family.name} family is discrete and the other is not, so every member is infinitely far"
         )
-    nodes, at = [ONE, apply("log1p", Y * Y)], dict[Node, float]()
+    hessian = [entry for row in family.curvatures for entry in row]
+    products = [a * b for k, a in enumerate(family.scores) for b in family.scores[: k + 1]]
+    wanted = [family.loglik, *hessian, *products]
 
-    def integrand(given: quadrature.Given) -> np.ndarray:
-        return np.array([value + np.zeros(given[Y].shape) for value in evaluate(nodes, {**given, **at})])
+    # A rule that suits any tails gives a first fit, and a rule that is refined for that fit gives the second.
+    theta = _fit(model, _rule(p, [ONE, apply("log1p", Y * Y)], {}))
+    theta = _fit(model, _rule(p, wanted, theta))
 
-    for _ in range(2):  # the second pass refines the nodes for the fit that the first found
-        found = quadrature.nodes([law], integrand)
-        valid = evaluate([chosen.responses.valid], found.given)[0] + 0 * found.weights != 0
-        if found.weights[~valid].sum() > 1e-12:
-            raise InputError(f"p has values that the {chosen.name} family cannot, so every member is infinitely far")
-        kept = valid & (abs(found.given[Y]) < 1e70) & (abs(found.weights) > 1e-200)
-        weights = np.tile(found.weights[kept, None], SCRAMBLINGS)
-        points = [found.given[Y][kept, None], np.zeros(()), np.zeros(())]
-        fit = ModelInPopulation(model).fit([points], weights / weights.sum(0)).fit
-        if (state := float(fit.status[0, 0])) != status.OK:
-            raise InputError(f"no member of the {chosen.name} family is closest ({status.NAMES[int(state)]})")
-        at = {raw(k): value for k, value in enumerate(np.array(fit.theta)[:, 0])}
-        nodes = [
-            chosen.loglik,
-            *(entry for row in chosen.curvatures for entry in row),
-            *(a * b for k, a in enumerate(chosen.scores) for b in chosen.scores[: k + 1]),
-        ]
     with np.errstate(all="ignore"):
-        loglik, *entries = quadrature.nodes([law], integrand).means()
+        loglik, *entries = _rule(p, wanted, theta).means()
         if not math.isfinite(loglik):
-            raise InputError(f"p's tails are too heavy for the {chosen.name} family: every member is infinitely far")
-        slopes = [derivative(chosen.natural(a), raw(b)) for a in range(count) for b in range(count)]
-        jacobian = np.reshape(evaluate(slopes, at), (count, count))
-        h, j = (_symmetric(half, count) for half in np.split(np.array(entries), 2))
+            raise InputError(f"p's tails are too heavy for the {family.name} family: every member is infinitely far")
+        h, j = _symmetric(entries[: len(hessian)], size), _symmetric(entries[len(hessian) :], size)
+        jacobian = _jacobian(family, theta)
         bread, inverse = jacobian @ np.linalg.inv(h), np.linalg.inv(jacobian)
         sandwich = bread @ j @ bread.T
-        h, j = (inverse.T @ matrix @ inverse for matrix in (h, j))
-    names = [scalar.name for scalar in chosen.scalars]
-    distance = (
-        exact.kl(law, of_member(chosen.law[0], *evaluate(chosen.law[1], at)))
-        if chosen.law
-        else -exact.entropy(law) - loglik
-    )
-    parameters = pd.Series(evaluate(map(chosen.natural, range(count)), at), names, float)
-    return Projection(parameters, float(distance), *(pd.DataFrame(matrix, names, names) for matrix in (h, j, sandwich)))
+        h, j = inverse.T @ h @ inverse, inverse.T @ j @ inverse
+    if family.law:
+        kl = exact.kl(p, of_member(family.law.distribution, *evaluate(family.law.parameters, theta)))
+    else:
+        kl = -exact.entropy(p) - loglik
+    parameters = np.array(evaluate(map(family.natural, range(size)), theta), float)
+    return Closest(parameters, float(kl), h, j, sandwich)
 
 
-def _symmetric(lower: np.ndarray, size: int) -> np.ndarray:
-    matrix, (a, b) = np.empty((size, size)), np.tril_indices(size)
-    matrix[a, b] = matrix[b, a] = lower
+def _rule(p: Law, formulas: Sequence[Node], theta: Theta) -> Rule:
+    parameters = {node: np.asarray(value) for node, value in theta.items()}
+    return quadrature.rule([p], lambda abscissas: values_at(formulas, abscissas | parameters))
+
+
+def _fit(model: Model, rule: Rule) -> Theta:
+    """Maximum likelihood, with the rule's abscissas as weighted rows."""
+    family = model.family
+    valid = values_at([family.responses.valid], rule.abscissas)[0] != 0
+    if rule.weights[~valid].sum() > 1e-12:
+        raise InputError(f"p has values that the {family.name} family cannot, so every member is infinitely far")
+    kept = valid & (abs(rule.y) < 1e70) & (abs(rule.weights) > 1e-200)
+    weights = np.tile(rule.weights[kept, None], SCRAMBLINGS)
+    response, zero = rule.y[kept, None], np.zeros(())
+    fit = ModelInPopulation(model).fit([[response, zero, zero]], weights / weights.sum(0)).fit
+    state = int(fit.status[0, 0])
+    if state != status.OK:
+        raise InputError(f"no member of the {family.name} family is closest ({status.NAMES[state]})")
+    return {raw(k): value for k, value in enumerate(np.array(fit.theta)[:, 0])}
+
+
+def _jacobian(family: Family, theta: Theta) -> np.ndarray:
+    """Of the parameters on their own scales, by the unconstrained ones."""
+    size = len(family.scalars)
+    slopes = [derivative(family.natural(a), raw(b)) for a in range(size) for b in range(size)]
+    return np.reshape(evaluate(slopes, theta), (size, size))
+
+
+def _symmetric(lower: Sequence[float], size: int) -> np.ndarray:
+    matrix = np.empty((size, size))
+    rows, columns = np.tril_indices(size)
+    matrix[rows, columns] = matrix[columns, rows] = lower
     return matrix
-
-
-def _regular(law: Law) -> Member:
-    if not law.member or not law.member.law.information:
-        raise InputError(
-            "the Fisher information needs one member of a named family with a fixed support: not a mixture or a vector"
-        )
-    return law.member
-
-
-def fisher_information(p: Any) -> pd.DataFrame:
-    """Of one observation, at a member such as "gamma(4, 1)"."""
-    member = _regular(univariate(read(p)))
-    names = [name for name, domain in member.law.parameters.items() if domain != COUNT]
-    entries = member.law.information_between(member.parameters)
-    return pd.DataFrame([[entries[a, b].value for b in names] for a in names], names, names)
-
-
-def quadratic(p: Law, q: Law) -> float:
-    """d' I d / 2, with the information at p and d the step in the parameters to q."""
-    first, second = _regular(p), q.member
-    if (
-        not second
-        or second.law is not first.law
-        or (first.law.name == "binomial" and first.parameters[0] != second.parameters[0])
-    ):
-        raise InputError("the quadratic approximation needs p and q to be members of one family")
-    step = dict(zip(first.law.parameters, np.subtract(second.parameters, first.parameters).tolist(), strict=True))
-    return (
-        sum(
-            step[a] * step[b] * entry.value
-            for (a, b), entry in first.law.information_between(first.parameters).items()
-            if step[a] and step[b]
-        )
-        / 2
-    )
-
-
-def kl_curve(p: Any, parameter: str, values: Iterable[float]) -> pd.DataFrame:
-    """KL from p to the members with one parameter moved, exactly and by the quadratic approximation."""
-    law = univariate(read(p))
-    member = _regular(law)
-    if parameter not in member.law.parameters:
-        raise unknown("parameter", parameter, member.law.parameters)
-    named = dict(zip(member.law.parameters, member.parameters, strict=True))
-    others = [(float(value), of_member(member.law, *(named | {parameter: value}).values())) for value in values]
-    return pd.DataFrame(
-        [(value, exact.kl(law, q), quadratic(law, q)) for value, q in others], columns=[parameter, "exact", "quadratic"]
-    )

@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
-from coverlab.data.draws import BERNOULLI
+from coverlab.data.distributions import BERNOULLI
 from coverlab.expressions.graph import Node, constant, evaluate, walk
 from coverlab.expressions.operations import OPERATIONS
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from coverlab.data.draws import BERNOULLI, Draw
+from coverlab.data.distributions import BERNOULLI
+from coverlab.data.draws import Draw
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import ONE, ZERO, Node, apply, rewrite, substitute, total, walk
 

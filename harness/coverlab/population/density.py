@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 from scipy import special
 
-from coverlab.data.draws import BERNOULLI, NORMAL
+from coverlab.data.distributions import BERNOULLI, DISTRIBUTIONS, NORMAL
 from coverlab.data.process import Process
 from coverlab.errors import InputError
 from coverlab.expressions.bounds import bounds
@@ -67,22 +67,17 @@ def rule(response: Node, covariates: Iterable[Node], process: Process, rows: int
     return Rule(size, True in discrete, y, weight, log_density, {slot: node for node, slot in slots.items()})
 
 
-_CDFS = {
-    "normal": "pnorm((y - mean) / sd)",
-    "logistic": "expit((y - loc) / scale)",
-    "uniform": "min(max((y - low) / (high - low), 0), 1)",
-    "exponential": "-expm1(-rate * max(y, 0))",
-    "laplace": "abs((y > loc) - exp(-abs(y - loc) / scale) / 2)",
-}
-
-
 def _by_kernel(root: Node) -> Node:
+    """With each distribution function written as its formula."""
+
     def formula(node: Node) -> Node:
         if node.op != "cdf":
             return node
-        if node.value.name not in _CDFS:
-            raise InputError(f"'risk' can threshold a {', '.join(_CDFS)} draw, but not a {node.value.name} one")
-        return node.value.formula(_CDFS[node.value.name], node.args[1:], y=node.args[0])
+        distribution, (y, *parameters) = node.value, node.args
+        if not isinstance(distribution.distribution_function, str):
+            able = [name for name, other in DISTRIBUTIONS.items() if isinstance(other.distribution_function, str)]
+            raise InputError(f"'risk' can threshold a {', '.join(able)} draw, but not a {distribution.name} one")
+        return distribution.formula(distribution.distribution_function, parameters, y=y)
 
     return rewrite([root], formula)[0]
 

@@ -8,9 +8,8 @@ import numpy as np
 from scipy import special
 
 from coverlab.data.distributions import Distribution
-from coverlab.data.draws import NORMAL
 from coverlab.errors import InputError
-from coverlab.expressions.graph import Node, evaluate, variable, walk
+from coverlab.expressions.graph import Node, walk
 from coverlab.population.sobol import SCRAMBLINGS
 
 REACH = 12.0
@@ -18,9 +17,6 @@ REACH = 12.0
 SAMPLED_REACH = 7.5
 """How far out a study goes: one draw in 10^13 is further."""
 _KNOTS = np.arange(-64 * REACH - 4, 64 * REACH + 5) / 64
-_LOG = np.log, np.exp
-_SCALES = {"gamma": _LOG, "chisq": _LOG, "beta": (special.logit, special.expit), "student_t": (np.arcsinh, np.sinh)}
-"""On which a law's quantile is a smooth function of the score, and the way back."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ def at_score(draw: Node, z: np.ndarray, parameters: Sequence[np.ndarray]) -> np.
     if draw.op == "table_row":
         return np.minimum(special.ndtr(z) * draw.value, draw.value - 1).astype(int)
     law = draw.value.distribution
-    value = parameters[0] + parameters[1] * z if law is NORMAL else _quantile(law, z, parameters)
+    value = _quantile(law, z, parameters)
     for domain, parameter in zip(law.parameters.values(), parameters, strict=True):
         if np.ndim(parameter) and domain.low > -math.inf:
             value = np.where((parameter >= domain.low) & (parameter <= domain.high), value, np.nan)
@@ -63,16 +59,14 @@ def at_score(draw: Node, z: np.ndarray, parameters: Sequence[np.ndarray]) -> np.
 def _quantile(law: Distribution, z: np.ndarray, parameters: Sequence[np.ndarray]) -> np.ndarray:
     """SciPy finds some quantiles by iteration, at microseconds each. A table in z is as good, and far quicker."""
     shapes = [law.defaults.get(name, value) for name, value in zip(law.parameters, parameters, strict=True)]
-    if law.name not in _SCALES or z.size < 2 * len(_KNOTS) or any(map(np.ndim, shapes)):
-        return law.inverse(special.ndtr(z), special.ndtr(-z), *parameters)
-    there, back = _SCALES[law.name]
-    table = there(law.inverse(special.ndtr(_KNOTS), special.ndtr(-_KNOTS), *shapes))
-    standard = back(_interpolated(table, z))
-    if (lost := ~np.isfinite(there(standard)) | (abs(z) > REACH)).any():
-        standard[lost] = law.inverse(special.ndtr(z[lost]), special.ndtr(-z[lost]), *shapes)
-    slots = [variable(name) for name in (*law.parameters, "q")]
-    given = dict(zip(slots, [*parameters, standard], strict=True))
-    return evaluate([law.formula(law.from_standard, slots[:-1], q=slots[-1])], given)[0]
+    if not law.smooth_scale or z.size < 2 * len(_KNOTS) or any(map(np.ndim, shapes)):
+        return law.at_score(z, *parameters)
+    forward, back = law.smooth_scale
+    standard = back(_interpolated(forward(law.at_score(_KNOTS, *shapes)), z))
+    lost = ~np.isfinite(forward(standard)) | (abs(z) > REACH)
+    if lost.any():
+        standard[lost] = law.at_score(z[lost], *shapes)
+    return law.evaluate(law.from_standard, parameters, q=standard)
 
 
 def _interpolated(table: np.ndarray, z: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from coverlab.expressions.program import Program
 from coverlab.expressions.resolve import Scope, fill
 from coverlab.inference.base import Records
 from coverlab.inference.wald import critical_values
-from coverlab.information import estimate, exact, laws
+from coverlab.information import estimate, exact, fisher, laws, notation
 from coverlab.measures import in_groups
 from coverlab.measures.definition import Group
 from coverlab.studies.intervals import USUAL, IntervalPlan, Scored
@@ -101,12 +101,10 @@ class DivergencePlan(IntervalPlan):
 
     def _estimator(self, name: str, asked: Field, aims: Sequence[Scored], n: int, experiment: Experiment) -> Estimator:
         if name == "quadratic":
-            from coverlab.information.projection import quadratic
-
             if [aim.estimand.label for aim in aims] != ["kl"]:
                 raise asked.error("'quadratic' approximates kl alone")
             with at(asked.place):
-                return Estimator(name, value=quadratic(self.p, self.q))
+                return Estimator(name, value=fisher.quadratic(self.p, self.q))
         if (key := (name, self.p, self.q, n, tuple(aims))) not in experiment.shared:
             controls = [
                 estimate.control_for(aim.estimand.label, self.p, self.q, n) if name == "control_variate" else None
@@ -195,7 +193,7 @@ class DivergencePlan(IntervalPlan):
 def _law(given: Field, scenario: Scenario, n: int) -> laws.Law:
     with at(given.place):
         return laws.univariate(
-            laws.from_syntax(given.syntax(), Scope({"n": constant(n)}, GridScope(scenario)), name=given.key)
+            notation.from_syntax(given.syntax(), Scope({"n": constant(n)}, GridScope(scenario)), name=given.key)
         )
 
 

@@ -5,11 +5,10 @@ Its scores and curvatures come from that by exact differentiation.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from coverlab.data.distributions import Distribution, Domain
+from coverlab.data.distributions import Distribution, Domain, Role
 from coverlab.expressions.calculus import derivative, sharing_exponentials, split_terms, stabilise
 from coverlab.expressions.graph import ONE, Node, variable, walk
 from coverlab.expressions.resolve import fill
@@ -25,18 +24,6 @@ def raw(k: int) -> Node:
 def row_formula(text: str, **more: Node) -> Node:
     """A formula in `y` and `eta`, rewritten to stay exact far in the tails."""
     return stabilise(fill(text, y=Y, eta=ETA, **more))
-
-
-class Role(Enum):
-    """What a scalar parameter does, as far as is known. It says where a search for other maxima should start it."""
-
-    LOCATION = auto()
-    SCALE = auto()
-    TAILS = auto()
-    SIZE = auto()
-    REAL = auto()
-    POSITIVE = auto()
-    PROBABILITY = auto()
 
 
 @dataclass(frozen=True)

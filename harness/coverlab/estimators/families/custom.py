@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from coverlab.data.distributions import POSITIVE, PROBABILITY, REAL, Domain
-from coverlab.estimators.families.base import ETA, Family, Role, Scalar, Y, row_formula
+from coverlab.data.distributions import POSITIVE, PROBABILITY, REAL, Domain, Role
+from coverlab.estimators.families.base import ETA, Family, Scalar, Y, row_formula
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import ZERO, Node, constant, mean
 from coverlab.expressions.resolve import fill

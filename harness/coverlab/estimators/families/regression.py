@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
-from coverlab.data.distributions import DISTRIBUTIONS, POSITIVE
+from coverlab.data.distributions import DISTRIBUTIONS, POSITIVE, Role
+from coverlab.data.distributions.pieces import gamma_loglik
 from coverlab.estimators.families.base import (
     ABOVE_ZERO,
     ANY_NUMBER,
@@ -14,7 +15,6 @@ from coverlab.estimators.families.base import (
     Family,
     Law,
     Responses,
-    Role,
     Scalar,
     Y,
     raw,
@@ -71,10 +71,6 @@ class Regression:
     """The score and the curvature."""
 
 
-GAMMA_LOGLIK = (
-    "shape * ((log(y) - eta) - expm1(log(y) - eta)) + (0.5 * log(shape) - stirling(shape)) - log(y) - 0.5 * log(2 * pi)"
-)
-"""In a form whose terms do not cancel, however large the shape. A sample far from 0 has a huge one."""
 _SHARE = "(0.02 + 0.96 * mean(y))"
 _WORKING_LOGIT = f"(logit({_SHARE}) + (y - {_SHARE}) / ({_SHARE} * (1 - {_SHARE})))"
 _WORKING_LOG = "log(0.7 * y + 0.4 * mean(y) + 1e-9)"
@@ -154,7 +150,7 @@ REGRESSIONS = {
         start="log(y + 0.1 * mean(y))",
         dispersion=Dispersion("shape", -1),
         distribution=("gamma", "shape", "shape / mu"),
-        loglik=GAMMA_LOGLIK,
+        loglik=gamma_loglik("eta"),
         concave=True,
         in_r="gamma(link=log)",
         working_weight="1",

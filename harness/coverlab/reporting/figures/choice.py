@@ -192,7 +192,7 @@ class View:
         return Picture("curve", f"Fitted curves and their pointwise bands{self._place}.", draw)
 
     def densities(self) -> Picture:
-        from coverlab.reporting.figures.information import plot_densities
+        from coverlab.reporting.figures.information import plot_written_densities
 
         pairs = list(self.results.manifest.get("pairs", {}).items())
         wanted = {f"{name} = {value}" for name, value in self.summary[self.results.grid].iloc[0].items()}
@@ -200,7 +200,7 @@ class View:
             raise InputError("this figure belongs to a divergence study")
         p, q = next((pair for key, pair in pairs if wanted <= set(key.split("; "))), pairs[0][1])
         return Picture(
-            "densities", f"p = {p} and q = {q}, and the integrand of KL(p, q).", partial(plot_densities, p, q)
+            "densities", f"p = {p} and q = {q}, and the integrand of KL(p, q).", partial(plot_written_densities, p, q)
         )
 
     def pictures(self) -> list[Picture]:

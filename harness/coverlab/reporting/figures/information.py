@@ -1,31 +1,29 @@
 """Two densities with their divergence, and KL beside its quadratic approximation."""
 
-from collections.abc import Iterable
-from typing import Any
-
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from coverlab.errors import InputError
-from coverlab.estimators.families import Y
 from coverlab.information import exact, quadrature
-from coverlab.information.laws import Law, read, univariate
-from coverlab.information.projection import kl_curve
+from coverlab.information.laws import Law, univariate
+from coverlab.information.notation import from_text
 from coverlab.reporting.figures.style import GREY, legend, panels, series, styled
 
 
 def _bulk(law: Law) -> np.ndarray:
-    found = quadrature.nodes([law], lambda given: np.ones((1, *given[Y].shape)))
-    weights = np.maximum(found.weights, 0)
-    low, lower, upper, high = np.quantile(
-        found.given[Y], [0.001, 0.25, 0.75, 0.999], weights=weights, method="inverted_cdf"
-    )
+    rule = quadrature.rule([law])
+    weights = np.maximum(rule.weights, 0)
+    low, lower, upper, high = np.quantile(rule.y, [0.001, 0.25, 0.75, 0.999], weights=weights, method="inverted_cdf")
     return np.array([max(low, lower - 5 * (upper - lower) - 1), min(high, upper + 5 * (upper - lower) + 1)])
 
 
-def plot_densities(p: Any, q: Any) -> Figure:
+def plot_written_densities(p: str, q: str) -> Figure:
+    return plot_densities(univariate(from_text(p)), univariate(from_text(q, name="q")))
+
+
+def plot_densities(p: Law, q: Law) -> Figure:
     """Above, p and q. Below, p log(p / q), whose signed area is KL(p, q)."""
-    p, q = univariate(read(p)), univariate(read(q, name="q"))
     if p.discrete != q.discrete:
         raise InputError("one of p and q is discrete and the other is not, so they have no common scale")
     ends = np.concatenate([_bulk(p), _bulk(q)])
@@ -51,8 +49,9 @@ def plot_densities(p: Any, q: Any) -> Figure:
     return figure
 
 
-def plot_kl_curve(p: Any, parameter: str, values: Iterable[float]) -> Figure:
-    curve = kl_curve(p, parameter, values)
+def plot_kl_curve(curve: pd.DataFrame) -> Figure:
+    """The first column is the parameter that moves."""
+    parameter = curve.columns[0]
     with styled():
         figure, (axes,) = panels(1, 2.2)
         lines = [
