@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from coverlab.expressions.codegen import call_on_arrays
+from coverlab.expressions.one_operation import call_on_arrays
 from coverlab.expressions.operations import OPERATIONS
 
 RNG = np.random.default_rng(1)

@@ -6,9 +6,9 @@ from scipy import stats
 
 from coverlab.data.batch import Batch
 from coverlab.data.distributions import DISTRIBUTIONS
-from coverlab.data.draws import DataScope
 from coverlab.data.process import Process
 from coverlab.data.sample import Sample
+from coverlab.data.scope import DataScope
 from coverlab.estimators.statistic_estimates import sort_columns
 from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import parse

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from coverlab.data.draws import Clusters
+from coverlab.data.clusters import Clusters
 from coverlab.data.process import Process
 from coverlab.data.tables import Table
 from coverlab.data.tables.sheet import Sheet

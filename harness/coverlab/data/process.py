@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from coverlab import limits
-from coverlab.data.draws import Clusters
+from coverlab.data.clusters import Clusters
 from coverlab.data.user_function import UserFunction
 from coverlab.errors import InputError
 from coverlab.expressions.graph import Node, walk

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from coverlab.data.draws import Clusters
+from coverlab.data.clusters import Clusters
 from coverlab.expressions.graph import ONE, Node, apply, constant, rewrite, total_over_rows
 from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab_kernels.runtime.tape import Tape, Tile

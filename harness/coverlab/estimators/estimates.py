@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from coverlab.data.draws import Clusters
+from coverlab.data.clusters import Clusters
 from coverlab.data.frame import Frame
 from coverlab.expressions.graph import Node
 from coverlab.expressions.resolve import fill

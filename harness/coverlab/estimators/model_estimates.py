@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coverlab.data.draws import Clusters
+from coverlab.data.clusters import Clusters
 from coverlab.data.frame import Frame
 from coverlab.estimators.estimates import CANCELLED, ULPS, Bread, Estimates, Influences, Leverages, Rounding, finite
 from coverlab.estimators.families import Y

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from coverlab.data.draws import Clusters
+from coverlab.data.clusters import Clusters
 from coverlab.data.frame import Frame
 from coverlab.estimators.estimates import (
     CANCELLED,

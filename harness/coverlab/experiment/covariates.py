@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
-from coverlab.data.draws import DataScope
+from coverlab.data.scope import DataScope
 from coverlab.data.tables import Table
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from coverlab import limits
-from coverlab.data.draws import constant_root
+from coverlab.data.covariance import constant_root
 from coverlab.errors import at, unknown
 from coverlab.estimators.carrying import Curve
 from coverlab.estimators.estimator import Gives

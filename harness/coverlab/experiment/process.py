@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from coverlab import limits
-from coverlab.data.draws import Clusters, DataScope
+from coverlab.data.clusters import Clusters
 from coverlab.data.process import Process, check_size
+from coverlab.data.scope import DataScope
 from coverlab.errors import InputError, at
 from coverlab.experiment.covariates import Covariates
 from coverlab.experiment.description import Experiment

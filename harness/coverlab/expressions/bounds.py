@@ -15,21 +15,22 @@ _known: "weakref.WeakKeyDictionary[Node, Interval]" = weakref.WeakKeyDictionary(
 
 
 def bounds(root: Node) -> Interval:
-    found: dict[Node, Interval] = {}
+    intervals: dict[Node, Interval] = {}
     with np.errstate(all="ignore"):
         for node in walk([root], lambda node: not node.random or node in _known):
             if node in _known:
                 low, high = _known[node]
             elif node.random:
-                low, high = _image(node, [found[arg] for arg in node.args])
+                low, high = _image(node, [intervals[arg] for arg in node.args])
             else:
                 values = evaluate([node])[0]
                 low, high = np.min(values), np.max(values)
-            found[node] = _known[node] = (float(low), float(high)) if low <= high else EVERYTHING
-    return found[root]
+            intervals[node] = _known[node] = (float(low), float(high)) if low <= high else EVERYTHING
+    return intervals[root]
 
 
 def _image(node: Node, args: list[Interval]) -> Interval:
+    """The node's interval, from those of its arguments."""
     lows, highs = [arg[0] for arg in args], [arg[1] for arg in args]
     match node.op:
         case "draw":
@@ -52,10 +53,18 @@ def _image(node: Node, args: list[Interval]) -> Interval:
             return max(0, lows[0], -highs[0]), max(-lows[0], highs[0])
         case "multiply":
             corners = [a * b if a and b else 0 for a in args[0] for b in args[1]]
-            return max(0, min(corners)) if node.args[0] is node.args[1] else min(corners), max(corners)
-        case "divide" | "power" if (lows[1] > 0 or highs[1] < 0) if node.op == "divide" else lows[0] >= 0:
-            ends = OPERATIONS[node.op].numpy(*np.meshgrid(*args))
-            return ends.min(), ends.max()
+            is_square = node.args[0] is node.args[1]
+            return max(0, min(corners)) if is_square else min(corners), max(corners)
+        case "divide" if lows[1] > 0 or highs[1] < 0:
+            return _at_corners(node.op, args)
+        case "power" if lows[0] >= 0:
+            return _at_corners(node.op, args)
     if node.op in OPERATIONS and OPERATIONS[node.op].increasing:
-        return OPERATIONS[node.op].numpy(*lows), OPERATIONS[node.op].numpy(*highs)
+        return float(OPERATIONS[node.op].numpy(*lows)), float(OPERATIONS[node.op].numpy(*highs))
     return EVERYTHING
+
+
+def _at_corners(op: str, args: list[Interval]) -> Interval:
+    """For an operation that is monotone in each argument over these intervals."""
+    values = OPERATIONS[op].numpy(*np.meshgrid(*args))
+    return values.min(), values.max()

@@ -7,6 +7,7 @@ in additions, each of which takes about 5 ms to compile.
 from collections.abc import Container, Hashable, Sequence
 
 from coverlab.expressions.graph import Node
+from coverlab.expressions.one_operation import is_operator
 from coverlab.expressions.operations import OPERATIONS
 
 _LARGEST = 600
@@ -35,6 +36,6 @@ class CompileBudget:
 
 def _cost(node: Node) -> int:
     """A function's whole body is inlined at each use."""
-    if node.op == "constant" or "{" in (kernel := OPERATIONS[node.op].kernel):
+    if node.op == "constant" or is_operator(kernel := OPERATIONS[node.op].kernel):
         return 1
     return _A_FUNCTION if kernel.startswith(("elementary", "special")) else _A_CONDITION

@@ -8,6 +8,7 @@ from coverlab.expressions.operations import OPERATIONS
 from coverlab.expressions.resolve import fill
 
 _MINUS_ONE = constant(-1)
+_SYMMETRIC_CDFS = ("expit", "pnorm")
 _LOG_OF = {"exp": "a", "expit": "-softplus(-a)", "pnorm": "log_pnorm(a)"}
 
 
@@ -24,12 +25,12 @@ def gradient(root: Node, by: Container[Node]) -> dict[Node, Node]:
             slopes[node] = {node: ONE} if node in by else {}
             continue
         inner = [slopes[arg] for arg in node.args]
-        if node.op in ("add", "subtract"):  # a term changes only its own slopes, however long the sum before it
+        if node.op in ("add", "subtract"):  # a term changes only its of_arg slopes, however long the sum before it
             slopes[node], changed = dict(inner[0]), inner[1]
         else:
-            slopes[node], changed = {}, {part: slope for own in inner for part, slope in own.items()}
+            slopes[node], changed = {}, {part: slope for of_arg in inner for part, slope in of_arg.items()}
         for part in changed:
-            slopes[node][part] = _chain_rule(node, [own.get(part, ZERO) for own in inner])
+            slopes[node][part] = _chain_rule(node, [of_arg.get(part, ZERO) for of_arg in inner])
     return {part: slope for part, slope in slopes[root].items() if slope is not ZERO}
 
 
@@ -43,29 +44,40 @@ def _chain_rule(node: Node, inner: Sequence[Node]) -> Node:
 
 
 def _product(a: Node, b: Node) -> Node:
-    return ZERO if a is ZERO else -b if a is _MINUS_ONE else -a if b is _MINUS_ONE else a * b
+    if a is ZERO:
+        return ZERO
+    if a is _MINUS_ONE:
+        return -b
+    return -a if b is _MINUS_ONE else a * b
 
 
 def stabilise(root: Node) -> Node:
+    """The same function, written so that probabilities near 0 or 1 and their logarithms keep their digits."""
     return rewrite([root], _stable)[0]
 
 
 def _stable(node: Node) -> Node:
-    if node.op == "subtract" and node.args[0] is ONE and node.args[1].op in ("expit", "pnorm"):
-        return apply(node.args[1].op, -node.args[1].args[0])
-    if node.op == "divide" and node.args[0] is ONE and (power := _beside_one(node.args[1])):
-        return apply("expit", -power)
-    if node.op == "log1p" and node.args[0].op == "exp":
-        return apply("softplus", node.args[0].args[0])
-    if node.op == "log1p" and node.args[0].op == "negative" and node.args[0].args[0].op in ("expit", "pnorm"):
-        return _log(_stable(1 - node.args[0].args[0]))
-    return _log(node.args[0]) if node.op == "log" else node
+    if not node.args:
+        return node
+    first, last = node.args[0], node.args[-1]
+    match node.op:
+        case "subtract" if first is ONE and last.op in _SYMMETRIC_CDFS:  # 1 - F(a) = F(-a)
+            return apply(last.op, -last.args[0])
+        case "divide" if first is ONE and (power := _beside_one(last)):  # 1 / (1 + exp(a)) = expit(-a)
+            return apply("expit", -power)
+        case "log1p" if first.op == "exp":
+            return apply("softplus", *first.args)
+        case "log1p" if first.op == "negative" and (cdf := first.args[0]).op in _SYMMETRIC_CDFS:
+            return _log(_stable(1 - cdf))
+        case "log":
+            return _log(first)
+    return node
 
 
 def _beside_one(node: Node) -> Node | None:
     """a, if the node is 1 + exp(a)."""
     if node.op == "add" and ONE in node.args:
-        other = node.args[node.args[0] is ONE]
+        other = node.other_arg(ONE)
         if other.op == "exp":
             return other.args[0]
     return None

@@ -5,11 +5,11 @@ their numbers share one compiled kernel, and nothing that a user wrote reaches t
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from coverlab.expressions.graph import Node, variable, walk
+from coverlab.expressions.graph import Node, walk
+from coverlab.expressions.one_operation import call_text, is_operator
 from coverlab.expressions.operations import OPERATIONS
 from coverlab_kernels.runtime.tape import Tape, Tile
 
@@ -33,14 +33,6 @@ def fills_column(node: Node, tile: Tile, rows: int) -> bool:
     return len(tile) == rows and (rows > 1 or node.per_row)
 
 
-def call_text(kernel: str, args: Sequence[str]) -> tuple[str, str]:
-    """An `Operation.kernel` applied to these texts, and the line that imports it."""
-    if "{" in kernel:
-        return kernel.format(*args), ""
-    module, function = kernel.rsplit(".", 1)
-    return f"{function}({', '.join(args)})", f"from coverlab_kernels.{module} import {function}\n"
-
-
 def fuse(tape: Tape, outputs: Sequence[Output], stored: Mapping[Node, Tile], rows: int) -> None:
     """Add a step that writes each node to its tile: a column [rows], or [1] for a `sum` or one number a replicate.
 
@@ -58,6 +50,8 @@ def fuse(tape: Tape, outputs: Sequence[Output], stored: Mapping[Node, Tile], row
 
 
 class _Source:
+    """The kernel's text as it grows: lines `before` the loop over blocks of rows, in that `loop`, and `after` it."""
+
     def __init__(self, stored: Mapping[Node, Tile]) -> None:
         self.stored = stored
         self.names: dict[Node, str] = {}
@@ -91,8 +85,8 @@ class _Source:
             value = f"like(rows, constants[{len(self.constants)}])"
             self.constants.append(node.value)
         else:
-            kernel = OPERATIONS[node.op].kernel if node.op in OPERATIONS else node.value
-            widen = node.per_row and "{" not in kernel  # operators widen their own arguments
+            kernel = OPERATIONS[node.op].kernel
+            widen = node.per_row and not is_operator(kernel)  # operators widen their own arguments
             value, imports = call_text(kernel, [self.wide(arg) if widen else self.names[arg] for arg in node.args])
             self.imports.add(imports)
         name = self.names[node] = f"v{len(self.names)}"
@@ -114,15 +108,3 @@ class _Source:
         loop = "\n        ".join(["for i in range(len(blocks(rows))):", *self.loop])
         body = "\n    ".join([*self.before, loop, *self.after])
         return f"{_HEAD}{''.join(sorted(self.imports))}@kernel\ndef step({', '.join(self.parameters)}):\n    {body}\n"
-
-
-def call_on_arrays(kernel: str, *args: Any) -> Any:
-    """A kernel function such as 'numerics.special.stirling', on NumPy arrays."""
-    arrays = np.broadcast_arrays(*args)
-    tape, size = Tape(1, eager=True), arrays[0].size
-    *inputs, result = tape.columns(len(arrays) + 1, max(size, 2))
-    stored = {variable(k, per_row=True): tile for k, tile in enumerate(inputs)}
-    for tile, array in zip(inputs, arrays, strict=True):
-        tile[:size, 0] = array.ravel()
-    fuse(tape, [(Node("kernel", tuple(stored), kernel), result)], stored, len(result))
-    return np.asarray(result[:size, 0]).reshape(arrays[0].shape)[()]

@@ -4,10 +4,10 @@ Beside the elementwise `OPERATIONS`, a node's `op` is one of:
 
     constant      `value` is the number
     table         a column that is the same in every replicate; `value` is a `Column`
-    input         something a kernel supplies; `value` is its name
+    input         something a kernel supplies; `value` is an `Input`
     tile          values that earlier steps of a tape have computed; `value` is an `OnTape`
     draw          a draw for each row; `value` is a `Draw` and `args` are its parameters
-    noise         one of the standard draws that a `draw` is made from
+    noise         one of the standard draws that a `draw` is made from; `value` is a `Noise`
     table_row     a row number drawn from 0 to `value` - 1, and `lookup`, a `Column` at that row
     cdf           the distribution function of `value`, at its first argument
     mean, sum     over the rows of a replicate
@@ -19,9 +19,10 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from coverlab.expressions.operations import OPERATIONS
 
@@ -31,6 +32,25 @@ _nodes: "weakref.WeakValueDictionary[Hashable, Node]" = weakref.WeakValueDiction
 _lock = threading.Lock()
 
 
+class Input(NamedTuple):
+    name: Hashable
+    per_row: bool
+
+    def __repr__(self) -> str:
+        """A plain tuple's, since it goes into digests that are stored."""
+        return repr(tuple(self))
+
+
+class Noise(NamedTuple):
+    sampler: str
+    position: int
+    """Among the standard draws of one formula, which tells two of one kind apart."""
+
+    def __repr__(self) -> str:
+        """As for `Input`."""
+        return repr(tuple(self))
+
+
 class Node:
     """`random` says that it differs between replicates, and `per_row` that it differs between rows."""
 
@@ -38,6 +58,7 @@ class Node:
     op: str
     args: tuple["Node", ...]
     value: Any
+    """Its type depends on `op`, as the table above says."""
     per_row: bool
     random: bool
 
@@ -50,20 +71,22 @@ class Node:
                 node.op, node.args, node.value = op, args, value
                 node.random = op in _RANDOM or any(arg.random for arg in args)
                 inherited = op not in ("mean", "sum") and any(arg.per_row for arg in args)
-                node.per_row = (
-                    inherited or op in _PER_ROW or (op == "input" and value[1]) or (op == "tile" and value.per_row)
-                )
+                node.per_row = inherited or op in _PER_ROW or (op in ("input", "tile") and value.per_row)
         return node
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Flat, because a long sum is deeper than pickle can recurse.
-        index = {node: k for k, node in enumerate(walk([self]))}
-        return _rebuild, ([(node.op, [index[arg] for arg in node.args], node.value) for node in index],)
+        return _rebuild, (_flat(_positions([self])),)
 
     @property
     def name(self) -> Any:
         """Of an input."""
-        return self.value[0]
+        return self.value.name
+
+    def other_arg(self, arg: "Node") -> "Node":
+        """Of two arguments, the one beside this."""
+        first, second = self.args
+        return second if first is arg else first
 
     def __add__(self, other: "Node | float") -> "Node":
         return apply("add", self, other)
@@ -93,7 +116,19 @@ class Node:
         return apply("negative", self)
 
 
-def _rebuild(entries: list[tuple[str, list[int], Any]]) -> Node:
+_Entry = tuple[str, list[int], object]
+"""A node's op, its arguments' positions and its value. A plain tuple, since it goes into digests."""
+
+
+def _positions(roots: Iterable[Node]) -> dict[Node, int]:
+    return {node: k for k, node in enumerate(walk(roots))}
+
+
+def _flat(positions: Mapping[Node, int]) -> list[_Entry]:
+    return [(node.op, [positions[arg] for arg in node.args], node.value) for node in positions]
+
+
+def _rebuild(entries: list[_Entry]) -> Node:
     nodes: list[Node] = []
     for op, args, value in entries:
         nodes.append(Node(op, tuple(nodes[k] for k in args), value))
@@ -103,7 +138,7 @@ def _rebuild(entries: list[tuple[str, list[int], Any]]) -> Node:
 class Column:
     """Fixed values, equal when their contents are. For a factor, they are positions in `levels`."""
 
-    def __init__(self, values: Any, levels: tuple[str, ...] = (), shared: bool = True) -> None:
+    def __init__(self, values: ArrayLike, levels: tuple[str, ...] = (), shared: bool = True) -> None:
         """Without `shared` it equals only itself, which saves hashing a large table."""
         self.values, self.levels = np.ascontiguousarray(values, float), levels
         self._key = (hashlib.blake2b(self.values.data).hexdigest() if shared else id(self)), levels
@@ -122,12 +157,12 @@ def constant(value: "Node | float") -> Node:
     return value if isinstance(value, Node) else Node("constant", (), float(value))
 
 
-def table(values: Any) -> Node:
+def table(values: ArrayLike) -> Node:
     return Node("table", (), Column(values))
 
 
 def variable(name: Hashable, per_row: bool = False) -> Node:
-    return Node("input", (), (name, per_row))
+    return Node("input", (), Input(name, per_row))
 
 
 ZERO, ONE, NAN = constant(0), constant(1), constant(math.nan)
@@ -139,7 +174,7 @@ def apply(op: str, *operands: Node | float) -> Node:
     first, last = args[0], args[-1]
     if all(arg.op == "constant" for arg in args):
         with np.errstate(all="ignore"):
-            return constant(OPERATIONS[op].numpy(*[arg.value for arg in args]))
+            return constant(float(OPERATIONS[op].numpy(*[arg.value for arg in args])))
     if (op in ("add", "subtract") and last is ZERO) or (op in ("multiply", "divide", "power") and last is ONE):
         return first
     if (op == "add" and first is ZERO) or (op == "multiply" and first is ONE):
@@ -147,7 +182,9 @@ def apply(op: str, *operands: Node | float) -> Node:
     if op == "negative" and first.op == "negative":
         return first.args[0]
     if op == "where" and first.op == "constant":
-        return NAN if math.isnan(first.value) else args[1] if first.value else last
+        if math.isnan(first.value):
+            return NAN
+        return args[1] if first.value else last
     if op == "power" and last.op == "constant":
         if last.value in (0, 2, 3, 4):
             return math.prod([first] * int(last.value), start=ONE)
@@ -249,6 +286,6 @@ def evaluate(
 def digest(roots: Iterable[Node]) -> str:
     """A hash of the graph that is the same in every process."""
     roots = list(roots)
-    index = {node: k for k, node in enumerate(walk(roots))}
-    entries = [(node.op, [index[arg] for arg in node.args], node.value) for node in index]
-    return hashlib.blake2b(repr((entries, [index[root] for root in roots])).encode(), digest_size=16).hexdigest()
+    positions = _positions(roots)
+    text = repr((_flat(positions), [positions[root] for root in roots]))
+    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()

@@ -2,40 +2,40 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
+
+from coverlab.expressions.one_operation import call_on_arrays
 
 
 @dataclass(frozen=True)
 class Operation:
-    numpy: Callable[..., Any]
+    numpy: Callable[..., np.ndarray]
     kernel: str
     """An operator pattern, or module.function in coverlab_kernels."""
     partials: tuple[str, ...]
     """One for each of the arguments a, b, c; r is the result."""
     increasing: bool = False
+    """In every argument."""
     public: bool = True
+    """Users may call it by name."""
 
 
-def _condition(test: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def _condition(test: np.ufunc) -> Callable[[ArrayLike, ArrayLike], np.ndarray]:
+    """1 or 0, and NaN if either side is."""
     return lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, test(a, b))
 
 
-def _choose(condition: Any, then: Any, otherwise: Any) -> Any:
+def _choose(condition: np.ndarray, then: ArrayLike, otherwise: ArrayLike) -> np.ndarray:
     return np.where(condition == 0, otherwise, np.where(np.isnan(condition), np.nan, then))
 
 
 def _by_kernel(kernel: str, *partials: str, public: bool = False) -> Operation:
     """An operation that NumPy and SciPy lack, so that its kernel serves for arrays too."""
-
-    def on_arrays(*args: Any) -> Any:
-        from coverlab.expressions.codegen import call_on_arrays
-
-        return call_on_arrays(kernel, *args)
-
-    return Operation(on_arrays, kernel, partials, public=public)
+    return Operation(partial(call_on_arrays, kernel), kernel, partials, public=public)
 
 
 OPERATIONS = {

@@ -7,7 +7,7 @@ import numpy as np
 
 from coverlab.expressions.budget import CompileBudget
 from coverlab.expressions.codegen import Output, fuse, summand
-from coverlab.expressions.graph import Node, evaluate, rewrite, variable, walk
+from coverlab.expressions.graph import Node, Noise, evaluate, rewrite, total_over_rows, variable, walk
 from coverlab.expressions.operations import OPERATIONS
 from coverlab.expressions.stepwise import stepwise
 from coverlab_kernels.random import counts, samplers
@@ -130,13 +130,14 @@ class Program:
         return tile
 
     def _lower(self, node: Node) -> Node:
+        """In terms of what kernels can do: standard draws, sums and elementwise operations."""
         match node.op:
             case "draw":
                 return node.value.from_noise(node.args)
             case "table_row":
-                return Node("noise", (variable("table row"),), ("uniform", 0)) * node.value
+                return Node("noise", (variable("table row"),), Noise("uniform", 0)) * node.value
             case "mean":
-                return Node("sum", node.args) / self.n
+                return total_over_rows(*node.args) / self.n
             case "tile":
                 self.stored[node] = node.value.tile
         return node
@@ -147,24 +148,14 @@ class Program:
     def _draw(self, node: Node, home: Tile | None) -> None:
         parameters = [self._column(arg) for arg in node.args[1:]]
         self.stored[node] = self.tape.columns(self.n) if home is None else home
-        sampler, names = _SAMPLERS[node.value[0]]
+        sampler, names = _SAMPLERS[node.value.sampler]
         self.tape.call(sampler, self.stream, self.stored[node], **dict(zip(names, parameters, strict=True)))
 
     def _fuse(self, outputs: Sequence[Output], intermediate: bool) -> None:
         if not outputs:
             return
         roots = [summand(node) for node, _ in outputs]
-        leaves = [
-            node
-            for node in walk(roots, lambda node: self._is_leaf(node) or node.op not in OPERATIONS)
-            if node not in self.stored and node.op != "constant" and (node.op not in OPERATIONS or not node.random)
-        ]
-        sums = [(node, self.tape.values(1)) for node in leaves if node.op == "sum"]
-        self._fuse(sums, intermediate=True)
-        self.stored.update(sums)
-        for node in leaves:
-            if node not in self.stored:
-                self.stored[node] = self._materialise(node)
+        self._store_leaves(roots)
         order = walk(roots, self.stored.__contains__)
         if self._budget.admits(order, self.stored, len(outputs)):
             fuse(self.tape, outputs, self.stored, self.n)
@@ -175,7 +166,25 @@ class Program:
         stepwise(self.tape, [*outputs, *kept], self.stored, self.n)
         self.stored.update(kept)
 
+    def _store_leaves(self, roots: Sequence[Node]) -> None:
+        """Compute all that the roots' elementwise operations start from. The sums among it share one kernel."""
+
+        def is_elementwise(node: Node) -> bool:
+            return node.op in OPERATIONS and not self._is_leaf(node)
+
+        reached = walk(roots, lambda node: not is_elementwise(node))
+        leaves = [
+            node for node in reached if not (is_elementwise(node) or node in self.stored or node.op == "constant")
+        ]
+        sums = [(node, self.tape.values(1)) for node in leaves if node.op == "sum"]
+        self._fuse(sums, intermediate=True)
+        self.stored.update(sums)
+        for node in leaves:
+            if node not in self.stored:
+                self.stored[node] = self._materialise(node)
+
     def _materialise(self, node: Node) -> Tile:
+        """A tile for what a fused kernel cannot compute row by row."""
         if not node.random:
             return self._column(node)
         if node.op == "sum":

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache, reduce
 
 from coverlab.errors import InputError, shorten, unknown
-from coverlab.expressions.graph import Node, apply, constant, substitute, variable
+from coverlab.expressions.graph import Node, Noise, apply, constant, substitute, variable
 from coverlab.expressions.operations import OPERATIONS
 from coverlab.expressions.syntax import Syntax, parse
 
@@ -48,10 +48,12 @@ class Scope:
     def expand(self, tree: Syntax) -> Syntax:
         """Look through brackets and macros."""
         while True:
-            found = tree.args[0] if tree.kind == "group" else self.find(tree.word) if tree.kind == "name" else None
-            if not isinstance(found, Syntax):
+            if tree.kind == "group":
+                tree = tree.args[0]
+            elif tree.kind == "name" and isinstance(macro := self.find(tree.word), Syntax):
+                tree = macro
+            else:
                 return tree
-            tree = found
 
     def resolve(self, tree: Syntax) -> Node:
         tree = self.expand(tree)
@@ -59,10 +61,11 @@ class Scope:
             case "number":
                 return constant(float(tree.word))
             case "name":
-                if levels_of(found := self.column(tree)):
-                    example = f'{tree.source} == "{levels_of(found)[0]}"'
+                column = self.column(tree)
+                if levels := levels_of(column):
+                    example = f'{tree.source} == "{levels[0]}"'
                     raise InputError(f"'{tree.word}' holds text, so it is not a number; {example} would be one")
-                return found
+                return column
             case "call":
                 return self.call(tree.word.lower(), tree)
             case "neg":
@@ -82,10 +85,10 @@ class Scope:
         tree = self.expand(tree)
         if tree.kind != "name":
             return self.resolve(tree)
-        found = self.find(tree.word)
-        if not isinstance(found, Node):
+        node = self.find(tree.word)
+        if not isinstance(node, Node):
             raise unknown("name", tree.word, self.names())
-        return found
+        return node
 
     def _add(self, so_far: Node, term: Syntax) -> Node:
         return so_far - self.resolve(term.args[0]) if term.kind == "minus" else so_far + self.resolve(term)
@@ -104,7 +107,8 @@ class Scope:
         if name in ("min", "max") and len(args) >= 2:
             return reduce(lambda a, b: apply(name, a, b), args)
         if len(args) != wanted:
-            raise InputError(f"{name} takes {wanted} argument{'s' * (wanted > 1)}, not {len(args)}")
+            noun = "argument" if wanted == 1 else "arguments"
+            raise InputError(f"{name} takes {wanted} {noun}, not {len(args)}")
         return apply(name, *args)
 
     def number(self, tree: Syntax) -> float:
@@ -127,7 +131,7 @@ def levels_of(node: Node) -> tuple[str, ...]:
 
 def arguments(call: Syntax, names: Sequence[str], required: int, keywords: Iterable[str] = ()) -> dict[str, Syntax]:
     """Match a call's arguments to `names` by position or keyword. The first `required` must be there."""
-    found: dict[str, Syntax] = {}
+    given: dict[str, Syntax] = {}
     usage, allowed = f"{call.word}({', '.join(names)})", [*names, *keywords]
     for position, arg in enumerate(call.args):
         if arg.kind == "keyword":
@@ -138,13 +142,17 @@ def arguments(call: Syntax, names: Sequence[str], required: int, keywords: Itera
             name = names[position]
         else:
             raise InputError(f"too many arguments in '{shorten(call.source)}': it is {usage}")
-        if name in found:
+        if name in given:
             raise InputError(f"'{name}' is given twice in '{shorten(call.source)}'")
-        found[name] = arg
+        given[name] = arg
     for name in names[:required]:
-        if name not in found:
+        if name not in given:
             raise InputError(f"'{shorten(call.source)}' lacks '{name}': it is {usage}")
-    return found
+    return given
+
+
+def _slot(name: str) -> Node:
+    return variable(("slot", name), per_row=True)
 
 
 class _TemplateScope(Scope):
@@ -157,7 +165,7 @@ class _TemplateScope(Scope):
         self.draws = 0
 
     def find(self, name: str) -> Node | Syntax | None:
-        return super().find(name) or variable(("slot", name), per_row=True)
+        return super().find(name) or _slot(name)
 
     def functions(self) -> list[str]:
         return list(OPERATIONS)
@@ -169,7 +177,7 @@ class _TemplateScope(Scope):
             return super().call(name, tree)
         args = tuple(map(self.resolve, tree.args))
         self.draws += 1
-        return Node("noise", (variable(("slot", "owner"), per_row=True), *args), (name.split("_")[-1], self.draws))
+        return Node("noise", (_slot("owner"), *args), Noise(name.removeprefix("standard_"), self.draws))
 
 
 @cache
@@ -187,4 +195,4 @@ def fill(text: str, /, **slots: Node | float) -> Node:
 
 @lru_cache(maxsize=4096)
 def _filled(text: str, values: tuple[tuple[str, Node], ...]) -> Node:
-    return substitute([_template(text)], {variable(("slot", name), per_row=True): node for name, node in values})[0]
+    return substitute([_template(text)], {_slot(name): node for name, node in values})[0]

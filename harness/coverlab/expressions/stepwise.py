@@ -5,12 +5,12 @@ that are used again and again, so the memory does not grow with the rows and sta
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 
 import numpy as np
 
-from coverlab.expressions.codegen import Output, call_text, fills_column, summand
+from coverlab.expressions.codegen import Output, fills_column, summand
 from coverlab.expressions.graph import Node, walk
+from coverlab.expressions.one_operation import OPERANDS, source
 from coverlab.expressions.operations import OPERATIONS
 from coverlab_kernels.numerics import panels
 from coverlab_kernels.runtime.control import repeat
@@ -18,27 +18,6 @@ from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.simd.blocks import ROWS
 
 _PANEL_DOUBLES = 512
-_OPERANDS = "abc"
-
-_SOURCE = """\
-from typing import Annotated
-from coverlab_kernels.simd.blocks import blocks
-from coverlab_kernels.simd.jit import kernel
-from coverlab_kernels.simd.types import In, Out
-from coverlab_kernels.numerics.panels import block_of
-{imports}@kernel
-def step(out: Annotated[Out, "panel"], {operands}):
-    for i in range(len(blocks(out))):
-        blocks(out)[i] = {value}
-"""
-
-
-@cache
-def _source(op: str) -> str:
-    names = _OPERANDS[: len(OPERATIONS[op].partials)]
-    value, imports = call_text(OPERATIONS[op].kernel, [f"block_of({name}, i)" for name in names])
-    operands = ", ".join(f'{name}: Annotated[In, ">= {ROWS}"]' for name in names)  # a panel, or one block
-    return _SOURCE.format(imports=imports, operands=operands, value=value)
 
 
 def stepwise(tape: Tape, outputs: Sequence[Output], stored: Mapping[Node, Tile], rows: int) -> None:
@@ -91,8 +70,8 @@ class _Steps:
             register.fill(node.value)
         else:
             tape = self.loop if node.per_row else self.before
-            operands = {name: self.registers[arg] for name, arg in zip(_OPERANDS, node.args, strict=False)}
-            tape.call(_source(node.op), out=register, **operands)
+            operands = {name: self.registers[arg] for name, arg in zip(OPERANDS, node.args, strict=False)}
+            tape.call(source(OPERATIONS[node.op].kernel, len(node.args)), out=register, **operands)
 
     def release(self, node: Node) -> None:
         self.free.append(self.registers.pop(node))

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import NamedTuple
 
 from coverlab import limits
 from coverlab.errors import InputError, shorten
@@ -55,10 +56,19 @@ def parse(text: str) -> Syntax:
     return tree
 
 
+class _Token(NamedTuple):
+    kind: str
+    word: str
+    start: int
+    end: int
+
+
 class _Parser:
+    """By precedence climbing: `_BINDING` says how tightly each operator holds its operands."""
+
     def __init__(self, text: str) -> None:
         self.text = text = text.replace("\N{MINUS SIGN}", "-").strip()
-        self.tokens: list[tuple[str, str, int, int]] = []
+        self.tokens: list[_Token] = []
         self.next = 0
         for match in _TOKEN.finditer(text):
             kind = match.lastgroup or ""
@@ -70,30 +80,32 @@ class _Parser:
                 raise InputError(f"cannot read '{shorten(text)}': {problem}")
             if kind == "symbol" or word in ("and", "or", "not"):
                 kind = _SPELLINGS.get(word, word)
-            self.tokens.append((kind, word, *span))
+            self.tokens.append(_Token(kind, word, *span))
             if len(self.tokens) > limits.EXPRESSION_TOKENS:
                 raise InputError(f"an expression may have at most {limits.EXPRESSION_TOKENS:,} parts")
-        self.tokens.append(("end", "", len(text), len(text)))
+        self.tokens.append(_Token("end", "", len(text), len(text)))
 
     def peek(self, ahead: int = 0) -> str:
-        return self.tokens[self.next + ahead][0]
+        return self.tokens[self.next + ahead].kind
 
     def take(self, kind: str) -> bool:
-        found = self.peek() == kind
-        self.next += found
-        return found
+        """Step over the next token, if it is of this kind."""
+        if self.peek() != kind:
+            return False
+        self.next += 1
+        return True
 
     def error(self, expected: str) -> InputError:
         kind, word, start, _ = self.tokens[self.next]
-        found = "the end" if kind == "end" else f"'{shorten(word)}' at character {start + 1}"
+        seen = "the end" if kind == "end" else f"'{shorten(word)}' at character {start + 1}"
         hint = {"=": " (equality is ==)", ",": " (decimals take a point)"}.get(kind, "")
         if kind in ("name", "number", "("):
             hint = " (a product needs *, and backticks quote a name that has spaces, as in `body weight`)"
-        return InputError(f"cannot read '{shorten(self.text)}': expected {expected}, found {found}{hint}")
+        return InputError(f"cannot read '{shorten(self.text)}': expected {expected}, found {seen}{hint}")
 
     def make(self, first: int, kind: str, word: str = "", *args: Syntax) -> Syntax:
         depth = _checked(1 + max((arg.depth for arg in args), default=0))
-        return Syntax(kind, word, args, self.text[self.tokens[first][2] : self.tokens[self.next - 1][3]], depth)
+        return Syntax(kind, word, args, self.text[self.tokens[first].start : self.tokens[self.next - 1].end], depth)
 
     def expression(self, floor: int, depth: int) -> Syntax:
         first = self.next
@@ -120,7 +132,7 @@ class _Parser:
 
     def operand(self, depth: int) -> Syntax:
         first = self.next
-        word = self.tokens[first][1]
+        word = self.tokens[first].word
         if self.take("number"):
             is_a_long_id = word.isdecimal() and float(word) >= 2**53  # a float would merge it with its neighbours
             return self.make(first, "number", word if is_a_long_id else repr(float(word)))
@@ -151,7 +163,7 @@ class _Parser:
             first = self.next
             if closer == ")" and self.peek() == "name" and self.peek(1) == "=":
                 self.next += 2
-                items.append(self.make(first, "keyword", self.tokens[first][1], self.expression(0, depth)))
+                items.append(self.make(first, "keyword", self.tokens[first].word, self.expression(0, depth)))
             else:
                 items.append(self.expression(0, depth))
             if not self.take(",") and self.peek() != closer:

@@ -18,7 +18,7 @@ from functools import lru_cache
 import numpy as np
 
 from coverlab import limits
-from coverlab.data.draws import DataScope
+from coverlab.data.scope import DataScope
 from coverlab.errors import InputError, unknown
 from coverlab.experiment.document import option
 from coverlab.expressions.graph import ONE, Column, Node, evaluate, substitute, table, walk

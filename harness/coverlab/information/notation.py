@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from coverlab.data.covariance import constant_root
 from coverlab.data.distributions import DISTRIBUTIONS
-from coverlab.data.draws import constant_root, parameters_of
+from coverlab.data.parameters import parameters_of
 from coverlab.errors import InputError, shorten, unknown
 from coverlab.expressions.resolve import Scope, arguments
 from coverlab.expressions.syntax import Syntax, parse

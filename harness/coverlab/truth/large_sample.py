@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from coverlab.data.draws import Clusters
+from coverlab.data.clusters import Clusters
 from coverlab.data.process import Process
 from coverlab.data.sample import Batch, Sample
 from coverlab.estimators.estimator import Estimator

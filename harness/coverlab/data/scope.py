@@ -1,0 +1,207 @@
+"""What the expressions under `data` can do beyond arithmetic: draw, hold fixed, and look across rows."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from coverlab.data.clusters import Clusters
+from coverlab.data.covariance import correlate
+from coverlab.data.distributions import DISTRIBUTIONS, NORMAL, UNIFORM, Distribution
+from coverlab.data.draws import Draw, categorical, mixture
+from coverlab.data.parameters import parameters_of, probabilities, valid_probabilities
+from coverlab.errors import InputError, shorten
+from coverlab.expressions.graph import (
+    NAN,
+    Node,
+    apply,
+    digest,
+    evaluate,
+    mean,
+    rewrite,
+    substitute,
+    table,
+    walk,
+)
+from coverlab.expressions.resolve import Scope, arguments
+from coverlab.expressions.syntax import Syntax
+from coverlab_kernels.random.streams import stream_key
+
+
+class DataScope(Scope):
+    """Defines the variables of a process, one line of `data` at a time.
+
+    Equal expressions are one node, so each draw needs an owner that tells it from others like it: the line's `_group`
+    (such as the text `x1..x4`), the variable's position `_member` in it, and a `_count` of that variable's draws.
+    """
+
+    def __init__(self, outer: Scope, n: int, seed: int, clusters: Clusters | None) -> None:
+        super().__init__(outer=outer)
+        self.n, self.seed, self.clusters = n, seed, clusters
+        self._group, self._member, self._count = "", 0, 0
+        self._size = 1
+        """How many variables the group has."""
+        self.definitions: list[tuple[str, Sequence[str], Syntax]] = []
+        self._joint_draws = 0
+        """The mvnormal calls so far in this column."""
+        self._joint_counts: list[int] = []
+        """What tells those calls apart: the first column's `_count` at each. Other columns may draw more or less."""
+        self._correlated: dict[tuple[object, ...], list[Node]] = {}
+        """All the columns of each of those calls, where its covariance draws nothing and so is the same for each."""
+        self._depth = 0
+        """Of mixtures within mixtures."""
+
+    def define(self, group: str, names: Sequence[str], tree: Syntax) -> None:
+        self.definitions.append((group, names, tree))
+        self._group, self._size, self._joint_counts = group, len(names), []
+        self._correlated.clear()
+        nodes = []
+        for member in range(len(names)):
+            self._member, self._count, self._joint_draws = member, 0, 0
+            nodes.append(self.column(tree))
+        self.variables.update(zip(names, nodes, strict=True))
+
+    def find(self, name: str) -> Node | Syntax | None:
+        if (defined := super().find(name)) is not None:
+            return defined
+        if name == "row":
+            return table(np.arange(1, self.n + 1))
+        if name == "cluster" and self.clusters:
+            return table(self.clusters.labels + 1)
+        return None
+
+    def names(self) -> list[str]:
+        return [*super().names(), "row"]
+
+    def functions(self) -> list[str]:
+        return [*super().functions(), *DISTRIBUTIONS, *_SPECIAL]
+
+    def call(self, name: str, tree: Syntax) -> Node:
+        if name in DISTRIBUTIONS:
+            return self._draw(DISTRIBUTIONS[name], *parameters_of(DISTRIBUTIONS[name], tree, self))
+        return _SPECIAL[name](self, tree) if name in _SPECIAL else super().call(name, tree)
+
+    def _draw(self, distribution: Distribution, *parameters: Node | float) -> Node:
+        self._count += 1
+        return Draw(distribution, self._owner()).node(*parameters)
+
+    def _owner(self) -> tuple[object, ...]:
+        return self._group, self._member, self._count
+
+    def _argument(self, tree: Syntax) -> Node:
+        return self.resolve(arguments(tree, ["x"], 1)["x"])
+
+    def _mean(self, tree: Syntax) -> Node:
+        return mean(self._argument(tree))
+
+    def _sd(self, tree: Syntax) -> Node:
+        x = self._argument(tree)
+        mean_square = mean((x - mean(x)) * (x - mean(x)))
+        variance = mean_square * self.n / (self.n - 1)
+        return apply("sqrt", apply("in_sample", variance, mean_square) if x.random else variance)
+
+    def _linspace(self, tree: Syntax) -> Node:
+        low, high = (self.number(arguments(tree, ["from", "to"], 2)[end]) for end in ("from", "to"))
+        if not math.isfinite(high - low):
+            raise InputError(f"the ends of '{shorten(tree.source)}' must be finite")
+        return table(np.linspace(low, high, self.n))
+
+    def _categorical(self, tree: Syntax) -> Node:
+        weights = probabilities(arguments(tree, ["prob"], 1)["prob"], self)
+        return self._guard(weights, categorical(weights, self._draw(UNIFORM, 0, 1)))
+
+    def _mixture(self, tree: Syntax) -> Node:
+        given = arguments(tree, ["weights", "components"], 2)
+        weights = probabilities(given["weights"], self)
+        joint_draws_before = self._joint_draws
+        self._depth += 1
+        components = [self.resolve(item) for item in self.items(given["components"])]
+        self._depth -= 1
+        if len(weights) != len(components):
+            raise InputError(f"'{shorten(tree.source)}' has {len(weights)} weights and {len(components)} components")
+        self._count += 1
+        owner = self._owner()
+        if self._joint_draws > joint_draws_before:  # the columns of a multivariate component are chosen together
+            owner = self._group, "joint", self._joint_draws, "coin", self._depth
+        return self._guard(weights, mixture(weights, components, lambda k: (*owner, k)))
+
+    @staticmethod
+    def _guard(weights: Sequence[Node], value: Node) -> Node:
+        """NaN in the rows where random weights are not probabilities."""
+        valid = valid_probabilities(weights)
+        return apply("where", valid, value, NAN) if valid.random else value
+
+    def _mvnormal(self, tree: Syntax) -> Node:
+        """This variable's column of a joint draw, whose noise the whole group shares."""
+        given = arguments(tree, ["mean", "cov"], 2)
+        self._count += 1
+        if len(self._joint_counts) == self._joint_draws:
+            self._joint_counts.append(self._count)
+        owner = self._group, "joint", self._joint_counts[self._joint_draws]
+        self._joint_draws += 1
+        centre = self.expand(given["mean"])
+        if centre.kind == "list" and len(centre.args) != self._size:
+            raise InputError(f"'{shorten(centre.source)}' must have {self._size} entries, one for each variable")
+        location = self.resolve(centre.args[self._member] if centre.kind == "list" else centre)
+        if owner in self._correlated:
+            return location + self._correlated[owner][self._member]
+        draws_before = self._count
+        noise = [Draw(NORMAL, (*owner, j)).node(0, 1) for j in range(self._size)]
+        columns = correlate(given["cov"], noise, self)
+        if self._count == draws_before:
+            self._correlated[owner] = columns
+        return location + columns[self._member]
+
+    def _argument_and_earlier(self, tree: Syntax) -> tuple[Node, set[Node]]:
+        """The argument, and the random variables defined earlier that it uses."""
+        node = self._argument(tree)
+        earlier = {value for value in self.variables.values() if value.random}
+        return node, earlier.intersection(walk([node], earlier.__contains__))
+
+    def _fixed(self, tree: Syntax) -> Node:
+        node, earlier = self._argument_and_earlier(tree)
+        if earlier:
+            raise InputError(f"'{shorten(tree.source)}' uses a variable that is not fixed itself")
+        return rewrite([node], self._realise)[0]
+
+    def _realise(self, node: Node) -> Node:
+        """A draw as a fixed column: the quantiles of uniforms, from a stream that is keyed by the draw itself."""
+        if node.op != "draw":
+            return node
+        generator = np.random.SFC64(stream_key(self.seed, "fixed", digest([node]), self.n))
+        u = ((generator.random_raw(self.n) >> 12) + 0.5) * 2.0**-52
+        with np.errstate(all="ignore"):
+            return table(node.value.distribution.inverse(u, 1 - u, *evaluate(node.args)))
+
+    def _per_cluster(self, tree: Syntax) -> Node:
+        if not self.clusters:
+            raise InputError("per_cluster needs 'cluster_size' at the top of the file")
+        node, earlier = self._argument_and_earlier(tree)
+        parts = walk([node], lambda part: not part.random or part.op in ("per_cluster", "mean"))
+        outside = walk(earlier, lambda part: part.op in ("per_cluster", "mean"))
+        if any(part.op in ("draw", "table_row", "input") for part in outside):
+            raise InputError(f"'{shorten(tree.source)}' uses a variable that changes within a cluster")
+        fixed = [part for part in parts if part.per_row and not part.random]
+        node = substitute([node], {part: Node("per_cluster", (part,), self.clusters) for part in fixed})[0]
+        draws = {part.value for part in parts if part.op == "draw"}
+
+        def mark(part: Node) -> Node:
+            if part.op == "draw" and part.value in draws:
+                return replace(part.value, clustered=True).node(*part.args)
+            return part
+
+        return Node("per_cluster", tuple(rewrite([node], mark)), self.clusters) if node.per_row else node
+
+
+_SPECIAL: dict[str, Callable[[DataScope, Syntax], Node]] = {
+    "categorical": DataScope._categorical,
+    "mixture": DataScope._mixture,
+    "mvnormal": DataScope._mvnormal,
+    "fixed": DataScope._fixed,
+    "per_cluster": DataScope._per_cluster,
+    "mean": DataScope._mean,
+    "sd": DataScope._sd,
+    "linspace": DataScope._linspace,
+}
+"""The functions that are neither elementwise nor in the table of distributions."""
