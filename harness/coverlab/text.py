@@ -1,6 +1,7 @@
 """Users' files as text."""
 
 import unicodedata
+from decimal import Decimal, InvalidOperation
 
 
 def decode(content: bytes) -> str:
@@ -14,6 +15,17 @@ def decode(content: bytes) -> str:
     if not content:
         return ""
     return UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
+
+
+def as_decimal(text: str) -> Decimal | None:
+    """Its value, if it is written as a number."""
+    if "_" in text:  # Python would read the label 1_1 as 11
+        return None
+    try:
+        number = Decimal(text.replace("\N{MINUS SIGN}", "-").lower().replace(".inf", "inf"))
+    except InvalidOperation:
+        return None
+    return None if number.is_nan() or abs(number.adjusted()) > 400 else number
 
 
 def composed(text: str) -> str:

@@ -10,7 +10,7 @@ from coverlab.estimators.candidates import Candidates
 from coverlab.estimators.model import Model
 from coverlab.expressions.graph import ONE
 from coverlab.expressions.resolve import Scope
-from coverlab.formulas.columns import Cell, cells
+from coverlab.formulas.columns import Cell, Names, cells
 from coverlab.formulas.terms import Formula, label
 from coverlab.population.marginals import Population
 
@@ -52,7 +52,7 @@ def _sliced(kind: str, spelling: str, parsed: Formula, full: Model, every_cell: 
     return Candidates(
         full.response,
         tuple(cell.column for cell in pool),
-        tuple(":".join(level for level, _ in cell.parts) for cell in pool),
+        tuple(":".join(part.level for part in cell.parts) for cell in pool),
         labels,
         members,
         [full.family] * len(choices),
@@ -73,7 +73,7 @@ def _members(
         t: frozenset[int]().union(*(cell.covered_by | (cell.aliased_by or set()) for cell in own))
         for t, own in by_term.items()
     }
-    pool = {Cell(-1, (("Intercept", ""),), ONE, frozenset()): 0} if intercept else {}
+    pool = {Cell(-1, (Names("Intercept", ""),), ONE, frozenset()): 0} if intercept else {}
 
     @cache
     def positions(t: int, present: frozenset[int]) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from ruamel.yaml.nodes import MappingNode, ScalarNode
 from coverlab import limits
 from coverlab.errors import InputError, at, shorten, unknown
 from coverlab.expressions.syntax import Syntax, parse
-from coverlab.text import decode
+from coverlab.text import as_decimal, decode
 
 _NOTHING = ("", "~", "null")
 _ITEM_WITH_PARTS = re.compile(r"- +(?=- |[^\s:]+:\s)")  # a list's item that is itself a list or a mapping
@@ -62,13 +62,7 @@ class Field:
 
     def decimal(self) -> Decimal | None:
         """The value, if it is written as a number."""
-        if not isinstance(self.value, str) or "_" in self.value:  # Python would read the label 1_1 as 11
-            return None
-        try:
-            number = Decimal(self.value.replace("\N{MINUS SIGN}", "-").lower().replace(".inf", "inf"))
-        except InvalidOperation:
-            return None
-        return None if number.is_nan() or abs(number.adjusted()) > 400 else number
+        return as_decimal(self.value) if isinstance(self.value, str) else None
 
     def number(self, low: float = -math.inf, high: float = math.inf) -> float:
         """A number strictly between the limits."""

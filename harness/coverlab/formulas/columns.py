@@ -6,6 +6,7 @@ import operator
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,13 +35,22 @@ class Matrix:
     """For each factor, a node that is 1 where its value is one of its levels."""
 
 
+class Names(NamedTuple):
+    """Of one of a factor's columns."""
+
+    level: str
+    """Among all its levels."""
+    contrast: str
+    """Beside a baseline; empty for the baseline itself."""
+
+
 @dataclass(frozen=True)
 class Cell:
     """One of the products of a term's columns, with every level of its factors."""
 
     term: int
-    parts: tuple[tuple[str, str], ...]
-    """For each of the term's factors, its column's label among all the levels, and beside a baseline."""
+    parts: tuple[Names, ...]
+    """For each of the term's factors."""
     column: Node
     covered_by: frozenset[int]
     """The terms that make it redundant, if one of them is in the model; -1 is the intercept."""
@@ -58,8 +68,9 @@ class Cell:
 
 @dataclass(frozen=True)
 class _Coding:
-    labels: Sequence[tuple[str, str]]
-    """As in `Cell.parts`. A baseline has no second label."""
+    """The columns of one factor of a term."""
+
+    labels: Sequence[Names]
     columns: Sequence[Node]
     variable: Node | None = None
     """What identifies a factor or a spline, whose columns sum to one and whose first column is the baseline."""
@@ -101,21 +112,28 @@ def matrix(formula: Formula, scope: Scope, population: Population) -> Matrix:
     """A term leaves out what the others span already, so that any mix of interactions has full rank."""
     scope = _FormulaScope(outer=scope)
     codings = _codings(formula, scope, population)
-    found = [("Intercept", ONE, -1)] if formula.intercept else []
+    labels, columns, terms = (["Intercept"], [ONE], [-1]) if formula.intercept else ([], [], [])
     factors = [(factor.source, coding.known) for factor, coding in codings.items() if coding.known is not ONE]
-    for term, group in itertools.groupby(_cells(formula, codings), lambda cell: cell.term):
-        own = list(group)
-        if len(own) < _count(parts := [codings[factor] for factor in formula.terms[term]]):
-            factors.append((label(formula.terms[term]), _is_occupied(parts)))
-        kept = [cell for cell in own if cell.needed]
-        # A factor's levels are labelled as contrasts if its baseline is gone from the whole term.
-        reduced = [all(contrast for _, contrast in parts) for parts in zip(*(c.parts for c in kept), strict=True)]
-        for cell in kept:
-            names = [contrast if gone else level for (level, contrast), gone in zip(cell.parts, reduced, strict=True)]
-            found.append((":".join(names), cell.column, term))
+    for t, group in itertools.groupby(_cells(formula, codings), lambda cell: cell.term):
+        term, occupied = [codings[factor] for factor in formula.terms[t]], list(group)
+        if len(occupied) < _count(term):
+            factors.append((label(formula.terms[t]), _is_occupied(term)))
+        kept = [cell for cell in occupied if cell.needed]
+        labels += _labels(kept)
+        columns += [cell.column for cell in kept]
+        terms += [t] * len(kept)
     offset = total(scope.resolve(offset) for offset in formula.offsets)
-    labels, columns, terms = zip(*found, strict=True)
-    return Matrix(labels, columns, terms, offset, tuple(factors))
+    return Matrix(tuple(labels), tuple(columns), tuple(terms), offset, tuple(factors))
+
+
+def _labels(kept: Sequence[Cell]) -> list[str]:
+    """Of one term's columns. A factor's levels are labelled as contrasts if its baseline is gone from all of them."""
+    by_factor = zip(*(cell.parts for cell in kept), strict=True)
+    names = []
+    for parts in by_factor:
+        has_baseline = any(not part.contrast for part in parts)
+        names.append([part.level if has_baseline else part.contrast for part in parts])
+    return [":".join(of_cell) for of_cell in zip(*names, strict=True)]
 
 
 def cells(formula: Formula, scope: Scope, population: Population) -> tuple[Cell, ...]:
@@ -143,23 +161,26 @@ def _cells(formula: Formula, codings: Mapping[Syntax, _Coding]) -> tuple[Cell, .
     """
     terms = [[codings[factor] for factor in term] for term in formula.terms]
     holders: dict[Hashable, list[int]] = {_effect([]): [-1]} if formula.intercept else {}
-    found, size = list[Cell](), int(formula.intercept)
+    listed, size = list[Cell](), int(formula.intercept)
     for t in _margins_first(terms):
-        term, own = terms[t], dict[_Positions, Cell]()
+        term, by_position = terms[t], dict[_Positions, Cell]()
         for positions in _combinations(term):
             chosen = list(zip(term, positions, strict=True))
             at_baseline = any(coding.variable and k == 0 for coding, k in chosen)
             covered_by = frozenset(holders.get(_effect(chosen), ()) if at_baseline else ())
             column = math.prod((coding.columns[k] for coding, k in chosen), start=ONE)
-            own[positions] = Cell(t, tuple(coding.labels[k] for coding, k in chosen), column, covered_by)
+            by_position[positions] = Cell(t, tuple(coding.labels[k] for coding, k in chosen), column, covered_by)
         held = {positions: _effect(list(zip(term, positions, strict=True))) for positions in _effects(term)}
-        if len(own) < _count(term):
-            own = _with_aliases(term, own, {k: holders[effect] for k, effect in held.items() if effect in holders})
-        found += own.values()
-        _check_size(size := size + sum(cell.needed for cell in own.values()))
+        if len(by_position) < _count(term):
+            by_position = _with_aliases(
+                term, by_position, {k: holders[effect] for k, effect in held.items() if effect in holders}
+            )
+        listed += by_position.values()
+        size += sum(cell.needed for cell in by_position.values())
+        _check_size(size)
         for effect in set(held.values()):
             holders.setdefault(effect, []).append(t)
-    return tuple(sorted(found, key=lambda cell: cell.term))
+    return tuple(sorted(listed, key=lambda cell: cell.term))
 
 
 def _count(term: Sequence[_Coding]) -> int:
@@ -196,7 +217,7 @@ def _is_occupied(term: Sequence[_Coding]) -> Node:
 
 
 def _with_aliases(
-    term: Sequence[_Coding], own: Mapping[_Positions, Cell], holders: Mapping[_Positions, Sequence[int]]
+    term: Sequence[_Coding], cells: Mapping[_Positions, Cell], holders: Mapping[_Positions, Sequence[int]]
 ) -> dict[_Positions, Cell]:
     """For a term with empty cells. `holders` has the earlier terms that span each of its `_effects`, if any does."""
     fixed = [j for j, coding in enumerate(term) if coding.fixed]
@@ -204,18 +225,18 @@ def _with_aliases(
     def rest(positions: _Positions) -> _Positions:
         return tuple(k for j, k in enumerate(positions) if j not in fixed)
 
-    found = dict(own)
-    for part in dict.fromkeys(map(rest, own)):
-        members = [positions for positions in own if rest(positions) == part]
+    marked = dict(cells)
+    for part in dict.fromkeys(map(rest, cells)):
+        members = [positions for positions in cells if rest(positions) == part]
         effects = [effect for effect in holders if rest(effect) == _effect_of_rest(term, part)]
         if not effects:
             continue
         margins = [[j for j in fixed if effect[j]] for effect in effects]
-        kept = np.array([own[positions].needed for positions in members])
+        kept = np.array([cells[positions].needed for positions in members])
         terms = frozenset(holders[effect][0] for effect in effects) - {-1}
         for positions in itertools.compress(members, empty_cells.aliased(np.array(members), kept, margins)):
-            found[positions] = replace(own[positions], aliased_by=terms)
-    return found
+            marked[positions] = replace(cells[positions], aliased_by=terms)
+    return marked
 
 
 def _effect_of_rest(term: Sequence[_Coding], part: _Positions) -> _Positions:
@@ -249,22 +270,22 @@ def _code(factor: Syntax, scope: Scope, population: Population) -> _Coding:
     call = factor.word.lower() if factor.kind == "call" else ""
     if call == "poly":
         given = arguments(factor, ["x", "degree"], 2)
-        x, degree = scope.resolve(given["x"]), _whole(given["degree"], scope, 1, 30)
+        x, degree = scope.resolve(given["x"]), _whole_number(given["degree"], scope, 1, 30)
         labels = [f"{name}[{k + 1}]" for k in range(degree)]
-        return _Coding(list(zip(labels, labels, strict=True)), list(itertools.accumulate([x] * degree, operator.mul)))
+        return _Coding(list(map(Names, labels, labels)), list(itertools.accumulate([x] * degree, operator.mul)))
     if call == "bs":
         basis = _spline(factor, scope, population)
         labels = [f"{name}[{k + 1}]" for k in range(len(basis))]
-        return _Coding(list(zip(labels, ["", *labels[1:]], strict=True)), basis, total(basis))
+        return _Coding(list(map(Names, labels, ["", *labels[1:]])), basis, total(basis))
     if call != "c" and not levels_of(x := scope.column(factor)):
-        return _Coding([(name, name)], [x])
+        return _Coding([Names(name, name)], [x])
     coded = read_factor(factor, name, scope, population)
     _check_size(len(coded.levels))
     dummies, known = coded.dummies()
     levels = [f"{name}[{level}]" for level in coded.levels]
-    contrasts = ["", *[f"{name}[T.{level}]" for level in coded.levels][1:]]
+    contrasts = ["", *(f"{name}[T.{level}]" for level in list(coded.levels)[1:])]
     return _Coding(
-        list(zip(levels, contrasts, strict=True)),
+        list(map(Names, levels, contrasts)),
         dummies,
         coded.variable,
         known,
@@ -272,7 +293,7 @@ def _code(factor: Syntax, scope: Scope, population: Population) -> _Coding:
     )
 
 
-def _whole(tree: Syntax, scope: Scope, low: int, high: int) -> int:
+def _whole_number(tree: Syntax, scope: Scope, low: int, high: int) -> int:
     value = scope.number(tree)
     if not low <= value <= high or value != int(value):
         raise InputError(f"'{tree.source}' must be a whole number from {low} to {high}")
@@ -282,7 +303,7 @@ def _whole(tree: Syntax, scope: Scope, low: int, high: int) -> int:
 def _spline(call: Syntax, scope: Scope, population: Population) -> list[Node]:
     given = arguments(call, ["x", "df"], 1, ["knots", "degree", "boundary"])
     x = scope.resolve(given["x"])
-    degree = _whole(given["degree"], scope, 1, 5) if "degree" in given else 3
+    degree = _whole_number(given["degree"], scope, 1, 5) if "degree" in given else 3
     ends = (
         [scope.number(item) for item in scope.items(given["boundary"])] if "boundary" in given else population.range(x)
     )
@@ -294,7 +315,7 @@ def _spline(call: Syntax, scope: Scope, population: Population) -> list[Node]:
         knots = sorted(scope.number(item) for item in scope.items(given["knots"]))
         _check_size(len(knots) + degree + 1)
     else:
-        count = _whole(given["df"], scope, degree + 1, limits.COEFFICIENTS) - degree if "df" in given else 1
+        count = _whole_number(given["df"], scope, degree + 1, limits.COEFFICIENTS) - degree if "df" in given else 1
         knots = population.knots(x, np.arange(1, count) / count)
     if not all(a < b for a, b in itertools.pairwise([ends[0], *knots, ends[1]])):
         raise InputError(

@@ -20,11 +20,11 @@ import numpy as np
 from coverlab import limits
 from coverlab.data.scope import DataScope
 from coverlab.errors import InputError, unknown
-from coverlab.experiment.document import option
 from coverlab.expressions.graph import ONE, Column, Node, evaluate, substitute, table, walk
 from coverlab.expressions.resolve import Scope, levels_of
 from coverlab.expressions.syntax import Syntax
 from coverlab.population.conditional import without_clusters
+from coverlab.text import as_decimal
 
 Value = float | str
 _LOGICAL = {"false": 0.0, "true": 1.0}
@@ -68,18 +68,20 @@ class Locations:
         if all(node.op == "constant" for node in columns):
             return
         reached = set(walk([*columns, response], set(self._stand_ins.values()).__contains__))
-        own = self._unambiguous()
+        unambiguous = self._unambiguous()
         for name in self.columns:
-            if self._stand_ins.get(name) not in reached and own.get(name) not in reached:
+            if self._stand_ins.get(name) not in reached and unambiguous.get(name) not in reached:
                 raise InputError(f"the points give '{name}', which the model does not use")
 
     def at(self, nodes: Sequence[Node]) -> list[Node]:
         """The nodes with one row a point. They may still draw, but may not use other fixed columns."""
-        given, tables, own = ", ".join(self.columns), set(self._tables.values()), self._unambiguous()
+        given, tables, unambiguous = ", ".join(self.columns), set(self._tables.values()), self._unambiguous()
         refusal = f"at points that give {given}, this cannot be evaluated: it also uses"
-        if any(part.op == "mean" for part in walk(nodes, {*self._stand_ins.values(), *own.values()}.__contains__)):
+        if any(
+            part.op == "mean" for part in walk(nodes, {*self._stand_ins.values(), *unambiguous.values()}.__contains__)
+        ):
             raise InputError(f"{refusal} mean() or sd() over a replicate's rows")
-        for variables in (self._stand_ins, own):
+        for variables in (self._stand_ins, unambiguous):
             nodes = substitute(nodes, {node: self._tables[name] for name, node in variables.items()})
         # A draw is known by its `value`, since its parameters may have been replaced.
         behind = {part.value for part in walk(self._nodes.values()) if part.op in ("draw", "table_row")}
@@ -130,7 +132,7 @@ def _stand_in(name: str, node: Node) -> Node:
 
 
 def _number(name: str, text: str) -> float:
-    number = _LOGICAL.get(text.lower(), option(text, name).decimal())
+    number = _LOGICAL.get(text.lower(), as_decimal(text))
     if number is None:
         raise InputError(f"'{name}' is a number, so it cannot be '{text}'")
     return float(number)
@@ -160,7 +162,7 @@ def _same_value(text: str, levels: Sequence[str]) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _value_of(text: str) -> Decimal | datetime | str:
-    if (number := option(text, "level").decimal()) is not None:
+    if (number := as_decimal(text)) is not None:
         return number
     with suppress(ValueError):
         return datetime.fromisoformat(text)

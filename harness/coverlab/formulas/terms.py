@@ -50,19 +50,19 @@ def formula(tree: Syntax) -> Formula:
             f"the bar in '{shorten(response.source)}' would add weights or trials to the response, and these are not "
             "fitted; for a logical or, write the word 'or'"
         )
-    intercept, found = True, _Terms()
+    intercept, collected = True, _Terms()
     for part in right.args if right.kind == "sum" else [right]:
         removed = part.kind in ("minus", "neg")
         part = part.args[0] if removed else part
         if part.kind == "number" and float(part.word) in (0, 1):
             intercept = bool(float(part.word)) != removed
         elif removed:
-            found.subtract(part)
+            collected.subtract(part)
         else:
-            found.add(_expand(part))
-    offsets = [term[0] for term in found.listed() if len(term) == 1 and _is_offset(term[0])]
-    found.remove((offset,) for offset in offsets)
-    terms = found.listed()
+            collected.add(_expand(part))
+    offsets = [term[0] for term in collected.listed() if len(term) == 1 and _is_offset(term[0])]
+    collected.remove((offset,) for offset in offsets)
+    terms = collected.listed()
     if any(_is_offset(factor) for term in terms for factor in term) or any(len(o.args) != 1 for o in offsets):
         raise InputError("an offset is a term of its own, with one argument: offset(log(t))")
     if (response,) in terms:
@@ -70,7 +70,12 @@ def formula(tree: Syntax) -> Formula:
     if not terms and not intercept:
         raise InputError(f"'{shorten(tree.source)}' has no coefficients")
     return Formula(
-        response, tuple(terms), intercept, tuple(offset.args[0] for offset in offsets), False, tuple(found.respelled)
+        response,
+        tuple(terms),
+        intercept,
+        tuple(offset.args[0] for offset in offsets),
+        False,
+        tuple(collected.respelled),
     )
 
 
@@ -108,25 +113,30 @@ class _Terms:
             )
 
     def _as_written(self, factor: Syntax) -> Syntax:
-        factors = dict.fromkeys(own for term in self.listed() for own in term)
+        factors = dict.fromkeys(earlier for term in self.listed() for earlier in term)
         if factor in factors or factor.kind != "name":
             return factor
-        twin = next(
-            (own for own in factors if own.kind == "name" and own.word.casefold() == factor.word.casefold()), None
+        written = next(
+            (
+                earlier
+                for earlier in factors
+                if earlier.kind == "name" and earlier.word.casefold() == factor.word.casefold()
+            ),
+            None,
         )
-        if twin is None:
+        if written is None:
             return factor
-        self.respelled.append((factor, twin))
-        return twin
+        self.respelled.append((factor, written))
+        return written
 
     def listed(self) -> list[Term]:
         return list(self._by_factors.values())
 
 
 def _unique(terms: Iterable[Term]) -> list[Term]:
-    found = _Terms()
-    found.add(terms)
-    return found.listed()
+    collected = _Terms()
+    collected.add(terms)
+    return collected.listed()
 
 
 def _cross(left: list[Term], right: list[Term]) -> list[Term]:
@@ -140,13 +150,13 @@ def _expand(tree: Syntax) -> list[Term]:
         case "group":
             return _expand(tree.args[0])
         case "sum":
-            found = _Terms()
+            collected = _Terms()
             for part in tree.args:
                 if part.kind == "minus":
-                    found.subtract(part.args[0], respell=False)
+                    collected.subtract(part.args[0], respell=False)
                 else:
-                    found.add(_expand(part))
-            return found.listed()
+                    collected.add(_expand(part))
+            return collected.listed()
         case ":":
             return _cross(*map(_expand, tree.args))
         case "*" if all(arg.kind != "number" for arg in tree.args):

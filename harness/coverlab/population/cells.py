@@ -4,7 +4,7 @@ A count has a cell for each outcome. A continuous draw has one between each two 
 `categorical`, `abs(x) < 0.001` and `floor(x)` do.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -51,27 +51,34 @@ def cells_of(nodes: Sequence[Node], draws: Sequence[Node]) -> dict[Node, Cells]:
     """For those of the draws that have few enough."""
     parts = walk(nodes, lambda node: not node.random)
     users: dict[Node, list[Node]] = {draw: [] for draw in draws}
-    source: dict[Node, Node | None] = {}  # the one draw that a node is a function of
     for node in parts:
         for arg in node.args:
             if arg in users:
                 users[arg].append(node)
-        varying = {source.get(arg) for arg in node.args if arg.op != "constant"}
-        if node in users and not varying:
-            source[node] = node
-        elif len(varying) == 1 and (node.op in OPERATIONS or node.op == "per_cluster"):
-            source[node] = varying.pop()
+    source = _sole_draws(parts, users)
     jumps: dict[Node | None, list[Node]] = {}
     for node in parts:
         if node.op in _JUMPS:
             jumps.setdefault(source.get(node), []).append(node)
-    found: dict[Node, Cells | None] = {}
+    by_draw: dict[Node, Cells | None] = {}
     for draw in draws:
         if draw.op == "table_row" or draw.value.distribution.discrete:
-            found[draw] = _outcomes(draw)
+            by_draw[draw] = _outcomes(draw)
         elif draw in source:
-            found[draw] = _intervals(draw, users[draw], jumps.get(draw, []), draw in nodes)
-    return {draw: cells for draw, cells in found.items() if cells is not None and len(cells) > 1}
+            by_draw[draw] = _intervals(draw, users[draw], jumps.get(draw, []), draw in nodes)
+    return {draw: cells for draw, cells in by_draw.items() if cells is not None and len(cells) > 1}
+
+
+def _sole_draws(parts: Sequence[Node], draws: Container[Node]) -> dict[Node, Node | None]:
+    """For each part that is a function of one draw with constant parameters, that draw."""
+    source: dict[Node, Node | None] = {}
+    for node in parts:
+        varying = {source.get(arg) for arg in node.args if arg.op != "constant"}
+        if node in draws and not varying:
+            source[node] = node
+        elif len(varying) == 1 and (node.op in OPERATIONS or node.op == "per_cluster"):
+            source[node] = varying.pop()
+    return source
 
 
 def _outcomes(draw: Node) -> Cells | None:
@@ -89,7 +96,7 @@ def _outcomes(draw: Node) -> Cells | None:
 
 def _intervals(draw: Node, users: list[Node], jumps: list[Node], is_root: bool) -> Intervals | None:
     if not is_root and all(user.op in ("less", "less_equal") for user in users):
-        others = [user.args[user.args[0] is draw] for user in users]
+        others = [user.other_arg(draw) for user in users]
         # Of two draws that are compared with each other, neither can be placed first.
         if not any(other.op == "draw" or draw in walk([other]) for other in others):
             return Intervals(tuple(dict.fromkeys(others)), only_compared=True)
@@ -104,7 +111,7 @@ def _jump_places(jump: Node, draw: Node) -> tuple[float, ...]:
     A narrow window such as abs(x - 1) < 0.001 falls between the points of any scan. It lies around a place where a
     part of the expression changes sign, so those places are found too.
     """
-    if jump.op != "floor" and draw in jump.args and (other := jump.args[jump.args[0] is draw]).op == "constant":
+    if jump.op != "floor" and draw in jump.args and (other := jump.other_arg(draw)).op == "constant":
         return (other.value,)
     inner = [node for node in walk([jump], lambda node: node is draw) if node.random and node is not jump]
 

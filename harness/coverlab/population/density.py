@@ -1,8 +1,9 @@
-"""The true distribution of a response given its covariates, as a quadrature rule with the density at each node."""
+"""The true distribution of a response given its covariates, as a quadrature rule with the density at each value."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -12,17 +13,32 @@ from coverlab.data.process import Process
 from coverlab.errors import InputError
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.calculus import derivative
-from coverlab.expressions.graph import ONE, ZERO, Node, apply, rewrite, substitute, table, total, variable, walk
+from coverlab.expressions.graph import (
+    ONE,
+    ZERO,
+    Node,
+    apply,
+    evaluate,
+    rewrite,
+    substitute,
+    table,
+    total,
+    variable,
+    walk,
+)
 from coverlab.expressions.resolve import fill
 from coverlab.population.conditional import affine, as_bernoulli, own_draws
 from coverlab.population.points import Points
 
-_MOST_NODES = 1024
+_MOST_RESPONSES = 1024
 
 
 @dataclass(frozen=True)
 class Rule:
-    """Nodes of `size` times `rows` entries: k rows + i is node k of row i. `given` says what their inputs stand for."""
+    """`size` responses for each row, with their weights and the true log density at each.
+
+    The three are columns in which entry k rows + i is response k of row i.
+    """
 
     size: int
     discrete: bool
@@ -30,6 +46,26 @@ class Rule:
     weight: Node
     log_density: Node
     given: dict[Node, Node]
+    """What each of their inputs stands for."""
+
+    def at(self, values: Mapping[Node, np.ndarray], shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """For a rule of one row: its responses and weights [response, *shape], where what is given has these values."""
+        inputs = {slot: np.expand_dims(values[node], -1) for slot, node in self.given.items()}
+        y, weights = (
+            np.moveaxis(np.broadcast_to(value, (*shape, self.size)), -1, 0)
+            for value in evaluate([self.y, self.weight], inputs)
+        )
+        possible = weights > 0
+        return np.where(possible, y, y.flat[np.argmax(possible)]), np.where(possible, weights, 0)
+
+
+class _Responses(NamedTuple):
+    """As in a `Rule`, but in terms of the process's variables."""
+
+    size: int
+    y: Node
+    weight: Node
+    log_density: Node
 
 
 @dataclass(frozen=True)
@@ -40,31 +76,41 @@ class _Branch:
     value: Node
     draw: Node | None
 
+    @property
+    def discrete(self) -> bool:
+        return self.draw is None or self.draw.value.distribution.discrete
+
 
 def rule(response: Node, covariates: Iterable[Node], process: Process, rows: int) -> Rule:
-    """The draws in the response's own definition are integrated; if it has none, those of its last variable."""
-    own, others = own_draws(response, covariates), [node for node in process.variables.values() if node is not response]
-    named = [node for node in others if response not in walk([node]) and own & set(walk([node]))]
-    while named and not own - set(walk(named)):
+    branches = _branches(ONE, *as_bernoulli(response, _noise_of(response, covariates, process)))
+    branches = [replace(branch, probability=_by_kernel(branch.probability)) for branch in branches]
+    discrete = branches[0].discrete
+    if any(branch.discrete != discrete for branch in branches):
+        raise InputError("'risk' needs a response that is either continuous or a count")
+    size, *columns = _counts(branches, process, rows) if discrete else _continuous(branches, rows)
+    given = {variable(("given", k), per_row=True): node for k, node in enumerate(_conditions(branches))}
+    y, weight, log_density = substitute(columns, {node: slot for slot, node in given.items()})
+    return Rule(size, discrete, y, weight, log_density, given)
+
+
+def _noise_of(response: Node, covariates: Iterable[Node], process: Process) -> set[Node]:
+    """The draws to integrate over: those in the response's definition, or if it has none, in its last variable."""
+    draws = own_draws(response, covariates)
+    named = [node for node in process.variables.values() if response not in walk([node]) and draws & set(walk([node]))]
+    while named and not draws - set(walk(named)):
         named.pop()
-    branches = _branches(ONE, *as_bernoulli(response, own - set(walk(named))))
-    branches = [_Branch(_by_kernel(b.probability), b.value, b.draw) for b in branches]
-    parts, changing = [part for b in branches for part in (b.probability, b.value)], {b.draw for b in branches}
-    for node in walk(parts):
+    return draws - set(walk(named))
+
+
+def _conditions(branches: Sequence[_Branch]) -> list[Node]:
+    """The largest parts of the branches that do not depend on their draws. The distribution is conditional on these."""
+    roots = [part for branch in branches for part in (branch.probability, branch.value)]
+    changing = {branch.draw for branch in branches}
+    for node in walk(roots):
         if changing.intersection(node.args):
             changing.add(node)
-    outer = [
-        node
-        for node in walk(parts, lambda node: node not in changing)
-        if node not in changing and node.op != "constant"
-    ]
-    slots = {node: variable(("given", k), per_row=True) for k, node in enumerate(outer)}
-    discrete = {b.draw is None or b.draw.value.distribution.discrete for b in branches}
-    if len(discrete) > 1:
-        raise InputError("'risk' needs a response that is either continuous or a count")
-    size, *nodes = _counts(branches, process, rows) if True in discrete else _continuous(branches, rows)
-    y, weight, log_density = substitute(nodes, slots)
-    return Rule(size, True in discrete, y, weight, log_density, {slot: node for node, slot in slots.items()})
+    parts = walk(roots, lambda node: node not in changing)
+    return [node for node in parts if node not in changing and node.op != "constant"]
 
 
 def _by_kernel(root: Node) -> Node:
@@ -82,16 +128,15 @@ def _by_kernel(root: Node) -> Node:
     return rewrite([root], formula)[0]
 
 
-def _branches(probability: Node, value: Node, own: set[Node]) -> list[_Branch]:
-    owners = {draw.value.owner for draw in own}
+def _branches(probability: Node, value: Node, noise: set[Node]) -> list[_Branch]:
+    """Split on each Bernoulli draw of the noise in turn."""
+    owners = {draw.value.owner for draw in noise}
     draws = [node for node in walk([value]) if node.op == "draw" and node.value.owner in owners]
-    if draws and (coin := next((draw for draw in draws if draw.value.distribution is BERNOULLI), None)):
-        sides = (coin.args[0], ONE), (1 - coin.args[0], ZERO)
-        return [
-            b
-            for chance, side in sides
-            for b in _branches(probability * chance, substitute([value], {coin: side})[0], own)
-        ]
+    if coin := next((draw for draw in draws if draw.value.distribution is BERNOULLI), None):
+        (chance,) = coin.args
+        heads = _branches(probability * chance, substitute([value], {coin: ONE})[0], noise)
+        tails = _branches(probability * (1 - chance), substitute([value], {coin: ZERO})[0], noise)
+        return heads + tails
     if len(draws) > 1 or any(node.op == "draw" and node.value.owner in owners for node in walk([probability])):
         raise InputError(
             "'risk' needs the response's density: write it with one draw or a mixture, "
@@ -109,38 +154,37 @@ def _density_at(branch: _Branch, x: Node) -> Node:
     return apply("where", inside, apply("exp", law.formula(law.logpdf, args, y=x)), 0)
 
 
-def _counts(branches: list[_Branch], process: Process, rows: int) -> tuple[int, Node, Node, Node]:
+def _counts(branches: list[_Branch], process: Process, rows: int) -> _Responses:
     """Every value up to the far tail; where the mean is large, an even spread of them, which sums as exactly."""
-    lows, highs = [], []
-    for branch in branches:
-        low = high = branch.value
-        if branch.draw:
-            law, args = branch.draw.value.distribution, branch.draw.args
-            moments = {
-                "m": law.formula(law.mean, args),
-                "v": law.formula(law.variance, args),
-                "top": law.support(*args)[1],
-            }
-            low = fill("floor(max(0, m - 8 * sqrt(v)))", **moments)
-            high = fill("min(top, floor(m + 7 * sqrt(v) + 8 + 25 * max(0, v / (m + 1e-300) - 1)))", **moments)
-        if branch.value is not branch.draw and (
-            branch.value.op != "constant" or branch.value.value not in range(_MOST_NODES)
-        ):
-            raise InputError(
-                "'risk' needs a response that is still random given the predictors (none may depend on it), "
-                "and a count to be a draw itself or a mixture of draws and whole numbers"
-            )
-        lows.append(low)
-        highs.append(high)
-    low, high = lows[0] if len(branches) == 1 else ZERO, reduce(lambda a, b: apply("max", a, b), highs)
-    points = Points(process, [needed := fill("min(high - low + 1, where(low > 0, 48, inf))", low=low, high=high)], 1024)
+    lows, highs = zip(*map(_range_of_counts, branches), strict=True)
+    low = lows[0] if len(branches) == 1 else ZERO
+    high = reduce(lambda a, b: apply("max", a, b), highs)
+    needed = fill("min(high - low + 1, where(low > 0, 48, inf))", low=low, high=high)
+    points = Points(process, [needed], 1024)
     size = int(np.max(np.where(points.weights > 1e-9, points.values([needed])[0], 1)))
-    if size > _MOST_NODES:
-        raise InputError(f"'risk' sums over the response's values, and they spread over more than {_MOST_NODES:,}")
+    if size > _MOST_RESPONSES:
+        raise InputError(f"'risk' sums over the response's values, and they spread over more than {_MOST_RESPONSES:,}")
     step = fill("where(low > 0, floor((high - low) / size) + 1, 1)", low=low, high=high, size=size)
     y = low + step * table(np.repeat(np.arange(size), rows))
     mass = total(b.probability * (_density_at(b, y) if b.draw else apply("equal", y, b.value)) for b in branches)
-    return size, y, mass * step, apply("log", mass)
+    return _Responses(size, y, mass * step, apply("log", mass))
+
+
+def _range_of_counts(branch: _Branch) -> tuple[Node, Node]:
+    """The lowest and highest that have any probability to speak of."""
+    value = branch.value
+    if value.op == "constant" and value.value in range(_MOST_RESPONSES):
+        return value, value
+    if value is not branch.draw:
+        raise InputError(
+            "'risk' needs a response that is still random given the predictors (none may depend on it), "
+            "and a count to be a draw itself or a mixture of draws and whole numbers"
+        )
+    law, args = value.value.distribution, value.args
+    moments = {"m": law.formula(law.mean, args), "v": law.formula(law.variance, args)}
+    low = fill("floor(max(0, m - 8 * sqrt(v)))", **moments)
+    high = fill("floor(m + 7 * sqrt(v) + 8 + 25 * max(0, v / (m + 1e-300) - 1))", **moments)
+    return low, apply("min", law.support(*args)[1], high)
 
 
 def _scores(normal: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -157,41 +201,51 @@ def _scores(normal: bool) -> tuple[np.ndarray, np.ndarray]:
     return z, w / w.sum()
 
 
-def _continuous(branches: list[_Branch], rows: int) -> tuple[int, Node, Node, Node]:
+def _continuous(branches: list[_Branch], rows: int) -> _Responses:
+    """Each branch has some of the responses: its value at the quantiles of its draw."""
     draws = [branch.draw for branch in branches if branch.draw]
-    rules = [_scores(draw.value.distribution is NORMAL) for draw in draws]
-    owner = np.concatenate([np.full(len(z), j) for j, (z, _) in enumerate(rules)])
-    z, w = (np.concatenate(parts) for parts in zip(*rules, strict=True))
-    y, weight, log_density = ZERO, ZERO, ZERO
+    in_mixture = len(draws) > 1
+    scores, weights = zip(*(_scores(draw.value.distribution is NORMAL) for draw in draws), strict=True)
+    branch_of = np.repeat(np.arange(len(draws)), [len(z) for z in scores])
+    z = np.concatenate(scores)
+    y, probability = ZERO, ZERO
     for j, (branch, draw) in enumerate(zip(branches, draws, strict=True)):
-        law, here = draw.value.distribution, table(np.repeat(owner == j, rows)) if len(draws) > 1 else ONE
-        shapes = [
-            law.defaults.get(name, arg.value if arg.op == "constant" else None)
-            for name, arg in zip(law.parameters, draw.args, strict=True)
-        ]
-        if None in shapes:
+        quantile = _quantiles(draw, z, rows)
+        value, slope = substitute([branch.value, _monotone_slope(branch.value, draw, in_mixture)], {draw: quantile})
+        here = table(np.repeat(branch_of == j, rows)) if in_mixture else ONE
+        y = apply("where", here, value, y)
+        probability = apply("where", here, branch.probability, probability)
+    if in_mixture:
+        log_density = apply("log", total(_part_of_mixture(branch, y) for branch in branches))
+    else:  # by a change of variable
+        law = draw.value.distribution
+        log_density = law.formula(law.logpdf, draw.args, y=quantile) - apply("log", apply("abs", slope))
+    return _Responses(len(z), y, probability * table(np.repeat(np.concatenate(weights), rows)), log_density)
+
+
+def _quantiles(draw: Node, z: np.ndarray, rows: int) -> Node:
+    """At each score in each row. The standard quantiles are a table, which the row's parameters move and stretch."""
+    law, shapes = draw.value.distribution, []
+    for name, parameter in zip(law.parameters, draw.args, strict=True):
+        if name not in law.defaults and parameter.op != "constant":
             raise InputError(
                 f"'risk' needs the shape of the response's {law.name} distribution to be the same in every row"
             )
-        x = law.formula(
-            law.from_standard,
-            draw.args,
-            q=table(np.repeat(law.inverse(special.ndtr(z), special.ndtr(-z), *shapes), rows)),
-        )
-        slope = derivative(branch.value, draw)
-        low, high = bounds(slope)
-        if affine(branch.value, draw) is None and (len(draws) > 1 or low < 0 < high or slope is ZERO):
-            raise InputError(
-                "'risk' needs the response to rise or fall steadily with its draw (in a mixture, linearly)"
-            )
-        value, slope = substitute([branch.value, slope], {draw: x})
-        y, weight = apply("where", here, value, y), apply("where", here, branch.probability, weight)
-        log_density = law.formula(law.logpdf, draw.args, y=x) - apply("log", apply("abs", slope))
-    if len(draws) > 1:
-        lines = [affine(branch.value, draw) or (ZERO, ONE) for branch, draw in zip(branches, draws, strict=True)]
-        parts = (
-            b.probability * _density_at(b, (y - a) / s) / apply("abs", s)
-            for b, (a, s) in zip(branches, lines, strict=True)
-        )
-        log_density = apply("log", total(parts))
-    return len(z), y, weight * table(np.repeat(w, rows)), log_density
+        shapes.append(law.defaults.get(name, parameter.value))
+    standard = law.inverse(special.ndtr(z), special.ndtr(-z), *shapes)
+    return law.formula(law.from_standard, draw.args, q=table(np.repeat(standard, rows)))
+
+
+def _monotone_slope(value: Node, draw: Node, in_mixture: bool) -> Node:
+    slope = derivative(value, draw)
+    low, high = bounds(slope)
+    if affine(value, draw) is None and (in_mixture or low < 0 < high or slope is ZERO):
+        raise InputError("'risk' needs the response to rise or fall steadily with its draw (in a mixture, linearly)")
+    return slope
+
+
+def _part_of_mixture(branch: _Branch, y: Node) -> Node:
+    """Its probability times its density at y. Its value is linear in its draw."""
+    assert branch.draw
+    intercept, slope = affine(branch.value, branch.draw) or (ZERO, ONE)
+    return branch.probability * _density_at(branch, (y - intercept) / slope) / apply("abs", slope)

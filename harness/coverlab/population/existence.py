@@ -59,23 +59,28 @@ def finite_moments(
     poles = [near for factor in _vanishing_factors(nodes) if (near := _beside_zeros(factor, nodes, rays))]
     near_poles = [at(values) for values in poles]
 
-    def is_finite(name: str, power: int) -> np.ndarray:
-        finite = _dies_away(power * np.log(getattr(tails, name)), radii)
+    def is_finite(part: Callable[[Integrands], np.ndarray], power: int) -> np.ndarray:
+        finite = _dies_away(power * np.log(part(tails)), radii)
         for near in near_poles:
-            finite &= _is_integrable(getattr(near, name), power)
+            finite &= _is_integrable(part(near), power)
         return finite
 
-    return Finite(is_finite("score", 1), is_finite("spread", 1), is_finite("spread", 2), is_finite("curvature", 2))
+    return Finite(
+        score=is_finite(lambda integrands: integrands.score, power=1),
+        noise=is_finite(lambda integrands: integrands.spread, power=1),
+        spread=is_finite(lambda integrands: integrands.spread, power=2),
+        curvature=is_finite(lambda integrands: integrands.curvature, power=2),
+    )
 
 
 def has_finite_products(y: Node, columns: Sequence[Node], n: int, reach: float) -> bool:
     """Whether E|y| and each E|x y| are finite. It does not need y to have a variance given x."""
     y, *columns = without_clusters([y, *columns])
-    size = moments(size_bound(y), columns)[0]
+    size = moments(size_bound(y), columns).mean
 
     def integrands(values: Sequence[np.ndarray]) -> Integrands:
-        own, *x = (abs(value[..., 0])[None] for value in values)
-        product = own * np.max([np.ones(own.shape), *x], axis=0)
+        response, *x = (abs(value[..., 0])[None] for value in values)
+        product = response * np.max([np.ones(response.shape), *x], axis=0)
         return Integrands(product, product, product)
 
     return bool(finite_moments([size, *columns], n, {}, integrands, reach).score.all())
@@ -91,9 +96,8 @@ def _dies_away(logs: np.ndarray, radii: np.ndarray) -> np.ndarray:
     heights = np.where(np.isnan(logs), -np.inf, logs) - radii[:, None, None] ** 2 / 2
     body, end = heights[:, :-1].max(1), heights[:, -1]
     highest = np.where(np.isfinite(body), body, -np.inf).max((1, 2), keepdims=True)
-    fall = (
-        1e3 if radii[-1] >= REACH else 1e5
-    )  # nearer in, the integrand must be in a deep valley, for it may rise again
+    # Nearer in, the integrand must be in a deep valley, for it may rise again.
+    fall = 1e3 if radii[-1] >= REACH else 1e5
     persists = (end > body - math.log(fall)) & (end > highest - math.log(1e9)) | np.isposinf(end)
     return ~persists.any((1, 2))
 
@@ -116,13 +120,13 @@ def has_a_mean(values: np.ndarray, weights: np.ndarray) -> bool:
 
 def denominators(nodes: Sequence[Node]) -> list[Node]:
     """The random ones that may come near 0."""
-    found = []
+    near_zero = []
     for node in walk(nodes, lambda node: not node.random):
         if node.op == "divide" or (node.op == "power" and bounds(node.args[1])[0] < 0):
-            below = node.args[node.op == "divide"]
+            below = node.args[1] if node.op == "divide" else node.args[0]
             if below.random and below.per_row and (ends := bounds(below))[0] <= 0 <= ends[1]:
-                found.append(below)
-    return found
+                near_zero.append(below)
+    return near_zero
 
 
 def _vanishing_factors(nodes: Sequence[Node]) -> list[Node]:
@@ -150,8 +154,8 @@ def _beside_zeros(factor: Node, nodes: Sequence[Node], rays: Rays) -> list[np.nd
     low, high = radii[steps] - 1e-3, radii[steps + 1] + 1e-3
     for _ in range(9):
         grid = np.linspace(low, high, 33)
-        found = np.sign(at([factor], grid)[0][..., 0])
-        crossed = np.maximum(1, np.argmax(found != found[0], axis=0))
+        grid_signs = np.sign(at([factor], grid)[0][..., 0])
+        crossed = np.maximum(1, np.argmax(grid_signs != grid_signs[0], axis=0))
         low, high = (grid[crossed + side, np.arange(len(low))] for side in (-1, 0))
     distances = np.array([[1e-5], [1e-8]])
     both_sides = zip(at(nodes, low - distances), at(nodes, high + distances), strict=True)

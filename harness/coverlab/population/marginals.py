@@ -98,15 +98,20 @@ def _quantiles_of_points(
 
     def at(levels: np.ndarray) -> np.ndarray:
         """[probability, scrambling]."""
-        return np.transpose([own[np.searchsorted(cdf, levels).clip(max=len(own) - 1)] for own, cdf in lanes])
+        return np.transpose(
+            [
+                ordered_values[np.searchsorted(cdf, levels).clip(max=len(ordered_values) - 1)]
+                for ordered_values, cdf in lanes
+            ]
+        )
 
     just_under = probabilities * (1 - 1e-12)
     by_scrambling = at(just_under)
-    found, errors = mean_and_error(by_scrambling)
+    quantiles, errors = mean_and_error(by_scrambling)
     lowest = by_scrambling.min(1)
-    shares = [np.append(0, cdf)[np.searchsorted(own, lowest, "right")] for own, cdf in lanes]
+    shares = [np.append(0, cdf)[np.searchsorted(ordered_values, lowest, "right")] for ordered_values, cdf in lanes]
     doubt = 4 * np.std(shares, axis=0)
     far_under, under, over = (np.median(at(just_under + k * doubt), axis=1) for k in (-2, -1, 1))
     many_points_under = np.median(at(0.999 * probabilities - doubt), axis=1)
     in_gap = (over - under > 20 * (under - far_under)) & (over - under > under - many_points_under)
-    return np.where(in_gap, under, found), np.where(in_gap, under - far_under, errors)
+    return np.where(in_gap, under, quantiles), np.where(in_gap, under - far_under, errors)

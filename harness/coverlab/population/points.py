@@ -1,36 +1,54 @@
 """The population behind a process, as weighted points.
 
 Fixed rows and the draws' cells (see `cells`) are listed, and crossed into strata of known probability. What is left of
-each draw is the quantile of a normal score, and each stratum takes its own run of scrambled Sobol scores. They are
-spread wider than normal and weighted back, so that the integrand dies away at the edges of the cube: heavy tails are
-reached, and smooth integrals converge much faster. Eight independent scramblings lie on the last axis, where the fitter
-has its lanes, and their spread is the error.
+each draw is the quantile of a normal score, and each stratum takes its own run of scores (see `placement`). Eight
+independent scramblings lie on the last axis, where the fitter has its lanes, and their spread is the error.
 """
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum, auto
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from coverlab.data.process import Process
 from coverlab.expressions.graph import Node, evaluate
+from coverlab.population import placement
 from coverlab.population.cells import Cells, Intervals, Outcomes, cells_of
 from coverlab.population.rays import heavy_tailed
 from coverlab.population.scores import REACH, Sources, at_score, is_clustered
-from coverlab.population.sobol import SCRAMBLINGS, sobol_scores
+from coverlab.population.sobol import SCRAMBLINGS
 
 _FEW_STRATA, _MANY_STRATA = 64, 2**17
 _RARE = 1 / 256
-_WIDE = 3.0  # the spread of a heavy-tailed draw, at the points that explore its tails
+
+
+class Partner(Enum):
+    """A second row beside each point, for the covariances between rows. Its row-level draws are fresh."""
+
+    REPEAT = auto()
+    """The same fixed row, in another replicate."""
+    NEIGHBOUR = auto()
+    """Another row of the same cluster."""
+    STRANGER = auto()
+    """That other row in another replicate, so that it does not share the cluster's draws."""
+
+
+class Pairs(NamedTuple):
+    values: list[np.ndarray]
+    """At the partners."""
+    weights: np.ndarray
+    """Of each point with its partner."""
 
 
 class Points:
     """About `size` points for the given nodes, and `weights` [point, scrambling] that sum to one.
 
-    With `twins` there is a second, independent set of draws, for rows that share a cluster or a fixed row. `held` gives
-    some draws' scores for each of the process's rows, as [row, scrambling].
+    With `partners` there is a second, independent set of draws. `held` gives some draws' scores for each of the
+    process's rows, as [row, scrambling].
     """
 
     def __init__(
@@ -38,69 +56,61 @@ class Points:
         process: Process,
         nodes: Iterable[Node],
         size: int,
-        twins: bool = False,
+        partners: bool = False,
         held: Mapping[Node, np.ndarray] | None = None,
         reach: float = REACH,
     ) -> None:
-        self.process, self.nodes, self._held, self._reach = process, list(nodes), dict(held or {}), reach
+        self.process, self.nodes, self._held = process, list(nodes), dict(held or {})
         self.sources = Sources.of(self.nodes)
         self.fixed = bool(self.sources.fixed or held)
         self.means: dict[Node, np.ndarray] = {}
         """The value of each mean() over a replicate's rows, once it has been met."""
+
+        # Which draws are listed cell by cell, and which need a score. A draw may be both.
         draws = [draw for draw in self.sources.draws if draw not in self._held]
-        rows = process.n if self.fixed else 1
-        self._cells = _worth_listing(cells_of(self.nodes, draws), draws, rows)
-        self._axes = {draw: k for k, draw in enumerate(d for d in draws if _needs_a_score(self._cells.get(d)))}
-        shape = (rows, *map(len, self._cells.values()))
+        row_count = process.n if self.fixed else 1
+        self._cells = _worth_listing(cells_of(self.nodes, draws), draws, row_count)
+        scored = [draw for draw in draws if _needs_a_score(self._cells.get(draw))]
+        self._axes = {draw: axis for axis, draw in enumerate(scored)}
+        self.exact = not (scored or partners or held)
+        """The points are the population itself."""
+
+        # The strata cross the fixed rows with the cells, and have a power of two of points each.
+        shape = (row_count, *map(len, self._cells.values()))
         strata = math.prod(shape)
-        copies = 2 ** max(0, math.ceil(math.log2(size / strata))) if self._axes or twins else 1
-        self.size, self.exact = strata * copies, not (self._axes or twins or held)
-        self.rows, *chosen = np.unravel_index(np.repeat(np.arange(strata), copies), shape)
-        self._chosen = dict(zip(self._cells, chosen, strict=True))
+        per_stratum = 2 ** max(0, math.ceil(math.log2(size / strata))) if scored or partners else 1
+        self.size = strata * per_stratum
+        self.rows, *cell_numbers = np.unravel_index(np.repeat(np.arange(strata), per_stratum), shape)
+        self._cell_numbers = dict(zip(self._cells, cell_numbers, strict=True))
+
+        self._listed: dict[Node, np.ndarray] = {}
+        """The values of the draws that have cells."""
+        self._masses = np.ones((self.size, 1))
+        """The probability of each point's cells, among those listed so far."""
         with np.errstate(all="ignore"):
-            self.weights = self._place(strata, copies, twins)
-            if copies >= 64:
-                self.weights /= np.repeat(self.weights.reshape(-1, copies, SCRAMBLINGS).sum(1), copies, axis=0)
-            self._listed: dict[Node, np.ndarray] = {}
-            self._masses = np.ones((self.size, 1))
-            self._values(list(self._cells), self.rows, ())
-            self.weights *= self._masses
-            self.weights /= self.weights.sum(0)
-        self.means.clear()
+            self._z, self.weights, self._partner_z, self._spread = self._place(per_stratum, partners, reach)
+            self._weigh_strata(per_stratum)
 
-    def _place(self, strata: int, copies: int, twins: bool) -> np.ndarray:
-        """Set the scores [axis, point, scrambling], and give the weights that make them normal."""
-        d, extra = len(self._axes), len(self.sources.draws) if twins else 0
-        self._spread = 1 + 2 / max(d, extra, 1.5) / (2 if copies < 64 else 1)
-        on_a_line = d == 1 and copies >= 128 and not twins  # there the trapezoid rule converges faster still
-        if on_a_line:
-            shifts = (np.random.default_rng(0).random(SCRAMBLINGS) + np.arange(SCRAMBLINGS)) / SCRAMBLINGS
-            grid = (np.arange(copies)[:, None] + shifts) * (2 * self._reach / copies) - self._reach
-            self._z = np.tile(grid, (1, strata, 1))
-            return np.exp(-0.5 * self._z[0] ** 2)
-        heavy = heavy_tailed(self.nodes, self.process.n) if self._spread < 2 and d > 2 else []
-        wide = [self._axes[draw] for draw in heavy if draw in self._axes]
-        dimensions = d + extra + bool(wide)
-        scores = np.empty((0, self.size, SCRAMBLINGS))
-        if dimensions:
-            scores = sobol_scores(dimensions, math.ceil(math.log2(self.size)))[:, : self.size]
-        self._z, self._twin_z = self._spread * scores[:d], self._spread * scores[d : d + extra]
-        density = 1.0
-        if wide:
-            # With many draws the common spread is slight. So at half the points, one heavy-tailed draw goes far out.
-            turn = np.floor((2 * special.ndtr(scores[-1]) - 1) * len(wide))
-            for j, k in enumerate(wide):
-                self._z[k] = np.where(turn == j, _WIDE * scores[k], self._z[k])
-            ratios = (np.exp(0.5 * (self._spread**-2 - _WIDE**-2) * self._z[k] ** 2) for k in wide)
-            density = 1 + sum(ratios) * (self._spread / _WIDE / len(wide))
-        weights = self._narrowing(self._z) / density
-        if self._reach < REACH:
-            self._z = np.clip(self._z, -self._reach, self._reach)
-        return weights
+    def _place(self, per_stratum: int, partners: bool, reach: float) -> placement.Placement:
+        axes = len(self._axes)
+        if axes == 1 and per_stratum >= 128 and not partners:
+            return placement.on_a_line(self.size // per_stratum, per_stratum, reach)
+        partner_axes = len(self.sources.draws) if partners else 0
+        spread = placement.spread_for(max(axes, partner_axes), per_stratum)
+        heavy = heavy_tailed(self.nodes, self.process.n) if spread < 2 and axes > 2 else []
+        heavy_axes = [self._axes[draw] for draw in heavy if draw in self._axes]
+        placed = placement.by_sobol(self.size, axes, partner_axes, spread, heavy_axes)
+        return placed._replace(z=np.clip(placed.z, -reach, reach)) if reach < REACH else placed
 
-    def _narrowing(self, z: np.ndarray) -> np.ndarray:
-        """The normal density over that of the spread-out scores, up to a constant."""
-        return np.exp(-0.5 * (1 - self._spread**-2) * np.einsum("kij,kij->ij", z, z))
+    def _weigh_strata(self, per_stratum: int) -> None:
+        """Multiply the scores' weights by the cells' probabilities, and make them sum to one."""
+        if per_stratum >= 64:  # enough for each stratum to be given exactly its probability
+            totals = self.weights.reshape(-1, per_stratum, SCRAMBLINGS).sum(1)
+            self.weights /= np.repeat(totals, per_stratum, axis=0)
+        self.values(list(self._cells))  # this lists each draw, and so gathers `_masses`
+        self.weights *= self._masses
+        self.weights /= self.weights.sum(0)
+        self.means.clear()  # they were taken before the weights were complete
 
     @cached_property
     def farthest(self) -> np.ndarray:
@@ -116,29 +126,38 @@ class Points:
         """Each broadcasts to [point, scrambling]."""
         return self._values(nodes, self.rows, ())
 
-    def twin(self, nodes: Sequence[Node], same_row: bool, same_cluster: bool) -> tuple[list[np.ndarray], np.ndarray]:
-        """The nodes with fresh draws, at the same fixed row or another of its cluster; and the pair's weights."""
+    @property
+    def neighbours(self) -> np.ndarray | float:
+        """How many other rows a point's cluster has. It broadcasts to [point, scrambling]."""
+        clusters = self.process.clusters
+        if not clusters:
+            return 0.0
+        return clusters.neighbours[self.rows, None] if self.fixed else clusters.neighbours.mean()
+
+    def pairs(self, nodes: Sequence[Node], partner: Partner) -> Pairs:
         rows, clusters, draws = self.rows, self.process.clusters, self.sources.draws
-        fresh = [draw for draw in draws if not (same_cluster and is_clustered(draw))]
-        if self.fixed and clusters and not same_row:
-            first, sizes = clusters.first_rows[rows], np.diff(clusters.starts)[clusters.labels[rows]]
-            shift = np.random.default_rng(0).integers(np.maximum(1, sizes - 1))
-            rows = first + (rows - first + 1 + shift) % sizes
-        weights = self.weights * self._narrowing(self._twin_z[[draws.index(draw) for draw in fresh]])
-        return self._values(nodes, rows, fresh), weights / weights.sum(0)
+        fresh = [draw for draw in draws if not (partner is Partner.NEIGHBOUR and is_clustered(draw))]
+        if self.fixed and clusters and partner is not Partner.REPEAT:
+            first, others = clusters.first_rows[rows], clusters.neighbours[rows]
+            step = 1 + np.random.default_rng(0).integers(np.maximum(1, others))
+            rows = first + (rows - first + step) % (others + 1)
+        z = self._partner_z[[draws.index(draw) for draw in fresh]]
+        weights = self.weights * placement.narrowing(z, self._spread)
+        return Pairs(self._values(nodes, rows, fresh), weights / weights.sum(0))
 
     def _values(self, nodes: Sequence[Node], rows: np.ndarray, fresh: Sequence[Node]) -> list[np.ndarray]:
-        fixed, twin_axes = self.sources.fixed, {draw: self.sources.draws.index(draw) for draw in fresh}
+        """At these fixed rows, and with the partners' scores for the `fresh` draws."""
+        fixed, partner_axes = self.sources.fixed, {draw: self.sources.draws.index(draw) for draw in fresh}
         given = {node: column[rows, None] for node, column in zip(fixed, evaluate(fixed), strict=True)}
-        given |= {draw: values for draw, values in self._listed.items() if draw not in twin_axes}
+        given |= {draw: values for draw, values in self._listed.items() if draw not in partner_axes}
 
         def random_part(node: Node, *args: np.ndarray) -> np.ndarray:
             if node.op == "mean":
                 return self.means.setdefault(node, self._mean(args[0]))
             if node.op == "per_cluster":
                 return args[0]
-            if node in twin_axes:
-                return at_score(node, self._twin_z[twin_axes[node]], args)
+            if node in partner_axes:
+                return at_score(node, self._partner_z[partner_axes[node]], args)
             if node in self._cells:
                 return self._listed[node] if node in self._listed else self._list(node, args)
             return at_score(node, self._held[node][rows] if node in self._held else self._z[self._axes[node]], args)
@@ -151,7 +170,7 @@ class Points:
 
     def _list(self, draw: Node, parameters: Sequence[np.ndarray]) -> np.ndarray:
         """The draw's value in each point's cell. The cell's probability goes into the point's."""
-        cells, chosen = self._cells[draw], self._chosen[draw][:, None]
+        cells, chosen = self._cells[draw], self._cell_numbers[draw][:, None]
         if isinstance(cells, Outcomes):
             value, mass = cells.values[chosen], cells.masses[chosen]
         else:
@@ -162,8 +181,9 @@ class Points:
     def _in_interval(
         self, draw: Node, cells: Intervals, chosen: np.ndarray, parameters: Sequence[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
+        """The value is the quantile at F(lower edge) + Phi(z) mass, where mass is the cell's probability."""
         law = draw.value.distribution
-        below_edges = [law.cdf(edge, *parameters) for edge in self._values(cells.edges, self.rows, ())]
+        below_edges = [law.cdf(edge, *parameters) for edge in self.values(cells.edges)]
         limits = np.sort(np.broadcast_arrays(*map(np.atleast_2d, [0.0, 1.0, *below_edges])), axis=0)
         valid = (limits[0] == 0) & (limits[-1] == 1)
         limits = np.broadcast_to(limits, (len(limits), self.size, limits.shape[-1]))
@@ -190,9 +210,11 @@ def _is_easily_missed(draw: Node, cells: Cells) -> bool:
     """Spread-out scores reach a rare value in a tail, but not one in the middle of a draw's range."""
     if isinstance(cells, Outcomes):
         return draw.op == "table_row"
+    if len(cells) <= 2:
+        return False
     if any(edge.op != "constant" for edge in cells.edges):
-        return len(cells) > 2
-    below = draw.value.distribution.cdf(np.sort(evaluate(cells.edges)), *evaluate(draw.args)) if len(cells) > 2 else []
+        return True
+    below = draw.value.distribution.cdf(np.sort(evaluate(cells.edges)), *evaluate(draw.args))
     return bool((np.diff(below) < _RARE).any())
 
 
@@ -220,9 +242,11 @@ def without_overflow(sets: list[list[np.ndarray]], weights: np.ndarray) -> tuple
     if not bad.any() or (weights * bad).sum() > 1e-9:
         return sets, weights
     typical = np.unravel_index(np.argmax(weights * ~bad), weights.shape)
-    return [
-        [np.where(bad, np.broadcast_to(v, bad.shape)[typical], v) for v in values] for values in sets
-    ], weights * ~bad
+
+    def mended(value: np.ndarray) -> np.ndarray:
+        return np.where(bad, np.broadcast_to(value, bad.shape)[typical], value)
+
+    return [[mended(value) for value in values] for values in sets], np.where(bad, 0, weights)
 
 
 def spread_out(terms: np.ndarray, points: Points, settled: bool = False) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from coverlab.expressions.graph import Node, evaluate
-from coverlab.population.cells import Outcomes, cells_of
+from coverlab.population.cells import Intervals, Outcomes, cells_of
 from coverlab.population.scores import Sources, at_score
 
 _DIAGONALS = 8
@@ -32,10 +32,11 @@ class Rays:
         self.starts = generator.standard_normal((d, count))
         """Scores [draw, start]. Starts visit rare outcomes too, since a heavy tail may belong to one of those."""
         for k, draw in enumerate(draws):
-            if isinstance(outcomes := cells.get(draw), Outcomes) and len(outcomes) <= 8:
-                middles = special.ndtri(np.cumsum(outcomes.masses) - outcomes.masses / 2)
+            listed = cells.get(draw)
+            if isinstance(listed, Outcomes) and len(listed) <= 8:
+                middles = special.ndtri(np.cumsum(listed.masses) - listed.masses / 2)
                 self.starts[k] = generator.permutation(np.resize(middles, count))
-            elif draw in cells and not isinstance(outcomes, Outcomes) and outcomes and outcomes.only_compared:
+            elif isinstance(listed, Intervals) and listed.only_compared:
                 self.starts[k] *= 3
         self.rows = generator.integers(n, size=count)
         signs = generator.choice([-1.0, 1.0], (d, _DIAGONALS if d > 1 else 0))

@@ -31,13 +31,14 @@ def in_replicates(
     shared = list(filter(is_clustered, sources.draws))
     # The same rows are taken with the clusters' scores and with their opposites, which cancels a random slope's noise.
     sides = 2 if shared and count > 1 else 1
-    if own := [draw for draw in sources.draws if draw not in inner and not is_clustered(draw)]:
-        by_row = _outer_scores(len(own), n, count // sides, shuffler)
-        scores.update(zip(own, np.tile(by_row, (sides, 1)), strict=True))
+    if row_draws := [draw for draw in sources.draws if draw not in inner and not is_clustered(draw)]:
+        by_row = _outer_scores(len(row_draws), n, count // sides, shuffler)
+        scores.update(zip(row_draws, np.tile(by_row, (sides, 1)), strict=True))
     if process.clusters and shared:
         by_cluster = _outer_scores(len(shared), len(process.clusters), count // sides, shuffler)
         by_cluster = np.roll(by_cluster, 1, axis=-1)  # another scrambling's, so that none equals a row's score
-        by_cluster = np.concatenate([by_cluster, -by_cluster][:sides], axis=2)
+        if sides == 2:
+            by_cluster = np.concatenate([by_cluster, -by_cluster], axis=2)
         scores.update(zip(shared, by_cluster[:, process.clusters.labels], strict=True))
     if inner:
         runs = _runs(len(inner), n * count, copies)[:, shuffler.permutation(n * count)]

@@ -47,8 +47,8 @@ def computed(
                 memory[key] = route.unchecked(refine)
             except NoTruthError as error:
                 memory[key] = error
-        found = memory[key]
-        memory[checked_key] = route.checked(found, refine) if isinstance(found, Theory) else found
+        theory = memory[key]
+        memory[checked_key] = route.checked(theory, refine) if isinstance(theory, Theory) else theory
     result = memory[checked_key]
     assert isinstance(result, Theory | NoTruthError)
     return result
@@ -72,16 +72,16 @@ class _Route:
             ModelInPopulation(estimator).check_response(self.process)
         if self.groupings and not refine:
             raise NoTruthError("there is no large-sample theory with a coefficient for each of many small groups")
-        found = self._theory(estimator, refine)
+        theory = self._theory(estimator, refine)
         poles, kinks = self._at_zero(estimator, _poles), self._at_zero(estimator, _kinks)
-        found = replace(found, truth=np.where(poles, np.nan, found.truth))
-        return without_theory(found, poles | kinks | bool(self.groupings))
+        theory = replace(theory, truth=np.where(poles, np.nan, theory.truth))
+        return without_theory(theory, poles | kinks | bool(self.groupings))
 
-    def checked(self, found: Theory, refine: bool) -> Theory:
+    def checked(self, theory: Theory, refine: bool) -> Theory:
         if self.within_groups and isinstance(self.estimator, Model):
             unbiased = fixed_effects.is_linear_in_the_response(self.estimator)
-            return checked_at_its_own_size(found, self.estimator, self.process, unbiased)
-        return checked(found, self.estimator, self.process, refine)
+            return checked_at_its_own_size(theory, self.estimator, self.process, unbiased)
+        return checked(theory, self.estimator, self.process, refine)
 
     def _theory(self, estimator: Estimator, refine: bool) -> Theory:
         if self.within_groups and isinstance(estimator, Model):
@@ -89,24 +89,24 @@ class _Route:
         try:
             return by_quadrature(estimator, self.process, refine)
         except NoTruthError:
-            found = if_the_log_mean_is_spanned(estimator, self.process) if isinstance(estimator, Model) else None
-            if found is None:
+            theory = if_the_log_mean_is_spanned(estimator, self.process) if isinstance(estimator, Model) else None
+            if theory is None:
                 raise
-            return found
+            return theory
 
     def _at_zero(self, estimator: Estimator, parts_of: Callable[[Node], list[Node]]) -> np.ndarray:
         """Which targets have such a part whose truth is 0."""
         parts = [[part for node in walk([target]) for part in parts_of(node)] for target in estimator.nodes]
-        inner = tuple(filter(_can_vanish, dict.fromkeys(part for own in parts for part in own)))
+        inner = tuple(filter(_can_vanish, dict.fromkeys(part for of_target in parts for part in of_target)))
         if not inner:
             return np.zeros(len(parts), bool)
         for refine in (False, True):  # a rough value is enough to show that most are far from 0
-            found = self._theory(estimator.with_nodes(inner), refine)
-            distinct = abs(found.truth) > (6 if refine else 30) * found.error + rounding(found.truth, found.size)
+            theory = self._theory(estimator.with_nodes(inner), refine)
+            distinct = abs(theory.truth) > (6 if refine else 30) * theory.error + rounding(theory.truth, theory.size)
             if distinct.all():
                 break
         zeros = {part for part, is_distinct in zip(inner, distinct, strict=True) if not is_distinct}
-        return np.array([not zeros.isdisjoint(own) for own in parts])
+        return np.array([not zeros.isdisjoint(of_target) for of_target in parts])
 
 
 def _poles(node: Node) -> list[Node]:

@@ -62,18 +62,18 @@ def sources(labels: Sequence[str], estimator: Estimator | None, supplied: Mappin
     """A target that is a function of supplied ones, as exp(x) is of x, takes their values. The rest is computed."""
     if estimator is None or not supplied:
         return [Supplied(supplied[label]) if label in supplied else LimitOf(estimator) for label in labels]
-    own = dict(zip(labels, estimator.nodes, strict=True))
-    values = {own[label]: constant(value) for label, value in supplied.items()}
+    nodes = dict(zip(labels, estimator.nodes, strict=True))
+    values = {nodes[label]: constant(value) for label, value in supplied.items()}
     given = dict(zip(labels, substitute(estimator.nodes, values), strict=True))
     given |= {label: constant(value) for label, value in supplied.items()}
-    partly = {label: node for label, node in given.items() if node.random and node is not own[label]}
+    partly = {label: node for label, node in given.items() if node.random and node is not nodes[label]}
     mixed = estimator.with_nodes(tuple(partly.values()), tuple(partly)) if partly else None
-    found: list[Source] = []
+    chosen: list[Source] = []
     for label, node in given.items():
         if node.random:
-            found.append(LimitOf(mixed if label in partly else estimator))
+            chosen.append(LimitOf(mixed if label in partly else estimator))
         elif math.isfinite(node.value):
-            found.append(Supplied(node.value))
+            chosen.append(Supplied(node.value))
         else:
             raise InputError(f"with these values the target '{label}' is not a finite number")
-    return found
+    return chosen

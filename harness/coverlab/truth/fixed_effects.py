@@ -75,8 +75,8 @@ def within_groups(model: Model, process: Process, groupings: Sequence[Grouping])
             theta[common] = _Stage(model, process, common, left, theta).parameters()[: len(common)]
     truth, error = mean_and_error(model.targets.at(theta))
     truth[absorbed | ~np.isfinite(truth)] = np.nan
-    found = Theory.of_truths(truth, error, size=np.zeros(len(truth)))
-    return replace(found, why_not=_ABSORBED) if absorbed.any() else found
+    theory = Theory.of_truths(truth, error, size=np.zeros(len(truth)))
+    return replace(theory, why_not=_ABSORBED) if absorbed.any() else theory
 
 
 @dataclass(frozen=True)
@@ -127,8 +127,8 @@ class _Stage:
         """The draws that are integrated in each row."""
         if groupings and not is_linear_in_the_response(model):
             given = set(Sources.of([self.offset, *columns]).draws)
-            own = Sources.of([first] if self.family.by_mean else self.response).draws
-            self.inner = [draw for draw in own if draw not in given and not is_clustered(draw)]
+            draws = Sources.of([first] if self.family.by_mean else self.response).draws
+            self.inner = [draw for draw in draws if draw not in given and not is_clustered(draw)]
 
     def parameters(self) -> np.ndarray:
         """[parameter, scrambling]. A few points are enough if every scrambling gives the same: the model is right."""
@@ -136,16 +136,16 @@ class _Stage:
         if not self.family.least_squares:
             most //= 2 if self.family.by_mean else 8
         for points in (_FIRST_POINTS, most) if most > _FIRST_POINTS else (most,):
-            found = self._solve(self._table(points))
-            centre, error = mean_and_error(found.theta)
-            if (exact := error <= found.rounding).all():
+            solution = self._solve(self._table(points))
+            centre, error = mean_and_error(solution.theta)
+            if (exact := error <= solution.rounding).all():
                 break
         if self.family.by_mean and not exact.all() and not _has_moments(self.response[0], self.columns, self.process.n):
             raise NoTruthError("the data's moments are not finite, so there is no pseudo-true value")
         for k in np.flatnonzero(exact & np.isfinite(centre)):
-            simple = nearest_fraction(centre[k], found.rounding[k])
-            found.theta[k] = simple if abs(simple - centre[k]) <= found.rounding[k] else centre[k]
-        return found.theta
+            simple = nearest_fraction(centre[k], solution.rounding[k])
+            solution.theta[k] = simple if abs(simple - centre[k]) <= solution.rounding[k] else centre[k]
+        return solution.theta
 
     def _table(self, points: int) -> _Table:
         n, factors = self.process.n, [one.factor for one in self.groupings]

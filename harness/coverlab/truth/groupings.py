@@ -56,35 +56,35 @@ def small_groups(matrix: Matrix, process: Process) -> list[Grouping]:
     if process.clusters:
         candidates.append(columns.grouping(units, ONE))
     # Without an intercept, one factor has a dummy for every level, and the others' baselines are made from those.
-    whole = next((one for one in candidates if one.factor is ONE and len(one.columns) >= one.count), None)
+    complete = next((one for one in candidates if one.factor is ONE and len(one.columns) >= one.count), None)
     chosen = []
     for one in candidates:
         if not _are_many_and_small(one.count, one.size):
             continue
         if len(one.columns) >= one.count:
             chosen.append(one)
-        elif whole and one.factor is ONE and len(one.columns) == one.count - 1 and ONE not in matrix.columns:
-            chosen += [one, whole]
-    found, taken = [], set[int]()
+        elif complete and one.factor is ONE and len(one.columns) == one.count - 1 and ONE not in matrix.columns:
+            chosen += [one, complete]
+    groupings, taken = [], set[int]()
     for one in sorted(chosen, key=lambda one: (one.factor is not ONE, -one.count)):
-        if own := tuple(j for j in one.columns if j not in taken):
-            found.append(Grouping(one.groups, one.factor, own, one.size))
-            taken.update(own)
-    return found
+        if free := tuple(j for j in one.columns if j not in taken):
+            groupings.append(Grouping(one.groups, one.factor, free, one.size))
+            taken.update(free)
+    return groupings
 
 
 class _Columns:
     def __init__(self, matrix: Matrix, units: np.ndarray) -> None:
         self.matrix, self.units = matrix, units
         factors = [_factors(column) for column in matrix.columns]
-        fixed = {factor for own in factors for factor in own if factor.per_row and not factor.random}
+        fixed = {factor for of_column in factors for factor in of_column if factor.per_row and not factor.random}
         self.masks = {factor: mask for factor in fixed if (mask := _as_mask(factor)) is not None}
         self.products = [
             _Product(
-                tuple(factor for factor in own if factor in self.masks),
-                math.prod((factor for factor in own if factor not in self.masks), start=ONE),
+                tuple(factor for factor in of_column if factor in self.masks),
+                math.prod((factor for factor in of_column if factor not in self.masks), start=ONE),
             )
-            for own in factors
+            for of_column in factors
         ]
 
     def groupings(self) -> list[Grouping]:

@@ -238,12 +238,12 @@ class ModelInPopulation(InPopulation):
         score = spread = curvature = np.zeros(y.shape[:-1])
         for k, node in enumerate(family.scores):
             nodes = [node, family.curvatures[k][k], derivative(node, Y) if family.by_mean else ZERO]
-            own, bend, slope = (np.broadcast_to(v, (*score.shape, theta.shape[1])) for v in evaluate(nodes, given))
-            centre, error = mean_and_error(own)
-            own = np.where(np.isinf(own).any(-1), np.inf, np.maximum(abs(centre) - 6 * error, 0))
+            scores, bend, slope = (np.broadcast_to(v, (*score.shape, theta.shape[1])) for v in evaluate(nodes, given))
+            centre, error = mean_and_error(scores)
+            size = np.where(np.isinf(scores).any(-1), np.inf, np.maximum(abs(centre) - 6 * error, 0))
             noise = abs(slope[..., 0]) * np.sqrt(variance[..., 0]) if family.by_mean else 0.0
             factor = largest if k == 0 else 1.0
-            score = np.fmax(score, factor * own)
-            spread = np.fmax(spread, factor * np.fmax(own, noise))
+            score = np.fmax(score, factor * size)
+            spread = np.fmax(spread, factor * np.fmax(size, noise))
             curvature = np.fmax(curvature, factor * np.sqrt(abs(bend[..., 0])))
         return Integrands(score[None], spread[None], curvature[None])

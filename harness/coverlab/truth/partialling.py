@@ -16,9 +16,9 @@ class GroupFit:
 
     def __init__(self, groups: Sequence[np.ndarray], factors: Sequence[np.ndarray], weights: np.ndarray) -> None:
         self._factors, self._weights, rows = factors, weights, np.arange(len(weights))
-        self._members = [sparse.csr_array((np.ones(len(rows)), (own, rows))) for own in groups]
+        self._members = [sparse.csr_array((np.ones(len(rows)), (labels, rows))) for labels in groups]
         starts = np.cumsum([0, *(members.shape[0] for members in self._members)])
-        self._positions = [start + own for start, own in zip(starts, groups, strict=False)]
+        self._positions = [start + labels for start, labels in zip(starts, groups, strict=False)]
         diagonal = np.vstack([members @ (weights * f * f) for members, f in zip(self._members, factors, strict=True)])
         self._scales = _ratio(np.ones(()), diagonal)
 
@@ -26,13 +26,13 @@ class GroupFit:
         return np.vstack([members @ (terms * f) for members, f in zip(self._members, self._factors, strict=True)])
 
     def _by_row(self, coefficients: np.ndarray) -> np.ndarray:
-        parts = (coefficients[own] * f for own, f in zip(self._positions, self._factors, strict=True))
+        parts = (coefficients[positions] * f for positions, f in zip(self._positions, self._factors, strict=True))
         return sum(parts, np.zeros(()))
 
     def step(self, scores: np.ndarray) -> np.ndarray:
         """F inv(F'WF) F' scores, for the groups' columns F: what a Newton step adds to each row."""
         remainder = self._sums(scores)
-        found, direction = np.zeros(self._weights.shape), self._scales * remainder
+        fitted, direction = np.zeros(self._weights.shape), self._scales * remainder
         size = (remainder * direction).sum(0)
         rounding = 1e-28 * _ratio(scores * scores, self._weights).sum(0)
         for _ in range(_STEPS):
@@ -41,11 +41,11 @@ class GroupFit:
             change = self._by_row(direction)
             effect = self._sums(self._weights * change)
             length = unfinished * _ratio(size, (direction * effect).sum(0))
-            found += length * change
+            fitted += length * change
             remainder -= length * effect
             before, size = size, (remainder * remainder * self._scales).sum(0)
             direction = self._scales * remainder + _ratio(size, before) * direction
-        return found
+        return fitted
 
     def residuals(self, column: np.ndarray) -> np.ndarray:
         """Exactly 0 for a column that the groups account for, so that it shows as collinear."""

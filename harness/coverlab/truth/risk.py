@@ -1,7 +1,15 @@
-"""What a fitted candidate loses: its KL divergence from the truth, summed over a replicate's rows."""
+"""What a fitted candidate loses: its KL divergence from the truth, summed over a replicate's rows.
+
+With g the true density of the response and f the candidate's, the loss at parameters theta is
+
+    L(theta) = sum over rows i of E[log g(y | x_i) - log f(y | x_i, theta)],
+
+where a quadrature rule takes each row's expectation over y.
+"""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +17,8 @@ from coverlab.data.sample import Sample
 from coverlab.estimators.candidates import Candidates
 from coverlab.estimators.families import ETA, Y, raw
 from coverlab.estimators.fitting import Fit
-from coverlab.expressions.graph import ZERO, Node, constant, substitute, variable
-from coverlab.expressions.program import Program
+from coverlab.expressions.graph import ZERO, Node, constant, substitute, total_over_rows, variable
+from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.population.density import Rule
 from coverlab.truth.new_rows import pseudo_true_pool, shared_with_new_rows
@@ -20,129 +28,179 @@ from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.simd import rows
 from coverlab_kernels.statistics import selection, status
 
-_WEIGHT, _TRUE, _MIXED = (variable(name, per_row=True) for name in ("node weight", "true log density", "log mixture"))
-_SEPARATED = variable("separated")
-_LOG_ADD = "where(able, max(a, b) + log1p(exp(-abs(a - b))), a)"
-_NOTHING = -1e300  # the logarithm of an empty sum
+_LOG_OF_NOTHING = -1e300  # the logarithm of an empty sum
 _VANISHING = -18.0  # a separated fit stops when the probabilities that tend to 0 are near exp(-25)
 
+ColumnsFrom = Callable[[Tile | None], Tile]
+"""The candidate's columns out of a pool; for None, out of the replicate's."""
 
-class _Nodes:
-    """The quadrature rule at n rows: for each of its nodes, the response, its weight and the true log density."""
+
+class _Responses:
+    """The quadrature rule at n rows, as columns of `length` entries: one for each of its responses at each row."""
 
     def __init__(self, tape: Tape, rule: Rule, given: Tile, n: int) -> None:
-        self.rows, self._order = rule.size * n, np.tile(np.arange(n), rule.size)
-        spread = {slot: self.spread(tape, column) for slot, column in zip(rule.given, given, strict=True)}
-        self.inputs = dict(zip((Y, _WEIGHT, _TRUE), tape.columns(3, self.rows), strict=True))
-        outputs = zip((rule.y, rule.weight, rule.log_density), self.inputs.values(), strict=True)
-        Program(tape, self.rows, spread).write(list(outputs))
+        """`given` holds the columns [n] that the rule depends on."""
+        self.length, self._row_of = rule.size * n, np.tile(np.arange(n), rule.size)
+        inputs = {slot: self._repeated(tape, column) for slot, column in zip(rule.given, given, strict=True)}
+        self._y, weight, true = Program(tape, self.length, inputs).columns([rule.y, rule.weight, rule.log_density])
+        self._weight, self._true_log_density = column_in(weight), column_in(true)
 
-    def spread(self, tape: Tape, column: Tile) -> Tile:
-        """A column [n], repeated for each node."""
-        repeated = tape.columns(self.rows)
-        tape.call(rows.take, column, self._order, repeated)
+    def _repeated(self, tape: Tape, column: Tile) -> Tile:
+        repeated = tape.columns(self.length)
+        tape.call(rows.take, column, self._row_of, repeated)
         return repeated
 
-    def program(self, fit: Fit, theta: Tile, x: Tile, offset: Tile | None, more: Mapping[Node, Tile]) -> Program:
+    def loss(self, log_density: Node) -> Node:
+        term = fill("where(w > 0, w * (g - f), 0)", w=self._weight, g=self._true_log_density, f=log_density)
+        return total_over_rows(term)
+
+    def program(self, fit: Fit, theta: Tile, x: Tile, offset: Tile | None) -> Program:
         """For nodes in Y, ETA and the scalars, at the parameters theta for the columns x."""
-        tape, scalars = fit.tape, range(len(fit.family.full.scalars))
-        inputs = self.inputs | {raw(k): theta[fit.p + k :][:1] for k in scalars} | dict(more)
-        if fit.p:
+        tape, p = fit.tape, fit.p
+        inputs = {Y: self._y} | {raw(k): theta[p + k : p + k + 1] for k in range(len(fit.family.full.scalars))}
+        if p:
             eta = tape.columns(fit.n)
-            tape.call(linalg.combine, x, theta[: fit.p], eta)
+            tape.call(linalg.combine, x, theta[:p], eta)
             if offset is not None:
-                shift = variable("offset", per_row=True)
-                eta = Program(tape, fit.n, {ETA: eta, shift: offset}).column(ETA + shift)
-            inputs[ETA] = self.spread(tape, eta)
-        return Program(tape, self.rows, inputs)
+                eta = Program(tape, fit.n).column(column_in(eta) + column_in(offset))
+            inputs[ETA] = self._repeated(tape, eta)
+        return Program(tape, self.length, inputs)
 
 
-def _loss(log_density: Node) -> Node:
-    return Node("sum", (fill("where(w > 0, w * (g - f), 0)", w=_WEIGHT, g=_TRUE, f=log_density),))
+class _NewRows(NamedTuple):
+    """A second set of n rows from the process."""
+
+    pool: Tile
+    offsets: dict[Node, Tile]
+    pseudo_true_pool: Tile | None
+    """The columns that the pseudo-true parameters belong to, if those are not the pool."""
+    responses: _Responses
 
 
-def _in_the_limit(log_density: Node) -> Node:
-    """A separated fit is the limit in which some outcomes have probability 0, not where its search stopped."""
-    text = "where(separated * (f < vanishing), -inf, f)"
-    return fill(text, separated=_SEPARATED, f=log_density, vanishing=_VANISHING)
+class _AkaikeMixture:
+    """The candidates' densities, with weights in proportion to exp(loglik - k). Both sums are kept as logarithms."""
+
+    def __init__(self, tape: Tape, length: int) -> None:
+        self._density, self._weight = tape.columns(length), tape.values(1)
+        empty = constant(_LOG_OF_NOTHING)
+        Program(tape, length).write([(empty, self._density), (empty, self._weight)])
+
+    def add_density(self, log_weighted_density: Node, included: Node) -> tuple[Node, Tile]:
+        """An output for a program."""
+        return _log_add(column_in(self._density), log_weighted_density, included), self._density
+
+    def add_weight(self, log_weight: Node, included: Node) -> tuple[Node, Tile]:
+        return _log_add(number_in(self._weight), log_weight, included), self._weight
+
+    def loss(self, responses: _Responses) -> Node:
+        """NaN if no candidate was included."""
+        names = {"density": column_in(self._density), "weight": number_in(self._weight)}
+        names["nothing"] = constant(_LOG_OF_NOTHING)
+        log_density = fill("where(density > nothing, density - weight, -inf)", **names)
+        return fill("where(weight > nothing, loss, nan)", loss=responses.loss(log_density), **names)
+
+
+def _log_add(a: Node, b: Node, included: Node) -> Node:
+    """log(exp(a) + exp(b)) where b is included, and else a."""
+    return fill("where(included, max(a, b) + log1p(exp(-abs(a - b))), a)", a=a, b=b, included=included)
 
 
 class Losses:
-    """The `extra` of a contest. As the candidates go by it also mixes their densities with Akaike weights.
+    """The `extra` of a contest. As the candidates go by, it also mixes their densities with Akaike weights.
 
-    `loss` is on the replicate's own rows. The two halves of the optimism are `gain`, the log-likelihood at the estimate
-    less that at the pseudo-true value, and `excess`, the reverse on new rows whose responses are integrated out.
+    With theta* the pseudo-true value, l the log-likelihood, and L' the loss on new rows, it gives
+
+        loss    L(estimate), on the replicate's rows
+        gain    l(estimate) - l(theta*)
+        excess  L'(estimate) - L'(theta*)
+
+    The last two are the halves of the optimism.
     """
 
     def __init__(self, sample: Sample, rule: Rule, candidates: Candidates, pseudo_true: Projections) -> None:
-        self.sample, self.candidates, self.pseudo_true = sample, candidates, pseudo_true
-        tape, given = sample.tape, list(rule.given.values())
-        self.own = _Nodes(tape, rule, sample.columns(given), sample.n)
+        self._sample, self._candidates, self._pseudo_true = sample, candidates, pseudo_true
+        self._responses = _Responses(sample.tape, rule, sample.columns(list(rule.given.values())), sample.n)
+        true_pool = pseudo_true_pool(candidates, sample.process)
+        if true_pool == list(candidates.pool):
+            true_pool = []
+        self._new = self._new_rows(rule, true_pool)
+        self._pseudo_true_pool = sample.columns(true_pool) if true_pool else None
+        self._mixture = _AkaikeMixture(sample.tape, self._responses.length)
+
+    def _new_rows(self, rule: Rule, true_pool: Sequence[Node]) -> _NewRows:
+        sample, candidates = self._sample, self._candidates
         offsets = [offset for offset in dict.fromkeys(candidates.offsets) if offset is not ZERO]
-        pool, true_pool = list(candidates.pool), pseudo_true_pool(candidates, sample.process)
-        true_pool = [] if true_pool == pool else true_pool
-        self.new_pool, new_offsets, new_given, new_true_pool = self._new_rows([pool, offsets, given, true_pool])
-        self.true_pool = sample.columns(true_pool) if true_pool else None
-        """None for the replicate's own."""
-        self.new_true_pool = new_true_pool if true_pool else self.new_pool
-        self.new_offsets = dict(zip(offsets, new_offsets, strict=True))
-        self.new = _Nodes(tape, rule, new_given, sample.n)
-        self.mixed, self.total = tape.columns(self.own.rows), tape.values(1)
-        Program(tape, self.own.rows).write([(constant(_NOTHING), self.mixed), (constant(_NOTHING), self.total)])
-
-    def _new_rows(self, lists: list[list[Node]]) -> list[Tile]:
-        """Columns for each list of nodes, all on the same new rows."""
-        sample = self.sample
-        shared = shared_with_new_rows(self.candidates, sample.process)
+        lists = [candidates.pool, offsets, list(rule.given.values()), true_pool]
+        shared = shared_with_new_rows(candidates, sample.process)
         slots = {node: variable(("shared", k), per_row=True) for k, node in enumerate(shared)}
-        nodes = substitute([node for nodes in lists for node in nodes], slots)
         inputs = dict(zip(slots.values(), sample.columns(shared), strict=True))
-        new = sample.tape.columns(len(nodes), sample.n)
-        Program(sample.tape, sample.n, inputs, sample.stream("new rows")).write(list(zip(nodes, new, strict=True)))
-        return [new[start:end] for start, end in itertools.pairwise(np.cumsum([0, *map(len, lists)]))]
+        program = Program(sample.tape, sample.n, inputs, sample.stream("new rows"))
+        columns = program.columns(substitute(itertools.chain(*lists), slots))
+        ends = np.cumsum([0, *map(len, lists)])
+        pool, new_offsets, given, new_true_pool = (columns[start:end] for start, end in itertools.pairwise(ends))
+        return _NewRows(
+            pool=pool,
+            offsets=dict(zip(offsets, new_offsets, strict=True)),
+            pseudo_true_pool=new_true_pool if true_pool else None,
+            responses=_Responses(sample.tape, rule, given, sample.n),
+        )
 
-    def __call__(
-        self, fit: Fit, columns: Callable[[Tile | None], Tile], numbers: np.ndarray, turn: np.ndarray
-    ) -> Mapping[str, Tile]:
-        tape, loglik, first = fit.tape, fit.family.full.loglik, numbers[0]
-        best, able, state, at_truth = map(variable, ("best", "able", "status", "at truth"))
-        loss, new_loss, new_least = map(variable, ("loss", "new loss", "new least"))
-        known = {node: tape.values(1) for node in (able, _SEPARATED, at_truth, loss, new_loss, new_least)}
-        known |= {best: fit.loglik, state: fit.status}
-        tape.call(selection.competes, fit.loglik, fit.status, known[able])
-        Program(tape, 1, known).write([(fill("a == b", a=state, b=status.SEPARATED), known[_SEPARATED])])
+    def __call__(self, fit: Fit, columns: ColumnsFrom, group: np.ndarray, turn: np.ndarray) -> Mapping[str, Tile]:
+        """`fit` is of candidate group[turn[0]]. All in a group have one family, offset and size."""
+        tape, candidates, maximum = fit.tape, self._candidates, number_in(fit.loglik)
+        competes = _competes(fit)
+        fitted = _fitted_log_density(fit)
 
-        truth = _for_this_turn(tape, [self.pseudo_true.parameters[c] for c in numbers], turn)
-        fit.write(tape, [(Node("sum", (loglik,)), known[at_truth])], truth, x=columns(self.true_pool))
-        x, offset = columns(self.new_pool), self.new_offsets.get(self.candidates.offsets[first])
-        true_x = x if self.true_pool is None else columns(self.new_true_pool)
-        self.new.program(fit, truth, true_x, offset, {}).write([(_loss(loglik), known[new_least])])
-        fitted = _in_the_limit(loglik)
-        self.new.program(fit, _unconditioned(fit), x, offset, known).write([(_loss(fitted), known[new_loss])])
+        theta_star = _for_this_turn(tape, [self._pseudo_true.parameters[c] for c in group], turn)
+        at_theta_star = tape.values(1)
+        loglik = total_over_rows(fit.family.full.loglik)
+        fit.write(tape, [(loglik, at_theta_star)], theta_star, x=columns(self._pseudo_true_pool))
+        offset = self._new.offsets.get(candidates.offsets[group[0]])
+        excess = self._excess(fit, fitted, theta_star, columns, offset)
 
         # A model that was listed twice enters the mixture once.
-        original, total = variable("original"), variable("total")
-        known |= {original: _for_this_turn(tape, [[c not in self.candidates.repeats] for c in numbers], turn)}
-        known |= {total: self.total, _MIXED: self.mixed}
-        log_weight = best - int(self.candidates.k[first])
-        mixed = fill(_LOG_ADD, a=_MIXED, b=log_weight + fitted, able=able * original)
-        program = self.own.program(fit, fit.estimate, fit.x, fit.offset, known)
-        program.write([(_loss(fitted), known[loss]), (mixed, self.mixed)])
+        is_first = number_in(_for_this_turn(tape, [[c not in candidates.repeats] for c in group], turn))
+        included = competes * is_first
+        log_weight = maximum - int(candidates.k[group[0]])
+        program, loss_tile = self._responses.program(fit, fit.estimate, fit.x, fit.offset), tape.values(1)
+        add_density = self._mixture.add_density(log_weight + fitted, included)
+        program.write([(self._responses.loss(fitted), loss_tile), add_density])
 
-        excess = fill("where(loss < inf, new - least, loss)", loss=loss, new=new_loss, least=new_least)
-        outputs = {"loss": loss, "gain": best - at_truth, "excess": excess}
-        found = {name: tape.values(1) for name in outputs}
-        written = [(fill("where(able, a, nan)", a=node, able=able), found[name]) for name, node in outputs.items()]
-        program.write([*written, (fill(_LOG_ADD, a=total, b=log_weight, able=able * original), self.total)])
-        return found
+        loss = number_in(loss_tile)
+        quantities = {
+            "loss": loss,
+            "gain": maximum - number_in(at_theta_star),
+            "excess": fill("where(loss < inf, excess, loss)", loss=loss, excess=excess),
+        }
+        tiles = {name: tape.values(1) for name in quantities}
+        outputs = [(fill("where(c, a, nan)", a=node, c=competes), tiles[name]) for name, node in quantities.items()]
+        program.write([*outputs, self._mixture.add_weight(log_weight, included)])
+        return tiles
+
+    def _excess(self, fit: Fit, fitted: Node, theta_star: Tile, columns: ColumnsFrom, offset: Tile | None) -> Node:
+        responses, true_pool = self._new.responses, self._new.pseudo_true_pool
+        x = columns(self._new.pool)
+        true_x = x if true_pool is None else columns(true_pool)
+        least = responses.program(fit, theta_star, true_x, offset).numbers([responses.loss(fit.family.full.loglik)])
+        loss = responses.program(fit, _unconditioned(fit), x, offset).numbers([responses.loss(fitted)])
+        return number_in(loss) - number_in(least)
 
     def averaged(self) -> Tile:
         """The mixture's loss [1], once every candidate has been added."""
-        tape, total, found = self.sample.tape, variable("total"), self.sample.tape.values(1)
-        log_density = fill("where(mixed > nothing, mixed - total, -inf)", mixed=_MIXED, total=total, nothing=_NOTHING)
-        loss = fill("where(total > nothing, loss, nan)", total=total, nothing=_NOTHING, loss=_loss(log_density))
-        Program(tape, self.own.rows, self.own.inputs | {total: self.total, _MIXED: self.mixed}).write([(loss, found)])
-        return found
+        return Program(self._sample.tape, self._responses.length).numbers([self._mixture.loss(self._responses)])
+
+
+def _competes(fit: Fit) -> Node:
+    flag = fit.tape.values(1)
+    fit.tape.call(selection.competes, fit.loglik, fit.status, flag)
+    return number_in(flag)
+
+
+def _fitted_log_density(fit: Fit) -> Node:
+    """A separated fit is the limit in which some outcomes have probability 0, not where its search stopped."""
+    separated = number_in(number(fit.tape, fill("a == b", a=number_in(fit.status), b=status.SEPARATED)))
+    text = "where(separated * (f < vanishing), -inf, f)"
+    return fill(text, separated=separated, f=fit.family.full.loglik, vanishing=_VANISHING)
 
 
 def _for_this_turn(tape: Tape, values: list[list[float]], turn: np.ndarray) -> Tile:
