@@ -12,7 +12,7 @@ import pytest
 
 import coverlab
 from coverlab import InputError
-from coverlab.reporting.layout import Entry
+from coverlab.reporting.entry import Entry
 from helpers import LINE, ROOT, cli, rows, value
 
 NASTY = ["<b>a_b & 5%$</b>", "=1+1", r"$x^2$ \input{f} | γ ~ #", "[1]*"]  # noqa: RUF001

@@ -9,7 +9,7 @@ from coverlab.measures import MEASURES
 from coverlab.measures.definition import Basis
 from coverlab.measures.heavy_tails import Reported, rest_on_few
 
-PARTIAL, HEAVY = "\N{DAGGER}", "\N{DOUBLE DAGGER}"
+OFF_NOMINAL, PARTIAL, HEAVY = "*", "\N{DAGGER}", "\N{DOUBLE DAGGER}"
 SHARE = "(share used)"
 """A column for `share_used`, with a name that no grid name can have."""
 _CELL = ["scenario", "method", "target", "level"]

@@ -1,86 +1,34 @@
-"""One self-contained page: the design in ADEMP order, the results, the failures and the provenance."""
+"""One self-contained page: the design, the results, the failures and the provenance."""
 
 import base64
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jinja2
 
-from coverlab.experiment.document import read_yaml
 from coverlab.measures import MEASURES
-from coverlab.reporting import formats, layout
+from coverlab.reporting import formats, notes
 from coverlab.reporting.defaults import usual_measures
+from coverlab.reporting.design import design_of, in_words
 from coverlab.reporting.figures import style
-from coverlab.reporting.figures.choice import View
-from coverlab.store import disk, report_files
-from coverlab.store import folder as files
+from coverlab.reporting.figures.choice import Picture, View
+from coverlab.reporting.layout import Layout, label, layout
+from coverlab.store import report_files
 from coverlab.store.results import StoredResults
-from coverlab.text import decode
 
 _SHOWN_ROWS = 300
 _SUFFIXES = {"latex": "tex", "markdown": "md", "csv": "csv"}
-_AIMS = {
-    "coverage": "To measure how estimates, standard errors and intervals behave against a known truth.",
-    "selection": "To measure which model each criterion chooses, and what the choice costs.",
-    "divergence": "To measure how Monte Carlo estimates of a divergence behave against its exact value.",
-}
+_PROVENANCE = ("seed", "format_version", "versions", "machine", "runs")
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, dict):
-        return "; ".join(f"{key}: {_text(item)}" for key, item in value.items())
-    return (
-        ", ".join(f"[{_text(v)}]" if isinstance(v, list | dict) else _text(v) for v in value)
-        if isinstance(value, list)
-        else str(value)
-    )
-
-
-def _design(results: StoredResults) -> dict[str, Any]:
-    request = results.manifest.get("request", {})
-    content = request.get("source", "").encode()
-    if results.path and request and not content:  # format 1 has it only as a file
-        content = disk.contents(results.path / files.EXPERIMENT)
-    keys = (
-        read_yaml(content, files.EXPERIMENT, refuse_tags=False).plain() if content else {}
-    )  # any stored file must open
-
-    def listed(*names: str) -> list[tuple[str, str]]:
-        return [(name, _text(keys[name])) for name in names if name in keys]
-
-    values = {name: [layout.label(value) for value in results.scenarios[name].unique()] for name in results.grid}
-    specs = {label: dict(spec) if isinstance(spec, list) else {} for label, spec in request.get("methods", {}).items()}
-    return {
-        "aim": keys.get("description") or _AIMS[results.manifest["study"]],
-        "data": [
-            *((name, _text(item)) for name, item in keys.get("data", {}).items()),
-            *listed("p", "q", "n", "cluster_size", "covariates"),
-        ],
-        "grid": [
-            (name, ", ".join(found if len(found) <= 30 else [*found[:20], "...", found[-1]]))
-            for name, found in values.items()
-        ]
-        + listed("exclude"),
-        "estimands": listed(
-            "model", "family", "targets", "curve", "predict", "truth", "hypothesis", "candidates", "true_model"
-        ),
-        "methods": [
-            (m, _text({k: v for k, v in specs.get(m, {}).items() if k != "name"}))
-            for m in results.summary["method"].unique()
-            if m != "(candidates)"
-        ],
-        "options": listed("level", "compare_to"),
-        "source": decode(content),
-    }
-
-
-def _table(table: layout.Layout) -> str:
-    if len(table.rows) <= _SHOWN_ROWS:
-        return formats.hypertext(table)
-    note = f"The first {_SHOWN_ROWS} of {len(table.rows):,} rows; the files under tables/ have them all."
-    return formats.hypertext(replace(table, rows=table.rows[:_SHOWN_ROWS], notes=[note, *table.notes]))
+class _Embedded(NamedTuple):
+    name: str
+    caption: str
+    image: str
+    """A PNG, in base 64."""
+    inches: float
 
 
 def write_report(results: StoredResults, folder: Path) -> Path:
@@ -95,36 +43,40 @@ def write_report(results: StoredResults, folder: Path) -> Path:
 def _render(results: StoredResults, folder: Path) -> None:
     for name in ("figures", "tables"):
         (folder / name).mkdir(parents=True, exist_ok=True)
-    figures = []
-    for picture in View(results).pictures() if len(results.summary) else []:
-        with style.styled():
-            figure = picture.draw()
-        style.save(figure, stem := folder / "figures" / picture.name)
-        image = base64.b64encode(stem.with_suffix(".png").read_bytes()).decode()
-        figures.append(
-            {"caption": picture.caption, "image": image, "inches": figure.get_figwidth(), "name": picture.name}
-        )
-    whole, glance = layout.layout(results), layout.layout(results, glance=True)
+    pictures = View(results).pictures() if len(results.summary) else []
+    figures = [_saved(picture, folder / "figures") for picture in pictures]
+    full, glance = layout(results), layout(results, glance=True)
     for kind, suffix in _SUFFIXES.items():
-        (folder / "tables" / f"summary.{suffix}").write_text(formats.FORMATS[kind](whole), encoding="utf-8")
-    failures, measures = results.failures.drop(columns="level"), usual_measures(results)
+        (folder / "tables" / f"summary.{suffix}").write_text(formats.FORMATS[kind](full), encoding="utf-8")
+    failures, manifest = results.failures.drop(columns="level").drop_duplicates(), results.manifest
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
     )
     page = environment.get_template("report.html").render(
-        manifest=results.manifest,
-        title=layout.title(results),
-        design=_design(results),
-        truth=layout.truth_note(results),
-        measures=[(name, MEASURES[name].meaning) for name in measures],
+        manifest=manifest,
+        title=notes.title(results),
+        design=design_of(results),
+        truth=notes.truth_note(results),
+        measures=[(name, MEASURES[name].meaning) for name in usual_measures(results)],
         figures=figures,
         glance=_table(glance),
-        whole=_table(whole) if whole.columns != glance.columns else "",
-        failures=failures.drop_duplicates().head(_SHOWN_ROWS).map(layout.label).to_dict("split"),
-        provenance=[
-            (key.replace("_", " "), _text(results.manifest[key]))
-            for key in ("seed", "format_version", "versions", "machine", "runs")
-            if key in results.manifest
-        ],
+        full=_table(full) if full.columns != glance.columns else "",
+        failures=failures.head(_SHOWN_ROWS).map(label).to_dict("split"),
+        provenance=[(key.replace("_", " "), in_words(manifest[key])) for key in _PROVENANCE if key in manifest],
     )
     (folder / report_files.PAGE).write_bytes(page.encode())
+
+
+def _saved(picture: Picture, folder: Path) -> _Embedded:
+    with style.styled():
+        figure = picture.draw()
+    style.save(figure, stem := folder / picture.name)
+    image = base64.b64encode(stem.with_suffix(".png").read_bytes()).decode()
+    return _Embedded(picture.name, picture.caption, image, figure.get_figwidth())
+
+
+def _table(table: Layout) -> str:
+    if len(table.rows) <= _SHOWN_ROWS:
+        return formats.hypertext(table)
+    note = f"The first {_SHOWN_ROWS} of {len(table.rows):,} rows; the files under tables/ have them all."
+    return formats.hypertext(replace(table, rows=table.rows[:_SHOWN_ROWS], notes=[note, *table.notes]))

@@ -1,9 +1,10 @@
 """Which figures suit a set of results, and which of its rows each one shows."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,13 +14,13 @@ from coverlab.errors import InputError, unknown
 from coverlab.measures import stored_measure
 from coverlab.reporting.defaults import drawn_measures, main_measure
 from coverlab.reporting.figures import measures, records
-from coverlab.reporting.figures.style import SERIES, styled
+from coverlab.reporting.figures.arrangement import OF_A_MEASURE, arranged
+from coverlab.reporting.figures.style import styled
 from coverlab.reporting.layout import label
 from coverlab.reporting.marks import PARTIAL, SHARE, percent, share_used
 from coverlab.store.results import StoredResults
 
-KINDS = ("measure", "lollipop", "nested_loop", "selection", "zip", "distribution", "curve", "densities")
-_MOST_PANELS = 12
+_MOST_SCENARIOS = 6
 _BARS = "Bars and shading are 1.96 Monte Carlo errors."
 
 
@@ -33,20 +34,20 @@ class Picture:
 class View:
     """The results, narrowed by `where`: values of grid names, scenario, method, target or level."""
 
-    def __init__(self, results: StoredResults, **where: Any) -> None:
-        self.results, summary = results, results.summary.assign(**{SHARE: share_used(results.summary)})
+    def __init__(self, results: StoredResults, **where: object) -> None:
+        summary = results.summary.assign(**{SHARE: share_used(results.summary)})
+        dimensions = ["scenario", "method", "target", "level", *results.grid]
         for name, wanted in where.items():
-            if name not in ("scenario", "method", "target", "level", *results.grid):
-                raise unknown("choice", name, ["measure", "x", "scenario", "method", "target", "level", *results.grid])
+            if name not in dimensions:
+                raise unknown("choice", name, ["measure", "x", *dimensions])
             summary = summary[summary[name].isin(wanted if isinstance(wanted, list | tuple) else [wanted])]
         if summary.empty:
             raise InputError("there are no such results to draw")
-        if summary["level"].notna().any():
-            summary = summary[
-                summary["level"] == min(summary["level"].dropna().unique(), key=lambda level: abs(level - 0.95))
-            ]
-        self.summary, self.points = summary, pd.DataFrame(results.manifest.get("points", {})).T.infer_objects()
-        self.on_curve = summary["target"].isin(self.points.index)
+        if len(levels := summary["level"].dropna().unique()):
+            summary = summary[summary["level"] == min(levels, key=lambda level: abs(level - 0.95))]
+        self.results, self.summary = results, summary
+        self.points = pd.DataFrame(results.manifest.get("points", {})).T.infer_objects()
+        """Those of a curve, with a row for each of its targets."""
 
     def rows(self, measure: str) -> pd.DataFrame:
         if measure not in set(self.summary["measure"]):
@@ -54,69 +55,23 @@ class View:
         return self.summary[self.summary["measure"] == measure]
 
     def measure(self, kind: str | None, measure: str, x: str | None = None) -> Picture:
-        """Lines where a number varies and the panels are few, lollipops where nothing does, else a nested loop."""
-        rows, grid = self.rows(measure), list(self.results.grid)
-        theory = self.summary[self.summary["measure"] == stored_measure(measure).theory]
+        rows, grid, record = self.rows(measure), list(self.results.grid), stored_measure(measure)
         if rows["target"].isin(self.points.index).all() and not set(self.points) & set(rows):
             rows, grid = rows.join(self.points, on="target"), [*self.points, *grid]
-        if x is not None and x not in grid:
-            raise unknown("grid name", x, grid)
-        factors = measures.varying(rows, [*grid, "target"])
-        within = rows.groupby("scenario_name") if "scenario_name" in rows else rows
-        numeric = [name for name in grid if rows[name].dtype.kind in "iuf" and np.max(within[name].nunique()) > 1]
-        few = len(rows[["scenario", "target"]].drop_duplicates()) <= _MOST_PANELS
-        numeric = [name for name in numeric if rows[name].nunique() > 2 or not few or kind == "measure"]
-        x = x or max(numeric, key=lambda name: (rows[name].nunique(), name == "n"), default=None)
-        # A facet is whatever still varies where x is the same.
-        facets = (
-            [
-                name
-                for name in measures.varying(
-                    rows, [x, *(n for n in (*grid, "target") if n not in (x, "scenario_name"))]
-                )
-                if name != x
-            ]
-            if x
-            else factors
-        )
-        count, methods = len(rows[facets].drop_duplicates()) if facets else 1, rows["method"].nunique()
-        if kind is None:
-            kind = (
-                "measure"
-                if x and count * -(-methods // SERIES) <= _MOST_PANELS
-                else "nested_loop"
-                if x or count > _MOST_PANELS
-                else "lollipop"
-            )
-        if kind == "measure" and not (x or factors):
-            raise InputError("nothing varies, so there is no grid value to draw against; try the lollipop")
-        shown = len(rows[factors].drop_duplicates()) if kind == "lollipop" and factors else count
-        if kind != "nested_loop" and shown > 3 * _MOST_PANELS:
-            raise InputError(
-                f"that would be {shown} panels; narrow it with a keyword such as n=100, or try the nested_loop"
-            )
-        draw = {
-            "measure": lambda: measures.against_grid(rows, theory, x or factors[0], facets if x else factors[1:]),
-            "lollipop": lambda: measures.lollipop(rows, factors),
-            "nested_loop": lambda: measures.nested_loop(rows, factors),
-        }[kind]
-        level = rows["level"].iloc[0]
-        return Picture(
-            measure,
-            f"{stored_measure(measure).title.capitalize()}{f' at level {level:g}' * bool(level == level)}. {_BARS}",
-            draw,
-        )
+        theory = self.summary[self.summary["measure"] == record.theory]
+        subject, level = record.title.capitalize(), rows["level"].iloc[0]
+        if not math.isnan(level):
+            subject += f" at level {level:g}"
+        return Picture(measure, f"{subject}. {_BARS}", arranged(rows, theory, grid, kind, x))
 
     def selection(self) -> Picture:
-        rows = self.rows("selected")
-        scenarios = rows["scenario"].unique()
-        rows = rows[
-            rows["scenario"].isin(scenarios[np.unique(np.linspace(0, len(scenarios) - 1, 6).round().astype(int))])
-        ]
-        caption = f"The candidates chosen most often{', in six of the scenarios' * (len(scenarios) > 6)}. {_BARS}"
-        return Picture(
-            "selection", caption, partial(measures.selection_rates, rows, measures.varying(rows, self.results.grid))
-        )
+        rows, subject = self.rows("selected"), "The candidates chosen most often"
+        if len(scenarios := rows["scenario"].unique()) > _MOST_SCENARIOS:
+            spread = np.linspace(0, len(scenarios) - 1, _MOST_SCENARIOS).round().astype(int)
+            rows = rows[rows["scenario"].isin(scenarios[spread])]
+            subject += ", in six of the scenarios"
+        draw = partial(measures.selection_rates, rows, measures.varying(rows, self.results.grid))
+        return Picture("selection", f"{subject}. {_BARS}", draw)
 
     @cached_property
     def focus(self) -> pd.Series:
@@ -131,64 +86,57 @@ class View:
         values = ", ".join(f"{name} = {label(self.focus[name])}" for name in self.results.grid)
         return f" in the scenario {values}" if values else ""
 
-    def _values(self, measure: str, by: str, column: str = "value", **fixed: Any) -> pd.Series:
-        rows = self.summary[(self.summary["measure"] == measure) & (self.summary["scenario"] == self.focus["scenario"])]
-        for name, value in fixed.items():
-            rows = rows[rows[name] == value]
-        return rows.groupby(by, sort=False)[column].first().dropna()
+    def _in_focus(self, measure: str) -> pd.DataFrame:
+        """Its rows in the scenario of the `focus`."""
+        return self.summary[(self.summary["measure"] == measure) & (self.summary["scenario"] == self.focus["scenario"])]
 
-    def _records(self, first: int, targets: Any) -> pd.DataFrame:
-        found = self.results.replicates(int(self.focus["scenario"]), first, list(targets))
-        found = found[
-            (found["level"] == self.focus["level"]) & found["method"].isin(self.summary["method"].unique()[:20])
-        ]
-        if found["estimate"].isna().all():
+    def _truths(self) -> pd.Series:
+        """By target."""
+        return self._in_focus("truth").groupby("target", sort=False)["value"].first().dropna()
+
+    def _records(self, first: int, targets: Iterable[str]) -> pd.DataFrame:
+        kept = self.results.replicates(int(self.focus["scenario"]), first, list(targets))
+        kept = kept[(kept["level"] == self.focus["level"]) & kept["method"].isin(self.summary["method"].unique()[:20])]
+        if kept["estimate"].isna().all():
             raise InputError("this figure needs replicates' records, and none with an estimate were kept")
-        return found
+        return kept
 
     def _truth(self) -> float:
-        if (truth := self._values("truth", "target").get(self.focus["target"])) is None:
+        if (truth := self._truths().get(self.focus["target"])) is None:
             raise InputError("this figure needs a target with a truth")
         return float(truth)
 
     def zip(self) -> Picture:
-        found = self._records(1000, [self.focus["target"]])
-        caption = f"The first intervals for {self.focus['target']}{self._place}. The dotted line is the nominal level."
-        return Picture(
-            "zip",
-            caption,
-            partial(records.zip_plot, found[found["method"].isin(self.rows("coverage")["method"])], self._truth()),
-        )
+        target = self.focus["target"]
+        kept = self._records(1000, [target])
+        with_intervals = kept[kept["method"].isin(self.rows("coverage")["method"])]
+        caption = f"The first intervals for {target}{self._place}. The dotted line is the nominal level."
+        return Picture("zip", caption, partial(records.zip_plot, with_intervals, self._truth()))
 
     def distribution(self) -> Picture:
         target = self.focus["target"]
-        found, errors = self._records(20_000, [target]), self._values("model_se", "method", target=target)
-        first = found.dropna(subset="estimate")["method"].iloc[0]
-        estimates = found["estimate"][found["method"] == first].to_numpy()
+        kept = self._records(20_000, [target])
+        first_method = kept.dropna(subset="estimate")["method"].iloc[0]
+        estimates = kept["estimate"][kept["method"] == first_method].to_numpy()
+        errors = self._in_focus("model_se")
+        errors = errors[(errors["target"] == target) & errors["value"].between(0, np.inf, inclusive="neither")]
+        normals = {}
+        for method, se, share in errors[["method", "value", SHARE]].head(4).itertuples(index=False):
+            normals[f"{method} {PARTIAL} of {percent(share)} of the replicates" if share < 1 else method] = se
         caption = f"Estimates of {target}{self._place}, against the normals that the methods' standard errors imply."
-        shares = self._values("model_se", "method", SHARE, target=target)
-        normals = {
-            f"{method} {PARTIAL} of {percent(shares[method])} of the replicates" if shares[method] < 1 else method: se
-            for method, se in errors[(errors > 0) & (errors < np.inf)].iloc[:4].items()
-        }
-        return Picture(
-            "distribution", caption, partial(records.distribution, estimates, target, self._truth(), normals)
-        )
+        draw = partial(records.distribution, estimates, target, self._truth(), normals)
+        return Picture("distribution", caption, draw)
 
     def curve(self) -> Picture:
-        numeric = [
-            name for name in self.points if self.points[name].dtype.kind in "iuf" and self.points[name].nunique() > 1
-        ]
-        if not numeric or not self.on_curve.any():
+        """Along the first number that varies between the points, with any others at their first values."""
+        numeric = [name for name, column in self.points.items() if column.dtype.kind in "iuf" and column.nunique() > 1]
+        if not numeric or not self.summary["target"].isin(self.points.index).any():
             raise InputError("this figure needs a 'curve' or 'predict' with several points")
         others = self.points.drop(columns=numeric[0])
         x = self.points[numeric[0]][(others == others.iloc[0]).all(axis=1)].sort_values()
-        shown = self.summary[
-            (self.summary["scenario"] == self.focus["scenario"]) & (self.summary["measure"] == "width")
-        ]
-        shares = shown[shown["target"].isin(x.index)].groupby("method")[SHARE].min().to_dict()
-        found = self._records(records.DRAWS + 1, x.index)
-        draw = partial(records.curves, found, x, self._values("truth", "target"), shares)
+        widths = self._in_focus("width")
+        shares = widths[widths["target"].isin(x.index)].groupby("method")[SHARE].min().to_dict()
+        draw = partial(records.curves, self._records(records.DRAWS + 1, x.index), x, self._truths(), shares)
         return Picture("curve", f"Fitted curves and their pointwise bands{self._place}.", draw)
 
     def densities(self) -> Picture:
@@ -209,29 +157,38 @@ class View:
         drawn = [name for name in drawn_measures(self.results, self.summary) if name != "selected"]
         makers: list[Callable[[], Picture]] = [partial(self.measure, None, name) for name in drawn]
         if study == "selection":
-            makers.insert(int(main != "selected" and len(self.results.scenarios) > 2), self.selection)
+            leads = main == "selected" or len(self.results.scenarios) <= 2
+            makers.insert(0 if leads else 1, self.selection)
         else:
             makers += [self.curve, self.zip, self.distribution, self.densities]
-        found = []
+        pictures = []
         for make in makers:
-            try:
-                found.append(make())
-            except InputError:  # these results lack what it needs
-                continue
-        return found
+            with suppress(InputError):  # these results lack what it needs
+                pictures.append(make())
+        return pictures
+
+
+_OF_THE_STUDY: dict[str, Callable[[View], Picture]] = {
+    "selection": View.selection,
+    "zip": View.zip,
+    "distribution": View.distribution,
+    "curve": View.curve,
+    "densities": View.densities,
+}
+KINDS = (*OF_A_MEASURE, *_OF_THE_STUDY)
 
 
 def figure(
-    results: StoredResults, kind: str | None = None, measure: str | None = None, x: str | None = None, **where: Any
+    results: StoredResults, kind: str | None = None, measure: str | None = None, x: str | None = None, **where: object
 ) -> Figure:
     view = View(results, **where)
     if kind is not None and kind not in KINDS:
         raise unknown("figure", kind, KINDS)
-    if kind in KINDS[3:]:
-        picture = getattr(view, kind or "")()
-    elif kind or measure or x or not (pictures := view.pictures()):
-        picture = view.measure(kind, measure or main_measure(results), x)
-    else:
+    if kind in _OF_THE_STUDY:
+        picture = _OF_THE_STUDY[kind](view)
+    elif not (kind or measure or x) and (pictures := view.pictures()):
         picture = pictures[0]
+    else:
+        picture = view.measure(kind, measure or main_measure(results), x)
     with styled():
         return picture.draw()

@@ -5,46 +5,55 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from coverlab.reporting.figures.style import COLOURS, GREY, legend, panels, plain, series
+from coverlab.reporting.figures.style import COLOURS, GREY, GUIDE, PALE, legend, panels, plain, series
 from coverlab.reporting.marks import PARTIAL, percent
 from coverlab.studies.running_sums import covers
 
 DRAWS = 15
+"""How many other fits are drawn behind a band."""
 
 
 def zip_plot(records: pd.DataFrame, truth: float) -> Figure:
     """Intervals ranked by how near they come to missing, so that the misses gather at the top."""
     groups = list(records.dropna(subset=["lower", "upper"]).groupby("method", sort=False, observed=True))
-    figure, grid = panels(max(1, len(groups)), 2.0, 4, sharex=True, sharey=True)
+    figure, grid = panels(max(1, len(groups)), 2.0, across=4, sharex=True, sharey=True)
     low, high = _view(records[["lower", "upper"]].to_numpy(), truth)
-    left, right = 2 * low - high, 2 * high - low  # out of view
-    for axes, (method, own) in zip(grid, groups, strict=False):
-        estimate, lower, upper = own[["estimate", "lower", "upper"]].to_numpy().T
-        missed, split = ~covers(estimate, lower, upper, truth), _half_lines(own)
-        lower, upper = lower.clip(left, right), upper.clip(left, right)
-        distance = abs((lower + upper) / 2 - truth) / np.maximum(abs(upper - lower), 1e-12 * (high - low))
-        order = np.lexsort([np.where(split, 0.25 / np.maximum(distance, 1e-12), distance), missed])
-        ranks = 100 * (np.argsort(order) + 0.5) / len(order)
-        colours = np.where(missed, "#7A2F00", "#9CCBEA")
-        axes.hlines(
-            np.append(ranks, ranks[split]),
-            np.append(lower, np.full(split.sum(), left)),
-            np.append(np.where(split, right, upper), upper[split]),
-            colors=np.append(colours, colours[split]).tolist(),
-            linewidth=0.5,
-        )
-        axes.axvline(truth, color="black", linewidth=0.8)
-        axes.axhline(100 * own["level"].iloc[0], color="black", linewidth=0.8, linestyle=":")
+    for axes, (method, sets) in zip(grid, groups, strict=False):
+        missed = _zip(axes, sets, truth, low, high)
         title = f"{plain(method, 22)}\n{1 - missed.mean():.1%} of {len(missed):,} cover"
-        if absent := int((records["method"] == method).sum()) - len(own):
+        if absent := int((records["method"] == method).sum()) - len(sets):
             title += f"\n{PARTIAL} {absent:,} more have no interval"
         axes.set(title=title, xlim=(low, high), ylim=(0, 101))
     figure.supxlabel(plain(f"intervals for {records['target'].iloc[0]}; dark ones miss"), fontsize=8)
     figure.supylabel("centile of distance from the truth", fontsize=8)
     return figure
+
+
+def _zip(axes: Axes, sets: pd.DataFrame, truth: float, low: float, high: float) -> np.ndarray:
+    """Draw one method's sets for a view from low to high, and say which of them miss."""
+    estimate, lower, upper = sets[["estimate", "lower", "upper"]].to_numpy().T
+    missed, split = ~covers(estimate, lower, upper, truth), _half_lines(sets)
+    left, right = 2 * low - high, 2 * high - low  # out of view
+    lower, upper = lower.clip(left, right), upper.clip(left, right)
+    # From the middle to the truth, in widths. Two half-lines come nearer to missing as their gap's distance shrinks.
+    distance = abs((lower + upper) / 2 - truth) / np.maximum(abs(upper - lower), 1e-12 * (high - low))
+    order = np.lexsort([np.where(split, 0.25 / np.maximum(distance, 1e-12), distance), missed])
+    centiles = 100 * (np.argsort(order) + 0.5) / len(order)
+    colours = np.where(missed, "#7A2F00", PALE)
+    axes.hlines(
+        np.append(centiles, centiles[split]),
+        np.append(lower, np.full(split.sum(), left)),
+        np.append(np.where(split, right, upper), upper[split]),
+        colors=np.append(colours, colours[split]).tolist(),
+        linewidth=0.5,
+    )
+    axes.axvline(truth, color="black", linewidth=0.8)
+    axes.axhline(100 * sets["level"].iloc[0], color="black", linewidth=0.8, linestyle=":")
+    return missed
 
 
 def _half_lines(records: pd.DataFrame) -> np.ndarray:
@@ -74,26 +83,26 @@ def distribution(estimates: np.ndarray, target: str, truth: float, errors: Mappi
     reach = 3.2 * max(errors.values(), default=0)
     x = np.linspace(min(low, truth - reach), max(high, truth + reach) + 1e-12 * (1 + abs(truth)), 300)
     counts, edges = np.histogram(estimates, 60, (x[0], x[-1]))
-    handles: list[Any] = [axes.stairs(counts / (len(estimates) * np.diff(edges)), edges, fill=True, color="#D0D0D0")]
+    density = counts / (len(estimates) * np.diff(edges))
+    handles: list[Artist] = [axes.stairs(density, edges, fill=True, color="#D0D0D0")]
     for k, se in enumerate(errors.values()):
-        handles += axes.plot(
-            x, np.exp(-(((x - truth) / se) ** 2) / 2) / (se * np.sqrt(2 * np.pi)), **series(k, marked=False)
-        )
-    axes.axvline(truth, color=GREY, linewidth=0.8, linestyle=":")
+        normal = np.exp(-(((x - truth) / se) ** 2) / 2) / (se * np.sqrt(2 * np.pi))
+        handles += axes.plot(x, normal, **series(k, marked=False))
+    axes.axvline(truth, **GUIDE)
     axes.set(xlabel=plain(f"estimate of {target}"), ylabel="density")
     legend(figure, handles, [simulated, *errors])
     return figure
 
 
-def _band(axes: Axes, x: np.ndarray, band: pd.DataFrame, draws: np.ndarray) -> list[Any]:
+def _band(axes: Axes, x: np.ndarray, band: pd.DataFrame, draws: np.ndarray) -> list[Artist]:
     """Where the band is unbounded, bars run past its finite limits."""
     lower, upper, split = band["lower"].to_numpy(), band["upper"].to_numpy(), _half_lines(band)
-    shade = axes.fill_between(x, np.where(split, np.nan, lower), upper, color="#9CCBEA", linewidth=0)
+    shade = axes.fill_between(x, np.where(split, np.nan, lower), upper, color=PALE, linewidth=0)
     if (unbounded := split | np.isinf(lower) | np.isinf(upper)).any():
         bottom, top = _view(band[["estimate", "lower", "upper"]].to_numpy(), band["estimate"].median())
         bottom, top = bottom - (top - bottom) / 4, top + (top - bottom) / 4
         lower, upper = lower.clip(bottom, top), upper.clip(bottom, top)
-        style: dict[str, Any] = {"color": "#9CCBEA", "linewidth": 3, "zorder": 0}
+        style: dict[str, Any] = {"color": PALE, "linewidth": 3, "zorder": 0}
         axes.vlines(x[unbounded], lower[unbounded], np.where(split, top, upper)[unbounded], **style)
         axes.vlines(x[split], bottom, upper[split], **style)
     thin = axes.plot(x, draws[:DRAWS].T, color=GREY, linewidth=0.4, alpha=0.7)[:1] if len(draws) else []
@@ -107,23 +116,17 @@ def curves(records: pd.DataFrame, x: pd.Series, truth: pd.Series, shares: Mappin
     """
     groups = list(records.groupby("method", sort=False, observed=True))
     figure, grid = panels(len(groups), 1.9, sharex=True, sharey=True)
-    for axes, (method, own) in zip(grid, groups, strict=True):
-        own = own.astype({"target": str})
-        banded = own["replicate"][own["lower"].notna()]
-        own = own[own["replicate"] >= banded.min()] if len(banded) else own
-        first = own[own["replicate"] == own["replicate"].min()].set_index("target").reindex(x.index)
-        others = (
-            own.pivot(index="replicate", columns="target", values="estimate").reindex(columns=x.index).to_numpy()[1:]
-        )
-        handles = _band(axes, x.to_numpy(), first, others)
-        labels = ["one replicate's fit", "its band", "other replicates' fits"][: len(handles)] + ["truth"] * bool(
-            len(truth)
-        )
-        handles += (
-            axes.plot(x, truth.reindex(x.index), color=COLOURS[1], linestyle=(0, (4, 1.5)), linewidth=1.3)
-            if len(truth)
-            else []
-        )
+    for axes, (method, fits) in zip(grid, groups, strict=True):
+        fits = fits.astype({"target": str})
+        if len(with_a_band := fits["replicate"][fits["lower"].notna()]):
+            fits = fits[fits["replicate"] >= with_a_band.min()]
+        first = fits[fits["replicate"] == fits["replicate"].min()].set_index("target").reindex(x.index)
+        estimates = fits.pivot(index="replicate", columns="target", values="estimate").reindex(columns=x.index)
+        handles = _band(axes, x.to_numpy(), first, estimates.to_numpy()[1:])
+        labels = ["one replicate's fit", "its band", "other replicates' fits"][: len(handles)]
+        if len(truth):
+            handles += axes.plot(x, truth.reindex(x.index), color=COLOURS[1], linestyle=(0, (4, 1.5)), linewidth=1.3)
+            labels.append("truth")
         title = plain(method, 30)
         if shares.get(method, 1) < 1:
             title += f"\n{PARTIAL} {percent(shares[method])} of the replicates have a band"
@@ -136,12 +139,8 @@ def curves(records: pd.DataFrame, x: pd.Series, truth: pd.Series, shares: Mappin
 def fitted_band(x: pd.Series, band: pd.DataFrame, draws: pd.DataFrame | None) -> Figure:
     figure, (axes,) = panels(1, 2.3)
     order = np.argsort(x.to_numpy())
-    handles = _band(
-        axes,
-        x.to_numpy()[order],
-        band.iloc[order],
-        np.empty((0, 0)) if draws is None else draws.dropna().to_numpy()[:, order],
-    )
+    fits = np.empty((0, 0)) if draws is None else draws.dropna().to_numpy()[:, order]
+    handles = _band(axes, x.to_numpy()[order], band.iloc[order], fits)
     axes.set_xlabel(plain(x.name))
     legend(figure, handles, ["fit", "band", "draws"][: len(handles)])
     return figure
