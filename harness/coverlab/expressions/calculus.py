@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from coverlab.expressions.graph import ONE, ZERO, Node, apply, constant, rewrite, total, walk
 from coverlab.expressions.operations import OPERATIONS
@@ -114,13 +115,20 @@ def sharing_exponentials(root: Node) -> Node:
     return rewrite([root], rule)[0]
 
 
-def split_terms(root: Node, by: set[Node]) -> tuple[Node, Node]:
+class Terms(NamedTuple):
+    varying: Node
+    constant: Node
+
+
+def split_terms(root: Node, by: set[Node]) -> Terms:
     """The terms of a sum that depend on any of `by`, and the rest."""
-    parts = {node: (node, ZERO) for node in by}
+    parts = {node: Terms(node, ZERO) for node in by}
     for node in walk([root]):
         if node.op in ("add", "subtract"):
-            (a, b), (c, d) = (parts[arg] for arg in node.args)
-            parts[node] = apply(node.op, a, c), apply(node.op, b, d)
+            left, right = (parts[arg] for arg in node.args)
+            varying = apply(node.op, left.varying, right.varying)
+            parts[node] = Terms(varying, apply(node.op, left.constant, right.constant))
         elif node not in by:
-            parts[node] = (node, ZERO) if any(parts[arg][0] is not ZERO for arg in node.args) else (ZERO, node)
+            varies = any(parts[arg].varying is not ZERO for arg in node.args)
+            parts[node] = Terms(node, ZERO) if varies else Terms(ZERO, node)
     return parts[root]

@@ -126,11 +126,10 @@ def _check_list(listed: Sequence[float], x: Node, name: str, population: Populat
         if not math.isfinite(high - low):  # values too rare to matter go unlisted
             return
     taken = _values_taken(x, name, population)
-    for value in sorted(set(listed) - set(taken)):
-        raise _not_a_level(value, taken, x, name)
-    if levels_of(x) or not x.random:
-        for value in sorted(set(taken) - set(listed)):
-            raise _not_listed(value, listed, x, name)
+    if never_taken := set(listed) - set(taken):
+        raise _not_a_level(min(never_taken), taken, x, name)
+    if (levels_of(x) or not x.random) and (unlisted := set(taken) - set(listed)):
+        raise _not_listed(min(unlisted), listed, x, name)
 
 
 def _not_listed(value: float, listed: Sequence[float], x: Node, name: str) -> InputError:

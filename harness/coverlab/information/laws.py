@@ -24,8 +24,10 @@ _LARGE_SHAPE = 1e3
 
 def values_at(formulas: Sequence[Node], abscissas: Abscissas) -> np.ndarray:
     """[formula, ...], whether or not a formula depends on Y."""
-    shape = np.shape(abscissas[Y])
-    return np.array([np.broadcast_to(value, shape) for value in evaluate(formulas, abscissas)], float)
+    values = np.empty((len(formulas), *abscissas[Y].shape))
+    for k, value in enumerate(evaluate(formulas, abscissas)):
+        values[k] = value
+    return values
 
 
 class Span(NamedTuple):

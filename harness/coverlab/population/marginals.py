@@ -44,10 +44,13 @@ class Population:
 
     def quantiles(self, x: Node, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Values and their errors."""
-        if not x.random or not len(probabilities):
-            return np.quantile(evaluate([x])[0] if not x.random else 0, probabilities), 0 * probabilities
+        no_error = np.zeros(len(probabilities))
+        if not len(probabilities):
+            return np.empty(0), no_error
+        if not x.random:
+            return np.quantile(evaluate([x])[0], probabilities), no_error
         if (exact := _exact_quantiles(without_clusters([x])[0], probabilities)) is not None:
-            return exact, 0 * probabilities
+            return exact, no_error
         (values,), weights = self.sample([x], 2**16)
         return _quantiles_of_points(values, weights, probabilities)
 
@@ -75,11 +78,11 @@ def _exact_quantiles(x: Node, probabilities: np.ndarray) -> np.ndarray | None:
 
 def _rises(node: Node, argument: Node) -> bool | None:
     """With its one argument that is not a number. None if it does not go one way, or jumps."""
-    first, last = node.args[0], node.args[-1]
+    first = node.args[0]
     if node.op in ("negative", "subtract"):
         return node.op == "subtract" and first is argument
     if node.op == "multiply" or (node.op == "divide" and first is argument):
-        return (last if first is argument else first).value > 0
+        return node.other_arg(argument).value > 0
     if node.op in OPERATIONS and OPERATIONS[node.op].increasing and node.op != "floor":
         ends = evaluate([node], {argument: np.array(bounds(argument))})[0]
         return None if np.isnan(ends).any() else True
@@ -91,27 +94,35 @@ def _quantiles_of_points(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Where the distribution function is p over a gap, as far as the points can tell, the gap's lower end is taken."""
     if np.isnan(values).any():
-        return np.nan * probabilities, np.nan * probabilities
-    order = np.argsort(values, axis=0)
-    ordered, below = np.take_along_axis(values, order, 0), np.take_along_axis(weights, order, 0).cumsum(0)
-    lanes = list(zip(ordered.T, below.T / below[-1][:, None], strict=True))
+        return np.full(len(probabilities), np.nan), np.full(len(probabilities), np.nan)
+    scramblings = list(map(_Empirical, values.T, weights.T))
 
     def at(levels: np.ndarray) -> np.ndarray:
         """[probability, scrambling]."""
-        return np.transpose(
-            [
-                ordered_values[np.searchsorted(cdf, levels).clip(max=len(ordered_values) - 1)]
-                for ordered_values, cdf in lanes
-            ]
-        )
+        return np.transpose([one.quantiles(levels) for one in scramblings])
 
     just_under = probabilities * (1 - 1e-12)
     by_scrambling = at(just_under)
     quantiles, errors = mean_and_error(by_scrambling)
-    lowest = by_scrambling.min(1)
-    shares = [np.append(0, cdf)[np.searchsorted(ordered_values, lowest, "right")] for ordered_values, cdf in lanes]
-    doubt = 4 * np.std(shares, axis=0)
+
+    # In a gap, the quantile leaps within the doubt about the probability, and hardly moves below it.
+    doubt = 4 * np.std([one.cdf(by_scrambling.min(1)) for one in scramblings], axis=0)
     far_under, under, over = (np.median(at(just_under + k * doubt), axis=1) for k in (-2, -1, 1))
     many_points_under = np.median(at(0.999 * probabilities - doubt), axis=1)
     in_gap = (over - under > 20 * (under - far_under)) & (over - under > under - many_points_under)
     return np.where(in_gap, under, quantiles), np.where(in_gap, under - far_under, errors)
+
+
+class _Empirical:
+    """The distribution of one scrambling's weighted points."""
+
+    def __init__(self, values: np.ndarray, weights: np.ndarray) -> None:
+        order = np.argsort(values)
+        up_to = weights[order].cumsum()
+        self._values, self._up_to = values[order], up_to / up_to[-1]
+
+    def quantiles(self, probabilities: np.ndarray) -> np.ndarray:
+        return self._values[np.searchsorted(self._up_to, probabilities).clip(max=len(self._values) - 1)]
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return np.append(0, self._up_to)[np.searchsorted(self._values, y, "right")]

@@ -61,7 +61,7 @@ def groups_matter(model: Model, groupings: Sequence[Grouping]) -> bool:
 
 
 def within_groups(model: Model, process: Process, groupings: Sequence[Grouping]) -> Theory:
-    """The common coefficients are found first. Then each grouping's in turn are made common, with the others held."""
+    """The common coefficients come first. Then each grouping's in turn are made common, with the others held."""
     absorbing = [one for one in groupings if one.size == 1] if _has_cluster_draws(model) else []
     absorbed = model.targets.uses([j for one in absorbing for j in one.columns]) > 0
     theta, p = np.zeros((model.size, SCRAMBLINGS)), len(model.matrix.columns)
@@ -135,7 +135,8 @@ class _Stage:
         most = min(_POINTS, _NUMBERS // (4 + len(self.columns) + len(self.held)))
         if not self.family.least_squares:
             most //= 2 if self.family.by_mean else 8
-        for points in (_FIRST_POINTS, most) if most > _FIRST_POINTS else (most,):
+        sizes = [_FIRST_POINTS, most] if most > _FIRST_POINTS else [most]
+        for points in sizes:
             solution = self._solve(self._table(points))
             centre, error = mean_and_error(solution.theta)
             if (exact := error <= solution.rounding).all():
@@ -187,12 +188,8 @@ class _Stage:
             last, theta = theta, unconditioned(fit, fit.theta)
             eta = offset + table.predictor(x, theta)
             scores, curvatures = map(table.by_row, _weighted_derivatives(fit))
-            scale = abs(eta).mean() + (abs(scores).mean() if self.family.least_squares else 1.0)
-            rounding = 1e-12 * np.array([*(scale / abs(column).mean() for column in x), *[1.0] * (len(theta) - len(x))])
-            changing = abs(theta - last).max(1) > 1e-2 * mean_and_error(theta)[1] + rounding / 10
-            if (fit.status == status.BOUNDARY).any():  # a scalar is on its way to infinity
-                changing[len(x) :] = False
-            if not within or self.family.least_squares or (turn > 0 and not changing.any()):
+            rounding = self._rounding(x, eta, scores)
+            if not within or self.family.least_squares or (turn > 0 and _has_settled(fit, theta, last, rounding)):
                 break
             within = GroupFit(groups, table.factors, abs(curvatures))
             step = within.step(scores)
@@ -203,6 +200,13 @@ class _Stage:
         theta[unbounded] = np.where(np.array(fit.status) == status.BOUNDARY, np.inf, theta[unbounded])
         return _Solution(theta, rounding)
 
+    def _rounding(self, x: Sequence[np.ndarray], eta: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """As in `_Solution`."""
+        scale = abs(eta).mean() + (abs(scores).mean() if self.family.least_squares else 1.0)
+        sizes = np.ones(self.model.size)
+        sizes[: len(x)] = [scale / abs(column).mean() for column in x]
+        return 1e-12 * sizes
+
     def _fit(self, table: _Table, offset: np.ndarray, x: Sequence[np.ndarray]) -> Fit:
         first, second, *third = table.response
         values = [first, second, *map(table.by_point, [offset, *x]), *third]
@@ -212,12 +216,20 @@ class _Stage:
         return fit
 
 
+def _has_settled(fit: Fit, theta: np.ndarray, last: np.ndarray, rounding: np.ndarray) -> bool:
+    """Whether the last turn moved no parameter by more than a hundredth of its error."""
+    changing = abs(theta - last).max(1) > 1e-2 * mean_and_error(theta)[1] + rounding / 10
+    if (fit.status == status.BOUNDARY).any():  # a scalar is on its way to infinity
+        changing[fit.p :] = False
+    return not changing.any()
+
+
 def _has_moments(mean: Node, columns: Sequence[Node], n: int) -> bool:
     """Whether E|x y| and E x^2 are finite, at ordinary values of the clusters' draws, since those may be absorbed."""
     nodes = rewrite([mean, *columns], _at_an_ordinary_cluster)
 
     def integrands(values: Sequence[np.ndarray]) -> Integrands:
-        y, *x = (abs(value[..., :1]).max(-1)[None] for value in values)
+        y, *x = (abs(value[..., 0])[None] for value in values)
         largest = np.max([np.ones(y.shape), *x], axis=0)
         return Integrands(largest * y, largest * y, largest)
 

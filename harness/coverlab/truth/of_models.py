@@ -41,6 +41,14 @@ _PROBLEMS = {
 }
 
 
+def _problem(fit: Fit) -> str:
+    """Empty if the fit succeeded in every scrambling."""
+    worst = float(fit.status.max())
+    if worst <= status.BOUNDARY:
+        return ""
+    return _PROBLEMS.get(worst, f"the fit to the population has no finite maximum ({status.NAMES[int(worst)]})")
+
+
 class StandIns(NamedTuple):
     """Each [stand-in, ...]."""
 
@@ -97,6 +105,26 @@ def _drowns_the_mean(mean: np.ndarray, variance: np.ndarray, weights: np.ndarray
     """Whether stand-ins far out in a tail are so large that their rounding costs the fit several digits."""
     spread = np.sqrt(np.where(np.isfinite(variance), variance, 1.0))
     return bool(np.ndim(spread) and (weights * spread).sum() > 1e3 * (weights * abs(mean)).sum() > 0)
+
+
+def _as_frame(
+    responses: np.ndarray, covariates: Sequence[Sequence[np.ndarray]], weights: np.ndarray
+) -> tuple[Frame, list[Node]]:
+    """A row for each of the responses [stand-in, set, point], and the names of its response, offset and columns.
+
+    `covariates` holds each set's offset and columns. The `weights` [stand-in, point] go to the first set.
+    """
+    tape, n = Tape(SCRAMBLINGS, eager=True), responses[..., 0].size
+    table, frequencies = tape.columns(1 + len(covariates[0]), n), tape.columns(n)
+    np.asarray(frequencies).reshape(responses.shape)[:, 0] = weights * n
+    by_set = np.asarray(table).reshape(len(table), *responses.shape)
+    by_set[0] = responses
+    for s, columns in enumerate(covariates):
+        for k, column in enumerate(columns, start=1):
+            by_set[k, :, s] = column
+    names = [variable(("population", k), per_row=True) for k in range(len(table))]
+    source = Given(table, {name: k for k, name in enumerate(names)})
+    return Frame(source, tape, Rows(tape, n, frequency=column_in(frequencies))), names
 
 
 class PopulationFit(NamedTuple):
@@ -156,18 +184,7 @@ class ModelInPopulation(InPopulation):
         if not np.all(valid):  # what is left after `check_response` has no weight to speak of
             weights = weights * valid[:, 0].all(0)
             responses = np.where(valid, responses, responses[0, 0].flat[np.argmax(weights)])
-
-        tape, n = Tape(SCRAMBLINGS, eager=True), responses[..., 0].size
-        table, frequencies = tape.columns(end - 1, n), tape.columns(n)
-        np.asarray(frequencies).reshape(responses.shape)[:, 0] = shares[:, 0] * weights * n
-        by_set = np.asarray(table).reshape(len(table), *responses.shape)
-        by_set[0] = responses
-        for s, values in enumerate(sets):
-            for k, value in enumerate(values[2:end]):
-                by_set[1 + k, :, s] = value
-        names = [variable(("population", k), per_row=True) for k in range(len(table))]
-        source = Given(table, {name: k for k, name in enumerate(names)})
-        frame = Frame(source, tape, Rows(tape, n, frequency=column_in(frequencies)))
+        frame, names = _as_frame(responses, [values[2:end] for values in sets], shares[:, 0] * weights)
         if model.matrix.offset is ZERO:
             names[1] = ZERO
         return PopulationFit(frame, model.on(names).fit(frame), shares)
@@ -193,24 +210,21 @@ class ModelInPopulation(InPopulation):
         for bread in Bread:
             unit = np.array(estimates.solved(bread).variances) * fit.n
             model_based |= {(Meat.UNIT_INFORMATION, bread): unit, (Meat.INFORMATION, bread): unit * dispersion}
-        problem = ""
-        if (worst := float(fit.status.max())) > status.BOUNDARY:
-            no_maximum = f"the fit to the population has no finite maximum ({status.NAMES[int(worst)]})"
-            problem = _PROBLEMS.get(worst, no_maximum)
         theta = unconditioned(fit, fit.theta)
         values = np.array(estimates.values)
-        if self.family.least_squares and _drowns_the_mean(sets[0][0], sets[0][1], weights):
-            without_noise = self.fit([[sets[0][0], np.zeros(()), *sets[0][2:]]], weights)
+        mean, variance, *covariates = sets[0]
+        if self.family.least_squares and _drowns_the_mean(mean, variance, weights):
+            without_noise = self.fit([[mean, np.zeros(()), *covariates]], weights)
             values = np.array(ModelEstimates(without_noise.frame, without_noise.fit, self.model.targets).values)
         values, at_infinity = self._with_limits(values, theta, np.array(fit.status)[0])
         return Linearisation(
             values=values,
             influence=influence,
             integrands=partial(self._integrands, theta),
-            has_variance=bool(np.isfinite(sets[0][1]).all()),
+            has_variance=bool(np.isfinite(variance).all()),
             model_based=model_based,
             two_breads=fit.expected_root is not fit.root,
-            problem=problem,
+            problem=_problem(fit),
             at_infinity=at_infinity,
         )
 

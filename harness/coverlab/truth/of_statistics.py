@@ -1,6 +1,5 @@
 """Statistics of weighted points of the population. NumPy evaluates the same expressions that a tape would."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -61,7 +60,7 @@ class StatisticsInPopulation(InPopulation):
             u, slope = (_COUNT * value for value in evaluate(nodes, given))
             square = u * u + slope * slope * hidden
             is_smooth = self._quantiles.keys().isdisjoint(walk([target]))
-            return u + np.zeros(hidden.shape), square if is_smooth else square * math.nan
+            return np.broadcast_to(u, hidden.shape), square if is_smooth else np.full(hidden.shape, np.nan)
 
         values = [np.broadcast_to(value, weights.shape[1:]) for value in evaluate(self.summaries.targets, given)]
         return Linearisation(np.array(values), influence, self._integrands, has_variance)

@@ -40,7 +40,7 @@ class GroupFit:
                 break
             change = self._by_row(direction)
             effect = self._sums(self._weights * change)
-            length = unfinished * _ratio(size, (direction * effect).sum(0))
+            length = np.where(unfinished, _ratio(size, (direction * effect).sum(0)), 0)
             fitted += length * change
             remainder -= length * effect
             before, size = size, (remainder * remainder * self._scales).sum(0)

@@ -54,9 +54,7 @@ class Linearisation:
     values: np.ndarray
     """[target, scrambling]."""
     influence: Callable[[int, Bread], tuple[np.ndarray, np.ndarray]]
-    """For a target and a bread: the influence's conditional mean and mean square [set, point,
-    scrambling].
-    """
+    """For a target and a bread: the influence's conditional mean and mean square [set, point, scrambling]."""
     integrands: IntegrandsAt
     has_variance: bool
     """If the draws that were integrated out have none, `influence` takes it as 1."""

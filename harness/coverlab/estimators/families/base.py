@@ -133,7 +133,7 @@ class Family:
 
     @cached_property
     def _varying(self) -> Node:
-        return split_terms(self.loglik, set(self.predictors))[0]
+        return split_terms(self.loglik, set(self.predictors)).varying
 
     @cached_property
     def objective(self) -> Node:
