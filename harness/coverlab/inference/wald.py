@@ -73,17 +73,11 @@ REFERENCES = {
 }
 
 
-def wald_records(
-    analysis: Analysis,
-    values: Tile,
-    variances: Variances,
-    critical: np.ndarray | Tile,
-    rounding: Rounding | None = None,
-) -> Records:
-    """`critical` is [level], or a tile [target, level]."""
-    tape, cells = analysis.sample.tape, analysis.cells()
+def wald_cells(tape: Tape, values: Tile, statuses: Tile, variances: Variances, critical: np.ndarray | Tile) -> Tile:
+    """[FIELDS, target, level]. `critical` is [level], or a tile [target, level]."""
     if not isinstance(critical, Tile):
-        critical = tape.constant(np.broadcast_to(critical, cells.shape[1:3]))
+        critical = tape.constant(np.broadcast_to(critical, (len(values), critical.shape[-1])))
+    cells = tape.values(len(intervals.FIELDS), *critical.shape[:2])
     tape.call(
         intervals.wald,
         estimates=values,
@@ -91,10 +85,23 @@ def wald_records(
         scale=variances.scale,
         multiplier=variances.multiplier,
         critical=critical,
-        estimate_status=analysis.estimates.status,
+        estimate_status=statuses,
         variance_status=variances.status,
         out=cells,
     )
+    return cells
+
+
+def wald_records(
+    analysis: Analysis,
+    values: Tile,
+    variances: Variances,
+    critical: np.ndarray | Tile,
+    rounding: Rounding | None = None,
+) -> Records:
+    """`wald_cells` of an analysis's estimates, without the errors that are only rounding."""
+    tape = analysis.sample.tape
+    cells = wald_cells(tape, values, analysis.estimates.status, variances, critical)
     rounding = rounding or analysis.estimates.no_rounding()
     tape.call(intervals.discard_rounding, rounding.noise, rounding.precision, cells)
     return Records(cells)

@@ -39,9 +39,10 @@ def _selection() -> _Study:
 
 @cache
 def _divergence() -> _Study:
-    from coverlab.studies import divergence
+    from coverlab.experiment import divergence
+    from coverlab.studies.divergence import DivergencePlan
 
-    return _Study(divergence.KEYS, lambda *both: both, divergence.DivergencePlan)
+    return _Study(divergence.KEYS, divergence.read, DivergencePlan)
 
 
 _STUDIES = {"coverage": _coverage, "selection": _selection, "divergence": _divergence}

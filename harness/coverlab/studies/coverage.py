@@ -120,7 +120,7 @@ class CoveragePlan(IntervalPlan):
             groups = Group.INTERVALS
         else:
             groups = USUAL | Group.ERRORS if inference.has_errors else USUAL
-        if self.reference not in ("", label) and not inference.is_test:
+        if self.is_paired(label) and not inference.is_test:
             groups |= Group.PAIRED
         return [*in_groups(groups), *(MEASURES[name] for name in inference.extra_measures)]
 
@@ -172,20 +172,19 @@ class CoveragePlan(IntervalPlan):
         return super().tally(records, centres)
 
     def summary(self, sums: np.ndarray, centres: np.ndarray, count: int) -> list[Row]:
-        rows = super().summary(sums, centres, count)
+        summary = super().summary(sums, centres, count)
         for label, method in self.methods.items():
             if method.estimator and (theory := self.theories.get(method.estimator)):
-                rows += asymptotic_rows(label, method, theory, self.scored, self.process.n, self.levels)
-        return rows
+                summary += asymptotic_rows(label, method, theory, self.scored, self.process.n, self.levels)
+        return summary
 
     def facts(self) -> dict[str, Any]:
         if not (locations := self.spec.locations):
             return super().facts()
         labels = [estimand.label for estimand in self.spec.estimands[-len(locations) :]]
-        points = [
-            dict(zip(locations.columns, row, strict=True)) for row in zip(*locations.columns.values(), strict=True)
-        ]
-        return super().facts() | {"points": dict(zip(labels, points, strict=True))}
+        columns = locations.columns.items()
+        points = {label: {name: values[k] for name, values in columns} for k, label in enumerate(labels)}
+        return super().facts() | {"points": points}
 
 
 def _region(inference: Inference, analysis: Analysis, parameters: _AllParameters) -> Records:
@@ -204,4 +203,5 @@ def _region(inference: Inference, analysis: Analysis, parameters: _AllParameters
 
 def _order_of(labels: Sequence[str], earlier: Sequence[str]) -> list[str]:
     """The targets for which the user's methods returned their values. Removing some does not move the others'."""
-    return list(earlier if [label for label in earlier if label in labels] == list(labels) else labels)
+    are_only_fewer = [label for label in earlier if label in labels] == list(labels)
+    return list(earlier if are_only_fewer else labels)

@@ -59,6 +59,9 @@ class IntervalPlan(Plan):
     def references(self) -> tuple[str, ...]:
         return (self.reference,) if self.reference else ()
 
+    def is_paired(self, label: str) -> bool:
+        return self.reference not in ("", label)
+
     @property
     def has_bands(self) -> bool:
         return any(estimand.on_curve for estimand, _ in self.scored)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypedDict
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypedDict, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ Finish = Callable[[Batch, np.ndarray], None]
 """Python's work on a batch's records [field, cell, replicate], after the tape."""
 Memory = MutableMapping[Hashable, Any]
 """What has been worked out for one scenario and may serve others."""
+T = TypeVar("T")
 STATUS_SUMS = tuple(f"status {name}" for name in status.NAMES)
 
 
@@ -235,6 +236,12 @@ class Plan(ABC):
     def facts(self) -> dict[str, Any]:
         """What tables and reports say about the design, as JSON."""
         return {}
+
+
+def remembered(memory: Memory, key: Hashable, compute: Callable[[], T]) -> T:
+    if key not in memory:
+        memory[key] = compute()
+    return memory[key]
 
 
 def estimate_sums(estimates: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from coverlab.measures.definition import Group
 from coverlab.measures.sums import ChoiceSums
 from coverlab.population.density import Rule, rule
 from coverlab.studies import selection_sums
-from coverlab.studies.plan import Cell, Finish, Frozen, Memory, Plan, Published, Row
+from coverlab.studies.plan import Cell, Finish, Frozen, Memory, Plan, Published, Row, remembered
 from coverlab.studies.selection_sums import CANDIDATE_LOSS, GAIN, LEAST_LOSS, LOSS, SHORTFALL
 from coverlab.studies.summary import Measures, cell_by_cell, failure_rows, measure_rows
 from coverlab.studies.user_criterion import UserCriterion
@@ -71,9 +71,7 @@ class SelectionPlan(Plan):
             return Projections(**frozen["projections"])
         models = tuple(map(self.candidates.model, range(len(self.candidates))))
         key = "projections", models, tuple(self.process.variables.values()), self.process.clusters
-        if key not in memory:
-            memory[key] = projections(self.candidates, self.process)
-        return memory[key]
+        return remembered(memory, key, lambda: projections(self.candidates, self.process))
 
     @property
     def design(self) -> Hashable:
