@@ -139,17 +139,15 @@ def _check_level(table: Table, level: float, with_limits: bool) -> None:
 
 def _check_truth(table: Table, truths: np.ndarray, members: np.ndarray) -> None:
     """`members` are the rows of one scenario and target."""
-    own = truths[members]
-    if np.isnan(own).any():
+    first = truths[members[0]]
+    if len(missing := members[np.isnan(truths[members])]):
+        raise InputError("the truth is missing here; every row needs it", table.place(missing[0]))
+    if len(others := members[truths[members] != first]):
         raise InputError(
-            "the truth is missing here; every row needs it", table.place(members[np.argmax(np.isnan(own))])
-        )
-    if (other := own != own[0]).any():
-        raise InputError(
-            f"the truth is {own[np.argmax(other)]} here, and {own[0]} earlier in the same scenario. If these are two "
+            f"the truth is {truths[others[0]]} here, and {first} earlier in the same scenario. If these are two "
             "scenarios or targets, name the column that tells them apart in 'by' or 'target'. If each replicate has a "
             "truth of its own, subtract it from the estimate and the limits, and give 0 as the truth",
-            table.place(members[np.argmax(other)]),
+            table.place(others[0]),
         )
 
 

@@ -26,7 +26,7 @@ def selected(sums: ChoiceSums | IntervalSums) -> Measured:
     """[cell, candidate] for criteria. For inference after selection, the share that choose a model with the target."""
     if isinstance(sums, IntervalSums):
         return average(sums.extras)
-    return share(sums.choices, np.broadcast_to(sums.choices.sum(1, keepdims=True), sums.choices.shape))
+    return share(sums.choices, sums.choices.sum(1, keepdims=True).repeat(sums.choices.shape[1], axis=1))
 
 
 @measure(

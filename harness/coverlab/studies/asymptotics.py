@@ -1,6 +1,7 @@
 """The rows of a summary that come from large-sample theory."""
 
 from collections.abc import Sequence
+from itertools import cycle, repeat
 
 import numpy as np
 
@@ -8,10 +9,12 @@ from coverlab.inference.base import Method
 from coverlab.inference.wald import critical_values
 from coverlab.measures import in_groups
 from coverlab.measures.definition import Group
+from coverlab.measures.monte_carlo import Measured
 from coverlab.measures.sums import LargeSample
 from coverlab.population.scores import mean_and_error, with_error
 from coverlab.studies.intervals import Scored
 from coverlab.studies.plan import Row
+from coverlab.studies.summary import rows_of
 from coverlab.truth.theory import Theory
 
 
@@ -23,14 +26,13 @@ def asymptotic_rows(
     limits = _large_sample(method, theory, scored, n, levels)
     if limits is None:
         return []
-    rows = []
+    rows, shape = [], (len(levels), *limits.se.shape)
+    targets = [estimand.label for estimand, _ in scored for _ in levels]
     for measure in in_groups(Group.ASYMPTOTIC):
-        if (by_scrambling := measure.formula(limits)) is None:
-            continue
-        values, errors = mean_and_error(np.broadcast_to(by_scrambling, (len(levels), *limits.se.shape)))
-        for (estimand, _), of_target, error_of_target in zip(scored, values.T.tolist(), errors.T.tolist(), strict=True):
-            for level, value, error in zip(levels, of_target, error_of_target, strict=True):
-                rows.append(Row(label, estimand.label, level, measure.name, value, error, 0))
+        if (by_scrambling := measure.formula(limits)) is not None:
+            values, errors = mean_and_error(np.broadcast_to(by_scrambling, shape))
+            measured = Measured(values.T.ravel(), errors.T.ravel(), used=np.zeros(len(targets)))
+            rows += rows_of(repeat(label), targets, cycle(levels), measure, measured)
     return rows
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import asdict
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +17,13 @@ from coverlab.estimators.criteria import Criterion
 from coverlab.experiment.selection import AVERAGE, EACH_CANDIDATE, SelectionMethod, SelectionSpec
 from coverlab.measures import in_groups
 from coverlab.measures.definition import Group
+from coverlab.measures.monte_carlo import Measured
 from coverlab.measures.sums import ChoiceSums
 from coverlab.population.density import Rule, rule
 from coverlab.studies import selection_sums
 from coverlab.studies.plan import Cell, Finish, Frozen, Memory, Plan, Published, Row, remembered
 from coverlab.studies.selection_sums import CANDIDATE_LOSS, GAIN, LEAST_LOSS, LOSS, SHORTFALL
-from coverlab.studies.summary import Measures, cell_by_cell, failure_rows, measure_rows
+from coverlab.studies.summary import Measures, cell_by_cell, failure_rows, measure_rows, rows_of
 from coverlab.studies.user_criterion import UserCriterion
 from coverlab.truth.projections import Projections, projections
 from coverlab.truth.risk import Losses
@@ -173,10 +175,9 @@ class SelectionPlan(Plan):
     def _rows_by_candidate(self, cells: list[Cell], choices: ChoiceSums) -> list[list[Row]]:
         rows: list[list[Row]] = [[] for _ in cells]
         for measure in in_groups(Group.EACH_CHOICE):
-            values, errors, used = (part.tolist() for part in measure.formula(choices))
-            for c, (method, _, level) in enumerate(cells):
-                by_candidate = zip(self.candidates.labels, values[c], errors[c], used[c], strict=True)
-                rows[c] += [Row(method, label, level, measure.name, *measured) for label, *measured in by_candidate]
+            by_cell = map(Measured, *measure.formula(choices))
+            for of_cell, cell, measured in zip(rows, cells, by_cell, strict=True):
+                of_cell += rows_of(repeat(cell.method), self.candidates.labels, repeat(cell.level), measure, measured)
         return rows
 
     def _candidate_rows(self, sums: np.ndarray, count: int) -> list[Row]:

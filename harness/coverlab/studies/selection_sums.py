@@ -82,8 +82,8 @@ def _parts(sums: np.ndarray, first: int, second: int) -> np.ndarray:
 
 
 def _terms(sums: np.ndarray, field: int) -> Terms:
-    used, total, _, squares = _parts(sums, field, field)
-    return Terms(used, total, squares)
+    parts = _parts(sums, field, field)
+    return Terms(used=parts[0], total=parts[1], squares=parts[3])
 
 
 def _pairs(sums: np.ndarray, first: int, second: int) -> Pairs:

@@ -1,6 +1,7 @@
 """Applies the measures' formulas to sums, and makes the rows of a summary."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from coverlab.measures import in_groups
 from coverlab.measures.definition import Group, Measure
 from coverlab.measures.failures import boundary, failed, failed_for
+from coverlab.measures.monte_carlo import Measured
 from coverlab.measures.of_intervals import width
 from coverlab.measures.sums import CandidateSums, ChoiceSums, IntervalSums, Statuses
 from coverlab.studies.plan import Cell, Row
@@ -16,16 +18,25 @@ from coverlab_kernels.statistics import status
 Measures = Sequence[Measure[Any]]
 
 
+def rows_of(
+    methods: Iterable[str], targets: Iterable[str], levels: Iterable[float], measure: Measure[Any], measured: Measured
+) -> list[Row]:
+    """One for each of the values. A curve has thousands, and `Row(...)` would take twice as long to make them."""
+    values, errors, used = measured
+    fields = zip(methods, targets, levels, repeat(measure.name), values.tolist(), errors.tolist(), used.tolist())
+    return list(map(tuple.__new__, repeat(Row), fields))
+
+
 @np.errstate(all="ignore")
 def measure_rows(
     cells: Sequence[Cell], wanted: Sequence[Measures], sums: IntervalSums | ChoiceSums | CandidateSums | Statuses
 ) -> list[list[Row]]:
     """For each cell, a row for each of the measures that are wanted of it. A formula serves all the cells at once."""
-    by_cell = {measure: np.array(measure.formula(sums)).T.tolist() for measure in set().union(*wanted)}
-    return [
-        [Row._make((*cell, measure.name, *by_cell[measure][c])) for measure in measures]
-        for c, (cell, measures) in enumerate(zip(cells, wanted, strict=True))
-    ]
+    methods, targets, levels = zip(*cells, strict=True)
+    rows = {
+        measure: rows_of(methods, targets, levels, measure, measure.formula(sums)) for measure in set().union(*wanted)
+    }
+    return [[rows[measure][c] for measure in measures] for c, measures in enumerate(wanted)]
 
 
 def failure_rows(cells: Sequence[Cell], counts: np.ndarray, attempted: Sequence[int]) -> list[list[Row]]:
@@ -46,7 +57,7 @@ def failure_rows(cells: Sequence[Cell], counts: np.ndarray, attempted: Sequence[
 def interval_rows(cells: Sequence[Cell], wanted: Sequence[Measures], sums: IntervalSums) -> list[list[Row]]:
     """As `measure_rows`, with the measures that explain an infinite width."""
     wanted = list(wanted)
-    for c in np.flatnonzero(sums.unbounded_sets):
+    for c in sums.unbounded_sets.nonzero()[0]:
         if width in wanted[c]:
             wanted[c] = [*wanted[c], *in_groups(Group.UNBOUNDED)]
     return measure_rows(cells, wanted, sums)
@@ -54,4 +65,4 @@ def interval_rows(cells: Sequence[Cell], wanted: Sequence[Measures], sums: Inter
 
 def cell_by_cell(*parts: Sequence[Sequence[Row]]) -> list[Row]:
     """All the first cell's rows from each part, then the second's, and so on."""
-    return [row for of_cell in zip(*parts, strict=True) for rows in of_cell for row in rows]
+    return list(chain.from_iterable(chain.from_iterable(zip(*parts, strict=True))))

@@ -56,18 +56,22 @@ class Truths:
                 return self._limit(estimand.label, estimator)
 
     def _limit(self, label: str, estimator: Estimator | None) -> Truth:
-        problem = f"the population value of '{label}' is not known"
-        if estimator and isinstance(theory := self.theory(estimator), NoTruthError):
-            problem = theory.message
-        elif estimator and isinstance(theory, Theory):
-            t = estimator.positions[label]
-            value, error = float(theory.truth[t]), float(theory.error[t])
-            if not np.isnan(value):
-                return Truth(value, estimator.kind_of_limit, error, is_simple(value, error))
-            problem = f"the population value of '{label}' {theory.why_not}"
-        raise InputError(f"{problem}. To run the study anyway, say what '{label}' should cover under 'truth'")
+        if estimator is None:
+            raise _unknown(label, f"the population value of '{label}' is not known")
+        theory = self.theory(estimator)
+        if isinstance(theory, NoTruthError):
+            raise _unknown(label, theory.message)
+        t = estimator.positions[label]
+        value, error = float(theory.truth[t]), float(theory.error[t])
+        if np.isnan(value):
+            raise _unknown(label, f"the population value of '{label}' {theory.why_not}")
+        return Truth(value, estimator.kind_of_limit, error, is_simple(value, error))
 
     def frozen(self) -> dict[str, tuple[float, float]]:
         """Each computed truth with its error, by label."""
         pairs = zip(self._estimands, self.values, strict=True)
         return {one.label: (truth.value, truth.error) for one, truth in pairs if isinstance(one.source, LimitOf)}
+
+
+def _unknown(label: str, problem: str) -> InputError:
+    return InputError(f"{problem}. To run the study anyway, say what '{label}' should cover under 'truth'")
