@@ -216,9 +216,8 @@ def test_a_dask_cluster_that_loses_a_worker(run, tmp_path):
             cluster.scheduler_address,
         )
     assert_same(spread, run(study, 1))
-    assert done.returncode == 0 and np.array_equal(
-        coverlab.load(tmp_path / "cli").summary["value"], run(MEANS).summary["value"]
-    )
+    assert done.returncode == 0
+    np.testing.assert_array_equal(coverlab.load(tmp_path / "cli").summary["value"], run(MEANS).summary["value"])
 
 
 @pytest.mark.parametrize("chunks", [1, 7, 30, 52])
