@@ -1,7 +1,10 @@
 """An edit in any module that the user's code imports is followed, and is never mixed with earlier results."""
 
+import collections
+import functools
 import sys
 
+import numpy as np
 import pytest
 
 import coverlab
@@ -86,3 +89,45 @@ def test_a_function_from_python_is_known_by_what_its_imports_import(tmp_path):
     assert fingerprint(method) == before
     write(tmp_path / "elsewhere/shared.py", "K = 2")
     assert fingerprint(method) != before
+
+
+def test_two_projects_in_one_process_each_run_and_keep_their_own_helper(tmp_path):
+    for k in (1, 2):
+        write(tmp_path / f"{k}/study/lib/shared.py", f"K = {k}")
+        experiment = study(tmp_path / str(k), LAYOUTS["subfolder"][1] + METHOD.format("shared.K"))
+        assert run(experiment, tmp_path / f"out{k}") == {k}
+        assert [path.read_text() for path in tmp_path.glob(f"out{k}/inputs/*/shared.py")] == [f"K = {k}"]
+
+
+def scaled(k):
+    class Scaled(dict):
+        def __missing__(self, key):
+            return k
+
+    return Scaled()
+
+
+def decorated(k):
+    class Shifted:
+        def __init__(self, function):
+            functools.update_wrapper(self, function)
+            self.shift = k
+
+    return Shifted(abs)
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        lambda k: collections.defaultdict(lambda: k),
+        lambda k: np.frompyfunc(lambda x: x + k, 1, 1),
+        lambda k: collections.deque([lambda: k]),
+        lambda k: {"f": lambda: k}.get,
+        lambda k: frozenset([lambda: k]),
+        scaled,
+        decorated,
+    ],
+    ids=["defaultdict", "frompyfunc", "deque", "bound method", "set", "subclass", "decorator"],
+)
+def test_code_inside_an_object_counts(holder):
+    assert fingerprint(holder(1)) == fingerprint(holder(1)) != fingerprint(holder(2))

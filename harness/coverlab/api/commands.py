@@ -155,7 +155,9 @@ def replay(results: str | os.PathLike[str], scenario: int, replicate: int) -> Re
         raise InputError("these results were made by another program, so there is nothing to replay", str(folder))
     asked = format_one.request_of(folder, manifest) if manifest["format_version"] == 1 else manifest["request"]
     by_number = {entry["number"]: identity for identity, entry in asked["scenarios"].items()}
-    scenario = option(scenario, "scenario").integer(0, len(by_number) - 1)
+    scenario = option(scenario, "scenario").integer(0, max(by_number))
+    if scenario not in by_number:
+        raise InputError(f"there is no scenario {scenario}: it was withdrawn", str(folder))
     entry = asked["scenarios"][by_number[scenario]]
     replicate = option(replicate, "replicate").integer(0, (entry["replicates"] if manifest["finished"] else 10**12) - 1)
     described = _as_it_was(folder, manifest, asked)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from coverlab.errors import InputError
 from coverlab.reporting.formats import render
-from coverlab.store import disk
+from coverlab.store import disk, report_files
 from coverlab.store import folder as files
 from coverlab.store.records import SCHEMA
 from coverlab.store.results import StoredResults
@@ -49,7 +49,21 @@ class Results(StoredResults):
 
         if out is None and self.path is None:
             raise InputError("these results are not in a folder, so the report needs 'out'")
-        return write_report(self._drawable(), disk.expanded(out) if out else Path(self.path or "") / files.REPORT)
+        current, folder = self._current(), disk.expanded(out) if out else Path(self.path or "") / files.REPORT
+        page = write_report(current._drawable(), folder)
+        report_files.stamp(folder, current.manifest)
+        return page
+
+    def _current(self) -> "Results":
+        """A report draws on the folder's records, so its tables must be the folder's too."""
+        manifest = files.sound_manifest(self.path) if self.path else None
+        if self.path is None or manifest is None or manifest == self.manifest:
+            return self
+        if not self.finished:  # they were only a glimpse of a run
+            return load(self.path)
+        if manifest["finished"] and report_files.stamp_of(manifest) == report_files.stamp_of(self.manifest):
+            return self
+        raise InputError("a run has changed these results since they were loaded; load them again", str(self.path))
 
     def __repr__(self) -> str:
         return self.table()

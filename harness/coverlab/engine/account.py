@@ -33,18 +33,24 @@ class Account:
     def keys_of(self, cells: Iterable[int]) -> tuple[str, ...]:
         return tuple(self.keys[cell] for cell in cells)
 
+    def aligned(self, forgotten: Collection[str] = ()) -> Progress:
+        """The sums that `align` would leave. Nothing is changed."""
+        scorings, names = self.plan.scorings(self.keys), self.plan.sum_names
+        earlier = self.ledger.progress.get(self.number) or Progress.empty(scorings, names)
+        if earlier.scorings == scorings and earlier.names == names and not forgotten:
+            return earlier
+        progress = earlier.for_sums(names, self.plan.optional_sums).for_cells(scorings)
+        progress.counts[self.cells_of(forgotten)] = 0
+        if any(label in forgotten for label in self.plan.references):
+            progress.counts[[bool(scoring.paired) for scoring in scorings]] = 0
+        return progress
+
     def align(self, forgotten: Collection[str] = ()) -> None:
         """Keep just what the plan has a use for, under its present labels, less the methods in `forgotten`."""
-        ledger, scorings = self.ledger, self.plan.scorings(self.keys)
+        ledger, progress = self.ledger, self.aligned(forgotten)
         position = {key: k for k, key in enumerate(self.keys) if self.cells[k].method not in forgotten}
-        names = self.plan.sum_names
-        earlier = ledger.progress.setdefault(self.number, Progress.empty(scorings, names))
-        if earlier.scorings != scorings or earlier.names != names or forgotten:
-            progress = earlier.for_sums(names, self.plan.optional_sums).for_cells(scorings)
+        if ledger.progress.setdefault(self.number, progress) is not progress:
             ledger.progress[self.number] = progress
-            progress.counts[self.cells_of(forgotten)] = 0
-            if any(label in forgotten for label in self.plan.references):
-                progress.counts[[bool(scoring.paired) for scoring in scorings]] = 0
             ledger.save(self.number)
         for name, held in list(ledger.held[self.number].items()):
             if position.keys().isdisjoint(held.keys) or (forgotten and not position.keys() >= set(held.keys)):
@@ -80,11 +86,11 @@ class Account:
         ranges = self._ranges(self.ledger.shelf.parts[self.number].values())
         return np.array([own[-1][1] if own else 0 for own in ranges], np.int64)
 
-    def holes(self) -> dict[tuple[Range, ...], list[int]]:
-        """The replicates whose records should be in parts by now and are not, with the cells that lack them."""
+    def holes(self, counts: np.ndarray) -> dict[tuple[Range, ...], list[int]]:
+        """Of so many replicates [cell], those that should be in parts and are not, with the cells that lack them."""
         cells_by_holes = defaultdict(list)
         for cell, own in enumerate(self._ranges(self.ledger.shelf.parts[self.number].values())):
-            due = min(self.keep, int(self.progress.counts[cell])) if self.published[cell] else 0
+            due = min(self.keep, int(counts[cell])) if self.published[cell] else 0
             between = zip([0, *(stop for _, stop in own)], [*(start for start, _ in own), due], strict=True)
             if gaps := tuple((start, stop) for start, stop in between if start < stop):
                 cells_by_holes[gaps].append(cell)
@@ -130,7 +136,9 @@ class Account:
 
     def summary(self) -> list[Row]:
         """Of whatever has been tallied."""
-        progress = self.progress
+        return self.summary_of(self.progress)
+
+    def summary_of(self, progress: Progress) -> list[Row]:
         distinct = sorted(set(progress.counts.tolist()))
         if len(distinct) == 1:
             return self.plan.summary(progress.sums, progress.centres, distinct[0]) if distinct[0] else []

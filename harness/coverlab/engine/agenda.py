@@ -1,5 +1,7 @@
 """What a scenario needs next."""
 
+from collections.abc import Callable, Collection
+
 import numpy as np
 
 from coverlab.engine.account import Account
@@ -7,33 +9,54 @@ from coverlab.engine.job import Job, Refill
 from coverlab.engine.precision import is_a_look, is_precise, next_look
 from coverlab.engine.tally import Centring, Tally
 from coverlab.experiment.description import Replicates
-from coverlab_kernels.statistics.tally import HEAD
+from coverlab.studies.plan import Row
+from coverlab_kernels.statistics.tally import HEAD, SPAN
 
 HEAD_BYTES = 2**28
 """The largest head that is held in memory."""
 
 
-def goal(account: Account, wanted: Replicates) -> int:
+def goal(account: Account, counts: np.ndarray, wanted: Replicates) -> int:
     """The replicates that it is sure to need. A run never shrinks."""
-    furthest = max(account.least, int(account.progress.counts.max()), int(account.stored().max()))
+    furthest = max(account.least, int(counts.max()), int(account.stored().max()))
     return furthest if wanted.mcse else max(furthest, wanted.most)
+
+
+def has_enough(count: int, wanted: Replicates, summary: Callable[[], list[Row]]) -> bool:
+    return count >= wanted.most or (bool(wanted.mcse) and is_a_look(count) and is_precise(summary(), wanted))
+
+
+def to_simulate(account: Account, wanted: Replicates, forgotten: Collection[str]) -> set[str]:
+    """The methods that a run would simulate, in any of its rounds. It is asked before the account is aligned."""
+    progress, plan = account.aligned(forgotten), account.plan
+    counts, stop = progress.counts, goal(account, progress.counts, wanted)
+    if not has_enough(stop, wanted, lambda: account.summary_of(progress)):
+        return set(plan.methods)
+    holes = account.holes(np.full_like(counts, stop))
+    labels = {*forgotten, *(account.cells[cell].method for cells in holes.values() for cell in cells)}
+    for label, span in plan.spans().items():
+        if (count := int(counts[span].min())) < stop:
+            start = count - count % SPAN if count >= HEAD else 0
+            if account.recallable(account.cells_of([label, *plan.references]), start) < stop:
+                labels.add(label)
+    return set(plan.only(labels).methods) if labels else set()
 
 
 def next_jobs(account: Account, wanted: Replicates) -> list[Job]:
     """Holes in the parts are filled first. Then the cells that are furthest behind draw level with the next, so that
     all go on together, and only then is a precision pursued.
     """
-    if holes := account.holes():
-        return [Refill(account, cells, ranges) for ranges, cells in holes.items()]
     counts = account.progress.counts
+    if holes := account.holes(counts):
+        return [Refill(account, cells, ranges) for ranges, cells in holes.items()]
     count = int(counts.min())
     cells, stop = (
         np.flatnonzero(counts == count).tolist(),
-        int(counts[counts > count].min(initial=goal(account, wanted))),
+        int(counts[counts > count].min(initial=goal(account, counts, wanted))),
     )
     if count < stop:
         return [Centring(account, cells, stop) if _is_large(account, cells, stop) else Tally(account, cells, stop)]
-    if not wanted.mcse or count >= wanted.most or (is_a_look(count) and is_precise(account.summary(), wanted)):
+    if has_enough(count, wanted, account.summary):
         return []
     if not _is_large(account, cells, wanted.most):
         return [Tally(account, cells, wanted.most, wanted)]

@@ -3,17 +3,18 @@
 import sqlite3
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from coverlab.engine import agenda, trial, workers
 from coverlab.engine.account import Account
 from coverlab.engine.bar import Bar
 from coverlab.engine.job import Job
-from coverlab.engine.opening import Opening, origin_of
+from coverlab.engine.opening import Discarded, Opening, origin_of
 from coverlab.engine.publisher import Publisher
 from coverlab.engine.schedule import Done, carry_out
+from coverlab.engine.workers import Hire
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment
 from coverlab.store import folder as files
@@ -22,9 +23,6 @@ from coverlab.store.ledger import Ledger
 from coverlab.studies.plan import Plan
 
 _SNAPSHOT_SECONDS = 1.0
-
-Hire = Callable[[Sequence[Plan]], AbstractContextManager[workers.Workers]]
-"""Gives the workers that suit some plans."""
 
 
 class Filling:
@@ -45,34 +43,42 @@ class Filling:
             for plan, (name, entry) in zip(plans, described["scenarios"].items(), strict=True)
         ]
 
+    def try_code(self, hire: Hire) -> None:
+        """Whatever code of the user's is about to be run."""
+        opening, wanted = self.opening, self.experiment.replicates
+        if not opening.plans[0].user_functions:
+            return
+        due = []
+        for account, name in zip(self.accounts, opening.request["scenarios"], strict=True):
+            labels = agenda.to_simulate(account, wanted, opening.redo) if opening.earlier else set(account.plan.methods)
+            due.append(trial.Due(account.plan, labels, opening.expected.get(name, set()), name))
+        replicates = max(wanted.most, *(account.least for account in self.accounts))
+        trial.try_all(due, replicates, hire, self.ledger.shelf)
+
     def discard(self, manifest: files.Manifest | None) -> None:
         if manifest and self.opening.supersedes:
             kept = superseded.set_aside(self.folder, manifest)
             cause = "an earlier release made these results, so they are computed afresh"
             print(f"{self.folder}: {cause}. The old ones are kept in {kept}", file=sys.stderr)
-        self.publisher.manifest["command"] = self.opening.command
         self.publisher.start_afresh(manifest)
 
-    def begin(self, is_healing: bool) -> None:
+    def begin(self, is_healing: bool, discarded: Discarded) -> None:
         """The manifest says what is asked before anything is changed to suit it."""
         self.is_healing = is_healing
         publisher, opening, shelf = self.publisher, self.opening, self.ledger.shelf
         self.ledger.journal.repair()
-        if not opening.redo:
-            publisher.manifest["command"] = opening.command
+        publisher.manifest["discarded"] = discarded | {"redo": [m for m in discarded["redo"] if m not in opening.redo]}
         if not is_healing:
             publisher.write_manifest()
         publisher.keep_inputs()
         shelf.open()
-        for number in shelf.parts.keys() - {account.number for account in self.accounts}:
-            for name in list(shelf.parts[number]):
-                shelf.remove(number, name)
+        self.ledger.keep_only({account.number for account in self.accounts})
         for account in self.accounts:
             account.align(opening.redo)
         if opening.redo:  # only once the old results are gone for good may a repeat of the command carry on
             self.ledger.journal.flush()
             shelf.flush()
-            publisher.manifest["command"] = opening.command
+            publisher.manifest["discarded"] = discarded
 
     def work(self, hire: Hire, progress: bool) -> None:
         agendas = {account: self._next(account, []) for account in self.accounts}
@@ -93,7 +99,8 @@ class Filling:
         """Of each scenario with work to do, the methods that will have some, now or in a later round."""
         plans, wanted = [], self.experiment.replicates
         for account in filter(agendas.get, agendas):
-            behind = account.progress.counts < (wanted.most if wanted.mcse else agenda.goal(account, wanted))
+            counts = account.progress.counts
+            behind = counts < (wanted.most if wanted.mcse else agenda.goal(account, counts, wanted))
             labels = {cell.method for cell, is_behind in zip(account.cells, behind, strict=True) if is_behind}
             plans.append(account.plan.only(labels.union(*(job.plan.methods for job in agendas[account]))))
         return plans
@@ -142,7 +149,7 @@ class Filling:
             del described["methods"][label]
             for entry in described["scenarios"].values():
                 del entry["methods"][label]
-        self.publisher.manifest["asked"] = self.publisher.manifest["command"] = ""
+        self.publisher.manifest["asked"] = ""
         self.publisher.write_manifest()
         self.ledger.shelf.flush()
         if kept := list(described["methods"]):

@@ -1,13 +1,14 @@
 """Before any work: what the folder holds, what is asked of it, and whether the one can follow from the other."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypedDict
 
 from coverlab import studies
-from coverlab.digests import digest
 from coverlab.errors import InputError, unknown
-from coverlab.experiment.description import Experiment
+from coverlab.experiment.description import Experiment, Replicates
 from coverlab.store import changes, disk, format_one, inputs, request
 from coverlab.store import folder as files
 from coverlab.store.ledger import Ledger
@@ -15,6 +16,19 @@ from coverlab.store.request import Request
 from coverlab.studies.plan import Plan
 
 _AFRESH = "To start afresh, use another --out, or --overwrite"
+
+
+class _RefusedError(InputError):
+    """What is asked cannot follow from what the folder holds."""
+
+
+class Discarded(TypedDict):
+    """In an unfinished run's manifest: its orders have been carried out, so what the folder holds is that run's own."""
+
+    overwrite: bool
+    redo: list[str]
+    mcse: float | None
+    measure: str
 
 
 @dataclass(frozen=True)
@@ -40,8 +54,9 @@ class Opening:
     newcomers: list[str]
     """The methods to compute from their first replicate."""
     redo: tuple[str, ...]
-    command: str
-    """A digest of all that was asked, by which a run that discards results knows that it has already done so."""
+    """Those whose results are still to be discarded."""
+    expected: Mapping[str, set[str]] = field(default_factory=dict)
+    """By scenario, the methods that the user's code is known to work for."""
     supersedes: bool = False
     """The folder has this experiment's results from a release with other arithmetic, which cannot be added to."""
 
@@ -66,53 +81,75 @@ def is_same_run(manifest: files.Manifest, experiment: Experiment, asked: str) ->
     return inputs.are_unchanged(manifest["request"]["files"], experiment.folder)
 
 
+def discarded_by(orders: Orders, wanted: Replicates) -> Discarded:
+    return Discarded(overwrite=orders.overwrite, redo=list(orders.redo), mcse=wanted.mcse, measure=wanted.measure)
+
+
 def open_run(
     experiment: Experiment,
     folder: Path,
     manifest: files.Manifest | None,
     ledger: Ledger,
     orders: Orders,
-    asked: str,
     plans: list[Plan] | None,
 ) -> Opening:
     """`plans` may have been made already, as for a new folder. Nothing is changed."""
-    allowed = Orders(drop=orders.drop) if _is_repeat(manifest, experiment, orders, asked) else orders
-    old = None if allowed.overwrite else _old_request(folder, manifest, ledger)
+    if orders.overwrite and manifest and _is_a_beginning(manifest, ledger, experiment.replicates):
+        with suppress(_RefusedError):
+            opening = _open(experiment, folder, manifest, ledger, replace(orders, overwrite=False), plans)
+            if not opening.supersedes:
+                return replace(opening, expected={})
+    return _open(experiment, folder, manifest, ledger, orders, plans)
+
+
+def _is_a_beginning(manifest: files.Manifest, ledger: Ledger, wanted: Replicates) -> bool:
+    """Whether the folder is of a stopped overwrite, and has no replicates that a fresh run would not reach."""
+    discarded: Discarded | None = manifest.get("discarded")
+    if not discarded or not discarded["overwrite"]:
+        return False
+    reached = [entry["replicates"] for entry in manifest["request"]["scenarios"].values()]
+    reached += [int(progress.counts.max()) for progress in ledger.progress.values()]
+    reached += [about.stop for own in ledger.shelf.parts.values() for about in own.values()]
+    if wanted.mcse and (wanted.measure != discarded["measure"] or wanted.mcse > (discarded["mcse"] or 0)):
+        return False
+    return max(reached) <= wanted.most
+
+
+def _open(
+    experiment: Experiment,
+    folder: Path,
+    manifest: files.Manifest | None,
+    ledger: Ledger,
+    orders: Orders,
+    plans: list[Plan] | None,
+) -> Opening:
+    old = None if orders.overwrite else _old_request(folder, manifest, ledger)
     is_current = old is not None and old["arithmetic"] == request.ARITHMETIC
     if old or plans is None:
         frozen = {name: entry["frozen"] for name, entry in old["scenarios"].items()} if old and is_current else {}
         plans = studies.plans(experiment, frozen)
-    plans = _without(orders, plans, [*(old["methods"] if old else ()), *(manifest or {}).get("dropped", ())])
+    plans = _without(orders, plans, old, (manifest or {}).get("dropped", ()))
     new = request.describe(experiment, plans)
-    opening = Opening(plans, new, None, list(new["methods"]), (), _command(asked, new, orders))
+    opening = Opening(plans, new, None, list(new["methods"]), ())
     if old is None:
-        if manifest is None and not allowed.overwrite and files.holds_results(folder):
+        if manifest is None and not orders.overwrite and files.holds_results(folder):
             return replace(opening, earlier=_adopted(folder, experiment, new, ledger))
         return opening
     assert manifest
     edits = format_one.take_code_from(new, old) if manifest["format_version"] == 1 else []
     _refuse_changes(folder, edits + changes.design_changes(old, new, experiment, plans))
-    _refuse_losses(folder, changes.lost_methods(old, new), allowed, new)
+    _refuse_losses(folder, changes.lost_methods(old, new), orders, new)
     request.inherit(new, old)
     if not is_current:
         return replace(opening, supersedes=True)
     if manifest.get("clearing"):
         return opening
     _refuse_fewer_records(folder, experiment.keep, ledger)
-    newcomers = list(dict.fromkeys([*changes.newcomers(old, new), *allowed.redo]))
-    return replace(opening, earlier=manifest, newcomers=newcomers, redo=allowed.redo)
-
-
-def _command(asked: str, described: Request, orders: Orders) -> str:
-    return digest(asked, described["files"], orders.overwrite, orders.redo)
-
-
-def _is_repeat(manifest: files.Manifest | None, experiment: Experiment, orders: Orders, asked: str) -> bool:
-    """Whether this very command was stopped. It has then discarded what it was to, and what is there is its own."""
-    if manifest is None or manifest["finished"] or "command" not in manifest:
-        return False
-    is_same = manifest["command"] == _command(asked, manifest["request"], orders)
-    return is_same and inputs.are_unchanged(manifest["request"]["files"], experiment.folder)
+    # A method that a stopped run was doing again carries on. If it has changed since, it is a newcomer.
+    redo = tuple(label for label in orders.redo if label not in manifest.get("discarded", {}).get("redo", ()))
+    newcomers = list(dict.fromkeys([*changes.newcomers(old, new), *redo]))
+    expected = {name: labels.difference(orders.redo) for name, labels in changes.expected_to_work(old, new).items()}
+    return replace(opening, earlier=manifest, newcomers=newcomers, redo=redo, expected=expected)
 
 
 def _old_request(folder: Path, manifest: files.Manifest | None, ledger: Ledger) -> Request | None:
@@ -128,15 +165,21 @@ def _old_request(folder: Path, manifest: files.Manifest | None, ledger: Ledger) 
     return old if has_counted or not (ledger.is_empty or manifest.get("clearing")) else None
 
 
-def _without(orders: Orders, plans: list[Plan], old_labels: Sequence[str]) -> list[Plan]:
-    """A dropped method is left out even if the experiment still lists it."""
-    labels = list(plans[0].methods)
-    for label in orders.drop:
-        if label not in (*labels, *old_labels):
+def _without(orders: Orders, plans: list[Plan], old: Request | None, dropped: Sequence[str]) -> list[Plan]:
+    """A dropped method is left out even if the experiment still lists it, unless another has taken its name.
+
+    `dropped` are those of the folder's last run.
+    """
+    labels, old_labels = list(plans[0].methods), list(old["methods"]) if old else []
+    kept = list(labels)
+    for label in dict.fromkeys(orders.drop):
+        if label not in (*labels, *old_labels, *dropped):
             raise unknown("method", label, [*old_labels, *labels], "--drop")
-        if label in plans[0].references:
-            raise InputError(f"the other methods are compared with '{label}'; change 'compare_to' first", "--drop")
-    kept = [label for label in labels if label not in orders.drop]
+        has_an_heir = old and label in old_labels and (label in dropped or changes.renamed_to(label, old, plans[0]))
+        if label in labels and not has_an_heir:
+            if label in plans[0].references:
+                raise InputError(f"the other methods are compared with '{label}'; change 'compare_to' first", "--drop")
+            kept.remove(label)
     for label in orders.redo:
         if label not in kept:
             raise unknown("method", label, kept, "--redo")
@@ -155,9 +198,11 @@ def _adopted(folder: Path, experiment: Experiment, new: Request, ledger: Ledger)
     }
     is_same_text = disk.contents(folder / files.EXPERIMENT) == experiment.content
     if len(numbers) < len(numbers_by_origin) or not is_same_text or (ledger.shelf.has_damage and not numbers_by_origin):
-        raise InputError(
-            f"its manifest is lost, and nothing shows that it holds this experiment. {_AFRESH}", str(folder)
+        advice = (
+            f"A run of the unchanged file, of which {files.EXPERIMENT} is a copy, heals the folder; edit it after that"
         )
+        problem = "its manifest is lost, and nothing shows that it holds this experiment"
+        raise InputError(f"{problem}. {advice}. {_AFRESH}", str(folder))
     spare = (number for number in range(len(new["scenarios"])) if number not in numbers.values())
     for name, entry in new["scenarios"].items():
         entry["number"] = numbers[name] if name in numbers else next(spare)
@@ -167,22 +212,20 @@ def _adopted(folder: Path, experiment: Experiment, new: Request, ledger: Ledger)
 def _refuse_changes(folder: Path, differences: Sequence[str]) -> None:
     if differences:
         said = "; ".join(dict.fromkeys(differences))
-        raise InputError(f"it holds the results of another experiment: {said}. {_AFRESH}", str(folder))
+        raise _RefusedError(f"it holds the results of another experiment: {said}. {_AFRESH}", str(folder))
 
 
 def _refuse_losses(folder: Path, lost: dict[str, str], orders: Orders, new: Request) -> None:
     lost = {label: fate for label, fate in lost.items() if label not in (*orders.redo, *orders.drop)}
     if lost:
         said = "; ".join(f"the method '{label}' {fate}" for label, fate in lost.items())
-        flags = " ".join(f"--{'redo' if label in new['methods'] else 'drop'} {_quoted(label)}" for label in lost)
-        raise InputError(f"{said}. To keep the other methods' results, add {flags}. {_AFRESH}", str(folder))
-
-
-def _quoted(label: str) -> str:
-    return label if label.isidentifier() else f'"{label}"'
+        flags = " ".join(f"--{'redo' if label in new['methods'] else 'drop'} {changes.quoted(label)}" for label in lost)
+        raise _RefusedError(f"{said}. To keep the other methods' results, add {flags}. {_AFRESH}", str(folder))
 
 
 def _refuse_fewer_records(folder: Path, keep: int, ledger: Ledger) -> None:
     if any(about.stop > keep for own in ledger.shelf.parts.values() for about in own.values()):
         advice = f"To give up the records but not the summary, first delete the parts in {files.REPLICATES}/"
-        raise InputError(f"'keep' has changed, and more records than that are stored. {advice}. {_AFRESH}", str(folder))
+        raise _RefusedError(
+            f"'keep' has changed, and more records than that are stored. {advice}. {_AFRESH}", str(folder)
+        )

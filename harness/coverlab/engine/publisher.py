@@ -13,13 +13,14 @@ from typing import Any
 from llvmlite.binding import get_host_cpu_name
 
 from coverlab import __version__
-from coverlab.engine import workers
+from coverlab.engine import agenda, trial, workers
 from coverlab.engine.account import Account
 from coverlab.engine.opening import Opening
 from coverlab.experiment.description import Experiment
-from coverlab.store import disk, inputs, report_files, summary
+from coverlab.store import disk, edits, inputs, report_files, summary
 from coverlab.store import folder as files
 from coverlab.store.ledger import Ledger
+from coverlab.store.request import Entry
 from coverlab.studies.plan import Row
 
 _MESSAGES = 20
@@ -67,8 +68,17 @@ class Publisher:
         inputs.discard(self.folder, old_copies)
         disk.flush_names(self.folder / files.STATE)
 
+    @property
+    def _inputs(self) -> dict[str, bytes]:
+        return {files.EXPERIMENT: self.experiment.content, **self.copies.contents}
+
+    def set_edits_aside(self, manifest: files.Manifest | None) -> None:
+        """Before `manifest`, which shows what coverlab wrote, is replaced."""
+        for path, kept in edits.set_aside(self.folder, manifest, self._inputs).items():
+            print(f"{path}: it may have been edited, so it is kept as {kept.name}", file=sys.stderr)
+
     def keep_inputs(self) -> None:
-        inputs.keep(self.folder, {files.EXPERIMENT: self.experiment.content, **self.copies.contents})
+        inputs.keep(self.folder, self._inputs)
         inputs.discard(self.folder, self._earlier.get("copy_checksums", {}).keys() - self.copies.contents.keys())
 
     def note(self, replicates: int, messages: Sequence[str]) -> None:
@@ -93,14 +103,14 @@ class Publisher:
             self.manifest["messages"] = []
         written = {files.EXPERIMENT: self.experiment.content, **tables}
         checksums = {name: disk.checksum(content) for name, content in written.items()}
-        unchanged = checksums.items() <= self._earlier.get("checksums", {}).items()
-        if not unchanged or self._earlier["name"] != self.experiment.name:
-            report_files.remove(self.folder / files.REPORT)
+        report_files.remove_if_stale(self.folder / files.REPORT, self.manifest | {"checksums": checksums})
         for name, content in tables.items():
             disk.write(self.folder / name, content, durable=False)
             shelf.flush_soon(self.folder / name)
         self.manifest["finished"] = True
-        self.manifest.pop("command", None)
+        self.manifest.pop("discarded", None)
+        for entry in self.manifest["request"]["scenarios"].values():
+            entry["finished"] = True
         self.ledger.save_manifest(self.manifest | {"checksums": checksums})
         self.ledger.journal.close()
         shelf.flush()
@@ -115,13 +125,20 @@ class Publisher:
         for scenario, account in zip(scenarios, accounts, strict=True):
             if account.number in self.ledger.changed or account.number not in self._rows:
                 self._rows[account.number] = account.summary()
-                entries[scenario.identity]["replicates"] = max(account.least, int(account.progress.counts.max()))
+                self._note_progress(entries[scenario.identity], account)
         self.ledger.changed.clear()
         counts = [int(account.progress.counts.min()) for account in accounts]
         self.manifest["replicates"] = {"least": min(counts), "most": max(counts), "total": sum(counts)}
         self.timing["seconds"] = round(time.monotonic() - self.started, 3)
         grid = {account.number: scenario.values for account, scenario in zip(accounts, scenarios, strict=True)}
         return summary.encoded(grid, self._rows)
+
+    def _note_progress(self, entry: Entry, account: Account) -> None:
+        counts, rows = account.progress.counts, self._rows[account.number]
+        entry["replicates"] = max(account.least, int(counts.max()))
+        entry["finished"] |= agenda.has_enough(int(counts.min()), self.experiment.replicates, lambda: rows)
+        if account.plan.user_functions:
+            entry["working"] = [entry["methods"][label][0] for label in trial.working(account.plan, rows)]
 
 
 def _way_to(target: Path, start: Path) -> str:

@@ -1,5 +1,6 @@
 """A whole run: check everything, then fill a folder, or carry on with the one that is there."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Sequence
@@ -8,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from coverlab import studies
-from coverlab.engine import memory, trial, workers
-from coverlab.engine.filling import Filling, Hire
-from coverlab.engine.opening import Opening, Orders, is_answered, is_same_run, open_run
+from coverlab.engine import memory, workers
+from coverlab.engine.filling import Filling
+from coverlab.engine.opening import Orders, discarded_by, is_answered, is_same_run, open_run
 from coverlab.experiment.description import Experiment
 from coverlab.store import folder as files
-from coverlab.store import request, room
+from coverlab.store import report_files, request, room
 from coverlab.store.ledger import Ledger
 from coverlab.studies.plan import Plan
 
@@ -40,6 +41,7 @@ def _run(
     started, asked = time.monotonic(), request.asked(experiment, orders.drop)
     plans = None if files.holds_results(folder) else _checked(experiment, folder)  # before its folder is made
     if not orders.discards and is_answered(folder, experiment, asked, orders):
+        _remove_stale_report(folder)
         return
     with ExitStack() as stack:
         cluster = stack.enter_context(workers.cluster(client)) if client is not None else None
@@ -49,7 +51,7 @@ def _run(
         if _needs_reading(manifest, orders):
             ledger.read()
         manifest = manifest or ledger.manifest
-        opening = open_run(experiment, folder, manifest, ledger, orders, asked, plans)
+        opening = open_run(experiment, folder, manifest, ledger, orders, plans)
 
         def hire(plans: Sequence[Plan]) -> AbstractContextManager[workers.Workers]:
             if cluster:
@@ -61,15 +63,23 @@ def _run(
         most = max(experiment.replicates.most, *reached)
         if not cluster:
             memory.admit(opening.plans, 1, most, experiment.keep)
-        _try_new_code(experiment, opening, hire, ledger)
         filling, earlier = Filling(experiment, folder, ledger, opening, started), opening.earlier
+        filling.try_code(hire)
         filling.publisher.manifest |= {"asked": asked, "dropped": orders.drop}
-        if earlier is None and files.holds_results(folder):
-            filling.discard(manifest)
-        filling.begin(
-            is_healing=earlier is not None and not orders.discards and is_same_run(earlier, experiment, asked)
-        )
+        if files.holds_results(folder):
+            if not opening.supersedes:  # those are kept whole
+                filling.publisher.set_edits_aside(manifest)
+            if earlier is None:
+                filling.discard(manifest)
+        is_healing = earlier is not None and not orders.discards and is_same_run(earlier, experiment, asked)
+        filling.begin(is_healing, discarded_by(orders, experiment.replicates))
         filling.work(hire, progress)
+
+
+def _remove_stale_report(folder: Path) -> None:
+    manifest = files.read_manifest(folder)
+    if manifest["format_version"] > 1 and os.access(folder / files.REPORT, os.W_OK):
+        report_files.remove_if_stale(folder / files.REPORT, manifest)
 
 
 def _needs_reading(manifest: files.Manifest | None, orders: Orders) -> bool:
@@ -88,14 +98,3 @@ def _checked(experiment: Experiment, folder: Path) -> list[Plan]:
     kept = 0 if experiment.replicates.mcse else min(experiment.keep, experiment.replicates.most)
     room.require(sum(room.needed(plan, kept) for plan in plans), folder)
     return plans
-
-
-def _try_new_code(experiment: Experiment, opening: Opening, hire: Hire, ledger: Ledger) -> None:
-    first = opening.plans[0]
-    labels = [label for label in opening.newcomers if trial.code_of(first, label)]
-    if first.process.generator and opening.earlier is None:
-        labels = labels or opening.newcomers[:1]
-    if labels:
-        with hire([plan.only(labels) for plan in opening.plans]) as pool:
-            for label in labels:
-                trial.try_out(label, opening.plans, experiment.replicates.most, pool, ledger.shelf)

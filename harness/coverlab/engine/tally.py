@@ -20,6 +20,7 @@ from coverlab_kernels.statistics.intervals import ESTIMATE
 from coverlab_kernels.statistics.tally import HEAD, SPAN
 
 _WORTH_HOLDING = 3000  # nanoseconds a record: cheaper ones are computed again rather than saved for a resumed run
+_WORTH_A_COPY = 300_000  # dearer ones are saved even if they are in a part, which the user may delete
 
 
 class _Pass(CellJob):
@@ -55,12 +56,17 @@ class _Pass(CellJob):
         super().absorb(start, stop, outcome)
         account = self.account
         is_in_a_part = stop <= account.keep and account.published[self.cells].all()
-        if outcome.records is not None and stop <= HEAD and self._is_dear() and not is_in_a_part:
+        if (
+            outcome.records is not None
+            and stop <= HEAD
+            and self._takes(_WORTH_A_COPY if is_in_a_part else _WORTH_HOLDING)
+        ):
             account.ledger.hold(account.number, start, account.keys_of(self.cells), outcome.records[:, self.own])
         self.take(start, outcome)
 
-    def _is_dear(self) -> bool:
-        return self.in_python or self.plan.nanoseconds > _WORTH_HOLDING * len(self.simulated)
+    def _takes(self, nanoseconds: float) -> bool:
+        """Whether a record takes more than so long. Plain Python's time is not known."""
+        return self.in_python or self.plan.nanoseconds > nanoseconds * len(self.simulated)
 
 
 class Tally(_Pass):

@@ -1,7 +1,7 @@
 """Where chunks run: threads, processes for plain Python, or a Dask cluster."""
 
 import multiprocessing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 import loky
@@ -10,6 +10,10 @@ from coverlab.engine.pools import Alone, Threads
 from coverlab.engine.pools import Workers as Workers
 from coverlab.engine.processes import Processes
 from coverlab.errors import InputError
+from coverlab.studies.plan import Plan
+
+Hire = Callable[[Sequence[Plan]], AbstractContextManager[Workers]]
+"""Gives the workers that suit some plans."""
 
 
 def cores() -> int:

@@ -5,11 +5,14 @@ When in doubt it counts a thing in: a needless refusal costs a rerun, and a miss
 """
 
 import dis
+import gc
 import hashlib
+import io
 import itertools
 import pickle
 import re
 import types
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -41,6 +44,11 @@ class _Digester:
             self._seen[id(value)] = len(self._seen), value
         return hashlib.sha256(b"".join(map(self.digest, self._parts(value)))).digest()
 
+    def _apart(self, value: Any) -> bytes:
+        other = _Digester()
+        other._seen = dict(self._seen)
+        return other.digest(value)
+
     def _parts(self, value: Any) -> list[Any]:
         match value:
             case types.CodeType():
@@ -54,17 +62,17 @@ class _Digester:
             case staticmethod() | classmethod():
                 return [value.__func__]
             case property():
-                return [value.fget]
+                return [value.fget, value.fset]
             case types.ModuleType():
                 return [value.__name__] if is_installed(value.__name__) else _public(vars(value))
             case type():
                 return [value.__qualname__] if is_installed(value.__module__) else _of_class(value)
             case tuple() | list():
-                return list(value)
+                return [*value, *_beyond_its_items(value)]
             case Mapping():
-                return list(value.items())
-            case set() | frozenset():
-                return sorted(map(repr, value))
+                return [*value.items(), *_beyond_its_items(value)]
+            case set() | frozenset():  # each member by itself, since their order differs between processes
+                return sorted(self._apart(member) for member in value)
             case np.ndarray() | np.generic():
                 return [value.shape, value.tolist() if value.dtype.hasobject else _hash(value.tobytes())]
         return _of_object(value)
@@ -83,10 +91,18 @@ def _of_class(kind: type) -> list[Any]:
     return [*kind.__bases__, *methods, *(pair for pair in _public(vars(kind)) if pair[0] != "_abc_impl")]
 
 
+def _beyond_its_items(container: Any) -> list[Any]:
+    """A subclass may have methods and attributes, and a `defaultdict` has its factory."""
+    factory = [container.default_factory] if isinstance(container, defaultdict) else []
+    if is_installed(type(container).__module__):
+        return factory
+    return [*factory, type(container), getattr(container, "__dict__", {})]
+
+
 def _of_object(value: Any) -> list[Any]:
     attributes = getattr(value, "__dict__", {})
     for wrapped in ("py_func", "__wrapped__", "pyfunc"):  # as Numba, functools and NumPy keep the function
-        if wrapped in attributes:
+        if wrapped in attributes and is_installed(type(value).__module__):
             return [attributes[wrapped]]
     if hasattr(value, "__array__") and hasattr(value, "axes"):
         return [np.asarray(value), *map(np.asarray, value.axes)]
@@ -97,12 +113,29 @@ def _of_object(value: Any) -> list[Any]:
         # A library's object may cache things and share a random state with its like, under names that are private.
         return [type(value), [pair for pair in attributes.items() if not _is_volatile(*pair)]]
     with suppress(Exception):
-        return [_hash(pickle.dumps(value, 4))]
-    return [type(value), re.sub(r"0x[0-9a-fA-F]+", "", repr(value))]
+        return _pickled(value)
+    # Such as the result of np.frompyfunc. Only the garbage collector knows what it holds.
+    held = [one for one in gc.get_referents(value) if callable(one) or isinstance(one, tuple | list | dict)]
+    return [type(value), re.sub(r"0x[0-9a-fA-F]+", "", repr(value)), *held]
+
+
+def _pickled(value: Any) -> list[Any]:
+    """With the functions and classes in it, of which a pickle would have only the names."""
+    code: list[Any] = []
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, held: Any) -> int | None:
+            if not isinstance(held, types.FunctionType | type):
+                return None
+            code.append(held)
+            return len(code)
+
+    Pickler(stream := io.BytesIO(), 4).dump(value)
+    return [_hash(stream.getvalue()), *code]
 
 
 def _is_volatile(name: str, value: Any) -> bool:
-    return name.startswith("_") and not isinstance(value, np.ndarray | float | types.FunctionType)
+    return name.startswith("_") and not isinstance(value, np.ndarray | float | types.FunctionType | partial | np.ufunc)
 
 
 def _of_function(function: types.FunctionType) -> list[Any]:

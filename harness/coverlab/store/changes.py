@@ -33,11 +33,24 @@ def design_changes(old: Request, new: Request, experiment: Experiment, plans: Se
         differences.append(f"the code that makes the data has changed{_edited(old, new)}")
     if not differences:
         differences += dict.fromkeys(change for first, second in shared for change in _changed_standards(first, second))
-    if gone := sorted(old["scenarios"].keys() - new["scenarios"].keys()):
-        values_gone = ", ".join(f"{name} = {value}" for name, value in json.loads(gone[0]).items()) or "with no grid"
+    gone = sorted(old["scenarios"].keys() - new["scenarios"].keys())
+    if shared:  # with none in common it is more likely the wrong folder than a change of mind
+        gone = [name for name in gone if old["scenarios"][name]["finished"]]
+    if gone:
+        values_gone = values_of(gone[0]) or "with no grid"
         more = f" and {len(gone) - 1} more" if len(gone) > 1 else ""
         differences.append(f"the grid has changed: it no longer has the scenario {values_gone}{more}")
     return differences
+
+
+def values_of(scenario: str) -> str:
+    """From its identity."""
+    return ", ".join(f"{name} = {value}" for name, value in json.loads(scenario).items())
+
+
+def quoted(label: str) -> str:
+    """For a shell."""
+    return label if label.isidentifier() else f'"{label}"'
 
 
 def _key_change(key: str, before: object, after: object) -> str:
@@ -120,3 +133,28 @@ def newcomers(old: Request | None, new: Request) -> list[str]:
     known = {identity for entry in old["scenarios"].values() for identity, _ in entry["methods"].values()}
     entries = new["scenarios"].values()
     return [label for label in new["methods"] if not any(entry["methods"][label][0] in known for entry in entries)]
+
+
+def renamed_to(label: str, old: Request, plan: Plan) -> bool:
+    """Whether this label now names a method that the folder has under another."""
+    identity = plan.identities().get(label)
+    entries = old["scenarios"].values()
+    return any(
+        name != label and known == identity for entry in entries for name, (known, _) in entry["methods"].items()
+    )
+
+
+def expected_to_work(old: Request, new: Request) -> dict[str, set[str]]:
+    """By scenario, the methods that have been seen to run there; for a new one, those that ran in every old one.
+
+    A built-in method stands for the user's generator, which has worked wherever any method has.
+    """
+    seen = [set(entry["working"]) for entry in old["scenarios"].values() if entry["finished"] or entry["working"]]
+    everywhere = set.intersection(*seen) if seen else set()
+    expected = {}
+    for name, entry in new["scenarios"].items():
+        working = set(old["scenarios"][name]["working"]) if name in old["scenarios"] else everywhere
+        expected[name] = {
+            label for label, (identity, code) in entry["methods"].items() if (identity in working if code else working)
+        }
+    return expected

@@ -1,5 +1,6 @@
 """Files that appear whole, survive a crash of the machine, and show when they are damaged."""
 
+import itertools
 import mmap
 import os
 import time
@@ -39,6 +40,12 @@ def move(source: Path, target: Path) -> None:
 
 def remove(path: Path) -> None:
     _patiently(lambda: path.unlink(missing_ok=True))
+
+
+def unused(path: Path) -> Path:
+    """This path if nothing is there, or else the first that is free with -2, -3 and so on after its stem."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(itertools.filterfalse(os.path.lexists, itertools.chain([path], numbered)))
 
 
 def remove_if_empty(folder: Path) -> None:

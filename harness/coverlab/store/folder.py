@@ -22,6 +22,11 @@ LEDGER = f"{STATE}/ledger.sqlite"
 PART_NAME = re.compile(r"s(?P<scenario>[0-9]{6,})-r(?P<start>[0-9]{13})-m[0-9a-f]{8}\.parquet")
 HOW_TO_HEAL = "Give the same 'run' command again, and it is made again"
 _LOCK = ".lock"
+_LEDGER_TABLES = (
+    b"(name text primary key, content blob, checksum text)",
+    b"(identity text primary key, number integer, frozen text)",
+)
+"""One from each format. SQLite keeps the definitions of its tables in the file's first page."""
 _LEFT_BY_FILE_BROWSERS = ("Thumbs.db", "desktop.ini")
 
 Manifest = dict[str, Any]
@@ -102,15 +107,23 @@ def holds_results(folder: Path) -> bool:
         return False
     if not folder.is_dir():
         raise InputError("this is a file, and results need a folder", str(folder))
-    if (folder / LEDGER).exists() or part_names(folder / REPLICATES) or sound_manifest(folder):
+    if _has_our_ledger(folder) or part_names(folder / REPLICATES) or sound_manifest(folder):
         return True
-    if disk.is_sealed(disk.contents(folder / SCENARIOS)):
+    if any(disk.is_sealed(disk.contents(folder / name)) for name in (SCENARIOS, SUMMARY)):
         return True
     for path in folder.iterdir():
         is_a_link_made_ready = path.name == REPLICATES and path.is_symlink()
         if not (path.name.startswith(".") or path.name in _LEFT_BY_FILE_BROWSERS or is_a_link_made_ready):
             raise InputError("the folder holds other files; choose a new or empty one with --out", str(folder))
     return False
+
+
+def _has_our_ledger(folder: Path) -> bool:
+    if not (folder / LEDGER).is_file():
+        return False
+    with (folder / LEDGER).open("rb") as file:
+        first_page = file.read(4096)
+    return any(table in first_page for table in _LEDGER_TABLES)
 
 
 @contextmanager

@@ -84,6 +84,8 @@ def request_of(folder: Path, manifest: files.Manifest) -> Request:
             scenario.identity: Entry(
                 number=number,
                 replicates=int(counts.get(number, 0)),
+                finished=True,
+                working=[],
                 frozen={},
                 generator="",
                 standards={},

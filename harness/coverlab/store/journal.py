@@ -20,7 +20,7 @@ class Journal:
     """Nothing is written until something is put. A crash loses the last moments' entries, and never part of one."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = path.absolute()  # SQLite would read a name that starts with "file:" as a URI
         self._waiting: dict[str, bytes | None] = {}
         self._queueing, self._writing, self._closed = threading.Lock(), threading.Lock(), threading.Event()
         self._writer: threading.Thread | None = None

@@ -116,6 +116,16 @@ class Ledger:
         self.journal.put(f"{_SUMS} {scenario}", _packed(header, progress.arrays))
         self.changed.add(scenario)
 
+    def keep_only(self, scenarios: Collection[int]) -> None:
+        """Remove all that it has of any others."""
+        for scenario in {*self.shelf.parts, *self.held, *self.progress}.difference(scenarios):
+            for name in list(self.shelf.parts[scenario]):
+                self.shelf.remove(scenario, name)
+            for name in list(self.held[scenario]):
+                self.release(scenario, name)
+            if self.progress.pop(scenario, None):
+                self.journal.put(f"{_SUMS} {scenario}", None)
+
     def save_manifest(self, manifest: files.Manifest) -> None:
         self.journal.put(_MANIFEST, _packed(manifest, []))
 

@@ -1,5 +1,6 @@
 """What a run was asked for, so that a later run on its folder can tell what may follow from what may not."""
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
@@ -44,6 +45,10 @@ class Entry(TypedDict):
     number: int
     replicates: int
     """The most that it has reached."""
+    finished: bool
+    """Whether it has ever had all the replicates that were asked of it."""
+    working: list[str]
+    """Where there is code of the user's: the identities of the methods that have been seen to run here."""
     frozen: Frozen
     generator: str
     """The digest of the code that makes its data, if any does."""
@@ -135,6 +140,8 @@ def _entry(number: int, plan: Plan) -> Entry:
     return Entry(
         number=number,
         replicates=0,
+        finished=False,
+        working=[],
         frozen=plan.frozen,
         generator=plan.process.generator.code if plan.process.generator else "",
         standards=plan.standards(),
@@ -143,13 +150,15 @@ def _entry(number: int, plan: Plan) -> Entry:
 
 
 def inherit(new: Request, old: Request) -> None:
-    """Old scenarios keep their numbers and their replicates, and new ones follow them."""
-    number = max((entry["number"] for entry in old["scenarios"].values()), default=-1)
+    """Old scenarios keep their numbers and what they have reached, and new ones take the numbers that are free."""
+    taken = {entry["number"] for identity, entry in old["scenarios"].items() if identity in new["scenarios"]}
+    free = itertools.filterfalse(taken.__contains__, itertools.count())
     for identity, entry in new["scenarios"].items():
         if earlier := old["scenarios"].get(identity):
             entry["number"], entry["replicates"] = earlier["number"], earlier["replicates"]
+            entry["finished"], entry["working"] = earlier["finished"], earlier["working"]
         else:
-            entry["number"] = number = number + 1
+            entry["number"] = next(free)
     if old["arithmetic"] == ARITHMETIC:
         new["origin"] = old["origin"]
 

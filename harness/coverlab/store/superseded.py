@@ -24,12 +24,15 @@ def set_aside(folder: Path, manifest: files.Manifest) -> Path:
     names = [files.MANIFEST, files.EXPERIMENT, files.SUMMARY, files.SCENARIOS, files.LEDGER]
     names += manifest.get("copy_checksums", ())
     names += [f"{files.REPLICATES}/{name}" for name in files.part_names(folder / files.REPLICATES)]
-    names += [f"{files.REPORT}/{name}" for name in (report_files.LIST, *report_files.written(folder / files.REPORT))]
+    report = folder / files.REPORT
+    of_report = (report_files.LIST, *report_files.written(report), *report_files.unlisted(report))
+    names += [f"{files.REPORT}/{name}" for name in of_report]
     for name in names:
         if (folder / name).exists():
             _link(folder / name, draft / name)
     disk.move(draft, target)
     disk.flush_names(folder)
+    report_files.remove_unlisted(report)
     return target
 
 
