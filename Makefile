@@ -20,6 +20,7 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # The two variables pin an old OpenBLAS kernel on some machines, which would slow the peers.
 bench: .venv/dev
