@@ -85,3 +85,8 @@ def test_a_resample_of_unequal_clusters_is_studentized_by_its_own_rows():
     interval = fit.interval(bootstrap="cluster", interval="studentized", se="fisher", level=0.99, resamples=9999)
     expected = fit.coef.iloc[0] - stats.sem(table["y"]) * np.array([max(pivots), min(pivots)])
     np.testing.assert_allclose(interval.loc["Intercept", ["lower", "upper"]], expected, rtol=1e-8)
+
+
+def test_the_units_of_a_clustered_table_are_its_clusters():
+    fit = coverlab.fit("y ~ 1", TABLE, cluster="id")
+    np.testing.assert_array_equal(fit.interval(bootstrap="pairs"), fit.interval(bootstrap="cluster"))

@@ -16,7 +16,7 @@ from coverlab.estimators.families.regression import REGRESSIONS, regression
 from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import constant, evaluate
 from coverlab.expressions.resolve import fill
-from helpers import assert_near, value
+from helpers import assert_near, rows, value
 
 
 class Oracle(NamedTuple):
@@ -170,3 +170,24 @@ def test_in_a_study(run, name, response, expected):
     assert value(results, "truth") == pytest.approx(expected, rel=1e-9)
     assert_near(results, "coverage", 0.95)
     assert_near(results, "empirical_se", value(results, "asymptotic_se"))
+
+
+def test_a_variance_beyond_the_last_digit_of_a_probability_is_withheld(run):
+    """The squared score grows like exp(0.61 x) and the chance of a 0 falls like exp(-0.5 x), so it is infinite."""
+    data = {"x": "lognormal(0, 1)", "y": "bernoulli(expit(-1 + 0.5 * x))"}
+    results = run({"n": 500, "replicates": 8, "data": data}, model="y ~ x", family="cloglog", methods=["sandwich"])
+    assert results.summary.query("measure == 'asymptotic_se'")["value"].isna().all()
+
+
+def test_a_log_link_is_another_model_even_with_a_mean_for_each_group():
+    table = {"y": [-1.0, -2, -1.5, 1, 2, 1.2], "g": [0, 0, 0, 1, 1, 1]}
+    chosen = coverlab.select({"log": {"model": "y ~ g", "family": "gaussian_log"}, "identity": "y ~ g"}, table)
+    assert chosen.loc["identity", "aic"] == pytest.approx(coverlab.fit("y ~ g", table).aic)
+    assert chosen.loc["identity", "weight_aic"] > 0.99
+
+
+def test_the_truth_of_cloglog_where_the_far_tail_overflows(run):
+    """By SciPy's quadrature, with a binary covariate left out."""
+    data = {"x": "lognormal(0, 1)", "z": "bernoulli(0.5)", "y": "bernoulli(1 - exp(-exp(-1 + 0.5 * x + z)))"}
+    results = run({"n": 500, "replicates": 8, "data": data}, model="y ~ x", family="cloglog", methods=["sandwich"])
+    np.testing.assert_allclose(rows(results, "truth")["value"], [-0.43093, 0.42156], atol=1e-4)

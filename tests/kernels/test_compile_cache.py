@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import coverlab_kernels
-from coverlab.population.sobol import sobol_scores
+from coverlab.population import sobol
 from coverlab_kernels.runtime import cache, native
 from coverlab_kernels.runtime.snapshot import Snapshot
 from coverlab_kernels.runtime.tape import Tape
@@ -131,11 +131,11 @@ def test_machine_code_depends_on_the_processor_and_the_compiler(monkeypatch, nam
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_damaged_sobol_scores_are_made_again(folder, damage):
     expected = stats.norm.ppf(stats.qmc.Sobol(3, bits=32, rng=5).random_base2(6).T + 2.0**-33)
-    sobol_scores.__wrapped__(3, 6)
+    sobol._remembered.__wrapped__(3, 6)
     (entry,) = folder.iterdir()
     whole = entry.read_bytes()
     entry.write_bytes(DAMAGES[damage](whole))
-    np.testing.assert_array_equal(sobol_scores.__wrapped__(3, 6)[..., 5], expected)
+    np.testing.assert_array_equal(sobol._remembered.__wrapped__(3, 6)[..., 5], expected)
     assert entry.read_bytes() == whole
 
 

@@ -88,3 +88,54 @@ def test_a_group_with_no_events_has_an_interval_of_one_point(run):
     assert value(results, "failed", method="hc1") == value(results, "failed", method="wild resamples=99") == 0
     covers = abs(events / 10 - 0.1) <= half_widths
     assert_near(results, "coverage", stats.binom.pmf(events, 10, 0.1)[covers].sum(), method="hc1")
+
+
+def test_the_wald_interval_for_a_proportion_covers_as_in_the_textbooks(run):
+    shares = np.arange(21) / 20
+    covers = abs(shares - 0.1) <= stats.norm.ppf(0.975) * np.sqrt(shares * (1 - shares) / 20)
+    study = {"n": 20, "replicates": 4000, "data": {"y": "bernoulli(0.1)"}, "model": "y", "family": "bernoulli"}
+    results = run(study, methods=["fisher", "sandwich"])
+    assert_near(results, "coverage", stats.binom.pmf(np.arange(21), 20, 0.1)[covers].sum())
+    assert_near(results, "bias", 0)
+
+
+def test_a_resample_with_no_events_counts():
+    table = {"y": np.arange(20) < 2}
+    interval = coverlab.fit("y", table, family="bernoulli").interval(bootstrap="pairs")
+    of_the_mean = coverlab.bootstrap("mean(y)", table)
+    np.testing.assert_allclose(interval.iloc[0, 2:], [of_the_mean.lower, of_the_mean.upper], atol=1e-9)
+    assert of_the_mean.lower == pytest.approx(0, abs=1e-12)
+
+
+def test_a_poisson_group_that_is_all_ones_has_an_interval_of_one_point(run):
+    events = np.arange(1, 11)
+    covers = abs(np.log(events / 9)) <= stats.norm.ppf(0.975) * np.sqrt(1 / events - 0.1)
+    study = {"n": 20, "replicates": 2000, "data": {"g": "row > 10", "y": "bernoulli(0.9)"}, "model": "y ~ g"}
+    results = run(study, family="poisson", targets=["Intercept"], methods=["hc0"])
+    assert_near(results, "coverage", stats.binom.pmf(events, 10, 0.9)[covers].sum())
+
+
+def test_a_joint_region_under_separation(run):
+    events, chances = np.arange(11), special.expit([0, 1.2])
+    drops = [stats.binom.logpmf(events, 10, events / 10) - stats.binom.logpmf(events, 10, p) for p in chances]
+    covers = 2 * np.add.outer(*drops) < stats.chi2.ppf(0.95, 2)
+    exact = np.outer(*(stats.binom.pmf(events, 10, p) for p in chances))[covers].sum()
+    study = {"n": 20, "replicates": 4000, "data": {"x": "row > 10", "y": "bernoulli(expit(1.2 * x))"}, "joint": True}
+    results = run(study, model="y ~ x", family="logistic", methods=["likelihood_ratio"])
+    assert value(results, "failed", target="(joint)") == 0
+    assert_near(results, "joint_coverage", exact)
+
+
+def test_limits_where_a_log_link_levels_off():
+    x, y = np.arange(12.0), np.array([4.72, 2.12, 1.96, 0.53, 0.9, -1.19, -0.01, 0.13, 0.86, 0.12, 0.8, -0.5])
+
+    def rss(slope):
+        shape = np.exp(slope * x)
+        return y @ y - (shape @ y) ** 2 / (shape @ shape)
+
+    fit = coverlab.fit("y ~ x", {"x": x, "y": y}, family="gaussian_log")
+    for limit in fit.interval("likelihood_ratio").loc["x", ["lower", "upper"]]:
+        assert 6 * np.log(rss(limit) / rss(fit.coef["x"])) == pytest.approx(HALF_CRITICAL, abs=1e-6)
+    near_zero = coverlab.fit("y ~ 1", {"y": y[3:]}, family="gaussian_log").interval("likelihood_ratio")
+    upper = y[3:].mean() + y[3:].std() * np.sqrt(np.expm1(2 * HALF_CRITICAL / 9))
+    np.testing.assert_allclose(near_zero.iloc[0, 2:], [-np.inf, np.log(upper)], rtol=1e-6)

@@ -49,8 +49,6 @@ def bootstrap(
     statistics = read_statistics([given], dataset)
     dataset.check_finite([f"an argument of {statistic}"] * len(statistics.columns), statistics.columns)
     method = {"bootstrap": "pairs", "interval": interval} | {key.lower(): value for key, value in options.items()}
-    if cluster is not None and str(method["bootstrap"]).lower() == "pairs":
-        method["bootstrap"] = "cluster"
     counted = {} if resamples is None else {"resamples": resamples}
     applied = apply_method(method, counted, statistics, dataset.models(), one_data_set(dataset.process, seed), level)
     assert applied.draws is not None and applied.failed is not None

@@ -21,7 +21,7 @@ from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab.expressions.resolve import fill
 from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.tape import Tape, Tile
-from coverlab_kernels.statistics import least_squares, newton, status
+from coverlab_kernels.statistics import least_squares, newton, selection, status
 from coverlab_kernels.statistics import restarts as restart_kernels
 
 _ITERATIONS = 300
@@ -141,10 +141,19 @@ class Fit:
         self._climb(tape, likelihood, _ITERATIONS, before, self.status)
         if family.roles is not None:
             self._find_highest(family.roles, likelihood, before)
+        if family.closed:
+            tape.call(newton.close_range, theta=self.theta, scores=self.scores[0], status=self.status)
+            self._no_variance_at_the_end(self.root)
         if scale is not None:
             tape.call(linalg.copy, tape.constant([1.0]), scale)
             tape.extend(likelihood.steps)
             tape.call(linalg.factor, self.information, self.root)
+
+    def _no_variance_at_the_end(self, root: Tile) -> None:
+        """Of a `closed` range, where the data do not vary."""
+        self.tape.call(
+            selection.copy_where, value=self.status, wanted=status.BOUNDARY, source=self.tape.values(1), out=root[0]
+        )
 
     def _start_from(self, start: "Fit") -> Tile:
         """Set theta, and give the status [1] before the search."""
@@ -309,6 +318,8 @@ class Fit:
         else:
             self._expected_of_iid_rows(information)
         self.tape.call(linalg.factor, information, root)
+        if family.closed:
+            self._no_variance_at_the_end(root)
         return root
 
     def _expected_in_a_regression(self, working_weight: Node, information: Tile) -> None:

@@ -10,7 +10,9 @@ from coverlab.data.distributions import DISTRIBUTIONS, Distribution
 from coverlab.data.process import Process
 from coverlab.estimators.candidates import Candidates
 from coverlab.estimators.families import Family
+from coverlab.estimators.families.base import ANY_NUMBER
 from coverlab.estimators.model import Model
+from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import ONE, ZERO, Node
 from coverlab.formulas.spans import Space, Span
 
@@ -66,11 +68,18 @@ class _Spans:
     def of_candidate(self, c: int) -> frozenset[int]:
         return self.positions(self.candidates.members[c], self.candidates.offsets[c])
 
+    def saturates(self, members: tuple[int, ...], offset: Node) -> bool:
+        """Whether the model has a free mean for each group of rows."""
+        return not members or (offset is ZERO and self.space.saturates(members))
+
     def link(self, family: Family, members: tuple[int, ...], offset: Node) -> Node | None:
-        """None where it makes no difference, because the model has a free mean for each group of rows."""
-        if not members or (offset is ZERO and self.space.saturates(members)):
-            return None
-        return family.mean
+        """None where it makes no difference."""
+        return None if _reaches_every_mean(family) and self.saturates(members, offset) else family.mean
+
+
+def _reaches_every_mean(family: Family) -> bool:
+    """A log link cannot give a gaussian response a negative one."""
+    return family.mean is None or family.responses != ANY_NUMBER or bounds(family.mean) == (-np.inf, np.inf)
 
 
 def verdicts(candidates: Candidates, true: Model, process: Process) -> dict[str, np.ndarray]:
@@ -88,7 +97,8 @@ def verdicts(candidates: Candidates, true: Model, process: Process) -> dict[str,
     for (family, _, _), group in candidates.groups.items():
         if not any(_laws(family)[0].holds(law) for law in _laws(true.family)):
             continue
-        if family.mean not in (None, true.family.mean) and spans.link(true.family, members, true.matrix.offset):
+        other_link = family.mean not in (None, true.family.mean)
+        if other_link and not (_reaches_every_mean(family) and spans.saturates(members, true.matrix.offset)):
             continue
         owns = map(spans.of_candidate, group)
         holds[group] = [by_name <= own and spans_the_rest(own & space.entangled) for own in owns]

@@ -153,8 +153,8 @@ class Inference(ABC):
         """n times the variance that its interval behaves as if it had, in large samples."""
         return self.asymptotic_variance(asymptotics, estimator)
 
-    def joint(self, analysis: Analysis, whole: Model, truth: np.ndarray) -> Tile:
-        """If it `has_joint`: the chi-square statistic [1] for the whole parameter."""
+    def joint(self, analysis: Analysis, whole: Model, truth: np.ndarray) -> tuple[Tile, Tile]:
+        """If it `has_joint`: the chi-square statistic [1] for the whole parameter, and its status [1]."""
         raise NotImplementedError
 
 

@@ -85,8 +85,7 @@ class Bootstrap(Inference):
             acceleration = jackknife(estimates, self.scheme.by_cluster).acceleration
         centres, rounding = estimates.at_the_boundary, estimates.rounding(refits=1)
         records = draws.records(analysis, self.interval, centres, draws.spread, rounding, acceleration)
-        if not self.interval.accelerated:  # the acceleration would be 0 / 0
-            restore_zero_errors(analysis, records.cells)
+        restore_zero_errors(analysis, records.cells)
         return records
 
     def _repeat(self, estimates: Estimates, resample: Resampler, keep: Callable[[Estimates], Tile]) -> Tile:
@@ -113,6 +112,8 @@ class Bootstrap(Inference):
         errors = wald.cells[intervals.SE, :, 0]
         pivots, centres = Draws(self._pivots(analysis, se, errors), estimates), (estimates.values, estimates.status)
         records = pivots.records(analysis, self.interval, centres, errors, estimates.no_rounding())
+        if not self.is_test:  # a test's limits do not lie about the estimate
+            restore_zero_errors(analysis, records.cells)
         records.draws = self._draws(estimates).values if analysis.wants_draws else None
         return records
 

@@ -20,7 +20,7 @@ from coverlab.inference.profile import Profile
 from coverlab.inference.variances import ModelBased
 from coverlab.inference.wald import critical_values, wald_records
 from coverlab_kernels.runtime.tape import Tile
-from coverlab_kernels.statistics import intervals
+from coverlab_kernels.statistics import intervals, open_profile
 
 _MAXIMUM_LIKELIHOOD = ModelBased(bread=Bread.EXPECTED, variance="ml")
 
@@ -61,7 +61,7 @@ class LikelihoodRatio(Inference):
             return None
         return asymptotics[Meat.INFORMATION, Bread.OBSERVED]
 
-    def joint(self, analysis: Analysis, whole: Model, truth: np.ndarray) -> Tile:
+    def joint(self, analysis: Analysis, whole: Model, truth: np.ndarray) -> tuple[Tile, Tile]:
         """A dispersion is not part of the parameter, and is maximised over."""
         estimates, family, matrix = analysis.model_estimates, whole.family, whole.matrix
         tape, fit = estimates.tape, estimates.fit
@@ -75,4 +75,8 @@ class LikelihoodRatio(Inference):
             known = {raw(k): value for k, value in enumerate(family.unconstrained(list(map(constant, scalars))))}
             (loglik,) = substitute([family.loglik], known | {ETA: column_in(offset)})
             at_truth = fit.of_response(total_over_rows(fit.rows.weight * loglik))
-        return number(tape, 2 * (number_in(fit.loglik) - number_in(at_truth)))
+        status = fit.status
+        if family.has_supremum:
+            status = tape.values(1)
+            tape.call(open_profile.admit, fit.status, tape.constant([1.0]), fit.status, out=status)
+        return number(tape, 2 * (number_in(fit.loglik) - number_in(at_truth))), status

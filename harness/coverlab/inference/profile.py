@@ -31,6 +31,7 @@ class Profile:
 
     def __init__(self, estimates: ModelEstimates, squares: np.ndarray) -> None:
         self.tape, self.forms, self.fit = estimates.tape, estimates.forms, estimates.fit.full
+        self.has_supremum, self.status = estimates.fit.family.has_supremum, estimates.fit.status
         self.squares, self.budget = squares, CompileBudget()
         tape, fit = self.tape, self.fit
         self.theta, self.slope, self.target = tape.values(fit.size), tape.values(fit.size), tape.values(2)
@@ -53,10 +54,10 @@ class Profile:
             else:
                 for t in group.targets.tolist():
                     self._find_one(targets.nodes[t], statuses[t, None], cells[:, t])
-        if not self.fit.family.discrete:  # only probabilities are sure to have a supremum
+        if not self.has_supremum:
             return statuses
         of_sets, tape = self.tape.values(len(statuses)), self.tape
-        tape.call(open_profile.admit, self.fit.status, tape.constant(linear), statuses, out=of_sets)
+        tape.call(open_profile.admit, self.status, tape.constant(linear), statuses, out=of_sets)
         return of_sets
 
     def _find_one(self, target: Node, status: Tile, cells: Tile) -> None:
@@ -102,7 +103,7 @@ class Profile:
             estimate=self.fit.theta,
         )
         from_maximum = partial(search, reach=self.reach, ceiling=self.ceiling, status=status)
-        from_plateau = partial(search, gram=self.fit.design.gram, rows=self.fit.n, fit_status=self.fit.status)
+        from_plateau = partial(search, gram=self.fit.design.gram, rows=self.fit.n, fit_status=self.status)
         image = Ends(variable("lower"), variable("upper"))
         for step in images:
             image = step(image)
@@ -114,7 +115,7 @@ class Profile:
                     from_maximum(profile.curved_limit, signed_critical=signed, out=end, crossings=crossings[side, None])
                     continue
                 from_maximum(profile.linear_limit, signed_critical=signed, out=end)
-                if self.fit.family.discrete:
+                if self.has_supremum:
                     from_plateau(open_profile.limit, signed_critical=signed, out=end)
             tape.call(profile.join_ends, crossings, ends)
             homes = cells[intervals.LOWER, level, None], cells[intervals.UPPER, level, None]

@@ -42,6 +42,8 @@ class Scheme(Entry, ABC):
     """Methods with equal schemes and counts share their resamples."""
 
     by_cluster: bool = False
+    on_clusters: str = ""
+    """The name that it has with clusters as its units, if that is another."""
 
     by_frequencies: ClassVar[bool] = False
     """A resample has the sample's rows so many times each. Otherwise it has each once, with a new response."""
@@ -53,7 +55,10 @@ class Scheme(Entry, ABC):
     def needs(self) -> tuple[Gives, ...]: ...
 
     def suited_to(self, setting: Setting) -> Self:
-        return self
+        """A study may compare it with cluster methods on the same data, but a table's clusters are its units."""
+        if self.by_cluster or not (setting.on_a_table and setting.process.clusters and self.by_frequencies):
+            return self
+        return replace(self, by_cluster=True, name=self.on_clusters or self.name)
 
     def purpose(self, count: int) -> tuple[object, ...]:
         """What keys its random stream."""
@@ -130,10 +135,6 @@ class Dirichlet(_ByFrequencies):
     """The Bayesian bootstrap: independent gamma frequencies, scaled to sum to n."""
 
     concentration: float = positive(1.0)
-
-    def suited_to(self, setting: Setting) -> Self:
-        """A study may compare it with cluster methods on the same data, but a table's clusters are its units."""
-        return replace(self, by_cluster=setting.on_a_table and setting.process.clusters is not None)
 
     @property
     def _in_logarithms(self) -> bool:
@@ -266,7 +267,7 @@ class Wild(Scheme):
 
 SCHEMES: dict[str, Scheme] = named(
     {
-        "pairs": Multinomial(),
+        "pairs": Multinomial(on_clusters="cluster"),
         "cluster": Multinomial(by_cluster=True),
         "bayesian": Dirichlet(),
         "parametric": Parametric(),

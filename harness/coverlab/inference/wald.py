@@ -163,7 +163,7 @@ class Wald(Inference):
     def asymptotic_variance(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
         return self.se.asymptotic(asymptotics, estimator)
 
-    def joint(self, analysis: Analysis, whole: Model, truth: np.ndarray) -> Tile:
+    def joint(self, analysis: Analysis, whole: Model, truth: np.ndarray) -> tuple[Tile, Tile]:
         tape, estimates, size = analysis.sample.tape, analysis.model_estimates, len(truth)
         pairs = estimates.once("pairs", lambda: estimates.standardised_pairs(whole.targets, truth))
         variances, statistic = self.se.of(pairs), tape.values(1)
@@ -176,4 +176,4 @@ class Wald(Inference):
             multiplier=variances.multiplier,
             out=statistic,
         )
-        return statistic
+        return statistic, estimates.fit.status

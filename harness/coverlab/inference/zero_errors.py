@@ -4,10 +4,14 @@ Rounding leaves such an error a little above 0, where it is set aside as no esti
 and to drop the replicate would flatter the method. A row of leverage 1 is different: it can never have a residual.
 """
 
+from dataclasses import replace
+
 from coverlab.estimators.estimates import Bread
+from coverlab.estimators.estimator import Gives
 from coverlab.estimators.model import Model
 from coverlab.expressions.graph import Node, walk
 from coverlab.inference.base import Analysis
+from coverlab_kernels.runtime.control import play_if
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics import intervals
 
@@ -33,15 +37,22 @@ def _has_a_density(response: Node) -> bool:
 def restore_zero_errors(analysis: Analysis, cells: Tile) -> None:
     """In cells [FIELDS, target, level] of a method whose error comes from the residuals of the rows themselves."""
     estimator, estimates = analysis.estimator, analysis.estimates
-    if not isinstance(estimator, Model) or not estimator.family.least_squares or _has_a_density(estimator.response):
+    if not isinstance(estimator, Model) or Gives.LEVERAGES not in estimator.gives:
+        return
+    if estimator.family.is_binary or _has_a_density(estimator.response):  # binary rows that agree are separated
         return
     if estimates.tape.eager:  # on a table nothing is scored, and the status is a useful warning
         return
-    estimates.tape.call(
+    # Few replicates need this, so their fit is repeated on a tape that is played just for them.
+    body, is_needed = estimates.tape.body(), estimates.tape.values(1)
+    again = estimates.on(replace(estimates.frame, tape=body))
+    body.call(
         intervals.restore_zeros,
-        squared_influences=estimates.squared_influences(Bread.EXPECTED, estimates.rows.frequencies),
-        noise=estimates.rounding().noise,
-        leverage_status=estimates.leverages.status,
+        squared_influences=again.squared_influences(Bread.EXPECTED, again.rows.frequencies),
+        noise=again.rounding().noise,
+        leverage_status=again.leverages.status,
         estimate_status=estimates.status,
         cells=cells,
     )
+    estimates.tape.call(intervals.lacks_an_error, estimates.status, cells, is_needed)
+    estimates.tape.call(play_if, is_needed, 1.0, body)

@@ -56,7 +56,9 @@ class Rule:
             for value in evaluate([self.y, self.weight], inputs)
         )
         possible = weights > 0
-        return np.where(possible, y, y.flat[np.argmax(possible)]), np.where(possible, weights, 0)
+        likeliest = np.take_along_axis(y, np.argmax(np.where(possible, weights, 0), axis=0)[None], axis=0)
+        likeliest = np.where(possible.any(0), likeliest, y.flat[np.argmax(possible)])
+        return np.where(possible, y, likeliest), np.where(possible, weights, 0)
 
 
 class _Responses(NamedTuple):

@@ -188,16 +188,11 @@ class CoveragePlan(IntervalPlan):
 
 
 def _region(inference: Inference, analysis: Analysis, parameters: _AllParameters) -> Records:
-    tape, fit = analysis.sample.tape, analysis.model_estimates.fit
+    tape = analysis.sample.tape
     cells = tape.values(len(intervals.FIELDS), 1, len(analysis.levels))
     critical = special.chdtri(len(parameters.truth), 1 - np.array(analysis.levels))
-    tape.call(
-        intervals.region,
-        statistic=inference.joint(analysis, parameters.model, parameters.truth),
-        fit_status=fit.status,
-        critical=critical,
-        out=cells,
-    )
+    statistic, status = inference.joint(analysis, parameters.model, parameters.truth)
+    tape.call(intervals.region, statistic=statistic, fit_status=status, critical=critical, out=cells)
     return Records(cells)
 
 

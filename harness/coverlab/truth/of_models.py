@@ -62,7 +62,8 @@ def _on_both_sides(mean: np.ndarray, variance: np.ndarray) -> StandIns:
 
 
 def _zero_and_one(mean: np.ndarray, variance: np.ndarray) -> StandIns:
-    return StandIns(np.stack([np.zeros(mean.shape), np.ones(mean.shape)]), np.stack([1 - mean, mean]))
+    """An outcome that cannot happen gives way to the other, since its log-likelihood may be infinite."""
+    return StandIns(np.stack([mean >= 1, mean > 0]).astype(float), np.stack([1 - mean, mean]))
 
 
 def _two_positive(mean: np.ndarray, variance: np.ndarray) -> StandIns:
@@ -125,6 +126,17 @@ def _as_frame(
     names = [variable(("population", k), per_row=True) for k in range(len(table))]
     source = Given(table, {name: k for k, name in enumerate(names)})
     return Frame(source, tape, Rows(tape, n, frequency=column_in(frequencies))), names
+
+
+def _rests_on_lost_chances(fit: Fit, shares: np.ndarray) -> bool:
+    """Whether much of the score's variance is from zeros so unlikely that 1 - P(y = 1) is about to round to nothing.
+
+    What lies beyond them cannot be seen, and may be infinite.
+    """
+    if not fit.family.is_binary or len(shares) == 1:
+        return False
+    squares = (np.asarray(fit.scores[0]) ** 2 * np.asarray(fit.rows.frequencies)).reshape(shares.shape)
+    return bool(squares[0][shares[0] < 1e-10].sum() > 1e-3 * squares.sum())
 
 
 class PopulationFit(NamedTuple):
@@ -221,7 +233,7 @@ class ModelInPopulation(InPopulation):
             values=values,
             influence=influence,
             integrands=partial(self._integrands, theta),
-            has_variance=bool(np.isfinite(variance).all()),
+            has_variance=bool(np.isfinite(variance).all()) and not _rests_on_lost_chances(fit, shares),
             model_based=model_based,
             two_breads=fit.expected_root is not fit.root,
             problem=_problem(fit),

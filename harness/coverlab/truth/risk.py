@@ -198,6 +198,8 @@ def _competes(fit: Fit) -> Node:
 
 def _fitted_log_density(fit: Fit) -> Node:
     """A separated fit is the limit in which some outcomes have probability 0, not where its search stopped."""
+    if not fit.family.discrete:  # a density stays positive as its mean tends to 0
+        return fit.family.full.loglik
     separated = number_in(number(fit.tape, fill("a == b", a=number_in(fit.status), b=status.SEPARATED)))
     text = "where(separated * (f < vanishing), -inf, f)"
     return fill(text, separated=separated, f=fit.family.full.loglik, vanishing=_VANISHING)

@@ -100,6 +100,16 @@ def discard_rounding(noise: Annotated[In, "t"], precision: float, cells: Annotat
 
 
 @kernel
+def lacks_an_error(
+    estimate_status: Annotated[In, "t"], cells: Annotated[In, FIELDS, "t, level"], out: Annotated[Out, 1]
+) -> None:
+    """1 if some target has an estimate and no interval."""
+    out[0] = like(out, 0.0)
+    for t in range(len(estimate_status)):
+        out[0] = where((estimate_status[t] == OK) & (cells[STATUS, t, 0] != OK), 1.0, out[0])
+
+
+@kernel
 def restore_zeros(
     squared_influences: Annotated[In, "t"],
     noise: Annotated[In, "t"],

@@ -23,6 +23,7 @@ from coverlab_kernels.statistics.status import BOUNDARY, INVALID_DATA, NO_MAXIMU
 _CONVERGED = 1e-16  # the decrement is the squared distance from the maximum, in standard errors
 _RESOLVED = 1e-13  # a smaller relative pivot has under three digits, and so would the standard errors
 _PLATEAU = 1e-11  # a decrement below this that still falls slowly shows a likelihood that only levels off
+_END = 750.0  # exp(-_END) is exactly 0, and yet 0 times _END is a number
 _QUADRATIC = 1e-4  # from here a full step is safe, and its gain may be lost in the log-likelihood's rounding
 
 
@@ -186,3 +187,14 @@ def newton(
     status[0] = flag(state, active, NOT_CONVERGED)
     for j in range(len(theta)):  # the last step is too short to need another evaluation
         theta[j] = where(base_decrement < _CONVERGED, theta[j] + base_step[j], theta[j])
+
+
+@kernel
+def close_range(theta: Annotated[InOut, 1], scores: Annotated[InOut, "n"], status: Annotated[InOut, 1]) -> None:
+    """Where the one parameter has run off, it ends at that end of its range, and the status is BOUNDARY."""
+    ran_off = (status[0] == NO_MAXIMUM) & (theta[0] == theta[0])
+    if any_lane(ran_off):
+        theta[0] = where(ran_off, where(theta[0] < 0.0, -_END, _END), theta[0])
+        status[0] = where(ran_off, BOUNDARY, status[0])
+        for i in range(len(scores)):
+            scores[i] = where(ran_off, 0.0, scores[i])

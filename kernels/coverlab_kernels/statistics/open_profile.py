@@ -1,5 +1,7 @@
 """A likelihood-ratio limit where the likelihood has a supremum and no maximum, as with separation or no events.
 
+It also serves where the likelihood has a maximum and levels off above the cutoff, which defeats the usual search.
+
 The set where the log-likelihood is above the cutoff is then unbounded, and no quadratic model describes it. So its
 extreme in a linear target is found by the barrier method: maximise target / mu + log(loglik - cutoff), for smaller and
 smaller mu. That maximum lies mu short of the limit, to first order.
@@ -53,11 +55,13 @@ def limit(
     fit_status: Annotated[In, 1],
     out: Annotated[InOut, 1],
 ) -> None:
-    """As `profile.linear_limit`, for the lanes whose fit has no maximum. Its estimate is where Newton's method stopped.
+    """As `profile.linear_limit`, where that has left `out` NaN.
+
+    A fit with no maximum has its estimate where Newton's method stopped.
 
     The steps are damped Newton steps. `ridge` keeps them short where the likelihood is flat, and falls as they succeed.
     """
-    active = has_no_maximum(fit_status[0])
+    active = (has_no_maximum(fit_status[0]) | (fit_status[0] <= BOUNDARY)) & (out[0] != out[0])
     if not any_lane(active):
         return
     base_information, curvature, root = matrices[0], matrices[1], matrices[2]

@@ -18,7 +18,7 @@ from coverlab.data.tables.notation import Notation, matches, parse_numbers
 from coverlab.data.tables.sheet import Sheet
 from coverlab.errors import InputError
 
-_TOTAL = r"(?i)((grand |sub-?)?totals?|sum|average|mean):?"
+_TOTAL = r"(?i)((grand |sub-?)?totals?|sum|average|mean|median|st(d\.?|andard) ?dev(\.|iation)?):?"
 _PERHAPS_A_TOTAL = (
     r"(?i)(\w+ )?((sub)?total\w*|totaal|sum|summ[ae]|somm?[ae]|(ins)?gesamt|all|overall|average|avg|mean)( \S+){0,2}:?"
 )

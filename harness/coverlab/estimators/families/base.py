@@ -90,6 +90,8 @@ class Family:
     """The score is linear in Y, so the truth needs only the response's conditional mean and variance."""
     concave: bool = False
     least_squares: bool = False
+    closed: bool = False
+    """Its one scalar may end at either end of its range, as a probability or a rate does when there are no events."""
     aliases: tuple[tuple[str, str], ...] = ()
     """Names for one over a parameter."""
     slopes: tuple[Node, Node] | None = None
@@ -108,6 +110,11 @@ class Family:
     @property
     def is_binary(self) -> bool:
         return self.responses == BINARY
+
+    @property
+    def has_supremum(self) -> bool:
+        """Even where its log-likelihood has no maximum. Probabilities are bounded, and so is a fit by its mean."""
+        return bool(self.discrete) or (self.by_mean and not self.concave)
 
     @property
     def has_expected_information(self) -> bool:

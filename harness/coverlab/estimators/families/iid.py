@@ -66,6 +66,7 @@ def iid(distribution: Distribution, held: tuple[tuple[str, float], ...] = ()) ->
         law=Law(distribution, parameters),
         aliases=tuple((alias, name) for alias, name in distribution.reciprocals.items() if name in free),
         roles=roles,
+        closed=distribution.discrete and len(free) == 1 and free[0] != fitting.unbounded,
     )
 
 

@@ -127,7 +127,7 @@ REGRESSIONS = {
         responses=BINARY,
         start=f"0.65 * {_WORKING_LOGIT} - 0.45",
         distribution=("bernoulli", "mu"),
-        loglik=f"where(y, log(-expm1(-{_HAZARD})), -exp(eta))",
+        loglik=f"where(y == 0, 0, y * log(-expm1(-{_HAZARD}))) - where(y == 1, 0, (1 - y) * exp(eta))",
         concave=True,
         in_r="binomial(link=cloglog)",
         working_weight=f"{_HAZARD} * ({_HAZARD} / expm1({_HAZARD}))",
