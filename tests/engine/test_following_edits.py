@@ -8,7 +8,7 @@ import coverlab
 from coverlab import InputError
 from coverlab.store.journal import Journal
 from coverlab.store.ledger import Ledger
-from folders import BOOTSTRAP, assert_same, contents, write
+from folders import BOOTSTRAP, MEANS, assert_same, contents, write
 from helpers import LINE, cli
 
 STUDY = LINE | {"grid": {"a": [1, 2]}, "methods": ["fisher", "hc3", BOOTSTRAP]}
@@ -41,6 +41,12 @@ def test_an_edit_and_its_undoing(run, tmp_path, computed, edit, work, work_to_un
         computed.clear()
         assert_same(coverlab.run(study, tmp_path / "out", 1), fresh)
         assert computed == expected
+
+
+def test_the_bootstrap_of_a_mean_with_and_without_another_statistic(run, tmp_path):
+    study = MEANS | {"n": 20, "methods": [BOOTSTRAP]}
+    for targets in (["mean(y)"], ["mean(y)", "sd(y)"], ["mean(y)"]):
+        assert_same(coverlab.run(study | {"targets": targets}, tmp_path / "out"), run(study, targets=targets))
 
 
 def test_edits_where_no_records_are_kept(run, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 import coverlab
 from coverlab import studies
 from coverlab.engine import agenda
+from coverlab.engine.tally import Forecast
 from folders import MEANS, assert_same
 from helpers import LINE
 
@@ -21,6 +22,22 @@ def test_a_head_that_is_not_held_gives_the_same_bits(run, tmp_path, monkeypatch,
         with monkeypatch.context() as patch:
             patch.setattr(agenda, "HEAD_BYTES", 0)
             assert_same(coverlab.run(study, tmp_path / "out"), held)
+
+
+def test_the_first_pass_needs_one_method_and_is_checked_by_the_second(run, monkeypatch, computed):
+    study = LINE | {"keep": 1500, "replicates": 70_000}
+    held, absorb = run(study), Forecast.absorb
+    monkeypatch.setattr(agenda, "HEAD_BYTES", 0)
+    computed.clear()
+    assert_same(run(study), held)
+    assert computed == {"fisher": 65_536 + 70_000, "hc3": 70_000}
+
+    def mistaken(job, start, stop, outcome):
+        outcome.estimate_sums[:, 0] += 1e-9
+        absorb(job, start, stop, outcome)
+
+    monkeypatch.setattr(Forecast, "absorb", mistaken)
+    assert_same(run(study), held)
 
 
 def test_memory_does_not_grow_with_replicates_times_cells(run, monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 from coverlab.engine.account import Account
 from coverlab.engine.job import Job, Refill
 from coverlab.engine.precision import is_a_look, is_precise, next_look
-from coverlab.engine.tally import Centring, Tally
+from coverlab.engine.tally import Centring, Forecast, Tally
 from coverlab.experiment.description import Replicates
 from coverlab.studies.plan import Row
 from coverlab_kernels.statistics.tally import HEAD, SPAN
@@ -55,13 +55,19 @@ def next_jobs(account: Account, wanted: Replicates) -> list[Job]:
         int(counts[counts > count].min(initial=goal(account, counts, wanted))),
     )
     if count < stop:
-        return [Centring(account, cells, stop) if _is_large(account, cells, stop) else Tally(account, cells, stop)]
+        return [_first_pass(account, cells, stop)]
     if has_enough(count, wanted, account.summary):
         return []
     if not _is_large(account, cells, wanted.most):
         return [Tally(account, cells, wanted.most, wanted)]
-    look = min(next_look(count), wanted.most)  # each look has centres of its own
-    return [Centring(account, cells, look) if _is_large(account, cells, look) else Tally(account, cells, look)]
+    return [_first_pass(account, cells, min(next_look(count), wanted.most))]  # each look has centres of its own
+
+
+def _first_pass(account: Account, cells: list[int], stop: int) -> Job:
+    if not _is_large(account, cells, stop):
+        return Tally(account, cells, stop)
+    centring = Centring(account, cells, stop)
+    return centring if centring.saves_work else Forecast(account, cells, stop)
 
 
 def _is_large(account: Account, cells: list[int], stop: int) -> bool:

@@ -12,8 +12,9 @@ from coverlab.engine.parcels import Parcels, unpack
 from coverlab.engine.simulator import Simulator
 from coverlab.errors import InputError
 from coverlab.store.parts import Part, encode
-from coverlab.studies.plan import Plan
+from coverlab.studies.plan import Plan, estimate_sums
 from coverlab_kernels.random.streams import VERSION
+from coverlab_kernels.statistics.intervals import ESTIMATE
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Chunk:
     part: Part | None
     draft: Path | None = None
     """Where to write the part. A worker with no shared disk returns it."""
+    sums_estimates: bool = False
+    """The estimates' own sums are wanted. Without `centres` they are all that is."""
     version: int = VERSION
 
 
@@ -40,6 +43,7 @@ class Outcome:
     messages: list[str]
     part: np.ndarray | None = None
     """The file's bytes, as an array, which Dask sends without a copy."""
+    estimate_sums: np.ndarray | None = None
 
 
 class _Station:
@@ -93,10 +97,14 @@ def _run(station: _Station, chunk: Chunk, parcels: Mapping[str, Parcels]) -> Out
         station.job = chunk.job
     _check_wanted(station)
     plan, simulator = ready
+    if chunk.sums_estimates and chunk.centres is None:
+        (estimates,), messages = simulator.run(chunk.start, chunk.stop, slice(ESTIMATE, ESTIMATE + 1))
+        return Outcome(None, None, messages, estimate_sums=estimate_sums(estimates))
     records, messages = simulator.run(chunk.start, chunk.stop)
     with station.writing:
         _check_wanted(station)
         part = encode(chunk.part, plan, records, chunk.start, messages, chunk.draft) if chunk.part else None
     if chunk.centres is None:
         return Outcome(records.copy(), None, messages, part)
-    return Outcome(None, plan.tally(records, chunk.centres), messages, part)
+    of_estimates = estimate_sums(records[ESTIMATE]) if chunk.sums_estimates else None
+    return Outcome(None, plan.tally(records, chunk.centres), messages, part, of_estimates)

@@ -1,7 +1,6 @@
 """A job is some ranges of one scenario's replicates to simulate, and what to do with their records."""
 
 import uuid
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -16,7 +15,7 @@ from coverlab.studies.plan import Plan
 _PYTHON_CHUNK = 256
 
 
-class Job(ABC):
+class Job:
     """What the scheduler asks of one."""
 
     def __init__(self, plan: Plan, start: int, stop: int) -> None:
@@ -36,17 +35,24 @@ class Job(ABC):
     def finished(self) -> bool:
         return self.reached >= self.stop
 
-    @abstractmethod
-    def ranges(self) -> Iterator[Range]: ...
+    def ranges(self) -> Iterator[Range]:
+        """The job's `stop` may come closer while they are being given out."""
+        start = self.start
+        while start < self.stop:
+            yield start, (start := cut(start, self.size, self.stop))
 
     def part(self, start: int, stop: int) -> Part | None:
         return None
+
+    def sums_estimates(self, start: int) -> bool:
+        """Whether the chunk that starts there is to give back the sums of its estimates."""
+        return False
 
     def absorb(self, start: int, stop: int, outcome: Outcome) -> None:
         """Outcomes come in order."""
         self.reached = stop
 
-    def snapshot(self) -> None:  # noqa: B027
+    def snapshot(self) -> None:
         """Bring the ledger's sums up to date, for an unfinished run's summary."""
 
     def sequel(self) -> "Job | None":

@@ -14,6 +14,7 @@ from coverlab_kernels.statistics import intervals
 _TILE_BYTES = 2**26  # a larger tile streams from memory, and one lane at a time is then as quick
 _BATCH_BYTES = 2**24
 _BATCH_NANOSECONDS = 4e7
+_ALL = slice(None)
 
 
 def power_of_two(at_most: float) -> int:
@@ -50,17 +51,18 @@ class Simulator:
         self._halted = True
         self.tape.halt()
 
-    def run(self, start: int, stop: int) -> tuple[np.ndarray, list[str]]:
+    def run(self, start: int, stop: int, fields: slice = _ALL) -> tuple[np.ndarray, list[str]]:
         """Records [field, cell, replicate], which the next call may overwrite, and the text of any extra statuses."""
         size, messages = self.records.shape[2], list[str]()
         if stop - start <= size:
-            return self._play(Batch(start, stop - start, messages)), messages
-        if self._gathered.shape[2] != stop - start:  # fresh pages of memory are dear
-            self._gathered = np.empty((*self.records.shape[:2], stop - start))
+            return self._play(Batch(start, stop - start, messages))[fields], messages
+        shape = (*self.records[fields].shape[:2], stop - start)
+        if self._gathered.shape != shape:  # fresh pages of memory are dear
+            self._gathered = np.empty(shape)
         gathered = self._gathered
         for first in range(start, stop, size):
             batch = Batch(first, min(size, stop - first), messages)
-            gathered[..., first - start :][..., : batch.count] = self._play(batch)
+            gathered[..., first - start :][..., : batch.count] = self._play(batch)[fields]
         return gathered, messages
 
     def _play(self, batch: Batch) -> np.ndarray:

@@ -6,7 +6,7 @@ depends on where chunks begin and end, or on whether records are simulated or re
 extended, healed or spread over workers has the same bits as one that is not.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -37,7 +37,6 @@ class _Pass(CellJob):
         raise NotImplementedError
 
     def ranges(self) -> Iterator[Range]:
-        """The job's `stop` may come closer while they are being given out."""
         self._read_back()
         start = self.reached
         while start < self.stop:
@@ -78,12 +77,18 @@ class Tally(_Pass):
         precision: Replicates | None = None,
         centres: np.ndarray | None = None,
     ) -> None:
-        """The cells have equal counts, and no other cell has a smaller one. `centres` are those of a first pass."""
+        """The cells have equal counts, and no other cell has a smaller one.
+
+        `centres` are those of a first pass. If they prove not to be the head's means, it starts again with those.
+        """
         self.count = int(account.progress.counts[cells[0]])
         super().__init__(account, cells, self.count - self.count % SPAN if self.count >= HEAD else 0, stop)
         self.precision, self.centres = precision, centres
         self._head: np.ndarray | None = None
         self._settled: np.ndarray | float = 0.0
+        self._estimate_sums: list[np.ndarray] = []
+        self._checks_centres = centres is not None
+        self._sequel: Job | None = None
         if self.start:
             self.centres = account.progress.centres[self.simulated]
             self._settled = account.progress.settled[self.cells]
@@ -94,7 +99,27 @@ class Tally(_Pass):
         size = least if start < HEAD and self.centres is None else max(least, SPAN)
         return min(size, stride(start)) if self.precision else size
 
+    def sums_estimates(self, start: int) -> bool:
+        return self._checks_centres and start < HEAD
+
+    def sequel(self) -> Job | None:
+        return self._sequel
+
+    def _check_centres(self, outcome: Outcome) -> None:
+        sums = outcome.estimate_sums if outcome.records is None else estimate_sums(outcome.records[ESTIMATE])
+        assert sums is not None and self.centres is not None
+        self._estimate_sums.append(sums)
+        if self.reached == min(HEAD, self.stop):
+            means, self._estimate_sums = mean_estimates(np.concatenate(self._estimate_sums)), []
+            if not np.array_equal(means, self.centres, equal_nan=True):
+                self._sequel = Tally(self.account, self.cells.tolist(), self.stop, centres=means)
+                self.stop = self.reached
+
     def take(self, start: int, outcome: Outcome) -> None:
+        if self.sums_estimates(start):
+            self._check_centres(outcome)
+        if self._sequel:
+            return
         looking = self.precision is not None and is_a_look(self.reached) and self.reached > self.count
         if self.centres is not None:
             sums = outcome.sums if outcome.records is None else self.plan.tally(outcome.records, self.centres)
@@ -152,6 +177,11 @@ class Centring(_Pass):
         self._sums: list[np.ndarray] = []
         self._means: np.ndarray | None = None
 
+    @property
+    def saves_work(self) -> bool:
+        """Whether the second pass would read most of the records back. If not, a `Forecast` is quicker."""
+        return self._takes(_WORTH_HOLDING) or 2 * self.account.keep > self.stop
+
     def take(self, start: int, outcome: Outcome) -> None:
         assert outcome.records is not None
         while start < self.reached:  # a chunk may hold the end of one span and the start of the next
@@ -167,3 +197,39 @@ class Centring(_Pass):
 
     def sequel(self) -> Job:
         return Tally(self.account, self.cells.tolist(), self.final_stop, centres=self._means)
+
+
+class Forecast(Job):
+    """In place of a `Centring` that would save nothing: only the estimates, and only of one method for each estimator.
+
+    Its methods' estimates can differ now and then, as where one of them sets a rounding error to 0. `Tally` notices.
+    """
+
+    def __init__(self, account: Account, cells: Sequence[int], stop: int) -> None:
+        whole = account.plan.only(account.cells[cell].method for cell in cells)
+        leaders: dict[Hashable, str] = {}
+        leader_of = {
+            label: leaders.setdefault((whole.estimator_of(label), len(whole.cells_of(label))), label)
+            for label in whole.methods
+        }
+        super().__init__(whole.only(leaders.values()), 0, min(HEAD, stop))
+        self.account, self.cells, self.final_stop = account, cells, stop
+        self.size = max(self.size, SPAN)
+        self.longest = min(self.stop, self.size)
+        spans = self.plan.spans()
+        self._sources = np.r_[tuple(spans[leader] for leader in leader_of.values())]
+        """For each cell that the second pass simulates, the position of its leader's."""
+        self._sums: list[np.ndarray] = []
+
+    def sums_estimates(self, start: int) -> bool:
+        return True
+
+    def absorb(self, start: int, stop: int, outcome: Outcome) -> None:
+        super().absorb(start, stop, outcome)
+        assert outcome.estimate_sums is not None
+        self._sums.append(outcome.estimate_sums)
+        if self.finished:
+            self._means, self._sums = mean_estimates(np.concatenate(self._sums)), []
+
+    def sequel(self) -> Job:
+        return Tally(self.account, self.cells, self.final_stop, centres=self._means[self._sources])

@@ -1,14 +1,13 @@
 """The user's code is tried before a folder is touched, so that a slip in it, or in what it opens, costs nothing."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from coverlab.data import user_function
-from coverlab.engine.account import Range
 from coverlab.engine.chunk import Outcome
-from coverlab.engine.job import Job, cut
+from coverlab.engine.job import Job
 from coverlab.engine.schedule import carry_out
 from coverlab.engine.simulator import Simulator
 from coverlab.engine.workers import Hire, Workers
@@ -43,11 +42,6 @@ class _Trial(Job):
         self.raising = dict.fromkeys(labels, "")
         """The methods with a cell that has only raised so far, each with its first message."""
         self._passed: dict[str, np.ndarray] = {}
-
-    def ranges(self) -> Iterator[Range]:
-        start = self.start
-        while start < self.stop:
-            yield start, (start := cut(start, self.size, self.stop))
 
     def absorb(self, start: int, stop: int, outcome: Outcome) -> None:
         assert outcome.records is not None

@@ -13,6 +13,7 @@ from coverlab.digests import digest
 from coverlab.errors import InputError, at
 from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.model import Model
+from coverlab.estimators.statistics import Statistics
 from coverlab.estimators.targets import Parameters, Targets
 from coverlab.experiment.coverage import CoverageSpec
 from coverlab.expressions.graph import Node
@@ -98,6 +99,8 @@ class CoveragePlan(IntervalPlan):
             shared.append(digest([estimand.label for estimand in self.spec.estimands]))
         if method.estimator and Gives.LEAST_SQUARES in method.estimator.gives and method.inference.has_linear_shortcut:
             shared.append(Gives.LINEAR_TARGETS in method.estimator.gives)
+        if isinstance(method.estimator, Statistics) and method.inference.choices.get("bootstrap") == "pairs":
+            shared.append(len(method.estimator.summaries.sums) == 1)  # a lone sum is added up in another order
         # The user's function may return its values by position.
         positions = {target: k for k, target in enumerate(self.frozen["order"])} if method.user else {}
         circumstances: list[object] = []
@@ -109,6 +112,10 @@ class CoveragePlan(IntervalPlan):
                 of_target = estimand.hypothesis  # it may resample under that
             circumstances += [[shared, of_target] for _ in self.levels]
         return circumstances
+
+    def estimator_of(self, label: str) -> Hashable:
+        method = self.methods[label]
+        return label if method.user or method.inference.is_test else method.estimator
 
     def measures_of(self, label: str, is_region: bool) -> Measures:
         inference = self.methods[label].inference

@@ -205,6 +205,10 @@ class Plan(ABC):
         """What each cell's sums are taken about: the mean of the estimates in these records."""
         return mean_estimates(estimate_sums(records[intervals.ESTIMATE]))
 
+    def estimator_of(self, label: str) -> Hashable:
+        """Methods for which it is equal are expected to have the same estimates. Only speed rests on that."""
+        return label
+
     @abstractmethod
     def tally(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
         """Sums [span, cell, k], for each `tally.SPAN` of replicates."""
