@@ -97,14 +97,11 @@ def _run(station: _Station, chunk: Chunk, parcels: Mapping[str, Parcels]) -> Out
         station.job = chunk.job
     _check_wanted(station)
     plan, simulator = ready
-    if chunk.sums_estimates and chunk.centres is None:
-        (estimates,), messages = simulator.run(chunk.start, chunk.stop, slice(ESTIMATE, ESTIMATE + 1))
-        return Outcome(None, None, messages, estimate_sums=estimate_sums(estimates))
     records, messages = simulator.run(chunk.start, chunk.stop)
     with station.writing:
         _check_wanted(station)
         part = encode(chunk.part, plan, records, chunk.start, messages, chunk.draft) if chunk.part else None
-    if chunk.centres is None:
-        return Outcome(records.copy(), None, messages, part)
     of_estimates = estimate_sums(records[ESTIMATE]) if chunk.sums_estimates else None
+    if chunk.centres is None:
+        return Outcome(None if chunk.sums_estimates else records.copy(), None, messages, part, of_estimates)
     return Outcome(None, plan.tally(records, chunk.centres), messages, part, of_estimates)

@@ -10,11 +10,11 @@ from coverlab.studies.plan import Plan
 from coverlab_kernels.runtime import background
 from coverlab_kernels.runtime.tape import WIDTH, Tape
 from coverlab_kernels.statistics import intervals
+from coverlab_kernels.statistics.tally import SPAN
 
 _TILE_BYTES = 2**26  # a larger tile streams from memory, and one lane at a time is then as quick
 _BATCH_BYTES = 2**24
 _BATCH_NANOSECONDS = 4e7
-_ALL = slice(None)
 
 
 def power_of_two(at_most: float) -> int:
@@ -31,11 +31,21 @@ def batch_size(plan: Plan) -> int:
     return max(width(plan), power_of_two(min(_BATCH_NANOSECONDS / plan.nanoseconds, _BATCH_BYTES / (8 * held), 2**16)))
 
 
+def _tiles(plan: Plan, most: int) -> int:
+    """Those that a simulator has room for, if its longest range has `most` replicates."""
+    size, lanes = batch_size(plan), width(plan)
+    if size < SPAN <= most and SPAN * plan.nanoseconds <= _BATCH_NANOSECONDS and not plan.user_functions:
+        # Only the many cells keep the batch short, and a span of them would be gathered anyway. With a spare tile the
+        # cells are not a power of two apart, where they would push each other out of the processor's cache.
+        return SPAN // lanes + 1
+    return -(-min(size, most) // lanes)
+
+
 class Simulator:
     def __init__(self, plan: Plan, most: int, kind: type[Tape] = Tape) -> None:
         """`most` is the longest range that it will be asked for."""
         tape = kind(width(plan))
-        self.sample = Sample(plan.process, tape, -(-min(batch_size(plan), most) // tape.width))
+        self.sample = Sample(plan.process, tape, _tiles(plan, most))
         records = tape.values(plan.fields, len(plan.cells), self.sample.tiles)
         records[intervals.STATUS + 1 :] = np.nan
         self.finishes = plan.attach(self.sample, records)
@@ -51,18 +61,17 @@ class Simulator:
         self._halted = True
         self.tape.halt()
 
-    def run(self, start: int, stop: int, fields: slice = _ALL) -> tuple[np.ndarray, list[str]]:
+    def run(self, start: int, stop: int) -> tuple[np.ndarray, list[str]]:
         """Records [field, cell, replicate], which the next call may overwrite, and the text of any extra statuses."""
         size, messages = self.records.shape[2], list[str]()
         if stop - start <= size:
-            return self._play(Batch(start, stop - start, messages))[fields], messages
-        shape = (*self.records[fields].shape[:2], stop - start)
-        if self._gathered.shape != shape:  # fresh pages of memory are dear
-            self._gathered = np.empty(shape)
+            return self._play(Batch(start, stop - start, messages)), messages
+        if self._gathered.shape[2] != stop - start:  # fresh pages of memory are dear
+            self._gathered = np.empty((*self.records.shape[:2], stop - start))
         gathered = self._gathered
         for first in range(start, stop, size):
             batch = Batch(first, min(size, stop - first), messages)
-            gathered[..., first - start :][..., : batch.count] = self._play(batch)[fields]
+            gathered[..., first - start :][..., : batch.count] = self._play(batch)
         return gathered, messages
 
     def _play(self, batch: Batch) -> np.ndarray:
