@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy import optimize, stats
-from statsmodels.genmod.families import Binomial, Gamma, Gaussian, NegativeBinomial, Poisson, links
+from statsmodels.genmod.families import Binomial, Gamma, Gaussian, InverseGaussian, NegativeBinomial, Poisson, links
 
 import coverlab
 from coverlab.estimators.families import ETA, Y, raw
@@ -40,6 +40,9 @@ ORACLES = {
     "cloglog": bernoulli(links.CLogLog()),
     "poisson": Oracle(lambda _: Poisson(), lambda mu, _: stats.poisson(mu)),
     "gamma": Oracle(lambda _: Gamma(links.Log()), lambda mu, shape: stats.gamma(shape, scale=mu / shape), 3.0),
+    "inverse_gaussian": Oracle(
+        lambda _: InverseGaussian(links.Log()), lambda mu, shape: stats.invgauss(mu / shape, scale=shape), 3.0
+    ),
     "negative_binomial": Oracle(
         lambda size: NegativeBinomial(alpha=1 / size), lambda mu, size: stats.nbinom(size, size / (size + mu)), 1.5
     ),
@@ -156,12 +159,25 @@ def test_cloglog_far_in_its_tails():
     assert coverlab.fit("y ~ x", table.assign(y=table["x"] > 0), family="cloglog").status == "separated"
 
 
+def test_inverse_gaussian_with_responses_near_zero():
+    """Each adds 1 / y to the deviance, whatever the coefficients are."""
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(-1, 1, 500)
+        y = np.exp(0.2 + 0.5 * x) * rng.gamma(3, 1 / 3, 500)
+        y[np.argmin(abs(x))] = 1e-14
+        fit = coverlab.fit("y ~ x", {"x": x, "y": y}, family="inverse_gaussian")
+        mu = np.exp(fit.coef["Intercept"] + fit.coef["x"] * x)
+        np.testing.assert_allclose([np.mean((y - mu) / mu**2), np.mean(x * (y - mu) / mu**2)], 0, atol=1e-8)
+
+
 @pytest.mark.parametrize(
     ("name", "response", "expected"),
     [
         # Saturated, so the slope is the difference of the two groups' links.
         ("cloglog", "bernoulli(0.3 + 0.4 * x)", np.log(np.log(0.3) / np.log(0.7))),
         ("gaussian_log", "(1 + 2 * x) * exponential(1)", np.log(3)),
+        ("inverse_gaussian", "(1 + 2 * x) * gamma(4, 4)", np.log(3)),
     ],
 )
 def test_in_a_study(run, name, response, expected):

@@ -156,6 +156,18 @@ REGRESSIONS = {
         working_weight="1",
         unit_loglik="-eta - y * exp(-eta)",
     ),
+    "inverse_gaussian": Regression(
+        mean="exp(eta)",
+        variance="mu^3",
+        responses=ABOVE_ZERO,
+        start="log(y + 0.1 * mean(y))",
+        dispersion=Dispersion("shape", -1),
+        loglik="0.5 * log(shape / (2 * pi)) - 1.5 * log(y) - shape * (y / mu - 1)^2 / (2 * y)",
+        in_r="inverse.gaussian(link=log)",
+        working_weight="exp(-eta)",
+        # Multiplied out, so that the search can drop 1 / y, which swamps the rest where a response is near 0.
+        unit_loglik="exp(-eta) * (1 - 0.5 * y * exp(-eta)) - 0.5 / y - 1.5 * log(y) - 0.5 * log(2 * pi)",
+    ),
     "negative_binomial": Regression(
         mean="exp(eta)",
         variance="mu + mu^2 / size",
