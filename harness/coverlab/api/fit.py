@@ -32,7 +32,7 @@ from coverlab_kernels.statistics.intervals import FIELDS, SE
 _NAMING_KEYS = {"se", "bootstrap", "posterior", "select", "python"}
 """The options that say what the method is."""
 _MEANINGS = {
-    "boundary": "the likelihood is highest in a limit of the family (a Poisson, a normal, a rate of 0), fitted here",
+    "boundary": "the likelihood is highest in a limit of the family (a Poisson, or a normal), and this is that fit",
     "rank_deficient": "the columns are collinear, so the coefficients are not identified",
     "separated": "the likelihood keeps rising as a coefficient grows without bound (separation, or a group of zeros)",
     "no_maximum": "the likelihood has no finite maximum",

@@ -141,13 +141,18 @@ class Fit:
         self._climb(tape, likelihood, _ITERATIONS, before, self.status)
         if family.roles is not None:
             self._find_highest(family.roles, likelihood, before)
-        if family.closed:
+        if self._is_closed:
             tape.call(newton.close_range, theta=self.theta, scores=self.scores[0], status=self.status)
             self._no_variance_at_the_end(self.root)
         if scale is not None:
             tape.call(linalg.copy, tape.constant([1.0]), scale)
             tape.extend(likelihood.steps)
             tape.call(linalg.factor, self.information, self.root)
+
+    @property
+    def _is_closed(self) -> bool:
+        """A replicate or resample with no events must count. On the user's own table, no maximum is the warning."""
+        return self.family.closed and not self.tape.eager
 
     def _no_variance_at_the_end(self, root: Tile) -> None:
         """Of a `closed` range, where the data do not vary."""
@@ -318,7 +323,7 @@ class Fit:
         else:
             self._expected_of_iid_rows(information)
         self.tape.call(linalg.factor, information, root)
-        if family.closed:
+        if self._is_closed:
             self._no_variance_at_the_end(root)
         return root
 
