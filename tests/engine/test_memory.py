@@ -29,7 +29,7 @@ def container(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "cgroup")
     monkeypatch.setattr(memory, "_GROUPS", tmp_path)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=2**40, available=2**40))
-    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=memory.needed([], 1)))
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=memory.Budget([]).needed(1)))
 
     def limit(size, line="0::/jobs/one", file="jobs/memory.max"):
         (tmp_path / "cgroup").write_text(f"3:cpu:/other\n{line}\n")
@@ -47,12 +47,12 @@ def test_the_estimate_is_what_numpy_allocates(name):
     Simulator(plan, 1).run(0, 1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert 0.95 < (memory.needed([plan], 1, 1) - memory.needed([], 1)) / peak < 1.6
+    assert 0.95 < (memory.Budget([plan], 1).needed(1) - memory.Budget([]).needed(1)) / peak < 1.6
 
 
 def test_the_largest_scenario_decides():
     study = {key: item for key, item in LINE.items() if key != "n"}
-    alone, among = (memory.needed(plans_of(study | {"grid": {"n": n}}), 4) for n in ([10**6], [10, 10**6, 1000]))
+    alone, among = (memory.Budget(plans_of(study | {"grid": {"n": n}})).needed(4) for n in ([10**6], [10, 10**6, 1000]))
     assert among == pytest.approx(alone, rel=1e-3)
 
 
@@ -73,15 +73,15 @@ def test_a_container_has_its_own_limit(container, line, file):
 
 def test_threads_are_cut_to_fit_and_a_run_that_cannot_is_refused(container):
     plans = plans_of(LINE | {"n": 20_000_000})
-    one, three = memory.needed(plans, 1), memory.needed(plans, 3)
+    one, three = memory.Budget(plans).needed(1), memory.Budget(plans).needed(3)
     container(three)
-    assert [memory.admit(plans, threads) for threads in (1, 2, 3, 64)] == [1, 2, 3, 3]
+    assert [memory.Budget(plans).admit(threads) for threads in (1, 2, 3, 64)] == [1, 2, 3, 3]
     container(one - 1)
     with pytest.raises(InputError, match=r"even on one thread .* GB of memory"):
-        memory.admit(plans, 8)
+        memory.Budget(plans).admit(8)
 
 
 def test_an_estimate_runs_none_of_the_users_code(tmp_path):
     (tmp_path / "own.py").write_text("raise RuntimeError")
     study = LINE | {"methods": ["hc3", {"python": f"{tmp_path}/own.py:f"}]}
-    assert memory.needed(plans_of(study), 2) > memory.needed(plans_of(LINE), 2)
+    assert memory.Budget(plans_of(study)).needed(2) > memory.Budget(plans_of(LINE)).needed(2)

@@ -91,7 +91,8 @@ def check(experiment: Source, replicates: float | None = None) -> Checked:
     """Validate an experiment and estimate its cost, without running any of the user's own code."""
     described = studies.read(experiment, replicates)
     plans, wanted = studies.plans(described), described.replicates
-    threads = memory.admit(plans, workers.cores(), wanted.most, described.keep)
+    budget = memory.Budget(plans, wanted.most, described.keep)
+    threads = budget.admit(workers.cores())
     grid = tables(
         {k: scenario.values for k, scenario in enumerate(described.scenarios)}, dict.fromkeys(range(len(plans)), ())
     )[1]
@@ -111,7 +112,7 @@ def check(experiment: Source, replicates: float | None = None) -> Checked:
         seconds=work / threads + 2e-3 * len(plans),
         untimed=bool(plans[0].user_functions),
         disk_bytes=stored,
-        memory_bytes=memory.needed(plans, threads, wanted.most, described.keep),
+        memory_bytes=budget.needed(threads),
         threads=threads,
     )
 

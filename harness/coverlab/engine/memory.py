@@ -44,21 +44,25 @@ class _Cost(NamedTuple):
         return self.shared + threads * (self.thread + self.process if threads > 1 else self.thread)
 
 
-def needed(plans: Sequence[Plan], threads: int, replicates: int = _EVERY, keep: int = _EVERY) -> int:
-    """Bytes for the whole run, with at most so many replicates of each plan. None of the user's code is run."""
-    return _total(_costs(plans, replicates, keep), threads)
+class Budget:
+    """For a whole run, with at most so many replicates of each plan. None of the user's code is run."""
 
+    def __init__(self, plans: Sequence[Plan], replicates: int = _EVERY, keep: int = _EVERY) -> None:
+        self._costs = _costs(plans, replicates, keep)
 
-def admit(plans: Sequence[Plan], threads: int, replicates: int = _EVERY, keep: int = _EVERY) -> int:
-    """As many of these threads as fit in the memory that is free. A run that could never fit is refused."""
-    costs, most = _costs(plans, replicates, keep), capacity()
-    if (least := _total(costs, 1)) > most:
-        raise InputError(
-            f"even on one thread the run needs at least {least / 1e9:,.1f} GB of memory, and there is "
-            f"{most / 1e9:,.1f} GB here. Lower n, or the number of columns, resamples, methods or targets"
-        )
-    free = min(psutil.virtual_memory().available, most - psutil.Process().memory_info().rss)
-    return next((count for count in range(threads, 1, -1) if _total(costs, count) <= _INTERPRETER + free), 1)
+    def needed(self, threads: int) -> int:
+        """Bytes."""
+        return max(cost.on(threads) for cost in self._costs)
+
+    def admit(self, threads: int) -> int:
+        """As many of these threads as fit in the memory that is free. A run that could never fit is refused."""
+        if (least := self.needed(1)) > (most := capacity()):
+            raise InputError(
+                f"even on one thread the run needs at least {least / 1e9:,.1f} GB of memory, and there is "
+                f"{most / 1e9:,.1f} GB here. Lower n, or the number of columns, resamples, methods or targets"
+            )
+        free = min(psutil.virtual_memory().available, most - psutil.Process().memory_info().rss)
+        return next((count for count in range(threads, 1, -1) if self.needed(count) <= _INTERPRETER + free), 1)
 
 
 def capacity() -> int:
@@ -82,10 +86,6 @@ def _group_limits() -> Iterator[int]:
         for folder in (group, *group.parents):
             with suppress(OSError, ValueError):  # no file, or the word "max"
                 yield int((_GROUPS / controllers / folder / name).read_text())
-
-
-def _total(costs: Sequence[_Cost], threads: int) -> int:
-    return max(cost.on(threads) for cost in costs)
 
 
 def _costs(plans: Sequence[Plan], replicates: int, keep: int) -> list[_Cost]:

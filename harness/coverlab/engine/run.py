@@ -57,12 +57,12 @@ def _run(
             if cluster:
                 return nullcontext(cluster)
             in_python = any(not user.compiled for plan in plans for user in plan.user_functions)
-            return workers.local(memory.admit(plans, threads or workers.cores(), most, experiment.keep), in_python)
+            return workers.local(budget.admit(threads or workers.cores()), in_python)
 
         reached = [entry["replicates"] for entry in opening.request["scenarios"].values()]
         most = max(experiment.replicates.most, *reached)
-        if not cluster:
-            memory.admit(opening.plans, 1, most, experiment.keep)
+        budget = memory.Budget(() if cluster else opening.plans, most, experiment.keep)
+        budget.admit(1)
         filling, earlier = Filling(experiment, folder, ledger, opening, started), opening.earlier
         filling.try_code(hire)
         filling.publisher.manifest |= {"asked": asked, "dropped": orders.drop}
