@@ -197,11 +197,11 @@ def _adopted(folder: Path, experiment: Experiment, new: Request, ledger: Ledger)
         if (origin := origin_of(new, name)) in numbers_by_origin
     }
     is_same_text = disk.contents(folder / files.EXPERIMENT) == experiment.content
-    if len(numbers) < len(numbers_by_origin) or not is_same_text or (ledger.shelf.has_damage and not numbers_by_origin):
-        advice = (
-            f"A run of the unchanged file, of which {files.EXPERIMENT} is a copy, heals the folder; edit it after that"
-        )
-        problem = "its manifest is lost, and nothing shows that it holds this experiment"
+    problem = "its manifest is lost, and nothing shows that it holds this experiment"
+    if ledger.shelf.has_damage and not numbers_by_origin:
+        raise InputError(f"{problem}. {_AFRESH}", str(folder))
+    if len(numbers) < len(numbers_by_origin) or not is_same_text:
+        advice = f"Running the unchanged file, of which {files.EXPERIMENT} is a copy, heals the folder; edit it after"
         raise InputError(f"{problem}. {advice}. {_AFRESH}", str(folder))
     spare = (number for number in range(len(new["scenarios"])) if number not in numbers.values())
     for name, entry in new["scenarios"].items():
