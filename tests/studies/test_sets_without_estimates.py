@@ -107,6 +107,14 @@ def test_a_resample_with_no_events_counts():
     assert of_the_mean.lower == pytest.approx(0, abs=1e-12)
 
 
+def test_a_replicate_with_no_events_counts_for_the_bootstrap(run):
+    study = {"n": 20, "replicates": 200, "data": {"y": "bernoulli(0.1)"}, "methods": [{"bootstrap": "pairs"}]}
+    fitted, of_the_mean = run(study, model="y", family="bernoulli"), run(study, targets=["mean(y)"])
+    limits = [results.replicates()[["estimate", "lower", "upper"]] for results in (fitted, of_the_mean)]
+    assert (limits[1]["upper"] == 0).any()
+    np.testing.assert_allclose(*limits, atol=1e-8)
+
+
 def test_a_poisson_group_that_is_all_ones_has_an_interval_of_one_point(run):
     events = np.arange(1, 11)
     covers = abs(np.log(events / 9)) <= stats.norm.ppf(0.975) * np.sqrt(1 / events - 0.1)

@@ -126,6 +126,8 @@ class Fit:
 
     def _by_newton(self, start: "Fit | None") -> None:
         tape, family = self.tape, self.family
+        if family.closed:  # the search could not leave the end of the range, where the start may be
+            start = None
         before = self._start_from(start) if start else self._first_guess()
         if family.scalars and not (start and start.size == self.size):
             starts = family.unconstrained([scalar.start for scalar in family.scalars])
