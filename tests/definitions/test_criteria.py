@@ -7,6 +7,9 @@ import statsmodels.formula.api as smf
 
 import coverlab
 from coverlab.estimators.criteria import CRITERIA
+from coverlab.expressions.graph import evaluate
+from coverlab.expressions.graph import table as table_of
+from coverlab.expressions.resolve import fill
 
 CANDIDATES = ["y ~ 1", "y ~ x", "y ~ z", "y ~ x + z"]
 
@@ -62,6 +65,27 @@ def test_in_a_study(run):
         for record in records.itertuples():
             values = expected(record.method, table)
             assert (record.target, record.estimate) == (CANDIDATES[values.argmin()], pytest.approx(values.min()))
+
+
+@pytest.mark.parametrize("criterion", [one for one in CRITERIA.values() if one.by_rss], ids=lambda one: one.name)
+def test_a_criterion_that_a_sweep_may_serve_grows_with_the_rss(criterion):
+    rss = np.geomspace(1e-6, 1e6, 200)
+    for p in (1, 5):
+        sizes = {"n": 30, "p": p, "k": p + 1, "variance": 2}
+        formula = fill(criterion.formula, rss=table_of(rss), loglik=table_of(-15 * np.log(rss)), **sizes)
+        assert (np.diff(evaluate([formula])[0]) > 0).all()
+
+
+def test_a_misspelt_name_in_a_formula_is_reported():
+    with pytest.raises(NameError, match="uses loglike, but has only loglik, k"):
+        fill("-2 * loglike + k", loglik=1, k=1)
+
+
+@pytest.mark.parametrize("families", [("logistic", "probit"), ("probit", "logistic")])
+def test_of_two_families_with_the_same_fit_the_first_wins(run, families):
+    study = {"study": "selection", "n": 40, "replicates": 200, "data": {"g": "row > 20", "y": "bernoulli(0.5)"}}
+    candidates = {family: {"model": "y ~ g", "family": family} for family in families}
+    assert (run(study, candidates=candidates, criteria=["aic"]).replicates()["target"] == families[0]).all()
 
 
 def test_cp_takes_its_variance_from_the_largest_candidate_that_can_be_fitted(table):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache, reduce
 
 from coverlab.errors import InputError, shorten, unknown
-from coverlab.expressions.graph import Node, Noise, apply, constant, substitute, variable
+from coverlab.expressions.graph import Node, Noise, apply, constant, substitute, variable, walk
 from coverlab.expressions.operations import OPERATIONS
 from coverlab.expressions.syntax import Syntax, parse
 
@@ -185,6 +185,11 @@ def _template(text: str) -> Node:
     return _TemplateScope().resolve(parse(text))
 
 
+@cache
+def _slot_names(text: str) -> frozenset[str]:
+    return frozenset(node.value.name[1] for node in walk([_template(text)]) if node.op == "input")
+
+
 def fill(text: str, /, **slots: Node | float) -> Node:
     """One of the project's own formulas, with its names filled in. Noise in it belongs to the slot `owner`."""
     values = tuple((name, constant(value)) for name, value in slots.items())
@@ -195,4 +200,7 @@ def fill(text: str, /, **slots: Node | float) -> Node:
 
 @lru_cache(maxsize=4096)
 def _filled(text: str, values: tuple[tuple[str, Node], ...]) -> Node:
+    given = dict(values)
+    if unknown := _slot_names(text) - given.keys():
+        raise NameError(f"the formula '{text}' uses {', '.join(sorted(unknown))}, but has only {', '.join(given)}")
     return substitute([_template(text)], {_slot(name): node for name, node in values})[0]

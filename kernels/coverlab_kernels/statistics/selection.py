@@ -16,6 +16,7 @@ from coverlab_kernels.statistics.status import BOUNDARY, NOT_ESTIMABLE, OK, RANK
 CHOICE = ("value", "chosen", "barred", "separated", "status")
 VALUE, CHOSEN, BARRED, SEPARATIONS, STATE = range(len(CHOICE))
 _ROUNDING = 4e-15**2  # that of numbers written with 15 digits
+_TIE = 1e-12  # two families that fit the same means reach the same likelihood only to rounding
 
 
 @kernel
@@ -126,7 +127,8 @@ def choose(
     for e in range(len(values)):
         fitted = has_supremum(statuses[e])
         eligible = fitted & (values[e] == values[e])
-        wins = eligible & ((values[e] < best) | ((values[e] == best) & (ranks[e] < best_rank)))
+        tied = (values[e] == best) | (abs(values[e] - best) < _TIE * abs(values[e]))
+        wins = eligible & ((tied & (ranks[e] < best_rank)) | (~tied & (values[e] < best)))
         best = where(wins, values[e], best)
         best_rank = where(wins, ranks[e], best_rank)
         chosen = where(wins, numbers[e], chosen)
