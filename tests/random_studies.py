@@ -153,7 +153,10 @@ def random_study(seed):
         if twin:
             study.twins[name] = twin
 
-    x, z, g = pick(CONTINUOUS), pick(CONTINUOUS), pick(DISCRETE)
+    # With a t covariate, exp(eta) has no mean, and so a family whose score holds it has no pseudo-true value.
+    has_any_tails = study.family in ("gaussian", "logistic", "probit")
+    covariates = [text for text in CONTINUOUS if has_any_tails or not text.startswith("student_t")]
+    x, z, g = pick(covariates), pick(covariates), pick(DISCRETE)
     match pick(["drawn", "drawn", "fixed", "linspace", "clustered" if size > 1 else "drawn"]):
         case "drawn":
             define("x", x, lambda r, n, d: CONTINUOUS[x](r, n))

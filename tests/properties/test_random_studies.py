@@ -117,7 +117,7 @@ def test_the_chosen_model_and_its_coefficient(run, seed):
             continue
         candidates = [oracle(study, data, terms) for terms in nested]
         if study.family != "gamma":  # statsmodels' shape is not the maximum-likelihood one
-            scales = [fit.deviance / study.n if study.family == "gaussian" else 1 for fit in candidates]
+            scales = [fit.deviance / study.n if "gaussian" in study.family else 1 for fit in candidates]
             logliks = [f.family.loglike(data["y"], f.mu, scale=s) for f, s in zip(candidates, scales, strict=True)]
             assert_allclose(tables["loglik"], logliks, rtol=1e-8)
         assert_allclose(fits["estimate"], candidates[np.argmin(tables["bic"])].params[1], rtol=1e-6, atol=1e-7)
