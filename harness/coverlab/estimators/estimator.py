@@ -21,7 +21,7 @@ class Gives(Enum):
     LEVERAGES = "it has no leverages"
     COEFFICIENTS_ALONE = "it serves a regression's coefficients alone"
     LEAST_SQUARES = "it needs a gaussian regression (y ~ 1 for a mean)"
-    DISTRIBUTION = "it needs the family's distribution, and a log-density alone does not say how to draw from that"
+    DISTRIBUTION = "it needs the family's distribution, and this family is known only by its log-density"
     DISPERSION = "it needs a regression with a dispersion, such as a gaussian or gamma one"
     LINEAR_TARGETS = "it needs targets that are linear in the coefficients"
     MEANS_ALONE = "it needs a model, or targets made of means"

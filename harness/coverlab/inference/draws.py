@@ -27,7 +27,10 @@ MOST_DRAWS = 10**7
 
 @dataclass(frozen=True, kw_only=True)
 class Interval(Entry):
-    """Its limits, in the `estimate`, its `se`, the normal critical value `z`, and the quantiles `low` and `high`."""
+    """Its limits, in the `estimate`, its `se`, the normal critical value `z`, and the quantiles `low` and `high`.
+
+    In large samples they must tend to the estimate less and plus z times `se`.
+    """
 
     lower: str = "low"
     upper: str = "high"

@@ -35,6 +35,7 @@ WILD_WEIGHTS = {
 }
 """From a uniform draw u."""
 _OWNER = variable("resample", per_row=True)
+"""Makes the noise in a formula a draw for each row."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +74,11 @@ class Scheme(Entry, ABC):
         return None
 
     def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
-        """What n times the variance of the draws tends to. Each is a refit, so the bread is the observed one."""
+        """What n times the variance of the draws tends to, if that is known."""
+        return None
+
+    def _sandwich(self, asymptotics: Asymptotics) -> np.ndarray:
+        """Over its units. Each draw is a refit, so the bread is the observed one."""
         return asymptotics[Meat.CLUSTERS if self.by_cluster else Meat.ROWS, Bread.OBSERVED]
 
     def _units(self, rows: Rows) -> int:
@@ -129,6 +134,9 @@ class Multinomial(_ByFrequencies):
         draws = None if self.by_cluster else estimates.resampled_pairs(stream, count)
         return super().quick_draws(estimates, stream, count) if draws is None else draws
 
+    def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray:
+        return self._sandwich(asymptotics)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Dirichlet(_ByFrequencies):
@@ -161,13 +169,12 @@ class Dirichlet(_ByFrequencies):
     def quick_draws(self, estimates: Estimates, stream: Callable[[], Tile], count: int) -> Tile | None:
         return None if self._in_logarithms else super().quick_draws(estimates, stream, count)
 
-    def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
-        sandwich = super().asymptotic(asymptotics, estimator)
-        return None if sandwich is None else sandwich / self.concentration
+    def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray:
+        return self._sandwich(asymptotics) / self.concentration
 
 
 def _fit_of(estimates: Estimates) -> Fit:
-    assert isinstance(estimates, ModelEstimates)
+    assert isinstance(estimates, ModelEstimates), "a scheme that uses the fit needs Gives.MODEL"
     return estimates.fit
 
 
@@ -263,6 +270,9 @@ class Wild(Scheme):
             body.call(row_kernels.take, by_cluster, rows.clusters.labels, multipliers)
         residual = column_in(residuals)
         return _with_noise(estimates, body, residual, residual * column_in(multipliers))
+
+    def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray:
+        return self._sandwich(asymptotics)
 
 
 SCHEMES: dict[str, Scheme] = named(

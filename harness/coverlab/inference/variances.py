@@ -169,7 +169,10 @@ class Sandwich(Variance):
     """The sum over the rows of omega times the squared influence."""
 
     omega: str
-    """In the rows n, the parameters p, and the leverage h with its mean `h_mean` and largest value `h_max`."""
+    """In the rows n, the parameters p, and the leverage h with its mean `h_mean` and largest value `h_max`.
+
+    It must tend to 1 in large samples.
+    """
     bread: Bread = Bread.EXPECTED
     student: bool = False
     """It goes with t for any estimator."""
