@@ -1,4 +1,5 @@
 import itertools
+import signal
 
 import hypothesis
 import pytest
@@ -7,6 +8,9 @@ import coverlab
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
+
+# A shell's background job ignores Ctrl-C, and the tests that send one would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
