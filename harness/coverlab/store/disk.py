@@ -4,10 +4,11 @@ import itertools
 import mmap
 import os
 import time
-import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+
+from zlib_ng import zlib_ng  # its CRC-32 is zlib's, at ten times the speed
 
 _SEAL = "coverlab\N{MIDDLE DOT}crc32="
 """In a Parquet footer, before the checksum of the rest of the file. JSON and base64 cannot hold the dot."""
@@ -88,7 +89,7 @@ def crc(*pieces: Content | memoryview) -> str:
 def _crc_of(pieces: Iterable[Content | memoryview]) -> str:
     value = 0
     for piece in pieces:
-        value = zlib.crc32(piece, value)
+        value = zlib_ng.crc32(piece, value)
     return f"{value:0{_DIGITS}x}"
 
 
