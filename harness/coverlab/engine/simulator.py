@@ -14,7 +14,7 @@ from coverlab_kernels.statistics.tally import SPAN
 
 _TILE_BYTES = 2**26  # a larger tile streams from memory, and one lane at a time is then as quick
 _BATCH_BYTES = 2**24
-_BATCH_NANOSECONDS = 4e7
+_BATCH_NANOSECONDS = 1.6e8
 
 
 def power_of_two(at_most: float) -> int:
