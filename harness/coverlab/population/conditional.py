@@ -6,7 +6,9 @@ from typing import NamedTuple
 from coverlab.data.distributions import BERNOULLI
 from coverlab.data.draws import Draw
 from coverlab.expressions.bounds import bounds
-from coverlab.expressions.graph import ONE, ZERO, Node, apply, rewrite, substitute, total, walk
+from coverlab.expressions.graph import ZERO, Node, apply, rewrite, substitute, total, walk
+from coverlab.population.solving import Line, affine
+from coverlab.population.tails import complement
 
 
 def without_clusters(nodes: Iterable[Node]) -> list[Node]:
@@ -20,31 +22,6 @@ def own_draws(response: Node, others: Iterable[Node]) -> set[Node]:
     inside = walk([response], lambda node: node.op in ("mean", "per_cluster"))
     shared.update(walk(arg for node in inside if node.op in ("mean", "per_cluster") for arg in node.args))
     return {node for node in inside if node.op == "draw" and node not in shared}
-
-
-class Line(NamedTuple):
-    intercept: Node
-    slope: Node
-
-
-def affine(root: Node, draw: Node) -> Line | None:
-    """The root as intercept + slope draw, if it is that."""
-    lines = {draw: Line(ZERO, ONE)}
-    for node in walk([root], lambda node: node is draw):
-        involved = [arg in lines for arg in node.args]
-        if node is draw or not any(involved):
-            continue
-        intercepts, slopes = zip(*(lines.get(arg, Line(arg, ZERO)) for arg in node.args), strict=True)
-        if node.op in ("add", "subtract", "negative"):
-            slope = apply(node.op, *slopes)
-        elif node.op in ("multiply", "divide") and not involved[1]:
-            slope = apply(node.op, slopes[0], node.args[1])
-        elif node.op == "multiply" and not involved[0]:
-            slope = node.args[0] * slopes[1]
-        else:
-            return None
-        lines[node] = Line(apply(node.op, *intercepts), slope)
-    return lines.get(root)
 
 
 def as_bernoulli(response: Node, noise: set[Node]) -> tuple[Node, set[Node]]:
@@ -76,7 +53,7 @@ def _chance_of_exceeding(op: str, line: Line, draw: Node) -> Node:
     """That 0 is less than (or equal to) intercept + slope draw."""
     intercept, slope = line
     below = Node("cdf", (-intercept / slope, *draw.args), draw.value.distribution)
-    if_sloping = apply("where", apply("less", 0, slope), 1 - below, below)
+    if_sloping = apply("where", apply("less", 0, slope), complement(below), below)
     return apply("where", slope, if_sloping, apply(op, 0, intercept))
 
 
@@ -96,6 +73,12 @@ def moments(response: Node, others: Iterable[Node]) -> Moments:
     while (inner := outer_moments(mean, others)).mean is not mean:
         mean, variance = inner.mean, inner.variance + outer_moments(variance, others).mean
     return Moments(mean, variance)
+
+
+def binary_moments(response: Node, others: Iterable[Node]) -> Moments:
+    """As `moments`, for a response that is 0 or 1. The variance p (1 - p) keeps its digits where p is near 1."""
+    mean, variance = moments(response, others)
+    return Moments(mean, ZERO if variance is ZERO else mean * complement(mean))
 
 
 def size_bound(root: Node) -> Node:

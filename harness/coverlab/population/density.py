@@ -11,7 +11,6 @@ from scipy import special
 from coverlab.data.distributions import BERNOULLI, DISTRIBUTIONS, NORMAL
 from coverlab.data.process import Process
 from coverlab.errors import InputError
-from coverlab.expressions.bounds import bounds
 from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import (
     ONE,
@@ -27,8 +26,10 @@ from coverlab.expressions.graph import (
     walk,
 )
 from coverlab.expressions.resolve import fill
-from coverlab.population.conditional import affine, as_bernoulli, own_draws
+from coverlab.population.conditional import as_bernoulli, own_draws
 from coverlab.population.points import Points
+from coverlab.population.solving import affine, is_monotone, solutions
+from coverlab.population.tails import Reflected, complement
 
 _MOST_RESPONSES = 1024
 
@@ -121,6 +122,8 @@ def _by_kernel(root: Node) -> Node:
     def formula(node: Node) -> Node:
         if node.op != "cdf":
             return node
+        if isinstance(node.value, Reflected):
+            return 1 - formula(complement(node))
         distribution, (y, *parameters) = node.value, node.args
         if not isinstance(distribution.distribution_function, str):
             able = [name for name, other in DISTRIBUTIONS.items() if isinstance(other.distribution_function, str)]
@@ -212,8 +215,10 @@ def _continuous(branches: list[_Branch], rows: int) -> _Responses:
     z = np.concatenate(scores)
     y, probability = ZERO, ZERO
     for j, (branch, draw) in enumerate(zip(branches, draws, strict=True)):
+        if not is_monotone(branch.value, draw):
+            raise InputError("'risk' needs the response to rise or fall steadily with its draw")
         quantile = _quantiles(draw, z, rows)
-        value, slope = substitute([branch.value, _monotone_slope(branch.value, draw, in_mixture)], {draw: quantile})
+        value, slope = substitute([branch.value, derivative(branch.value, draw)], {draw: quantile})
         here = table(np.repeat(branch_of == j, rows)) if in_mixture else ONE
         y = apply("where", here, value, y)
         probability = apply("where", here, branch.probability, probability)
@@ -238,16 +243,18 @@ def _quantiles(draw: Node, z: np.ndarray, rows: int) -> Node:
     return law.formula(law.from_standard, draw.args, q=table(np.repeat(standard, rows)))
 
 
-def _monotone_slope(value: Node, draw: Node, in_mixture: bool) -> Node:
-    slope = derivative(value, draw)
-    low, high = bounds(slope)
-    if affine(value, draw) is None and (in_mixture or low < 0 < high or slope is ZERO):
-        raise InputError("'risk' needs the response to rise or fall steadily with its draw (in a mixture, linearly)")
-    return slope
-
-
 def _part_of_mixture(branch: _Branch, y: Node) -> Node:
-    """Its probability times its density at y. Its value is linear in its draw."""
-    assert branch.draw
-    intercept, slope = affine(branch.value, branch.draw) or (ZERO, ONE)
-    return branch.probability * _density_at(branch, (y - intercept) / slope) / apply("abs", slope)
+    """Its probability times its density at y: f(x) / |h'(x)|, where its value is h(draw) and h(x) = y."""
+    value, draw = branch.value, branch.draw
+    assert draw
+    at_y = solutions(value, draw, y)
+    if not at_y:
+        raise InputError("'risk' needs each part of a mixture to be a function of its draw that can be inverted")
+    slopes = [substitute([derivative(value, draw)], {draw: x})[0] for x in at_y]
+    part = total(
+        branch.probability * _density_at(branch, x) / apply("abs", h) for x, h in zip(at_y, slopes, strict=True)
+    )
+    if affine(value, draw):
+        return part
+    reached = substitute([value], {draw: at_y[-1]})[0]  # if y is out of its range, this is the nearest end
+    return fill("where(abs(a - y) <= 1e-9 * (abs(y) + 1e-6), part, 0)", a=reached, y=y, part=part)

@@ -7,6 +7,7 @@ the integrand does not die away in a tail, or it has a pole, as v / u has where 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from coverlab.population.scores import REACH
 _BODY = (0.13, 1.57, 3.07, 4.61)  # radii that are not round, so that no ray lands on a pole
 _POLE_REACH = 7.0  # no study will meet a pole that is further out
 _SEGMENTS = 16
+_FALL = 1e3  # from its body to the reach, of an integrand that dies away
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ IntegrandsAt = Callable[[Sequence[np.ndarray]], Integrands]
 
 @dataclass(frozen=True)
 class Finite:
-    """For each function, whether its expectation exists."""
+    """For each function, whether the expectation of each of the `Integrands` exists."""
 
     score: np.ndarray
     noise: np.ndarray
@@ -47,30 +49,54 @@ class Finite:
     spread: np.ndarray
     curvature: np.ndarray
 
+    @property
+    def table(self) -> np.ndarray:
+        """[integrand, function]."""
+        return np.array([self.score, self.noise, self.spread, self.curvature])
 
-def finite_moments(
-    nodes: Sequence[Node], n: int, means: Mapping[Node, np.ndarray], at: IntegrandsAt, reach: float
-) -> Finite:
-    rays, radii = Rays(nodes, n, means), np.array([*_BODY, reach])
-    if not rays.sources.draws:
-        return Finite(*np.ones((4, 1), bool))
-    shape = (len(radii), rays.directions.shape[1], len(rays.rows))
-    tails = at(_filled_out(rays.values(nodes, radii), shape))
-    poles = [near for factor in _vanishing_factors(nodes) if (near := _beside_zeros(factor, nodes, rays))]
-    near_poles = [at(values) for values in poles]
 
-    def is_finite(part: Callable[[Integrands], np.ndarray], power: int) -> np.ndarray:
-        finite = _dies_away(power * np.log(part(tails)), radii)
-        for near in near_poles:
-            finite &= _is_integrable(part(near), power)
-        return finite
+class Tails:
+    """Integrands of some nodes, followed along rays as far as `reach`, and up to the poles that those cross.
 
-    return Finite(
-        score=is_finite(lambda integrands: integrands.score, power=1),
-        noise=is_finite(lambda integrands: integrands.spread, power=1),
-        spread=is_finite(lambda integrands: integrands.spread, power=2),
-        curvature=is_finite(lambda integrands: integrands.curvature, power=2),
-    )
+    `means` is as for `Rays`.
+    """
+
+    def __init__(
+        self, nodes: Sequence[Node], n: int, means: Mapping[Node, np.ndarray], at: IntegrandsAt, reach: float
+    ) -> None:
+        rays, self._radii = Rays(nodes, n, means), np.array([*_BODY, reach])
+        self._along_rays: Integrands | None = None
+        self._near_poles: list[Integrands] = []
+        if rays.sources.draws:
+            self._along_rays = at(_filled_out(rays.values(nodes, self._radii), rays.shape(self._radii)))
+            poles = [_beside_zeros(factor, nodes, rays) for factor in _vanishing_factors(nodes)]
+            self._near_poles = [at(values) for values in poles if values]
+
+    @cached_property
+    def finite(self) -> Finite:
+        # Nearer in than usual, an integrand must be in a deep valley, for it may rise again.
+        return self._finite_if_falling_by(_FALL if self._radii[-1] >= REACH else 100 * _FALL)
+
+    @property
+    def slow(self) -> np.ndarray:
+        """[integrand, function]: it is falling at the reach, but is not yet negligible there."""
+        return self._finite_if_falling_by(1.0).table & ~self._finite_if_falling_by(_FALL**2).table
+
+    def _finite_if_falling_by(self, fall: float) -> Finite:
+        def is_finite(part: Callable[[Integrands], np.ndarray], power: int) -> np.ndarray:
+            if self._along_rays is None:
+                return np.ones(1, bool)
+            finite = _dies_away(power * np.log(part(self._along_rays)), self._radii, fall)
+            for near in self._near_poles:
+                finite &= _is_integrable(part(near), power)
+            return finite
+
+        return Finite(
+            score=is_finite(lambda integrands: integrands.score, power=1),
+            noise=is_finite(lambda integrands: integrands.spread, power=1),
+            spread=is_finite(lambda integrands: integrands.spread, power=2),
+            curvature=is_finite(lambda integrands: integrands.curvature, power=2),
+        )
 
 
 def has_finite_products(y: Node, columns: Sequence[Node], n: int, reach: float) -> bool:
@@ -83,7 +109,7 @@ def has_finite_products(y: Node, columns: Sequence[Node], n: int, reach: float) 
         product = response * np.max([np.ones(response.shape), *x], axis=0)
         return Integrands(product, product, product)
 
-    return bool(finite_moments([size, *columns], n, {}, integrands, reach).score.all())
+    return bool(Tails([size, *columns], n, {}, integrands, reach).finite.score.all())
 
 
 def _filled_out(values: list[np.ndarray], shape: tuple[int, ...]) -> list[np.ndarray]:
@@ -91,13 +117,11 @@ def _filled_out(values: list[np.ndarray], shape: tuple[int, ...]) -> list[np.nda
     return [np.broadcast_to(value, (*shape, value.shape[-1] if value.ndim else 1)) for value in values]
 
 
-def _dies_away(logs: np.ndarray, radii: np.ndarray) -> np.ndarray:
+def _dies_away(logs: np.ndarray, radii: np.ndarray, fall: float) -> np.ndarray:
     """logs is [function, radius, ray, start]. NaN is a value outside some function's domain, and says nothing."""
     heights = np.where(np.isnan(logs), -np.inf, logs) - radii[:, None, None] ** 2 / 2
     body, end = heights[:, :-1].max(1), heights[:, -1]
     highest = np.where(np.isfinite(body), body, -np.inf).max((1, 2), keepdims=True)
-    # Nearer in, the integrand must be in a deep valley, for it may rise again.
-    fall = 1e3 if radii[-1] >= REACH else 1e5
     persists = (end > body - math.log(fall)) & (end > highest - math.log(1e9)) | np.isposinf(end)
     return ~persists.any((1, 2))
 
@@ -138,9 +162,9 @@ def _vanishing_factors(nodes: Sequence[Node]) -> list[Node]:
 
 def _beside_zeros(factor: Node, nodes: Sequence[Node], rays: Rays) -> list[np.ndarray]:
     """The nodes as [distance, segment, scrambling], close to places where the factor changes sign; or nothing."""
-    radii, count = np.array([0.0, 1.57, 3.07, _POLE_REACH]), len(rays.rows)
+    radii = np.array([0.0, 1.57, 3.07, _POLE_REACH])
     signs = np.sign(rays.values([factor], radii)[0][..., 0])
-    signs = np.broadcast_to(signs, (len(radii), rays.directions.shape[1], count))
+    signs = np.broadcast_to(signs, rays.shape(radii))
     steps, ray, start = np.nonzero(signs[:-1] * signs[1:] <= 0)
     if not len(steps):
         return []

@@ -13,7 +13,8 @@ from scipy import special
 
 from coverlab.population.sobol import SCRAMBLINGS, sobol_scores
 
-_WIDE = 3.0  # the spread of a heavy-tailed draw, at the points that explore its tails
+WIDE = 3.0
+"""The spread of a heavy-tailed draw, at the points that explore its tails."""
 
 
 class Placement(NamedTuple):
@@ -44,7 +45,9 @@ def on_a_line(strata: int, per_stratum: int, reach: float) -> Placement:
     return Placement(z, np.exp(-0.5 * z[0] ** 2), partner_z=z[:0], spread=1.0)
 
 
-def by_sobol(size: int, axes: int, partner_axes: int, spread: float, heavy_axes: Sequence[int]) -> Placement:
+def by_sobol(
+    size: int, axes: int, partner_axes: int, spread: float, heavy_axes: Sequence[int], wide: float
+) -> Placement:
     """With many draws the common spread is slight. So at half the points, one of the `heavy_axes` goes far out.
 
     The scores then come from a mixture, and the weights divide by its density.
@@ -58,7 +61,7 @@ def by_sobol(size: int, axes: int, partner_axes: int, spread: float, heavy_axes:
         return Placement(z, narrowing(z, spread), partner_z, spread)
     widened = np.floor((2 * special.ndtr(standard[-1]) - 1) * len(heavy_axes))  # negative at half the points
     for position, axis in enumerate(heavy_axes):
-        z[axis] = np.where(widened == position, _WIDE * standard[axis], z[axis])
-    ratios = [np.exp(0.5 * (spread**-2 - _WIDE**-2) * z[axis] ** 2) for axis in heavy_axes]
-    mixture = 1 + sum(ratios) * (spread / _WIDE / len(heavy_axes))
+        z[axis] = np.where(widened == position, wide * standard[axis], z[axis])
+    ratios = [np.exp(0.5 * (spread**-2 - wide**-2) * z[axis] ** 2) for axis in heavy_axes]
+    mixture = 1 + sum(ratios) * (spread / wide / len(heavy_axes))
     return Placement(z, narrowing(z, spread) / mixture, partner_z, spread)

@@ -97,10 +97,12 @@ class Points:
             return placement.on_a_line(self.size // per_stratum, per_stratum, reach)
         partner_axes = len(self.sources.draws) if partners else 0
         spread = placement.spread_for(max(axes, partner_axes), per_stratum)
-        heavy = heavy_tailed(self.nodes, self.process.n) if spread < 2 and axes > 2 else []
+        heavy, wide = heavy_tailed(self.nodes, self.process.n) if spread < 2 and axes > 2 else [], placement.WIDE
+        if reach > REACH:  # any of them may have the slow tail
+            heavy, wide = list(self._axes), wide * reach / REACH
         heavy_axes = [self._axes[draw] for draw in heavy if draw in self._axes]
-        placed = placement.by_sobol(self.size, axes, partner_axes, spread, heavy_axes)
-        return placed._replace(z=np.clip(placed.z, -reach, reach)) if reach < REACH else placed
+        placed = placement.by_sobol(self.size, axes, partner_axes, spread, heavy_axes, wide)
+        return placed._replace(z=np.clip(placed.z, -reach, reach)) if reach != REACH else placed
 
     def _weigh_strata(self, per_stratum: int) -> None:
         """Multiply the scores' weights by the cells' probabilities, and make them sum to one."""

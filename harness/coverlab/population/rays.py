@@ -43,6 +43,10 @@ class Rays:
         signs[:, :1] = 1
         self.directions = np.hstack([np.eye(d), -np.eye(d), signs / np.sqrt(max(1, d)), -signs / np.sqrt(max(1, d))])
 
+    def shape(self, radii: np.ndarray) -> tuple[int, int, int]:
+        """[radius, ray, start]."""
+        return len(radii), self.directions.shape[1], len(self.rows)
+
     def scores(self, k: int, radii: np.ndarray) -> np.ndarray:
         """Of draw k, as [radius, ray, start]."""
         direction = self.directions[k][:, None]

@@ -21,7 +21,7 @@ from coverlab.estimators.fitting import Fit
 from coverlab.estimators.model import Model
 from coverlab.expressions.graph import ZERO, Node, constant, evaluate, rewrite, variable
 from coverlab.formulas.columns import Matrix
-from coverlab.population.existence import Integrands, finite_moments
+from coverlab.population.existence import Integrands, Tails
 from coverlab.population.replicates import in_replicates
 from coverlab.population.scores import SAMPLED_REACH, Sources, at_score, is_clustered, mean_and_error
 from coverlab.population.simple import nearest_fraction
@@ -233,7 +233,7 @@ def _has_moments(mean: Node, columns: Sequence[Node], n: int) -> bool:
         largest = np.max([np.ones(y.shape), *x], axis=0)
         return Integrands(largest * y, largest * y, largest)
 
-    finite = finite_moments(nodes, n, {}, integrands, SAMPLED_REACH)
+    finite = Tails(nodes, n, {}, integrands, SAMPLED_REACH).finite
     return bool((finite.score & finite.curvature).all())
 
 

@@ -15,7 +15,7 @@ from coverlab.data.process import Process
 from coverlab.data.rows import Rows
 from coverlab.errors import InputError
 from coverlab.estimators.estimates import Bread
-from coverlab.estimators.families import ETA, Y, raw
+from coverlab.estimators.families import ETA, Family, Y, raw
 from coverlab.estimators.families.base import ABOVE_ZERO, ANY_NUMBER, BINARY, ZERO_OR_MORE
 from coverlab.estimators.fitting import Fit
 from coverlab.estimators.model import Model
@@ -24,7 +24,7 @@ from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import ZERO, Node, evaluate, substitute, variable
 from coverlab.expressions.program import column_in
 from coverlab.inference.asymptotics import Meat
-from coverlab.population.conditional import moments, outer_moments, without_clusters
+from coverlab.population.conditional import Moments, binary_moments, moments, outer_moments, without_clusters
 from coverlab.population.existence import Integrands
 from coverlab.population.points import Points
 from coverlab.population.scores import mean_and_error
@@ -33,6 +33,7 @@ from coverlab.truth.theory import InPopulation, Linearisation, NoTruthError
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import sandwich, status
 
+_LEAST_CHANCE = 1e-130  # of a zero: a score that is large enough to matter at a smaller one would overflow when squared
 _PROBLEMS = {
     status.INVALID_DATA: "the data have no finite mean, or are not always numbers, so there is no pseudo-true value",
     status.RANK_DEFICIENT: (
@@ -49,6 +50,11 @@ def _problem(fit: Fit) -> str:
     return _PROBLEMS.get(worst, f"the fit to the population has no finite maximum ({status.NAMES[int(worst)]})")
 
 
+def response_moments(family: Family, response: Node, given: Sequence[Node]) -> Moments:
+    """For a family whose score is linear in the response."""
+    return binary_moments(response, given) if family.is_binary else moments(response, given)
+
+
 class StandIns(NamedTuple):
     """Each [stand-in, ...]."""
 
@@ -63,7 +69,9 @@ def _on_both_sides(mean: np.ndarray, variance: np.ndarray) -> StandIns:
 
 def _zero_and_one(mean: np.ndarray, variance: np.ndarray) -> StandIns:
     """An outcome that cannot happen gives way to the other, since its log-likelihood may be infinite."""
-    return StandIns(np.stack([mean >= 1, mean > 0]).astype(float), np.stack([1 - mean, mean]))
+    zero = np.where(mean > 0.999, variance / np.maximum(mean, 0.999), 1 - mean)
+    zero = np.where(zero < _LEAST_CHANCE, 0, zero)
+    return StandIns(np.stack([zero == 0, mean > 0]).astype(float), np.stack([zero, mean]))
 
 
 def _two_positive(mean: np.ndarray, variance: np.ndarray) -> StandIns:
@@ -128,15 +136,16 @@ def _as_frame(
     return Frame(source, tape, Rows(tape, n, frequency=column_in(frequencies))), names
 
 
-def _rests_on_lost_chances(fit: Fit, shares: np.ndarray) -> bool:
-    """Whether much of the score's variance is from zeros so unlikely that 1 - P(y = 1) is about to round to nothing.
+def _rests_on_unlikely_zeros(fit: Fit, shares: np.ndarray) -> bool:
+    """Whether much of the score's variance is from the least likely zeros that the points hold.
 
-    What lies beyond them cannot be seen, and may be infinite.
+    Those beyond them cannot be seen, and may make it infinite.
     """
     if not fit.family.is_binary or len(shares) == 1:
         return False
     squares = (np.asarray(fit.scores[0]) ** 2 * np.asarray(fit.rows.frequencies)).reshape(shares.shape)
-    return bool(squares[0][shares[0] < 1e-10].sum() > 1e-3 * squares.sum())
+    least = shares[0].min(where=squares[0] > 0, initial=1.0)
+    return bool(squares[0][shares[0] < min(1e-10, least ** (2 / 3))].sum() > 1e-3 * squares.sum())
 
 
 class PopulationFit(NamedTuple):
@@ -167,7 +176,7 @@ class ModelInPopulation(InPopulation):
         """Two nodes for `_stand_ins`, then the offset and the columns, then any third node for `_stand_ins`."""
         response, *given = self.model.variables if clustered else without_clusters(self.model.variables)
         if self.family.by_mean:
-            return [*moments(response, given), *given]
+            return [*response_moments(self.family, response, given), *given]
         if not (self.family.is_regression and self.family.discrete):
             return [response, ZERO, *given]
         mean, variance = outer_moments(response, given)
@@ -233,7 +242,7 @@ class ModelInPopulation(InPopulation):
             values=values,
             influence=influence,
             integrands=partial(self._integrands, theta),
-            has_variance=bool(np.isfinite(variance).all()) and not _rests_on_lost_chances(fit, shares),
+            has_variance=bool(np.isfinite(variance).all()) and not _rests_on_unlikely_zeros(fit, shares),
             model_based=model_based,
             two_breads=fit.expected_root is not fit.root,
             problem=_problem(fit),
@@ -259,17 +268,31 @@ class ModelInPopulation(InPopulation):
         theta = theta * (1 + 1e-11 * np.resize([1, -1], theta.shape[1]))
         for coefficient, column in zip(theta, columns, strict=False):
             eta = eta + coefficient * column
-        given = {Y: y, ETA: eta} | {raw(k): row for k, row in enumerate(theta[p:])}
-        largest = np.max([abs(column[..., 0]) for column in columns], axis=0) if p else np.ones(y.shape[:-1])
-        score = spread = curvature = np.zeros(y.shape[:-1])
+        given = {ETA: eta} | {raw(k): row for k, row in enumerate(theta[p:])}
+        shape = (*y.shape[:-1], theta.shape[1])
+        largest = np.max([abs(column[..., 0]) for column in columns], axis=0) if p else np.ones(shape[:-1])
+        score = spread = curvature = np.zeros(shape[:-1])
         for k, node in enumerate(family.scores):
-            nodes = [node, family.curvatures[k][k], derivative(node, Y) if family.by_mean else ZERO]
-            scores, bend, slope = (np.broadcast_to(v, (*score.shape, theta.shape[1])) for v in evaluate(nodes, given))
+            scores, noise = self._over_the_response(node, y, variance, given)
+            bend, _ = self._over_the_response(family.curvatures[k][k], y, variance, given)
+            scores, noise, bend = (np.broadcast_to(value, shape) for value in (scores, noise, bend))
             centre, error = mean_and_error(scores)
             size = np.where(np.isinf(scores).any(-1), np.inf, np.maximum(abs(centre) - 6 * error, 0))
-            noise = abs(slope[..., 0]) * np.sqrt(variance[..., 0]) if family.by_mean else 0.0
             factor = largest if k == 0 else 1.0
             score = np.fmax(score, factor * size)
-            spread = np.fmax(spread, factor * np.fmax(size, noise))
+            spread = np.fmax(spread, factor * np.fmax(size, noise[..., 0]))
             curvature = np.fmax(curvature, factor * np.sqrt(abs(bend[..., 0])))
         return Integrands(score[None], spread[None], curvature[None])
+
+    def _over_the_response(
+        self, node: Node, y: np.ndarray, variance: np.ndarray, given: dict[Node, np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and standard deviation of a function of Y, where y is its mean if it was integrated out."""
+        if not self.family.by_mean:
+            return evaluate([node], given | {Y: y})[0], np.zeros(())
+        if self.family.is_binary and variance.any():  # y may have rounded to 1 where a zero still matters
+            responses, shares = _zero_and_one(y, variance)
+            if_zero, if_one = (evaluate([node], given | {Y: response})[0] for response in responses)
+            return shares[0] * if_zero + shares[1] * if_one, abs(if_one - if_zero) * np.sqrt(variance)
+        mean, slope = evaluate([node, derivative(node, Y)], given | {Y: y})
+        return mean, abs(slope) * np.sqrt(variance)

@@ -13,13 +13,13 @@ from coverlab.estimators.criteria import takeuchi
 from coverlab.estimators.fitting import Fit
 from coverlab.estimators.model import Model
 from coverlab.expressions.graph import ZERO, Node, total, total_over_rows
-from coverlab.population.conditional import moments, own_draws
+from coverlab.population.conditional import own_draws
 from coverlab.population.density import rule
 from coverlab.population.points import Points, spread_out, without_overflow
 from coverlab.population.scores import has_a_sample_mean, mean_and_error
 from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.truth.new_rows import absorbs_cluster_draws, given_cluster_draws, has_one_pseudo_true_value
-from coverlab.truth.of_models import ModelInPopulation, unconditioned
+from coverlab.truth.of_models import ModelInPopulation, response_moments, unconditioned
 from coverlab.truth.ties import Ties
 from coverlab_kernels.statistics import status
 
@@ -71,8 +71,8 @@ class _Tables:
         self.process, self.response = process, candidates.response
         self.columns = [*candidates.pool, *dict.fromkeys(offset for _, offset, _ in candidates.groups)]
         self.rule = rule(self.response, self.columns, process, rows=1)
-        self.moments = moments(self.response, self.columns)
-        first, *others = {family for family, _, _ in candidates.groups}
+        first, *others = dict.fromkeys(family for family, _, _ in candidates.groups)
+        self.moments = response_moments(first, self.response, self.columns)
         linear = first.by_mean and (first.least_squares or not first.with_dispersion)
         self.moments_suffice = linear and not others and not own_draws(self.moments[0], self.columns)
         self.rule_points = int(np.clip(_ROWS // self.rule.size, 256, _POINTS))

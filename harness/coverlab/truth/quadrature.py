@@ -1,6 +1,6 @@
 """A truth and the large-sample theory around it, from the estimator fitted to weighted points of the population."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,9 +14,9 @@ from coverlab.estimators.statistics import Statistics
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import Node, walk
 from coverlab.inference.asymptotics import Meat
-from coverlab.population.existence import Finite, denominators, finite_moments, has_a_mean, has_finite_products
+from coverlab.population.existence import Tails, denominators, has_a_mean, has_finite_products
 from coverlab.population.points import Partner, Points, without_overflow
-from coverlab.population.scores import REACH, SAMPLED_REACH, Sources, is_clustered, mean_and_error
+from coverlab.population.scores import FAR_REACH, REACH, SAMPLED_REACH, Sources, is_clustered, mean_and_error
 from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.truth.of_models import ModelInPopulation
 from coverlab.truth.of_statistics import StatisticsInPopulation
@@ -39,6 +39,14 @@ class _Attempt:
     pairs: dict[Partner, np.ndarray]
     """The weights of a point with each kind of partner."""
     fitted: Linearisation
+    _tails: dict[float, Tails] = field(default_factory=dict)
+
+    def tails(self, reach: float) -> Tails:
+        """Of the fit's estimating functions."""
+        if reach not in self._tails:
+            points = self.points
+            self._tails[reach] = Tails(points.nodes, points.process.n, points.means, self.fitted.integrands, reach)
+        return self._tails[reach]
 
 
 def in_population(estimator: Estimator, process: Process) -> InPopulation:
@@ -57,7 +65,12 @@ def by_quadrature(estimator: Estimator, process: Process, refine: bool) -> Theor
     """
     up_to = partial(_Quadrature, in_population(estimator, process), estimator.work, process)
     with np.errstate(all="ignore"):
-        theory, problem = up_to(REACH).theory(refine)
+        quadrature = up_to(REACH)
+        theory, problem = quadrature.theory(refine)
+        if quadrature.has_slow_tails:
+            further, further_problem = up_to(FAR_REACH).theory(refine)
+            if not further_problem and np.isnan(further.truth).sum() <= np.isnan(theory.truth).sum():
+                theory, problem = further, further_problem
         if np.isnan(theory.truth).any():
             # exp(x) has no mean if x is a Student t, but that is through values which no study will ever draw.
             nearer, nearer_problem = up_to(SAMPLED_REACH).theory(refine)
@@ -87,6 +100,8 @@ class _Quadrature:
         self.least_points = max(min(_VARIANCE_GOALS), 1 << (2 * len(self.nodes)).bit_length())
         self.points_for_theory = _POINTS_A_COLUMN * len(self.nodes) if sources.draws else 0
         self.most_points = min(_NUMBERS / max(len(self.nodes), len(sources.draws)), _WORK / work) / SCRAMBLINGS
+        self.has_slow_tails = False
+        """Set by `theory`: an integral exists, but a part that matters is beyond the reach."""
 
     def theory(self, refine: bool) -> tuple[Theory, str]:
         """With the cause, if the fit to the population failed."""
@@ -99,6 +114,9 @@ class _Quadrature:
             attempt = self._attempt(self.marginal, attempt.points.size, [])
         if refine and not self._is_accurate(attempt, theory) and _has_a_truth(attempt, self.reach):
             attempt = self._refined(attempt, theory)
+        if not (attempt.fitted.problem or attempt.points.exact):
+            self.has_slow_tails = self.reach == REACH and _has_slow_tails(attempt)
+        has_theory &= self.reach <= REACH or not self.partners  # a partner's scores do not go so far
         theory = _where_it_exists(theory, attempt, self.estimator, self.reach)
         theory = replace(theory, doubtful=_skirts_an_event(attempt.points))
         # Scramblings that differ by as much as single rows do have climbed different maxima.
@@ -167,14 +185,14 @@ def _truth_of(attempt: _Attempt, size: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return truth, np.where(error <= rounding(truth, size) + 1e-12 * abs(truth), 0.0, error)
 
 
-def _finite_moments(attempt: _Attempt, reach: float) -> Finite:
-    points = attempt.points
-    return finite_moments(points.nodes, points.process.n, points.means, attempt.fitted.integrands, reach)
+def _has_slow_tails(attempt: _Attempt) -> bool:
+    slow = attempt.tails(REACH).slow
+    return bool(slow.any() and (slow & attempt.tails(FAR_REACH).finite.table).any())
 
 
 def _has_a_truth(attempt: _Attempt, reach: float) -> bool:
     """For some target, as far as a rough fit can tell."""
-    finite = _finite_moments(attempt, reach)
+    finite = attempt.tails(reach).finite
     return bool((finite.score & finite.curvature).any())
 
 
@@ -183,7 +201,7 @@ def _where_it_exists(theory: Theory, attempt: _Attempt, estimator: InPopulation,
     points = attempt.points
     if attempt.fitted.problem or points.exact:
         return replace(theory, truth=truth, error=error)
-    finite = _finite_moments(attempt, reach)
+    finite = attempt.tails(reach).finite
     # Where every set of points gives the same answer the model is right, and infinite information only helps the fit.
     noise = finite.noise
     if not noise.all() and (integrated := estimator.integrated()):  # a standard deviation only bounds a mean size
@@ -193,7 +211,7 @@ def _where_it_exists(theory: Theory, attempt: _Attempt, estimator: InPopulation,
             truth, error = _truth_of(attempt, theory.size)
     information = finite.curvature
     if reach < REACH and not information.all():  # a finite integral may die away too slowly to show it nearer in
-        information = information | _finite_moments(attempt, REACH).curvature
+        information = information | attempt.tails(REACH).finite.curvature
     exists = np.where(error == 0, noise | ~information, noise & finite.score & finite.curvature)
     has_variance = np.broadcast_to(finite.spread & finite.curvature, len(truth)).copy()
     if denominators(points.nodes):  # a pole without a change of sign, as in 1 / (x^2 + z^2), shows as a few huge terms
