@@ -9,8 +9,8 @@ study: .venv/run
 test: .venv/dev
 	$(BIN)/pytest -q -n auto
 
-# With the oldest release of each dependency that pyproject.toml allows.
-test-lowest: .venv-lowest/dev
+# With the oldest release of each dependency that pyproject.toml allows. The linters, which need newer ones, are left out.
+test-lowest: .venv-lowest/test
 	.venv-lowest/bin/pytest -q -n auto $(TESTS)
 
 fuzz: .venv/dev
@@ -40,8 +40,8 @@ $(BIN)/python:
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@ .venv/run
 
-.venv-lowest/dev: pyproject.toml .ci/lowest.py
+.venv-lowest/test: pyproject.toml .ci/lowest.py
 	$(PYTHON) -m venv --clear .venv-lowest
 	$(PYTHON) .ci/lowest.py > .venv-lowest/constraints.txt
-	.venv-lowest/bin/pip install -q -c .venv-lowest/constraints.txt -e ".[dev]"
+	.venv-lowest/bin/pip install -q -c .venv-lowest/constraints.txt -e ".[test]"
 	touch $@
