@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from coverlab.store import parts
-from coverlab.store.ledger import Held, Ledger, Progress
+from coverlab.store.ledger import Doubt, Held, Ledger, Progress
 from coverlab.store.parts import About, Part
 from coverlab.studies.plan import Plan, Row
 from coverlab_kernels.statistics.tally import HEAD
@@ -29,6 +29,13 @@ class Account:
 
     def cells_of(self, labels: Collection[str]) -> np.ndarray:
         return np.flatnonzero([cell.method in labels for cell in self.cells])
+
+    def cells_with(self, keys: Iterable[str]) -> list[int]:
+        wanted = set(keys)
+        return [cell for cell, key in enumerate(self.keys) if key in wanted]
+
+    def labels_of(self, cells: Iterable[int]) -> list[str]:
+        return list(dict.fromkeys(self.cells[cell].method for cell in cells))
 
     def keys_of(self, cells: Iterable[int]) -> tuple[str, ...]:
         return tuple(self.keys[cell] for cell in cells)
@@ -56,6 +63,8 @@ class Account:
             if position.keys().isdisjoint(held.keys) or (forgotten and not position.keys() >= set(held.keys)):
                 ledger.release(self.number, name)
         self._align_parts(position)
+        tallied = set(compress(self.keys, progress.counts))
+        self.trust(records=[key for key in self.doubt.records if key not in tallied])
 
     def _align_parts(self, position: Mapping[str, int]) -> None:
         shelf, reached = self.ledger.shelf, np.zeros(len(self.cells), np.int64)
@@ -97,7 +106,8 @@ class Account:
         return cells_by_holes
 
     def _pieces(self) -> dict[str, About | Held]:
-        return {**self.ledger.shelf.parts[self.number], **self.ledger.held[self.number]}
+        """The parts come last, so where a record is both held and in a part, the part's is the one recalled."""
+        return {**self.ledger.held[self.number], **self.ledger.shelf.parts[self.number]}
 
     def recallable(self, cells: np.ndarray, start: int) -> int:
         """How far from `start` these cells' records can be read, without simulating them."""
@@ -133,6 +143,37 @@ class Account:
         for name, held in list(self.ledger.held[self.number].items()):
             if needed.isdisjoint(held.keys):
                 self.ledger.release(self.number, name)
+
+    @property
+    def doubt(self) -> Doubt:
+        return self.ledger.doubts.get(self.number, Doubt())
+
+    def distrust(self, records: Iterable[str] = (), sums: Iterable[str] = ()) -> None:
+        """Note that the records or the sums with these keys are about to be computed a second time."""
+        old = self.ledger.doubts.get(self.number) or Doubt(sound_parts=list(self.ledger.shelf.parts[self.number]))
+        doubt = Doubt(sorted({*old.records, *records}), sorted({*old.sums, *sums}), old.sound_parts)
+        self.ledger.save_doubt(self.number, doubt)
+
+    def trust(self, records: Collection[str] = (), sums: Collection[str] = ()) -> None:
+        if records or sums:
+            old = self.doubt
+            left = sorted(set(old.records).difference(records)), sorted(set(old.sums).difference(sums))
+            self.ledger.save_doubt(self.number, Doubt(*left, old.sound_parts))
+
+    def take_back(self) -> None:
+        """Remove whatever is in doubt."""
+        ledger, doubt = self.ledger, self.doubt
+        if self.number not in ledger.doubts:
+            return
+        for name in ledger.shelf.parts[self.number].keys() - doubt.sound_parts:
+            ledger.shelf.remove(self.number, name)
+        ledger.shelf.flush()
+        for name, held in list(ledger.held[self.number].items()):
+            if not set(doubt.sums).isdisjoint(held.keys):
+                ledger.release(self.number, name)
+        self.progress.counts[self.cells_with(doubt.sums)] = 0
+        ledger.save(self.number)
+        ledger.save_doubt(self.number, Doubt())
 
     def summary(self) -> list[Row]:
         """Of whatever has been tallied."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from coverlab.engine.account import Account
+from coverlab.engine.audit import audits
 from coverlab.engine.job import Job, Refill
 from coverlab.engine.precision import is_a_look, is_precise, next_look
 from coverlab.engine.tally import Centring, Forecast, Tally
@@ -43,12 +44,14 @@ def to_simulate(account: Account, wanted: Replicates, forgotten: Collection[str]
 
 
 def next_jobs(account: Account, wanted: Replicates) -> list[Job]:
-    """Holes in the parts are filled first. Then the cells that are furthest behind draw level with the next, so that
-    all go on together, and only then is a precision pursued.
+    """Holes in the parts are filled first, and audited. Then the cells that are furthest behind draw level with the
+    next, so that all go on together, and only then is a precision pursued.
     """
     counts = account.progress.counts
     if holes := account.holes(counts):
         return [Refill(account, cells, ranges) for ranges, cells in holes.items()]
+    if due := audits(account):
+        return [*due]
     count = int(counts.min())
     cells, stop = (
         np.flatnonzero(counts == count).tolist(),

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from coverlab.engine import agenda, trial, workers
+from coverlab.engine import agenda, audit, trial, workers
 from coverlab.engine.account import Account
 from coverlab.engine.bar import Bar
-from coverlab.engine.job import Job
+from coverlab.engine.job import Job, Refill
 from coverlab.engine.opening import Discarded, Opening, origin_of
 from coverlab.engine.publisher import Publisher
 from coverlab.engine.schedule import Done, carry_out
@@ -18,9 +18,9 @@ from coverlab.engine.workers import Hire
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment
 from coverlab.store import folder as files
-from coverlab.store import room, superseded
+from coverlab.store import disk, room, summary, superseded
 from coverlab.store.ledger import Ledger
-from coverlab.studies.plan import Plan
+from coverlab.studies.plan import Plan, Row
 
 _SNAPSHOT_SECONDS = 1.0
 
@@ -75,17 +75,27 @@ class Filling:
         self.ledger.keep_only({account.number for account in self.accounts})
         for account in self.accounts:
             account.align(opening.redo)
+            if is_healing:
+                self._distrust_lost_sums(account)
+            else:  # the summary that they were to be compared with is about to be replaced
+                account.trust(sums=account.doubt.sums)
         if opening.redo:  # only once the old results are gone for good may a repeat of the command carry on
             self.ledger.journal.flush()
             shelf.flush()
             publisher.manifest["discarded"] = discarded
 
+    def _distrust_lost_sums(self, account: Account) -> None:
+        """Not those that the parts alone give back."""
+        if lost := (account.progress.counts < account.least).nonzero()[0].tolist():
+            simulated = agenda.to_simulate(account, self.experiment.replicates, ())
+            account.distrust(sums=account.keys_of(cell for cell in lost if account.cells[cell].method in simulated))
+
     def work(self, hire: Hire, progress: bool) -> None:
         agendas = {account: self._next(account, []) for account in self.accounts}
-        if pending := [job for jobs in agendas.values() for job in jobs]:
+        if any(agendas.values()):
             try:
                 with hire(self._plans_left(agendas)) as pool, Bar(self.experiment.name, progress) as bar:
-                    self._carry_out(agendas, pending, pool, bar)
+                    self._carry_out(agendas, pool, bar)
             except InputError as error:
                 self._withdraw(error)
                 raise
@@ -93,6 +103,7 @@ class Filling:
                 with suppress(OSError, sqlite3.Error):
                     self._snapshot(is_last=True)
                 raise
+        self._compare_with_summary()
         self.publisher.finish(self.accounts)
 
     def _plans_left(self, agendas: dict[Account, list[Job]]) -> list[Plan]:
@@ -109,9 +120,7 @@ class Filling:
         sequels = [sequel for job in done if (sequel := job.sequel())]
         return sequels or agenda.next_jobs(account, self.experiment.replicates)
 
-    def _carry_out(
-        self, agendas: dict[Account, list[Job]], pending: list[Job], pool: workers.Workers, bar: Bar
-    ) -> None:
+    def _carry_out(self, agendas: dict[Account, list[Job]], pool: workers.Workers, bar: Bar) -> None:
         publisher = self.publisher
         publisher.timing |= {"workers": pool.count(), "on": pool.kind}
         publisher.manifest["runs"].append(publisher.timing)
@@ -129,11 +138,44 @@ class Filling:
                     self._snapshot()
                 due = now + max(_SNAPSHOT_SECONDS, 50 * (time.monotonic() - now))
 
-        while pending:
+        while agendas := {account: jobs for account, jobs in agendas.items() if jobs}:
+            # Nothing is added to any scenario until what was made again in the others has proved to be the same.
+            mending = {account: jobs for account, jobs in agendas.items() if isinstance(jobs[0], Refill | audit.Audit)}
+            pending = [job for jobs in (mending or agendas).values() for job in jobs]
+            self._distrust_refills(pending)
             bar.expect(pending)
             carry_out(pending, pool, self.ledger.shelf, report)
-            agendas = {account: self._next(account, jobs) for account, jobs in agendas.items() if jobs}
-            pending = [job for jobs in agendas.values() for job in jobs]
+            self._conclude([job for job in pending if isinstance(job, audit.Audit)])
+            agendas |= {account: self._next(account, jobs) for account, jobs in (mending or agendas).items()}
+
+    def _distrust_refills(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            if isinstance(job, Refill):
+                tallied = job.cells[job.account.progress.counts[job.cells] > 0]
+                job.account.distrust(records=job.account.keys_of(tallied))
+        if self.ledger.doubts:
+            self.ledger.journal.flush()
+
+    def _conclude(self, audits: Sequence[audit.Audit]) -> None:
+        findings = []
+        for job in audits:
+            findings += (own := job.findings())
+            if audit.agree(own):
+                job.account.trust(records=job.account.keys_of(job.cells))
+        audit.conclude(findings, self.accounts, self.folder)
+
+    def _compare_with_summary(self) -> None:
+        if not self.ledger.doubts:
+            return
+        before = summary.rows_in(disk.contents(self.folder / files.SUMMARY))
+        after, findings = self.publisher.summaries(self.accounts), []
+        for account in self.accounts:
+            labels = account.labels_of(account.cells_with(account.doubt.sums))
+            rows = [row for row in map(Row._make, before[account.number]) if row.method in labels]
+            findings += (own := audit.compared(account.number, rows, after[account.number]))
+            if audit.agree(own):
+                account.trust(account.doubt.records, account.doubt.sums)
+        audit.conclude(findings, self.accounts, self.folder)
 
     def _snapshot(self, is_last: bool = False) -> None:
         if not self.is_healing:

@@ -119,19 +119,24 @@ class Publisher:
         checksums |= {f"{files.REPLICATES}/{name}": value for name, value in sorted(shelf.checksums.items())}
         files.write_manifest(self.folder, self.manifest | {"checksums": checksums})
 
-    def _tables(self, accounts: Sequence[Account]) -> dict[str, bytes]:
-        """Also brings the manifest's counts up to date."""
+    def summaries(self, accounts: Sequence[Account]) -> dict[int, list[Row]]:
+        """By scenario."""
         scenarios, entries = self.experiment.scenarios, self.manifest["request"]["scenarios"]
         for scenario, account in zip(scenarios, accounts, strict=True):
             if account.number in self.ledger.changed or account.number not in self._rows:
                 self._rows[account.number] = account.summary()
                 self._note_progress(entries[scenario.identity], account)
         self.ledger.changed.clear()
+        return self._rows
+
+    def _tables(self, accounts: Sequence[Account]) -> dict[str, bytes]:
+        """Also brings the manifest's counts up to date."""
+        scenarios, rows = self.experiment.scenarios, self.summaries(accounts)
         counts = [int(account.progress.counts.min()) for account in accounts]
         self.manifest["replicates"] = {"least": min(counts), "most": max(counts), "total": sum(counts)}
         self.timing["seconds"] = round(time.monotonic() - self.started, 3)
         grid = {account.number: scenario.values for account, scenario in zip(accounts, scenarios, strict=True)}
-        return summary.encoded(grid, self._rows)
+        return summary.encoded(grid, rows)
 
     def _note_progress(self, entry: Entry, account: Account) -> None:
         counts, rows = account.progress.counts, self._rows[account.number]

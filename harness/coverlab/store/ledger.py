@@ -20,7 +20,7 @@ from coverlab.store.journal import Journal
 from coverlab.store.shelf import Shelf
 from coverlab.studies.plan import Scoring
 
-_SUMS, _HELD, _MANIFEST = "sums", "held", "manifest"
+_SUMS, _HELD, _DOUBT, _MANIFEST = "sums", "held", "doubt", "manifest"
 
 
 @dataclass
@@ -74,6 +74,17 @@ class Held(NamedTuple):
     keys: tuple[str, ...]
 
 
+class Doubt(NamedTuple):
+    """What a scenario is computing a second time, until that has been compared with what is left of the first."""
+
+    records: Sequence[str] = ()
+    """The keys of the cells whose parts are being filled in."""
+    sums: Sequence[str] = ()
+    """Those of the cells whose sums were lost."""
+    sound_parts: Sequence[str] = ()
+    """The names of those that it had before."""
+
+
 class Ledger:
     """Reading one changes nothing."""
 
@@ -83,6 +94,7 @@ class Ledger:
         self.progress: dict[int, Progress] = {}
         self.held: dict[int, dict[str, Held]] = defaultdict(dict)
         """By scenario and name."""
+        self.doubts: dict[int, Doubt] = {}
         self.changed: set[int] = set()
         """The scenarios whose sums have changed, for whoever summarises them to clear."""
 
@@ -95,6 +107,8 @@ class Ledger:
                 scorings = [Scoring(*pair) for pair in header["scorings"]]
                 names, counts = _names(header["names"]), arrays[0].astype(np.int64)
                 self.progress[header["scenario"]] = Progress(scorings, names, counts, *arrays[1:])
+            elif kind == _DOUBT:
+                self.doubts[header["scenario"]] = Doubt(*header["doubt"])
             else:
                 self.held[header["scenario"]][name] = Held(header["start"], header["stop"], tuple(header["keys"]))
         self.shelf.survey()
@@ -109,6 +123,7 @@ class Ledger:
         self.shelf.clear()
         self.progress.clear()
         self.held.clear()
+        self.doubts.clear()
 
     def save(self, scenario: int) -> None:
         progress = self.progress[scenario]
@@ -116,9 +131,18 @@ class Ledger:
         self.journal.put(f"{_SUMS} {scenario}", _packed(header, progress.arrays))
         self.changed.add(scenario)
 
+    def save_doubt(self, scenario: int, doubt: Doubt) -> None:
+        """It must be flushed before the work that it is about."""
+        if doubt.records or doubt.sums:
+            self.doubts[scenario] = doubt
+            self.journal.put(f"{_DOUBT} {scenario}", _packed({"scenario": scenario, "doubt": doubt}, []))
+        elif self.doubts.pop(scenario, None):
+            self.journal.put(f"{_DOUBT} {scenario}", None)
+
     def keep_only(self, scenarios: Collection[int]) -> None:
         """Remove all that it has of any others."""
-        for scenario in {*self.shelf.parts, *self.held, *self.progress}.difference(scenarios):
+        for scenario in {*self.shelf.parts, *self.held, *self.progress, *self.doubts}.difference(scenarios):
+            self.save_doubt(scenario, Doubt())
             for name in list(self.shelf.parts[scenario]):
                 self.shelf.remove(scenario, name)
             for name in list(self.held[scenario]):
