@@ -165,9 +165,10 @@ class Account:
         ledger, doubt = self.ledger, self.doubt
         if self.number not in ledger.doubts:
             return
+        ledger.shelf.flush()  # none may be waiting for that when it goes
         for name in ledger.shelf.parts[self.number].keys() - doubt.sound_parts:
             ledger.shelf.remove(self.number, name)
-        ledger.shelf.flush()
+        ledger.shelf.flush()  # they must be gone for good before the doubt is
         for name, held in list(ledger.held[self.number].items()):
             if not set(doubt.sums).isdisjoint(held.keys):
                 ledger.release(self.number, name)

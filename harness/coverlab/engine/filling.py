@@ -11,16 +11,17 @@ from coverlab.engine import agenda, audit, trial, workers
 from coverlab.engine.account import Account
 from coverlab.engine.bar import Bar
 from coverlab.engine.job import Job, Refill
-from coverlab.engine.opening import Discarded, Opening, origin_of
+from coverlab.engine.opening import Discarded, Opening
 from coverlab.engine.publisher import Publisher
 from coverlab.engine.schedule import Done, carry_out
 from coverlab.engine.workers import Hire
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment
+from coverlab.store import earlier_summary, room, superseded
 from coverlab.store import folder as files
-from coverlab.store import disk, room, summary, superseded
 from coverlab.store.ledger import Ledger
-from coverlab.studies.plan import Plan, Row
+from coverlab.store.request import origin_of
+from coverlab.studies.plan import Plan
 
 _SNAPSHOT_SECONDS = 1.0
 
@@ -167,11 +168,11 @@ class Filling:
     def _compare_with_summary(self) -> None:
         if not self.ledger.doubts:
             return
-        before = summary.rows_in(disk.contents(self.folder / files.SUMMARY))
+        before = earlier_summary.rows_of(self.folder)
         after, findings = self.publisher.summaries(self.accounts), []
         for account in self.accounts:
             labels = account.labels_of(account.cells_with(account.doubt.sums))
-            rows = [row for row in map(Row._make, before[account.number]) if row.method in labels]
+            rows = [row for row in before.get(account.number, ()) if row.method in labels]
             findings += (own := audit.compared(account.number, rows, after[account.number]))
             if audit.agree(own):
                 account.trust(account.doubt.records, account.doubt.sums)

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import TypedDict
 
 from coverlab import studies
+from coverlab.engine import lost_manifest
 from coverlab.errors import InputError, unknown
 from coverlab.experiment.description import Experiment, Replicates
-from coverlab.store import changes, disk, format_one, inputs, request
+from coverlab.store import changes, format_one, inputs, request
 from coverlab.store import folder as files
+from coverlab.store.folder import HOW_TO_START_AFRESH
 from coverlab.store.ledger import Ledger
 from coverlab.store.request import Request
 from coverlab.studies.plan import Plan
-
-_AFRESH = "To start afresh, use another --out, or --overwrite"
 
 
 class _RefusedError(InputError):
@@ -59,10 +59,6 @@ class Opening:
     """By scenario, the methods that the user's code is known to work for."""
     supersedes: bool = False
     """The folder has this experiment's results from a release with other arithmetic, which cannot be added to."""
-
-
-def origin_of(described: Request, scenario: str) -> str:
-    return f"{described['origin']} {scenario}"
 
 
 def is_answered(folder: Path, experiment: Experiment, asked: str, orders: Orders) -> bool:
@@ -133,7 +129,7 @@ def _open(
     opening = Opening(plans, new, None, list(new["methods"]), ())
     if old is None:
         if manifest is None and not orders.overwrite and files.holds_results(folder):
-            return replace(opening, earlier=_adopted(folder, experiment, new, ledger))
+            return replace(opening, earlier=lost_manifest.adopt(folder, experiment, new, ledger))
         return opening
     assert manifest
     edits = format_one.take_code_from(new, old) if manifest["format_version"] == 1 else []
@@ -157,7 +153,7 @@ def _old_request(folder: Path, manifest: files.Manifest | None, ledger: Ledger) 
     if manifest is None:
         return None
     if "request" not in manifest:
-        raise InputError(f"it holds the results of another program. {_AFRESH}", str(folder))
+        raise InputError(f"it holds the results of another program. {HOW_TO_START_AFRESH}", str(folder))
     if manifest["format_version"] == 1:
         return format_one.request_of(folder, manifest)
     old: Request = manifest["request"]
@@ -188,31 +184,10 @@ def _without(orders: Orders, plans: list[Plan], old: Request | None, dropped: Se
     return [plan.only(kept) for plan in plans] if orders.drop else plans
 
 
-def _adopted(folder: Path, experiment: Experiment, new: Request, ledger: Ledger) -> files.Manifest:
-    """With neither the manifest nor its copy, the parts must show that they are this experiment's."""
-    numbers_by_origin = {about.origin: number for number, own in ledger.shelf.parts.items() for about in own.values()}
-    numbers = {
-        name: numbers_by_origin[origin]
-        for name in new["scenarios"]
-        if (origin := origin_of(new, name)) in numbers_by_origin
-    }
-    is_same_text = disk.contents(folder / files.EXPERIMENT) == experiment.content
-    problem = "its manifest is lost, and nothing shows that it holds this experiment"
-    if ledger.shelf.has_damage and not numbers_by_origin:
-        raise InputError(f"{problem}. {_AFRESH}", str(folder))
-    if len(numbers) < len(numbers_by_origin) or not is_same_text:
-        advice = f"Running the unchanged file, of which {files.EXPERIMENT} is a copy, heals the folder; edit it after"
-        raise InputError(f"{problem}. {advice}. {_AFRESH}", str(folder))
-    spare = (number for number in range(len(new["scenarios"])) if number not in numbers.values())
-    for name, entry in new["scenarios"].items():
-        entry["number"] = numbers[name] if name in numbers else next(spare)
-    return {"finished": False, "runs": []}
-
-
 def _refuse_changes(folder: Path, differences: Sequence[str]) -> None:
     if differences:
         said = "; ".join(dict.fromkeys(differences))
-        raise _RefusedError(f"it holds the results of another experiment: {said}. {_AFRESH}", str(folder))
+        raise _RefusedError(f"it holds the results of another experiment: {said}. {HOW_TO_START_AFRESH}", str(folder))
 
 
 def _refuse_losses(folder: Path, lost: dict[str, str], orders: Orders, new: Request) -> None:
@@ -220,12 +195,14 @@ def _refuse_losses(folder: Path, lost: dict[str, str], orders: Orders, new: Requ
     if lost:
         said = "; ".join(f"the method '{label}' {fate}" for label, fate in lost.items())
         flags = " ".join(f"--{'redo' if label in new['methods'] else 'drop'} {changes.quoted(label)}" for label in lost)
-        raise _RefusedError(f"{said}. To keep the other methods' results, add {flags}. {_AFRESH}", str(folder))
+        raise _RefusedError(
+            f"{said}. To keep the other methods' results, add {flags}. {HOW_TO_START_AFRESH}", str(folder)
+        )
 
 
 def _refuse_fewer_records(folder: Path, keep: int, ledger: Ledger) -> None:
     if any(about.stop > keep for own in ledger.shelf.parts.values() for about in own.values()):
         advice = f"To give up the records but not the summary, first delete the parts in {files.REPLICATES}/"
         raise _RefusedError(
-            f"'keep' has changed, and more records than that are stored. {advice}. {_AFRESH}", str(folder)
+            f"'keep' has changed, and more records than that are stored. {advice}. {HOW_TO_START_AFRESH}", str(folder)
         )

@@ -17,7 +17,7 @@ from coverlab.engine import agenda, trial, workers
 from coverlab.engine.account import Account
 from coverlab.engine.opening import Opening
 from coverlab.experiment.description import Experiment
-from coverlab.store import disk, edits, inputs, report_files, summary
+from coverlab.store import disk, edits, inputs, report_files, request, summary
 from coverlab.store import folder as files
 from coverlab.store.ledger import Ledger
 from coverlab.store.request import Entry
@@ -45,10 +45,8 @@ class Publisher:
             "copies": self.copies.paths,
             "copy_checksums": {name: disk.checksum(content) for name, content in self.copies.contents.items()},
             "request": opening.request,
+            **request.facts(opening.plans),
         }
-        for plan in opening.plans:
-            for name, entries in plan.facts().items():
-                self.manifest.setdefault(name, {}).update(entries)
         self._earlier = earlier
         self._rows: dict[int, list[Row]] = {}
         self._report_is_gone = False

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from coverlab import studies
-from coverlab.engine import memory, workers
+from coverlab.engine import lost_manifest, memory, workers
 from coverlab.engine.filling import Filling
 from coverlab.engine.opening import Orders, discarded_by, is_answered, is_same_run, open_run
 from coverlab.experiment.description import Experiment
 from coverlab.store import folder as files
-from coverlab.store import report_files, request, room
+from coverlab.store import format_one, report_files, request, room
 from coverlab.store.ledger import Ledger
 from coverlab.studies.plan import Plan
 
@@ -40,6 +40,9 @@ def _run(
 ) -> None:
     started, asked = time.monotonic(), request.asked(experiment, orders.drop)
     plans = None if files.holds_results(folder) else _checked(experiment, folder)  # before its folder is made
+    if plans is None and not orders.overwrite and format_one.lacks_its_manifest(folder):
+        with files.locked(folder):
+            lost_manifest.restore_format_one(folder, experiment)
     if not orders.discards and is_answered(folder, experiment, asked, orders):
         _remove_stale_report(folder)
         return

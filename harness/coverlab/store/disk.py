@@ -128,6 +128,10 @@ def seal_on(path: Path) -> str:
         return content[digits].decode()
 
 
+def has_a_seal(content: Content) -> bool:
+    return _digits(content) is not None
+
+
 def is_sealed(content: Content) -> bool:
     """Whether it has a seal, and is as it was sealed."""
     digits = _digits(content)

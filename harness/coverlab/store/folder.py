@@ -3,8 +3,10 @@
 A finished manifest lists every other file with its checksum. Until then the Parquet files vouch for themselves.
 """
 
+import errno
 import json
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,11 +23,13 @@ REPLICATES, REPORT, STATE, INPUTS = "replicates", "report", "state", "inputs"
 LEDGER = f"{STATE}/ledger.sqlite"
 PART_NAME = re.compile(r"s(?P<scenario>[0-9]{6,})-r(?P<start>[0-9]{13})-m[0-9a-f]{8}\.parquet")
 HOW_TO_HEAL = "Give the same 'run' command again, and it is made again"
+HOW_TO_START_AFRESH = "To start afresh, use another --out, or --overwrite"
 _LOCK = ".lock"
-_LEDGER_TABLES = (
-    b"(name text primary key, content blob, checksum text)",
-    b"(identity text primary key, number integer, frozen text)",
-)
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP)
+_LEDGER_TABLES = {
+    1: b"(identity text primary key, number integer, frozen text)",
+    2: b"(name text primary key, content blob, checksum text)",
+}
 """One from each format. SQLite keeps the definitions of its tables in the file's first page."""
 _LEFT_BY_FILE_BROWSERS = ("Thumbs.db", "desktop.ini")
 
@@ -55,6 +59,8 @@ def read_manifest(folder: Path) -> Manifest:
         manifest = json.loads(path.read_bytes())
         version = int(manifest["format_version"])
     except OSError as error:
+        if not path.exists() and all((folder / name).exists() for name in (EXPERIMENT, SUMMARY)):
+            raise InputError(f"it is missing. {HOW_TO_HEAL}", str(path)) from None
         cause = f"it has no {MANIFEST}" if folder.is_dir() and not path.exists() else error.strerror
         raise InputError(f"not a folder of coverlab results: {cause}", str(folder)) from None
     except (ValueError, KeyError, TypeError, OverflowError):
@@ -107,7 +113,7 @@ def holds_results(folder: Path) -> bool:
         return False
     if not folder.is_dir():
         raise InputError("this is a file, and results need a folder", str(folder))
-    if _has_our_ledger(folder) or part_names(folder / REPLICATES) or sound_manifest(folder):
+    if ledger_format(folder) or part_names(folder / REPLICATES) or sound_manifest(folder):
         return True
     if any(disk.is_sealed(disk.contents(folder / name)) for name in (SCENARIOS, SUMMARY)):
         return True
@@ -118,23 +124,31 @@ def holds_results(folder: Path) -> bool:
     return False
 
 
-def _has_our_ledger(folder: Path) -> bool:
+def ledger_format(folder: Path) -> int | None:
+    """None if it has no ledger that is coverlab's."""
     if not (folder / LEDGER).is_file():
-        return False
+        return None
     with (folder / LEDGER).open("rb") as file:
         first_page = file.read(4096)
-    return any(table in first_page for table in _LEDGER_TABLES)
+    return next((version for version, table in _LEDGER_TABLES.items() if table in first_page), None)
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The system drops the lock when its process dies, so a killed run leaves none."""
+    """The system drops the lock when its process dies, so a killed run leaves none.
+
+    Where a file system has no locks, a marker file would outlast a killed batch job and shut out the next one.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / _LOCK)
+    lock = FileLock(folder / _LOCK, fallback_to_soft=False)
     try:
         lock.acquire(timeout=0)
     except Timeout:
         raise InputError("another run is writing to this folder", str(folder)) from None
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        print(f"{folder}: its file system has no locks, so take care that only one run writes there", file=sys.stderr)
     try:
         yield
     finally:

@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from coverlab import studies
 from coverlab.errors import InputError
@@ -15,6 +16,25 @@ from coverlab.text import decode
 
 _FUNCTION = "the function "
 """How its list of files names a function that was given from Python."""
+_STREAMS = 1
+_UNKNOWN = ""
+"""In place of a file's digest, in a manifest that was made again. The results are then never taken to be current."""
+
+
+def lacks_its_manifest(folder: Path) -> bool:
+    """Whether a folder of results is of format 1, and its manifest is missing or damaged."""
+    if files.sound_manifest(folder):
+        return False
+    if version := files.ledger_format(folder):
+        return version == 1
+    tables = [disk.contents(folder / name) for name in (files.SUMMARY, files.SCENARIOS)]
+    return all(content.endswith(b"PAR1") and not disk.has_a_seal(content) for content in tables)
+
+
+def as_it_was_asked(described: Request) -> dict[str, Any]:
+    """Its form of a request, for a manifest that is made again."""
+    unknown = dict.fromkeys(described["files"], _UNKNOWN)
+    return {"streams": _STREAMS, "keys": described["keys"], "methods": described["methods"], "files": unknown}
 
 
 def is_answered(folder: Path, manifest: files.Manifest, experiment: Experiment) -> bool:
@@ -102,6 +122,8 @@ def take_code_from(new: Request, old: Request) -> list[str]:
         if today := new["scenarios"].get(identity):
             entry["generator"] = today["generator"]
             entry["methods"] = {label: ("", today["methods"].get(label, ("", ""))[1]) for label in entry["methods"]}
+    if _UNKNOWN in old["files"].values():
+        old["files"], old["covariates"] = new["files"], new["covariates"]
     differences = [
         f"{name} has changed" for name, value in old["files"].items() if new["files"].get(name, value) != value
     ]

@@ -1,5 +1,6 @@
 """Named entries in one SQLite file, each with a checksum. A thread writes them, so a run never waits for the disk."""
 
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -36,7 +37,7 @@ class Journal:
     def _sound_entries(self) -> Iterator[tuple[str, bytes]]:
         """In a damaged file, those before the first bad page and those after the last."""
         seen = set()
-        with closing(sqlite3.connect(self.path)) as db:
+        with closing(_connect(self.path)) as db:
             for order in ("asc", "desc") if self._is_damaged else ("asc",):
                 with suppress(sqlite3.Error, UnicodeDecodeError):
                     for name, content, checksum in db.execute(f"{_ENTRIES} order by rowid {order}"):
@@ -46,7 +47,7 @@ class Journal:
 
     def _is_sound(self) -> bool:
         try:
-            with closing(sqlite3.connect(self.path)) as db:
+            with closing(_connect(self.path)) as db:
                 if db.execute("pragma integrity_check").fetchall() != [("ok",)]:
                     return False
                 if not all(_is_whole(*row) for row in db.execute(_ENTRIES)):
@@ -72,7 +73,7 @@ class Journal:
 
     def get(self, name: str) -> bytes:
         self.flush()
-        with self._writing, closing(sqlite3.connect(self.path)) as db:
+        with self._writing, closing(_connect(self.path)) as db:
             return db.execute("select content from entries where name = ?", (name,)).fetchone()[0]
 
     def put(self, name: str, content: bytes | None) -> None:
@@ -123,8 +124,13 @@ class Journal:
             _remove_database(self.path)
 
 
+def _connect(path: Path) -> sqlite3.Connection:
+    """Without SQLite's own locks, which some network file systems refuse. The folder's lock keeps other runs out."""
+    return sqlite3.connect(f"{path.as_uri()}?vfs=unix-none", uri=True) if os.name == "posix" else sqlite3.connect(path)
+
+
 def _opened(path: Path) -> sqlite3.Connection:
-    db = sqlite3.connect(path)
+    db = _connect(path)
     try:
         db.executescript(_TABLE if not path.stat().st_size else "pragma synchronous = full")
     except BaseException:

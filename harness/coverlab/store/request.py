@@ -149,6 +149,19 @@ def _entry(number: int, plan: Plan) -> Entry:
     )
 
 
+def origin_of(described: Request, scenario: str) -> str:
+    return f"{described['origin']} {scenario}"
+
+
+def facts(plans: Sequence[Plan]) -> dict[str, dict[str, Any]]:
+    """What a manifest says about the design."""
+    gathered: dict[str, dict[str, Any]] = {}
+    for plan in plans:
+        for name, entries in plan.facts().items():
+            gathered.setdefault(name, {}).update(entries)
+    return gathered
+
+
 def inherit(new: Request, old: Request) -> None:
     """Old scenarios keep their numbers and what they have reached, and new ones take the numbers that are free."""
     taken = {entry["number"] for identity, entry in old["scenarios"].items() if identity in new["scenarios"]}

@@ -1,6 +1,5 @@
 """The summary and scenario tables."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,16 +37,6 @@ def tables(
     own["used"] = own["used"].cast(pa.int64())
     summary = {name: column.take(positions) for name, column in grid.items()} | {"scenario": numbers[positions]} | own
     return pa.table(summary), pa.table({"scenario": numbers} | grid)
-
-
-def rows_in(content: bytes) -> dict[int, list[tuple[Any, ...]]]:
-    """Those of a summary's file, by scenario. One that is damaged has none."""
-    rows = defaultdict(list)
-    if disk.is_sealed(content):
-        table = pq.ParquetFile(pa.BufferReader(content)).read(COLUMNS, use_threads=False)
-        for scenario, *row in zip(*(table[name].to_pylist() for name in COLUMNS), strict=True):
-            rows[scenario].append(tuple(row))
-    return rows
 
 
 def encoded(
