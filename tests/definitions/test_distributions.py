@@ -40,6 +40,7 @@ ORACLES = {
     "exponential": Oracle(lambda rate: stats.expon(scale=1 / rate), (2.5,)),
     "gamma": Oracle(lambda shape, rate: stats.gamma(shape, scale=1 / rate), (3.5, 2)),
     "chisq": Oracle(stats.chi2, (5,)),
+    "f": Oracle(stats.f, (5, 12)),
     "beta": Oracle(stats.beta, (2.5, 4)),
     "weibull": Oracle(lambda shape, scale: stats.weibull_min(shape, scale=scale), (2.5, 3)),
     "laplace": Oracle(stats.laplace, (1.5, 2)),

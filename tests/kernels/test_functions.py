@@ -24,6 +24,8 @@ CASES = {
     "expm1": (mp.expm1, [RNG.uniform(-40, 709.7, 500), magnitudes(-300, 0), RNG.uniform(-2, 2, 500)]),
     "log": (mp.log, [magnitudes(-323, 308, False), 1 + magnitudes(-15, -0.2)]),
     "log1p": (mp.log1p, [magnitudes(-320, 308, False), magnitudes(-17, -0.001), -1 + magnitudes(-15, -1, False)]),
+    "log2": (lambda x: mp.log(x, 2), [magnitudes(-323, 308, False), 1 + magnitudes(-15, -0.2)]),
+    "log10": (mp.log10, [magnitudes(-323, 308, False), 1 + magnitudes(-15, -0.2)]),
     "sin": (mp.sin, [magnitudes(-300, 300), RNG.uniform(-1e6, 1e6, 500), np.arange(1, 500) * 1001 * np.pi]),
     "cos": (mp.cos, [magnitudes(-300, 300), RNG.uniform(-10, 10, 500), np.arange(1, 500) * np.pi / 2]),
     "tanh": (mp.tanh, [magnitudes(-300, 3), RNG.uniform(-3, 3, 500)]),
@@ -34,6 +36,7 @@ CASES = {
     ),
     "pnorm": (mp.ncdf, [RNG.uniform(-38.4, 9, 1000), magnitudes(-20, 0.5)]),
     "softplus": (lambda x: mp.log1p(mp.exp(x)), [RNG.uniform(-700, 700, 500), magnitudes(-5, 1)]),
+    "atanh": (mp.atanh, [magnitudes(-300, -0.001), 1 - magnitudes(-15, -0.1, False)]),
 }
 SPECIAL = np.array([0.0, -0.0, 1.0, -1.0, 2.0, -3.0, 0.5, -0.5, np.inf, -np.inf, np.nan, 710, -746, 1e308, -1e308])
 
@@ -51,7 +54,10 @@ def test_power_within_two_ulp_up_to_overflow():
     assert ulps(call_on_arrays("numerics.elementary.power", x, y), mp.power, x, y) <= 2
 
 
-@pytest.mark.parametrize("name", [*CASES, "sqrt", "floor", "power", "min", "max", "less", "equal"])
+@pytest.mark.parametrize(
+    "name",
+    [*CASES, "sqrt", "floor", "power", "min", "max", "less", "equal", "qnorm", "modulo", "ceil", "round", "sign"],
+)
 def test_special_values_are_numpys(name):
     operation = OPERATIONS[name]
     args = np.meshgrid(*[SPECIAL] * len(operation.partials))

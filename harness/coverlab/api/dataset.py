@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from coverlab.data.clusters import Clusters
+from coverlab.data.probabilities import OutermostScope
 from coverlab.data.process import Process
 from coverlab.data.tables import Table
 from coverlab.data.tables.sheet import Sheet
@@ -22,7 +23,7 @@ from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import Syntax
 
 
-class Dataset(Scope):
+class Dataset(OutermostScope):
     """`names` are those that the analysis mentions. Rows are put in the order of their clusters."""
 
     def __init__(self, data: Any, names: Iterable[str], cluster: Any = None, missing: str = "refuse") -> None:

@@ -138,6 +138,7 @@ _FROZEN = {
     "expon": _Counterpart("exponential", lambda scale=1: (1 / scale,)),
     "gamma": _Counterpart("gamma", lambda a, scale=1: (a, 1 / scale)),
     "chi2": _Counterpart("gamma", lambda df, scale=1: (df / 2, 0.5 / scale)),
+    "f": _Counterpart("f", lambda dfn, dfd: (dfn, dfd)),
     "beta": _Counterpart("beta", lambda a, b: (a, b)),
     "weibull_min": _Counterpart("weibull", lambda c, scale=1: (c, scale)),
     "t": _Counterpart("student_t", lambda df, loc=0, scale=1: (df, loc, scale)),

@@ -7,13 +7,13 @@ from typing import Any
 import pandas as pd
 
 from coverlab.api.laws import read
+from coverlab.data.probabilities import OutermostScope
 from coverlab.data.process import Process
 from coverlab.errors import unknown
 from coverlab.experiment.document import option
 from coverlab.experiment.grid import Scenario
 from coverlab.experiment.models import ModelReader
 from coverlab.expressions.graph import variable
-from coverlab.expressions.resolve import Scope
 from coverlab.information import exact, fisher, projection
 from coverlab.information.laws import of_member, univariate
 
@@ -33,7 +33,7 @@ class Projection:
 def closest(p: Any, family: Any = "normal") -> Projection:
     """The member of an iid family that minimises KL(p, member): where its maximum-likelihood fit to p's draws tends."""
     law = univariate(read(p))
-    scope = Scope({"y": variable("draw", per_row=True)})
+    scope = OutermostScope({"y": variable("draw", per_row=True)})
     reader = ModelReader(Process(1, {}), scope, Scenario({}), option(family, "family"))
     model = reader.model(option("y", "family"))
     best = projection.closest(law, model)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from coverlab import limits
+from coverlab.data.probabilities import OutermostScope
 from coverlab.errors import InputError, at
 from coverlab.experiment.document import Field
 from coverlab.expressions.graph import Node, constant
@@ -54,7 +55,7 @@ class Scenario:
             return Field(f"{GridScope(self).number(field.syntax()):.15g}", field.place, field.key)
 
 
-class GridScope(Scope):
+class GridScope(OutermostScope):
     """An entry that is an expression is a macro, so each use of a distribution draws afresh."""
 
     def __init__(self, scenario: Scenario) -> None:

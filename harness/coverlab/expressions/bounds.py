@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 
-from coverlab.expressions.graph import Node, evaluate, walk
+from coverlab.expressions.graph import NAN, Node, evaluate, walk
 from coverlab.expressions.operations import OPERATIONS
 
 Interval = tuple[float, float]
@@ -37,8 +37,12 @@ def _image(node: Node, args: list[Interval]) -> Interval:
             return node.value.distribution.support(*lows)[0], node.value.distribution.support(*highs)[1]
         case "lookup":
             return node.value.values.min(), node.value.values.max()
-        case "less" | "less_equal" | "equal":
+        case "less" | "less_equal" | "equal" | "log_f_cdf" | "t_cdf":
             return 0, 1
+        case "count_quantile":
+            return 0, -lows[2] if highs[2] <= 0 else math.inf
+        case "modulo":
+            return min(0, lows[1]), max(0, highs[1])
         case "sin" | "cos":
             return -1, 1
         case "mean" | "per_cluster":
@@ -47,6 +51,8 @@ def _image(node: Node, args: list[Interval]) -> Interval:
             return -highs[0], -lows[0]
         case "subtract":
             return lows[0] - highs[1], highs[0] - lows[1]
+        case "where" if node.args[2] is NAN:  # a guard
+            return args[1]
         case "where":
             return min(lows[1:]), max(highs[1:])
         case "abs":

@@ -1,15 +1,16 @@
 """Exact derivatives, and the rewrites that keep a log-likelihood exact far in its tails."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from coverlab.expressions.graph import ONE, ZERO, Node, apply, constant, rewrite, total, walk
+from coverlab.expressions.one_operation import OPERANDS
 from coverlab.expressions.operations import OPERATIONS
 from coverlab.expressions.resolve import fill
 
 _MINUS_ONE = constant(-1)
-_SYMMETRIC_CDFS = ("expit", "pnorm")
+_SYMMETRIC_CDFS = ("expit", "pnorm", "t_cdf")
 _LOG_OF = {"exp": "a", "expit": "-softplus(-a)", "pnorm": "log_pnorm(a)"}
 
 
@@ -39,7 +40,7 @@ def _chain_rule(node: Node, inner: Sequence[Node]) -> Node:
     """The node's slope, from those of its arguments."""
     if node.op == "where":  # a product with 0 would let NaN through from the branch not taken
         return ZERO if inner[1] is inner[2] is ZERO else apply("where", node.args[0], *inner[1:])
-    slots = dict(zip("abc", node.args, strict=False), r=node)
+    slots = dict(zip(OPERANDS, node.args, strict=False), r=node)
     pairs = zip(OPERATIONS[node.op].partials, inner, strict=True)
     return total(_product(fill(text, **slots), d) for text, d in pairs if d is not ZERO and text != "0")
 
@@ -52,6 +53,40 @@ def _product(a: Node, b: Node) -> Node:
     return -a if b is _MINUS_ONE else a * b
 
 
+def jumps_in(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
+    """The parts at which the roots' values may leap, down to the nodes that meet `stop`.
+
+    Conditions under a `seam` are not among them. Ask before differentiating, since the slope of `abs` leaps.
+    """
+
+    def is_end(node: Node) -> bool:
+        return node.op == "seam" or (stop is not None and stop(node))
+
+    return [
+        node for node in walk(roots, is_end) if node.op in OPERATIONS and OPERATIONS[node.op].jump and not is_end(node)
+    ]
+
+
+def complement(node: Node) -> Node:
+    """1 - node. Of a distribution function it is the upper tail, which keeps its digits however small it is."""
+    return _upper_tail(node) or 1 - node
+
+
+def _upper_tail(node: Node) -> Node | None:
+    match node.op, node.args:
+        case op, (a, *parameters) if op in _SYMMETRIC_CDFS:
+            return apply(op, -a, *parameters)
+        case "log_f_cdf", (z, a, b):
+            return apply("log_f_cdf", -z, b, a)
+        case "negative", (inner,) if inner.op == "expm1":
+            return apply("exp", *inner.args)
+        case "where", (condition, then, otherwise) if condition.op == "seam":
+            return apply("where", condition, complement(then), complement(otherwise))
+        case "subtract", (first, last) if first is ONE:
+            return last
+    return None
+
+
 def stabilise(root: Node) -> Node:
     """The same function, written so that probabilities near 0 or 1 and their logarithms keep their digits."""
     return rewrite([root], _stable)[0]
@@ -62,14 +97,14 @@ def _stable(node: Node) -> Node:
         return node
     first, last = node.args[0], node.args[-1]
     match node.op:
-        case "subtract" if first is ONE and last.op in _SYMMETRIC_CDFS:  # 1 - F(a) = F(-a)
-            return apply(last.op, -last.args[0])
+        case "subtract" if first is ONE:
+            return complement(last)
         case "divide" if first is ONE and (power := _beside_one(last)):  # 1 / (1 + exp(a)) = expit(-a)
             return apply("expit", -power)
         case "log1p" if first.op == "exp":
             return apply("softplus", *first.args)
-        case "log1p" if first.op == "negative" and (cdf := first.args[0]).op in _SYMMETRIC_CDFS:
-            return _log(_stable(1 - cdf))
+        case "log1p" if first.op == "negative" and (tail := _upper_tail(first.args[0])):
+            return _log(tail)
         case "log":
             return _log(first)
     return node
@@ -93,6 +128,8 @@ def _has_factor(node: Node) -> bool:
 def _log(node: Node) -> Node:
     if node.op in _LOG_OF:
         return fill(_LOG_OF[node.op], a=node.args[0])
+    if node.op == "where" and node.args[0].op == "seam":
+        return apply("where", node.args[0], *map(_log, node.args[1:]))
     if power := _beside_one(node):
         return apply("softplus", power)
     if _has_factor(node):

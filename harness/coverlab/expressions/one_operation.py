@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from coverlab_kernels.runtime.tape import Tape
 from coverlab_kernels.simd.blocks import ROWS
 
-OPERANDS = "abc"
+OPERANDS = "abcd"
 """The kernel's names for its arguments."""
 
 _SOURCE = """\

@@ -4,14 +4,17 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache, reduce
 
+import numpy as np
+
 from coverlab.errors import InputError, shorten, unknown
-from coverlab.expressions.graph import Node, Noise, apply, constant, substitute, variable, walk
+from coverlab.expressions.graph import NAN, Node, Noise, apply, constant, evaluate, substitute, variable, walk
 from coverlab.expressions.operations import OPERATIONS
 from coverlab.expressions.syntax import Syntax, parse
 
 _BINARY: dict[str, Callable[[Node, Node], Node]] = {
     "*": lambda a, b: a * b,
     "/": lambda a, b: a / b,
+    "%": lambda a, b: apply("modulo", a, b),
     "^": lambda a, b: apply("power", a, b),
     "<": lambda a, b: apply("less", a, b),
     "<=": lambda a, b: apply("less_equal", a, b),
@@ -23,6 +26,9 @@ _BINARY: dict[str, Callable[[Node, Node], Node]] = {
     "or": lambda a, b: 1 - apply("min", apply("equal", a, 0), apply("equal", b, 0)),
 }
 _CONSTANTS = {"pi": math.pi, "inf": math.inf}
+
+Function = Callable[["Scope", Syntax], Node]
+"""Reads a call, with its arguments in that scope."""
 
 
 class Scope:
@@ -43,7 +49,11 @@ class Scope:
         return [*self.variables, *(self.outer.names() if self.outer else ["pi"])]
 
     def functions(self) -> list[str]:
-        return [name for name, operation in OPERATIONS.items() if operation.public]
+        return [*(name for name, operation in OPERATIONS.items() if operation.public), *self.shared_functions()]
+
+    def shared_functions(self) -> Mapping[str, Function]:
+        """Those that a scope passes on to the scopes within it."""
+        return self.outer.shared_functions() if self.outer else {}
 
     def expand(self, tree: Syntax) -> Syntax:
         """Look through brackets and macros."""
@@ -68,6 +78,8 @@ class Scope:
                 return column
             case "call":
                 return self.call(tree.word.lower(), tree)
+            case "index":
+                return self._entry(tree, [], tree)
             case "neg":
                 return -self.resolve(tree.args[0])
             case "not":
@@ -90,6 +102,30 @@ class Scope:
             raise unknown("name", tree.word, self.names())
         return node
 
+    def _entry(self, tree: Syntax, indices: list[Node], whole: Syntax) -> Node:
+        """tree[i][j]... It is NaN where a random index is not one of the list's positions."""
+        tree = self.expand(tree)
+        if tree.kind == "index":
+            return self._entry(tree.args[0], [self.resolve(tree.args[1]), *indices], whole)
+        if not indices:
+            return self.resolve(tree)
+        if tree.kind != "list" or not tree.args:
+            raise InputError(
+                f"'{shorten(whole.source)}' needs a list, and '{shorten(tree.source)}' is not one. A grid takes each "
+                "value of its list in turn, so a list that is one value has two pairs of brackets: [[1, 2, 3]]"
+            )
+        index, *rest = indices
+        positions = range(len(tree.args))
+        if not index.random and len(wrong := np.setdiff1d(evaluate([index])[0], positions)):
+            raise InputError(
+                f"the index in '{shorten(whole.source)}' must be a whole number from 0 to {positions[-1]}, "
+                f"not {wrong[-1]:.15g}"
+            )
+        entry = NAN
+        for k in reversed(positions):
+            entry = apply("where", apply("equal", index, k), self._entry(tree.args[k], rest, whole), entry)
+        return entry
+
     def _add(self, so_far: Node, term: Syntax) -> Node:
         return so_far - self.resolve(term.args[0]) if term.kind == "minus" else so_far + self.resolve(term)
 
@@ -101,6 +137,8 @@ class Scope:
         return _BINARY[tree.kind](column, constant(levels.index(text.word)))
 
     def call(self, name: str, tree: Syntax) -> Node:
+        if name in (shared := self.shared_functions()):
+            return shared[name](self, tree)
         if name not in OPERATIONS or name not in self.functions():
             raise unknown("function", tree.word, self.functions())
         args, wanted = [self.resolve(arg) for arg in tree.args], len(OPERATIONS[name].partials)

@@ -14,20 +14,32 @@ from coverlab.text import composed
 _TOKEN = re.compile(
     r"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
     |(?P<name>[^\W\d][\w\u0300-\u036f]*(?:\.[\w\u0300-\u036f]+)*|`[^`]+`)
-    |(?P<symbol>\*\*|<=|>=|==|!=|&&?|\|\|?|[-+*/^<>()\[\],=~:])
+    |(?P<symbol>\*\*|<=|>=|==|!=|&&?|\|\|?|%%?|[-+*/^<>()\[\],=~:])
     |(?P<text>"[^"]*"|'[^']*')
     |(?P<other>\S))""",
     re.VERBOSE,
 )
-_SPELLINGS = {"**": "^", "&": "and", "&&": "and", "|": "or", "||": "or"}
+_SPELLINGS = {"**": "^", "%%": "%", "&": "and", "&&": "and", "|": "or", "||": "or"}
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-_BINDING = {"~": 1, "or": 2, "and": 3, **dict.fromkeys(COMPARISONS, 5), "+": 6, "-": 6, "*": 7, "/": 7, ":": 8, "^": 10}
+_BINDING = {
+    "~": 1,
+    "or": 2,
+    "and": 3,
+    **dict.fromkeys(COMPARISONS, 5),
+    "+": 6,
+    "-": 6,
+    "*": 7,
+    "/": 7,
+    "%": 7,
+    ":": 8,
+    "^": 10,
+}
 _NOT, _SIGN = 4, 9
 
 
 @dataclass(frozen=True)
 class Syntax:
-    """`kind` is number, name, text, call, keyword, list, group, neg, not, sum, minus, or a binary operator.
+    """`kind` is number, name, text, call, keyword, list, index, group, neg, not, sum, minus, or a binary operator.
 
     A sum holds all its terms, the subtracted ones wrapped in `minus`. Equality ignores spacing.
     """
@@ -141,9 +153,9 @@ class _Parser:
         if self.take("name"):
             if self.take("("):
                 return self.make(first, "call", word, *self.items(")", depth))
-            return self.make(first, "name", word.strip("`"))
+            return self.indexed(first, self.make(first, "name", word.strip("`")), depth)
         if self.take("["):
-            return self.make(first, "list", "", *self.items("]", depth))
+            return self.indexed(first, self.make(first, "list", "", *self.items("]", depth)), depth)
         if self.take("("):
             inner = self.expression(0, depth)
             if not self.take(")"):
@@ -156,6 +168,15 @@ class _Parser:
         if self.take("+"):
             return self.expression(_SIGN, depth)
         raise self.error("a number, a name or '('")
+
+    def indexed(self, first: int, tree: Syntax, depth: int) -> Syntax:
+        """With any indices that follow it, as in sds[g]."""
+        while self.take("["):
+            index = self.expression(0, depth)
+            if not self.take("]"):
+                raise self.error("']'")
+            tree = self.make(first, "index", "", tree, index)
+        return tree
 
     def items(self, closer: str, depth: int) -> list[Syntax]:
         items = []

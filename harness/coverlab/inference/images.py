@@ -22,7 +22,12 @@ class Ends(NamedTuple):
 
 Image = Callable[[Ends], Ends]
 _ARITHMETIC = ("add", "subtract", "negative", "multiply", "divide")
-_DOMAINS = {"log": (0, math.inf), "sqrt": (0, math.inf), "log1p": (-1, math.inf), "logit": (0, 1)}
+_DOMAINS = {
+    **dict.fromkeys(("log", "log2", "log10", "sqrt"), (0, math.inf)),
+    **dict.fromkeys(("logit", "qnorm"), (0, 1)),
+    "log1p": (-1, math.inf),
+    "atanh": (-1, 1),
+}
 
 
 def inputs_of(node: Node) -> list[Node]:

@@ -5,6 +5,7 @@ import numpy as np
 from coverlab.data.covariance import constant_root
 from coverlab.data.distributions import DISTRIBUTIONS
 from coverlab.data.parameters import parameters_of
+from coverlab.data.probabilities import OutermostScope
 from coverlab.errors import InputError, shorten, unknown
 from coverlab.expressions.resolve import Scope, arguments
 from coverlab.expressions.syntax import Syntax, parse
@@ -12,7 +13,7 @@ from coverlab.information.laws import Finite, Law, Member, Multinormal, of_masse
 
 
 def from_text(text: str, normalize: bool = False, name: str = "p") -> Law | Multinormal:
-    return from_syntax(parse(text), Scope(), normalize, name)
+    return from_syntax(parse(text), OutermostScope(), normalize, name)
 
 
 def from_syntax(tree: Syntax, scope: Scope, normalize: bool = False, name: str = "p") -> Law | Multinormal:

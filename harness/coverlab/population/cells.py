@@ -12,10 +12,10 @@ import numpy as np
 from scipy import special
 
 from coverlab.data.distributions import BERNOULLI
-from coverlab.expressions.graph import Node, constant, evaluate, walk
+from coverlab.expressions.calculus import jumps_in
+from coverlab.expressions.graph import Node, apply, constant, evaluate, walk
 from coverlab.expressions.operations import OPERATIONS
 
-_JUMPS = ("less", "less_equal", "floor")
 _MOST_CELLS = 1024
 _NEGLIGIBLE = 1e-15
 _SCAN = np.linspace(-8, 8, 129)
@@ -57,8 +57,8 @@ def cells_of(nodes: Sequence[Node], draws: Sequence[Node]) -> dict[Node, Cells]:
                 users[arg].append(node)
     source = _sole_draws(parts, users)
     jumps: dict[Node | None, list[Node]] = {}
-    for node in parts:
-        if node.op in _JUMPS:
+    for node in jumps_in(nodes, lambda node: not node.random):
+        if node.op != "equal":  # which a continuous draw never is
             jumps.setdefault(source.get(node), []).append(node)
     by_draw: dict[Node, Cells | None] = {}
     for draw in draws:
@@ -111,7 +111,9 @@ def _jump_places(jump: Node, draw: Node) -> tuple[float, ...]:
     A narrow window such as abs(x - 1) < 0.001 falls between the points of any scan. It lies around a place where a
     part of the expression changes sign, so those places are found too.
     """
-    if jump.op != "floor" and draw in jump.args and (other := jump.other_arg(draw)).op == "constant":
+    if jump.op == "modulo":
+        jump = apply("floor", apply("divide", *jump.args))
+    if jump.op in ("less", "less_equal") and draw in jump.args and (other := jump.other_arg(draw)).op == "constant":
         return (other.value,)
     inner = [node for node in walk([jump], lambda node: node is draw) if node.random and node is not jump]
 

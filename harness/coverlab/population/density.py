@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from coverlab.data.distributions import BERNOULLI, DISTRIBUTIONS, NORMAL
+from coverlab.data.distributions import BERNOULLI, NORMAL
 from coverlab.data.process import Process
 from coverlab.errors import InputError
 from coverlab.expressions.calculus import derivative
@@ -125,9 +125,6 @@ def _by_kernel(root: Node) -> Node:
         if isinstance(node.value, Reflected):
             return 1 - formula(complement(node))
         distribution, (y, *parameters) = node.value, node.args
-        if not isinstance(distribution.distribution_function, str):
-            able = [name for name, other in DISTRIBUTIONS.items() if isinstance(other.distribution_function, str)]
-            raise InputError(f"'risk' can threshold a {', '.join(able)} draw, but not a {distribution.name} one")
         return distribution.formula(distribution.distribution_function, parameters, y=y)
 
     return rewrite([root], formula)[0]

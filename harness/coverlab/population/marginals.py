@@ -83,7 +83,7 @@ def _rises(node: Node, argument: Node) -> bool | None:
         return node.op == "subtract" and first is argument
     if node.op == "multiply" or (node.op == "divide" and first is argument):
         return node.other_arg(argument).value > 0
-    if node.op in OPERATIONS and OPERATIONS[node.op].increasing and node.op != "floor":
+    if node.op in OPERATIONS and OPERATIONS[node.op].increasing and not OPERATIONS[node.op].jump:
         ends = evaluate([node], {argument: np.array(bounds(argument))})[0]
         return None if np.isnan(ends).any() else True
     return None

@@ -111,14 +111,14 @@ class _Route:
 
 def _poles(node: Node) -> list[Node]:
     """What it divides by, or takes the logarithm of. At 0 there is no truth."""
-    return [node.args[-1]] if node.op in ("divide", "log") else []
+    return [node.args[-1]] if node.op in ("divide", "log", "log2", "log10") else []
 
 
 def _kinks(node: Node) -> list[Node]:
     """At 0 the estimate is not normal in large samples, so the delta method does not describe it."""
     if node.op in ("min", "max", "less", "less_equal"):
         return [node.args[0] - node.args[1]]
-    return [node.args[0]] if node.op in ("abs", "sqrt") else []
+    return [node.args[0]] if node.op in ("abs", "sqrt", "sign") else []
 
 
 def _can_vanish(node: Node) -> bool:

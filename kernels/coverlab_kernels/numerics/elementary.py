@@ -40,6 +40,7 @@ _COS = (-1.138254464534925e-11, 2.087614504941318e-09, -2.755731726587808e-07, 2
 # fmt: on
 _LN2, _LN2_REST = math.log(2), 2.3190468138462996e-17
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # the first times any exponent is exact
+_LOG2_E, _LOG10_E = (1.4426950408889634, 2.0355273740931033e-17), (0.4342944819032518, 1.098319650216765e-17)
 _HALF_PI = (math.pi / 2, 6.123233995736766e-17, -1.4973849048591698e-33)
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _TINY = 2.0**-1022  # the smallest real with all its digits
@@ -72,9 +73,32 @@ def two_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @inline
-def times_sign(x: Lanes, sign: Lanes) -> Lanes:
-    """x, negated where `sign` is negative."""
-    return as_real(as_bits(x) ^ (as_bits(sign) & SIGN_BIT))
+def times_sign(x: Lanes, other: Lanes) -> Lanes:
+    """x, negated where `other` is negative."""
+    return as_real(as_bits(x) ^ (as_bits(other) & SIGN_BIT))
+
+
+@inline
+def ceil(x: Lanes) -> Lanes:
+    return -floor(-x)
+
+
+@inline
+def round_to_even(x: Lanes) -> Lanes:
+    """From 2^52 up every real is whole, so adding that rounds."""
+    return where(abs(x) < 2.0**52, times_sign((abs(x) + 2.0**52) - 2.0**52, x), x)
+
+
+@inline
+def sign(x: Lanes) -> Lanes:
+    return where(x > 0.0, 1.0, where(x < 0.0, -1.0, abs(x)))
+
+
+@inline
+def modulo(x: Lanes, y: Lanes) -> Lanes:
+    """The remainder that has the sign of y."""
+    rest = x % y
+    return where(((rest < 0.0) & (y > 0.0)) | ((rest > 0.0) & (y < 0.0)), rest + y, rest)
 
 
 @inline
@@ -221,6 +245,12 @@ def logit(p: Lanes) -> Lanes:
 
 
 @inline
+def atanh(x: Lanes) -> Lanes:
+    size = abs(x)
+    return times_sign(0.5 * log1p(2.0 * size / (1.0 - size)), x)
+
+
+@inline
 def _long_log(x: Lanes) -> tuple[Lanes, Lanes]:
     """log(x) in double length."""
     k, f = _split(x)
@@ -237,6 +267,23 @@ def _long_log(x: Lanes) -> tuple[Lanes, Lanes]:
     second, more = two_sum(first, term)
     high, low = two_sum(second, error + more + fma(k, _LN2_LOW, fma(2.0, s_low, term_low)))
     return where(abs(k) < math.inf, high, k), low
+
+
+@inline
+def _log_times(x: Lanes, factor: tuple[float, float]) -> Lanes:
+    """In double length, so that a power of the base has a whole logarithm."""
+    high, low = _long_log(x)
+    return where(abs(high) < math.inf, fma(high, factor[0], fma(low, factor[0], high * factor[1])), high)
+
+
+@inline
+def log2(x: Lanes) -> Lanes:
+    return _log_times(x, _LOG2_E)
+
+
+@inline
+def log10(x: Lanes) -> Lanes:
+    return _log_times(x, _LOG10_E)
 
 
 @inline

@@ -91,6 +91,7 @@ def qnorm(p: Lanes) -> Lanes:
     z = 0.5 * (1.0 - sqrt(1.0 - 7.0 * (target + math.log(2))))
     for _ in range(5):
         z = z - (log_pnorm(z) - target) / inverse_mills(z)
+    z = where(target == -math.inf, target, z)
     return where(p > 0.5, -z, where(p == 0.5, 0.0, z))
 
 

@@ -108,6 +108,7 @@ _operator((operator.add, operator.iadd), _instruction("fadd", "add"))
 _operator((operator.sub, operator.isub), _instruction("fsub", "sub"))
 _operator((operator.mul, operator.imul), _instruction("fmul", "mul"))
 _operator((operator.truediv, operator.itruediv), _instruction("fdiv", "udiv"))
+_operator((operator.mod,), _instruction("frem", "urem"))  # on reals it is C's fmod, with the dividend's sign
 _operator((operator.and_, operator.iand), _instruction("", "and_"))
 _operator((operator.or_, operator.ior), _instruction("", "or_"))
 _operator((operator.xor, operator.ixor), _instruction("", "xor"))

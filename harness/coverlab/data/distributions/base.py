@@ -16,8 +16,8 @@ from scipy import special
 
 from coverlab.expressions.graph import Node, evaluate, variable
 from coverlab.expressions.resolve import fill
+from coverlab.expressions.tails import OnArrays
 
-OnArrays = Callable[..., np.ndarray]
 _ALMOST_ONE = 1 - 1e-15
 """The highest probability at which a count's quantile is sought."""
 
@@ -120,13 +120,14 @@ class Distribution:
     mean: str
     variance: str
     """Like `mean`, NaN where it is not finite."""
-    distribution_function: str | OnArrays
-    """A formula if there is one. Kernels can then compute it too, which `risk` needs for a threshold on a draw."""
-    quantile: OnArrays | None
-    """Of both tail probabilities, u and v = 1 - u, so that either tail is exact. None for a distribution of counts."""
+    distribution_function: str
+    """Right everywhere. A condition that makes no jump goes in `seam()`."""
+    quantile: str
+    """In both tail probabilities, `u` and `v` = 1 - u, so that either tail is exact."""
     support: Callable[..., tuple[float, float]]
     """The two ends. Neither may fall as a parameter rises."""
 
+    discrete: bool = False
     defaults: Mapping[str, float] = field(default_factory=dict)
     """Of the parameters that only move or stretch the distribution. The others are its shapes."""
     from_standard: str = "q"
@@ -147,6 +148,8 @@ class Distribution:
     """The parameters to which c is added when c is added to y, if that gives a member of the same family."""
     large_logpdf: str = ""
     """A slower form, for shapes or counts so large that the terms of `logpdf` would cancel."""
+    quantile_on_arrays: OnArrays | None = None
+    """Of u and v, where SciPy has the quantile itself."""
     from_score: OnArrays | None = None
     """The quantile at a normal score z, if it can be had without the tail probabilities."""
     exact_logs: Callable[..., Quantiles] | None = None
@@ -162,10 +165,6 @@ class Distribution:
 
     def __repr__(self) -> str:
         return self.name
-
-    @property
-    def discrete(self) -> bool:
-        return self.quantile is None
 
     @property
     def counts(self) -> list[str]:
@@ -188,11 +187,8 @@ class Distribution:
         lower = {pair: self.formula(text, parameters) for pair, text in zip(pairs, self.information, strict=True)}
         return lower | {(b, a): entry for (a, b), entry in lower.items()}
 
-    @np.errstate(all="ignore")
     def cdf(self, y: ArrayLike, *parameters: ArrayLike) -> np.ndarray:
-        if isinstance(self.distribution_function, str):
-            return self.evaluate(self.distribution_function, parameters, y=y)
-        return self.distribution_function(y, *parameters)
+        return self.evaluate(self.distribution_function, parameters, y=y)
 
     def at_score(self, z: np.ndarray, *parameters: ArrayLike) -> np.ndarray:
         """The quantile at which the distribution function is Phi(z)."""
@@ -202,30 +198,6 @@ class Distribution:
 
     def inverse(self, u: np.ndarray, v: np.ndarray, *parameters: ArrayLike) -> np.ndarray:
         """The quantile at lower tail u and upper tail v."""
-        if self.quantile:
-            return self.quantile(u, v, *parameters)
-        u = np.minimum(u, _ALMOST_ONE)
-        if all(np.ndim(parameter) == 0 for parameter in parameters) and u.size > 1:
-            largest = float(self._bisect(np.array(_ALMOST_ONE), parameters))
-            if largest < u.size:  # a table of the distribution function is then quicker
-                return np.searchsorted(self.cdf(np.arange(largest + 1), *parameters), u).astype(float)
-        return self._bisect(u, parameters)
-
-    @np.errstate(all="ignore")
-    def _bisect(self, u: np.ndarray, parameters: Sequence[ArrayLike]) -> np.ndarray:
-        """The smallest count whose distribution function reaches u, by bisection within Cantelli's bounds."""
-        shape = np.broadcast_shapes(np.shape(u), *map(np.shape, parameters))
-        u, *columns = (np.broadcast_to(np.asarray(a, float), shape).ravel() for a in (u, *parameters))
-        mean, variance = self.evaluate(self.mean, columns), self.evaluate(self.variance, columns)
-        low = np.fmax(np.floor(mean - np.sqrt(variance * (1 - u) / u)) - 2, -1)
-        high = np.ceil(mean + np.sqrt(variance * u / (1 - u))) + 1
-        searching = np.arange(len(u))
-        while len(searching):
-            middle = np.ceil(low[searching] / 2 + high[searching] / 2)
-            # Above 2^53 neighbouring floats are more than 1 apart, so the test is whether anything lies between.
-            between = (low[searching] < middle) & (middle < high[searching])
-            searching, middle = searching[between], middle[between]
-            reached = self.cdf(middle, *(column[searching] for column in columns)) >= u[searching]
-            high[searching[reached]] = middle[reached]
-            low[searching[~reached]] = middle[~reached]
-        return high.reshape(shape)
+        if self.quantile_on_arrays:
+            return self.quantile_on_arrays(u, v, *parameters)
+        return self.evaluate(self.quantile, parameters, u=np.minimum(u, _ALMOST_ONE) if self.discrete else u, v=v)

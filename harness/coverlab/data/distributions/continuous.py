@@ -18,21 +18,20 @@ from coverlab.data.distributions.base import (
     Transformation,
 )
 from coverlab.data.distributions.pieces import (
+    above_zero,
     beta_logs,
-    beta_quantile,
-    exponential_quantile,
+    from_smaller_tail,
     gamma_draw,
     gamma_loglik,
     gamma_logs,
-    gamma_quantile,
     half_line,
     log_gamma_draw,
     log_rising,
     real_line,
-    symmetric,
     t_has_several_maxima,
     unit_interval,
 )
+from coverlab.expressions.tails import beta_quantile, gamma_quantile, symmetric
 
 _LOCATION_SCALE = {"loc": REAL, "scale": NONNEGATIVE}
 _LOCATION_SCALE_ROLES = {"loc": Role.LOCATION, "scale": Role.SCALE}
@@ -40,6 +39,8 @@ _STANDARD = {"loc": 0.0, "scale": 1.0}
 _Z = "((y - loc) / scale)"
 _HALF_LOG_2PI = "0.5 * log(2 * pi)"
 _EULER = f"{float(np.euler_gamma)!r}"
+_NORMAL_QUANTILE = from_smaller_tail("qnorm({})")
+_EXPONENTIAL_QUANTILE = "where(seam(u < v), -log1p(-u), -log(v))"
 _LOG = Transformation(np.log, np.exp)
 
 # The logarithms of y and of 1 - y over their means.
@@ -53,6 +54,10 @@ _BETA_BY_RATIO = ByRatio(
         "a * b / (a + b) + 0.5 * (1 - (b / (a + b))^2) + b * b * (stirling2(b) - stirling2(a + b))",
     ),
 )
+_F_INFORMATION = (
+    "(trigamma({own} / 2) - trigamma((df1 + df2) / 2)) / 4"
+    " - {other} * (df1 + df2 + 4) / (2 * {own} * (df1 + df2) * (df1 + df2 + 2))"
+)
 
 CONTINUOUS = [
     Distribution(
@@ -65,7 +70,7 @@ CONTINUOUS = [
         mean="mean",
         variance="sd^2",
         distribution_function="pnorm((y - mean) / sd)",
-        quantile=lambda u, v, mean, sd: mean + sd * symmetric(special.ndtri, u, v),
+        quantile=f"mean + sd * {_NORMAL_QUANTILE}",
         support=real_line,
         information=("1 / sd^2", "0", "2 / sd^2"),
         fitting=Fitting(start=("m", "sqrt(v)"), several_maxima=None),
@@ -82,8 +87,8 @@ CONTINUOUS = [
         logpdf=f"-0.5 * ((log(y) - meanlog) / sdlog)^2 - log(sdlog) - log(y) - {_HALF_LOG_2PI}",
         mean="exp(meanlog + sdlog^2 / 2)",
         variance="expm1(sdlog^2) * exp(2 * meanlog + sdlog^2)",
-        distribution_function=lambda y, meanlog, sdlog: special.ndtr((np.log(np.maximum(y, 0)) - meanlog) / sdlog),
-        quantile=lambda u, v, meanlog, sdlog: np.exp(meanlog + sdlog * symmetric(special.ndtri, u, v)),
+        distribution_function=above_zero("pnorm((log(y) - meanlog) / sdlog)"),
+        quantile=f"exp(meanlog + sdlog * {_NORMAL_QUANTILE})",
         support=half_line,
         information=("1 / sdlog^2", "0", "2 / sdlog^2"),
         fitting=Fitting(start=("mean(log(y))", "sqrt(mean((log(y) - mean(log(y)))^2))"), several_maxima=None),
@@ -100,7 +105,7 @@ CONTINUOUS = [
         mean="(low + high) / 2",
         variance="(high - low)^2 / 12",
         distribution_function="min(max((y - low) / (high - low), 0), 1)",
-        quantile=lambda u, v, low, high: np.where(u < v, low + (high - low) * u, high - (high - low) * v),
+        quantile="where(seam(u < v), low + (high - low) * u, high - (high - low) * v)",
         support=lambda low, high: (low, high),
         locations=("low", "high"),
     ),
@@ -115,7 +120,7 @@ CONTINUOUS = [
         mean="1 / rate",
         variance="1 / rate^2",
         distribution_function="-expm1(-rate * max(y, 0))",
-        quantile=lambda u, v, rate: exponential_quantile(u, v) / rate,
+        quantile=f"{_EXPONENTIAL_QUANTILE} / rate",
         support=half_line,
         information=("1 / rate^2",),
         fitting=Fitting(start=("1 / m",), several_maxima=None),
@@ -133,8 +138,9 @@ CONTINUOUS = [
         large_logpdf="log_poisson(shape, y * rate) + log(shape) - log(y)",
         mean="shape / rate",
         variance="shape / rate^2",
-        distribution_function=lambda y, shape, rate: special.gammainc(shape, rate * np.maximum(y, 0)),
-        quantile=lambda u, v, shape, rate: gamma_quantile(u, v, shape) / rate,
+        distribution_function=above_zero("log_f_cdf(log(y * rate / shape), shape, inf)"),
+        quantile="shape / rate * exp(log_f_quantile(u, v, shape, inf))",
+        quantile_on_arrays=lambda u, v, shape, rate: gamma_quantile(u, v, shape) / rate,
         support=half_line,
         information=("trigamma(shape)", "-1 / rate", "shape / rate^2"),
         fitting=Fitting(
@@ -153,13 +159,31 @@ CONTINUOUS = [
         large_logpdf="log_poisson(df / 2, y / 2) + log(df / 2) - log(y)",
         mean="df",
         variance="2 * df",
-        distribution_function=lambda y, df: special.gammainc(df / 2, np.maximum(y, 0) / 2),
-        quantile=lambda u, v, df: 2 * gamma_quantile(u, v, df / 2),
+        distribution_function=above_zero("log_f_cdf(log(y / df), df / 2, inf)"),
+        quantile="df * exp(log_f_quantile(u, v, df / 2, inf))",
+        quantile_on_arrays=lambda u, v, df: 2 * gamma_quantile(u, v, df / 2),
         support=half_line,
         information=("trigamma(df / 2) / 4",),
         fitting=Fitting(start=("m",), several_maxima=None),
         special_case=(SpecialCase("gamma", {"rate": 0.5}),),
         exact_logs=lambda z, rounded, df: gamma_logs(z, rounded, df / 2, 0.5),
+        smooth_scale=_LOG,
+    ),
+    Distribution(
+        "f",
+        {"df1": POSITIVE, "df2": POSITIVE},
+        draw=f"df2 / df1 * exp({log_gamma_draw('(df1 / 2)')} - {log_gamma_draw('(df2 / 2)')})",
+        logpdf="log_f_logpdf(log(y), df1 / 2, df2 / 2) - log(y)",
+        mean="where(df2 > 2, df2 / (df2 - 2), nan)",
+        variance="where(df2 > 4, 2 * df2^2 * (df1 + df2 - 2) / (df1 * (df2 - 2)^2 * (df2 - 4)), nan)",
+        distribution_function=above_zero("log_f_cdf(log(y), df1 / 2, df2 / 2)"),
+        quantile="exp(log_f_quantile(u, v, df1 / 2, df2 / 2))",
+        support=half_line,
+        information=(
+            _F_INFORMATION.format(own="df1", other="df2"),
+            "0.5 / (df1 + df2) + 1 / ((df1 + df2) * (df1 + df2 + 2)) - trigamma((df1 + df2) / 2) / 4",
+            _F_INFORMATION.format(own="df2", other="df1"),
+        ),
         smooth_scale=_LOG,
     ),
     Distribution(
@@ -174,8 +198,9 @@ CONTINUOUS = [
         " - log_poisson(a + b, a + b) + log(a * b / (a + b)) - log(y) - log1p(-y)",
         mean="a / (a + b)",
         variance="a * b / ((a + b)^2 * (a + b + 1))",
-        distribution_function=lambda y, a, b: special.betainc(a, b, np.clip(y, 0, 1)),
-        quantile=beta_quantile,
+        distribution_function=above_zero("where(seam(y < 1), log_f_cdf(log(y / (1 - y) * b / a), a, b), 1)"),
+        quantile="expit(log_f_quantile(u, v, a, b) + log(a / b))",
+        quantile_on_arrays=beta_quantile,
         support=unit_interval,
         information=("trigamma(a) - trigamma(a + b)", "-trigamma(a + b)", "trigamma(b) - trigamma(a + b)"),
         fitting=Fitting(
@@ -195,8 +220,8 @@ CONTINUOUS = [
         logpdf="log(shape) + shape * (log(y) - log(scale)) - exp(shape * (log(y) - log(scale))) - log(y)",
         mean="scale * exp(lgamma(1 + 1 / shape))",
         variance="scale^2 * (exp(lgamma(1 + 2 / shape)) - exp(2 * lgamma(1 + 1 / shape)))",
-        distribution_function=lambda y, shape, scale: -np.expm1(-((np.maximum(y, 0) / scale) ** shape)),
-        quantile=lambda u, v, shape, scale: scale * exponential_quantile(u, v) ** (1 / shape),
+        distribution_function=above_zero("-expm1(-(y / scale)^shape)"),
+        quantile=f"scale * {_EXPONENTIAL_QUANTILE}^(1 / shape)",
         support=half_line,
         information=(f"((1 - {_EULER})^2 + pi^2 / 6) / shape^2", f"({_EULER} - 1) / scale", "(shape / scale)^2"),
         fitting=Fitting(start=("1.28 / sqrt(mean((log(y) - mean(log(y)))^2))", "m"), several_maxima=None),
@@ -213,8 +238,8 @@ CONTINUOUS = [
         logpdf=f"-abs{_Z} - log(2 * scale)",
         mean="loc",
         variance="2 * scale^2",
-        distribution_function="abs((y > loc) - exp(-abs(y - loc) / scale) / 2)",
-        quantile=lambda u, v, loc, scale: loc + scale * symmetric(lambda p: np.log(2 * p), u, v),
+        distribution_function=f"where(seam(y > loc), 1 - exp(-{_Z}) / 2, exp({_Z}) / 2)",
+        quantile="loc + scale * " + from_smaller_tail("log(2 * {})"),
         support=real_line,
         information=("1 / scale^2", "0", "1 / scale^2"),
         locations=("loc",),
@@ -229,7 +254,7 @@ CONTINUOUS = [
         mean="loc",
         variance="(pi * scale)^2 / 3",
         distribution_function="expit((y - loc) / scale)",
-        quantile=lambda u, v, loc, scale: loc + scale * np.log(u / v),
+        quantile="loc + scale * log(u / v)",
         support=real_line,
         information=("1 / (3 * scale^2)", "0", "(3 + pi^2) / (9 * scale^2)"),
         fitting=Fitting(start=("m", "0.55 * sqrt(v)"), several_maxima=None),
@@ -244,8 +269,9 @@ CONTINUOUS = [
         logpdf=f"-(df + 1) / 2 * log1p({_Z}^2 / df) + ({log_rising('(df / 2)', '0.5')} - log(scale)) - {_HALF_LOG_2PI}",
         mean="where(df > 1, loc, nan)",
         variance="where(df > 2, scale^2 * df / (df - 2), nan)",
-        distribution_function=lambda y, df, loc, scale: special.stdtr(df, (y - loc) / scale),
-        quantile=lambda u, v, df, loc, scale: loc + scale * symmetric(lambda p: special.stdtrit(df, p), u, v),
+        distribution_function=f"t_cdf({_Z}, df)",
+        quantile="loc + scale * " + from_smaller_tail("t_quantile({}, df)"),
+        quantile_on_arrays=lambda u, v, df, loc, scale: loc + scale * symmetric(lambda p: special.stdtrit(df, p), u, v),
         support=real_line,
         information=(
             "(stirling2(df / 2) - stirling2((df + 1) / 2)) / 4 + (5 * df + 3) / (2 * df^2 * (df + 1)^2 * (df + 3))",
@@ -269,8 +295,9 @@ CONTINUOUS = [
         logpdf=f"-log1p({_Z}^2) - log(scale) - log(pi)",
         mean="nan",
         variance="nan",
-        distribution_function=lambda y, loc, scale: np.arctan2(scale, loc - y) / np.pi,
-        quantile=lambda u, v, loc, scale: loc + scale * symmetric(lambda p: 1 / np.tan(np.pi * p), u, v),
+        distribution_function=f"t_cdf({_Z}, 1)",
+        quantile="loc + scale * " + from_smaller_tail("t_quantile({}, 1)"),
+        quantile_on_arrays=lambda u, v, loc, scale: loc + scale * symmetric(lambda p: 1 / np.tan(np.pi * p), u, v),
         support=real_line,
         information=("0.5 / scale^2", "0", "0.5 / scale^2"),
         fitting=Fitting(

@@ -2,9 +2,6 @@
 
 import math
 
-import numpy as np
-from scipy import special
-
 from coverlab.data.distributions.base import (
     COUNT,
     NONNEGATIVE,
@@ -17,10 +14,10 @@ from coverlab.data.distributions.base import (
     SpecialCase,
 )
 from coverlab.data.distributions.pieces import (
+    count_cdf,
     gamma_draw,
     half_line,
     log_rising,
-    negative_binomial_cdf,
     unit_interval,
 )
 
@@ -32,10 +29,9 @@ COUNTS = [
         logpdf="where(y, log(prob), log1p(-prob))",
         mean="prob",
         variance="prob * (1 - prob)",
-        distribution_function=lambda y, prob: np.where(
-            y < 0, 0, np.where(y < 1, 1 - prob, np.where(np.isnan(prob), np.nan, 1))
-        ),
-        quantile=None,
+        distribution_function="where(y < 0, 0, 1 - prob * (y < 1))",
+        quantile="1 - prob < u",
+        discrete=True,
         support=unit_interval,
         information=("1 / (prob * (1 - prob))",),
         fitting=Fitting(start=("m",), several_maxima=None),
@@ -51,10 +47,10 @@ COUNTS = [
         " - log_poisson(trials, trials)",
         mean="trials * prob",
         variance="trials * prob * (1 - prob)",
-        distribution_function=lambda y, trials, prob: np.where(
-            y >= trials, 1, np.where(y < 0, 0, special.betainc(trials - np.floor(y), np.floor(y) + 1, 1 - prob))
-        ),
-        quantile=None,
+        distribution_function="where(seam(y < 0), 0, where(seam(y < trials), log_f_cdf("
+        "log((1 - prob) / prob * (floor(y) + 1) / (trials - floor(y))), trials - floor(y), floor(y) + 1), 1))",
+        quantile="count_quantile(u, trials * prob, -trials)",
+        discrete=True,
         support=lambda trials, prob: (0, trials),
         information=("0", "0", "trials / (prob * (1 - prob))"),
         fitting=Fitting(start=("trials", "m / trials"), several_maxima=None),
@@ -67,8 +63,9 @@ COUNTS = [
         large_logpdf="log_poisson(y, mean)",
         mean="mean",
         variance="mean",
-        distribution_function=lambda y, mean: np.where(y < 0, 0, special.pdtr(y, mean)),
-        quantile=None,
+        distribution_function=count_cdf("mean", "inf"),
+        quantile="count_quantile(u, mean, inf)",
+        discrete=True,
         support=half_line,
         information=("1 / mean",),
         fitting=Fitting(start=("m",), several_maxima=None),
@@ -86,8 +83,9 @@ COUNTS = [
         " - log_poisson(y + size, y + size) - log1p(y / size)",
         mean="mu",
         variance="mu + mu^2 / size",
-        distribution_function=lambda y, mu, size: np.where(y < 0, 0, negative_binomial_cdf(np.floor(y), mu, size)),
-        quantile=None,
+        distribution_function=count_cdf("mu", "size"),
+        quantile="count_quantile(u, mu, size)",
+        discrete=True,
         support=half_line,
         information=("size / (mu * (mu + size))", "0", "size_information(mu, size)"),
         fitting=Fitting(

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import special
 
-from coverlab.data.distributions.base import OnArrays, Quantiles
+from coverlab.data.distributions.base import Quantiles
+from coverlab.expressions.tails import beta_quantile
 
 _TINY = 1e-280
 """A quantile below this is about to underflow."""
@@ -47,38 +48,19 @@ def gamma_loglik(log_mean: str) -> str:
     )
 
 
-def by_tail(lower: OnArrays, upper: OnArrays) -> OnArrays:
-    """A function of (u, v, *parameters) from one inverse for each tail, each called where it is the exact one."""
-
-    def quantile(*args: np.ndarray) -> np.ndarray:
-        u, v, *parameters = np.broadcast_arrays(*args)
-        result = np.empty(u.shape)
-        for side, inverse, tail in ((u <= v, lower, u), (u > v, upper, v)):
-            result[side] = inverse(*(parameter[side] for parameter in parameters), tail[side])
-        return result
-
-    return quantile
+def from_smaller_tail(lower: str) -> str:
+    """The quantile of a distribution that is symmetric about 0, from a formula for its lower tail at `{}`."""
+    return f"(where(seam(u < v), 1, -1) * {lower.format('where(seam(u < v), u, v)')})"
 
 
-def symmetric(inverse: OnArrays, u: np.ndarray, v: np.ndarray) -> np.ndarray:
-    """The quantile of a distribution that is symmetric about 0, from its size in the smaller tail."""
-    return np.copysign(inverse(np.minimum(u, v)), u - v)
+def above_zero(formula: str) -> str:
+    """A distribution function, from its formula for positive y."""
+    return f"where(seam(0 < y), {formula}, 0)"
 
 
-def exponential_quantile(u: np.ndarray, v: np.ndarray) -> np.ndarray:
-    return np.where(u < v, -np.log1p(-np.minimum(u, v)), -np.log(v))
-
-
-def gamma_quantile(u: np.ndarray, v: np.ndarray, shape: np.ndarray) -> np.ndarray:
-    if np.min(shape) < 1e6:
-        return by_tail(special.gammaincinv, special.gammainccinv)(u, v, shape)
-    # Here SciPy's tails lose digits, and Temme's expansion does not.
-    eta = symmetric(special.ndtri, u, v) / np.sqrt(shape)
-    eta = eta + np.polyval([1 / 1620, 1 / 36, -1 / 3], eta) / shape
-    return shape * np.polyval([1 / 17010, 1 / 4320, -1 / 270, 1 / 36, 1 / 3, 1, 1], eta)
-
-
-beta_quantile = by_tail(special.betaincinv, special.betainccinv)
+def count_cdf(mean: str, size: str) -> str:
+    """Of a negative binomial, or of a Poisson if the size is infinite."""
+    return f"where(seam(y < 0), 0, log_f_cdf(log((floor(y) + 1) / {mean}), {size}, floor(y) + 1))"
 
 
 def gamma_logs(z: np.ndarray, rounded: Quantiles, shape: float, rate: float) -> Quantiles:
@@ -103,11 +85,3 @@ def beta_logs(z: np.ndarray, rounded: Quantiles, a: float, b: float) -> Quantile
 def t_has_several_maxima(known: Mapping[str, float]) -> bool:
     """With at least one degree of freedom, it has one in its location and scale together, or in its scale alone."""
     return "df" not in known or ("loc" not in known and (known["df"] < 1 or "scale" in known))
-
-
-def negative_binomial_cdf(y: np.ndarray, mu: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """At a count. From whichever of the two probabilities is the smaller, since the other may round to 1."""
-    from_success = special.betainc(size, y + 1, size / (size + mu))
-    if np.all(size <= 1e4 * mu):
-        return from_success
-    return np.where(size <= mu, from_success, special.betaincc(y + 1, size, mu / (size + mu)))
