@@ -20,7 +20,7 @@ from coverlab.experiment.grid import Scenario
 from coverlab.experiment.models import ModelReader
 from coverlab.expressions.graph import Node, evaluate, variable
 from coverlab.expressions.resolve import Scope
-from coverlab.expressions.syntax import Syntax
+from coverlab.expressions.syntax import EVERY_COLUMN, Syntax
 
 
 class Dataset(OutermostScope):
@@ -51,16 +51,19 @@ class Dataset(OutermostScope):
         self.process = Process(len(self.table), self.variables, clusters)
 
     def models(self, family: Any = None) -> ModelReader:
-        return ModelReader(self.process, self, Scenario({}), None if family is None else option(family, "family"))
+        given = None if family is None else option(family, "family")
+        return ModelReader(self.process, self, Scenario({}), given, self.table.names)
 
     def _is_column(self, name: str) -> bool:
         """An exact name wins: pi is the constant beside a column PI, and the column beside a column pi."""
         return name in self.table.names or (name in self.table and Scope().find(name) is None)
 
     def _columns_among(self, names: Iterable[str]) -> list[str]:
-        columns = []
+        columns: list[str] = []
         for name in names:
-            if self._is_column(name):
+            if name == EVERY_COLUMN:
+                columns += filter(None, self.table.names)
+            elif self._is_column(name):
                 columns.append(name)
             elif Scope().find(name) is None:
                 # Without backticks, Dose (mg) reads as a function of mg.

@@ -30,7 +30,7 @@ class Model(Estimator):
     @staticmethod
     def of(formula: Formula, family: Family, scope: Scope, process: Process) -> "Model":
         """With every coefficient as a target."""
-        response = response_of(formula, scope)
+        response = response_of(formula, scope, Population(process))
         if (levels := levels_of(response)) and (len(levels) != 2 or not family.is_binary):
             raise InputError(
                 f"the response '{formula.response.source}' holds text; only a binary family can take two levels"

@@ -10,6 +10,7 @@ from coverlab.experiment.description import Experiment
 from coverlab.expressions.graph import Node
 from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import Syntax, parse
+from coverlab.formulas.factors import FACTOR_CALLS
 
 
 class Covariates:
@@ -86,6 +87,6 @@ def _names(tree: Syntax, is_label: bool) -> Iterator[tuple[str, bool]]:
         yield tree.word, is_label
     if tree.kind not in ("group", "keyword"):
         compares_to_text = tree.kind in ("==", "!=") and any(arg.kind == "text" for arg in tree.args)
-        is_label = compares_to_text or (tree.kind == "call" and tree.word.lower() == "c")
+        is_label = compares_to_text or (tree.kind == "call" and tree.word.lower() in FACTOR_CALLS)
     for arg in tree.args:
         yield from _names(arg, is_label)

@@ -21,11 +21,11 @@ from coverlab.expressions.resolve import Scope
 from coverlab.formulas.terms import Formula, formula
 
 
-def read_formula(given: Field) -> Formula:
+def read_formula(given: Field, columns: Sequence[str] | None = None) -> Formula:
     with at(given.place):
         if re.search(r"~.*%in%", given.expression()):
             raise InputError("in a formula 'b %in% a' means nesting; for that write a:b, usually as a + a:b")
-        return formula(given.syntax())
+        return formula(given.syntax(), columns)
 
 
 def read_targets(given: Field, parameters: Parameters) -> list[tuple[str, Node]]:
@@ -59,13 +59,15 @@ class ModelReader:
     scope: Scope
     scenario: Scenario
     family: Field | None = None
+    columns: Sequence[str] | None = None
+    """Of a table."""
 
     def in_scope(self, scope: Scope) -> "ModelReader":
         return replace(self, scope=scope)
 
     def model(self, given: Field) -> Model:
         given = self.scenario.choose(given)
-        return self._model(read_formula(given), given.place)
+        return self._model(read_formula(given, self.columns), given.place)
 
     def _model(self, formula: Formula, place: str) -> Model:
         family = self.scenario.choose(self.family) if self.family else None
@@ -107,7 +109,7 @@ class ModelReader:
             return listing.pooled(named)
 
     def _of_one_formula(self, kind: str, given: Field) -> Candidates:
-        formula = read_formula(given)
+        formula = read_formula(given, self.columns)
         if not formula.terms:
             raise given.error(f"'{kind}' needs a formula with terms")
         with at(given.place):

@@ -17,10 +17,9 @@ from coverlab.experiment.grid import GridScope, Scenario
 from coverlab.experiment.user_code import user_function
 from coverlab.expressions.graph import constant, evaluate, variable
 from coverlab.expressions.resolve import Scope
-from coverlab.expressions.syntax import Syntax, parse
+from coverlab.expressions.syntax import Syntax, names_in_range, parse
 
 KEYS = ("data", "covariates", "cluster_size")
-_RANGE = re.compile(r"(\w*?)([0-9]{1,9})\s*\.\.\s*(\w*?)([0-9]{1,9})")
 
 
 def stream_identity(experiment: Experiment, scenario: Scenario, n: int) -> tuple[object, ...]:
@@ -102,14 +101,8 @@ def _groups(data: Field) -> dict[str, list[str]]:
 
 
 def _names(group: str, field: Field) -> list[str]:
-    match = _RANGE.fullmatch(group)
-    if (
-        match
-        and match[1] == match[3]
-        and match[1].isidentifier()
-        and 0 <= int(match[4]) - int(match[2]) < limits.VARIABLES
-    ):
-        return [f"{match[1]}{k:0{len(match[2])}}" for k in range(int(match[2]), int(match[4]) + 1)]
+    if names := names_in_range(group):
+        return names
     if not group.isidentifier():
         raise field.error(
             f"'{group}' cannot name a variable: write x, or x1..x4 for up to {limits.VARIABLES:,} of them"

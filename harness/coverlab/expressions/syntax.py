@@ -13,12 +13,16 @@ from coverlab.text import composed
 
 _TOKEN = re.compile(
     r"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+    |(?P<range>[^\W\d]\w*(?<=[0-9])\s*\.\.\s*\w+)
     |(?P<name>[^\W\d][\w\u0300-\u036f]*(?:\.[\w\u0300-\u036f]+)*|`[^`]+`)
-    |(?P<symbol>\*\*|<=|>=|==|!=|&&?|\|\|?|%%?|[-+*/^<>()\[\],=~:])
+    |(?P<symbol>\*\*|<=|>=|==|!=|&&?|\|\|?|%%?|[-+*/^<>()\[\],=~:.])
     |(?P<text>"[^"]*"|'[^']*')
     |(?P<other>\S))""",
     re.VERBOSE,
 )
+_RANGE = re.compile(r"(\w*?)([0-9]{1,9})\s*\.\.\s*(\w*?)([0-9]{1,9})")
+EVERY_COLUMN = "."
+"""Among an expression's `names`, the dot of y ~ ."""
 _SPELLINGS = {"**": "^", "%%": "%", "&": "and", "&&": "and", "|": "or", "||": "or"}
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _BINDING = {
@@ -41,7 +45,8 @@ _NOT, _SIGN = 4, 9
 class Syntax:
     """`kind` is number, name, text, call, keyword, list, index, group, neg, not, sum, minus, or a binary operator.
 
-    A sum holds all its terms, the subtracted ones wrapped in `minus`. Equality ignores spacing.
+    A sum holds all its terms, the subtracted ones wrapped in `minus`. Equality ignores spacing. Formulas also have a
+    dot, and a range such as x1..x4, which holds its names.
     """
 
     kind: str
@@ -56,7 +61,16 @@ class Syntax:
             yield from arg.walk()
 
     def names(self) -> list[str]:
-        return list(dict.fromkeys(part.word for part in self.walk() if part.kind == "name"))
+        return list(dict.fromkeys(part.word for part in self.walk() if part.kind in ("name", "dot")))
+
+
+def names_in_range(text: str) -> list[str]:
+    """x1..x3 is x1, x2 and x3, and x08..x10 keeps its zeros. Anything else has none."""
+    match = _RANGE.fullmatch(text)
+    if not match or match[1] != match[3] or not match[1].isidentifier():
+        return []
+    numbers = range(int(match[2]), int(match[4]) + 1)
+    return [f"{match[1]}{k:0{len(match[2])}}" for k in numbers] if len(numbers) <= limits.VARIABLES else []
 
 
 @lru_cache(maxsize=4096)
@@ -81,7 +95,7 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self.text = text = text.replace("\N{MINUS SIGN}", "-").strip()
         self.tokens: list[_Token] = []
-        self.next = 0
+        self.next = parts = 0
         for match in _TOKEN.finditer(text):
             kind = match.lastgroup or ""
             word = match[kind]
@@ -93,7 +107,8 @@ class _Parser:
             if kind == "symbol" or word in ("and", "or", "not"):
                 kind = _SPELLINGS.get(word, word)
             self.tokens.append(_Token(kind, word, *span))
-            if len(self.tokens) > limits.EXPRESSION_TOKENS:
+            parts += len(names_in_range(word)) if kind == "range" else 1
+            if parts > limits.EXPRESSION_TOKENS:
                 raise InputError(f"an expression may have at most {limits.EXPRESSION_TOKENS:,} parts")
         self.tokens.append(_Token("end", "", len(text), len(text)))
 
@@ -150,6 +165,14 @@ class _Parser:
             return self.make(first, "number", word if is_a_long_id else repr(float(word)))
         if self.take("text"):
             return self.make(first, "text", composed(word[1:-1]))
+        if self.take("range"):
+            if not (names := names_in_range(word)):
+                raise InputError(
+                    f"'{shorten(word)}' is not a range: write x1..x4, for up to {limits.VARIABLES:,} variables"
+                )
+            return self.make(first, "range", "", *(Syntax("name", name, source=name) for name in names))
+        if self.take("."):
+            return self.make(first, "dot", EVERY_COLUMN)
         if self.take("name"):
             if self.take("("):
                 return self.make(first, "call", word, *self.items(")", depth))

@@ -1,4 +1,4 @@
-"""The columns that a formula stands for: factors, polynomials, B-splines and their products."""
+"""The columns that a formula stands for: factors, polynomials, splines and their products."""
 
 import itertools
 import math
@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coverlab import limits
 from coverlab.errors import InputError, shorten
-from coverlab.expressions.graph import ONE, ZERO, Node, apply, total
+from coverlab.expressions.graph import ONE, ZERO, Node, total
 from coverlab.expressions.resolve import Scope, arguments, levels_of
 from coverlab.expressions.syntax import Syntax
 from coverlab.formulas import empty_cells
-from coverlab.formulas.factors import Factor, read_factor
+from coverlab.formulas.bases import check_size, read_bs, read_ns, read_scale, whole_number
+from coverlab.formulas.factors import FACTOR_CALLS, Factor, read_factor
 from coverlab.formulas.terms import Formula, label
 from coverlab.population.marginals import Population
 
@@ -80,8 +80,12 @@ class _Coding:
 
 
 class _FormulaScope(Scope):
+    def __init__(self, outer: Scope, population: Population) -> None:
+        super().__init__(outer=outer)
+        self._population = population
+
     def functions(self) -> list[str]:
-        return [*super().functions(), "I", "C", "poly", "bs", "offset"]
+        return [*super().functions(), "I", "C", "factor", "relevel", "poly", "bs", "ns", "scale", "offset"]
 
     def resolve(self, tree: Syntax) -> Node:
         """A long id is compared as a label, since as a float it equals its neighbours too."""
@@ -94,8 +98,10 @@ class _FormulaScope(Scope):
         return self.outer.column(tree, factor) if self.expand(tree).kind == "name" else self.resolve(tree)
 
     def call(self, name: str, tree: Syntax) -> Node:
-        if name in ("c", "poly", "bs", "offset"):
+        if name in (*FACTOR_CALLS, "poly", "bs", "ns", "offset"):
             raise InputError(f"'{shorten(tree.source)}' must be a term of its own, not part of an expression")
+        if name == "scale":
+            return read_scale(tree, self, self._population)
         return self.resolve(arguments(tree, ["x"], 1)["x"]) if name == "i" else super().call(name, tree)
 
 
@@ -104,13 +110,13 @@ def _is_a_long_id(tree: Syntax) -> bool:
     return tree.kind == "number" and tree.word.isdecimal()
 
 
-def response_of(formula: Formula, scope: Scope) -> Node:
-    return _FormulaScope(outer=scope).column(formula.response)
+def response_of(formula: Formula, scope: Scope, population: Population) -> Node:
+    return _FormulaScope(scope, population).column(formula.response)
 
 
 def matrix(formula: Formula, scope: Scope, population: Population) -> Matrix:
     """A term leaves out what the others span already, so that any mix of interactions has full rank."""
-    scope = _FormulaScope(outer=scope)
+    scope = _FormulaScope(scope, population)
     codings = _codings(formula, scope, population)
     labels, columns, terms = (["Intercept"], [ONE], [-1]) if formula.intercept else ([], [], [])
     factors = [(factor.source, coding.known) for factor, coding in codings.items() if coding.known is not ONE]
@@ -138,7 +144,7 @@ def _labels(kept: Sequence[Cell]) -> list[str]:
 
 def cells(formula: Formula, scope: Scope, population: Population) -> tuple[Cell, ...]:
     """Every column that a model with some of the formula's terms could need, term by term."""
-    return _cells(formula, _codings(formula, _FormulaScope(outer=scope), population))
+    return _cells(formula, _codings(formula, _FormulaScope(scope, population), population))
 
 
 def _codings(formula: Formula, scope: Scope, population: Population) -> dict[Syntax, _Coding]:
@@ -177,7 +183,7 @@ def _cells(formula: Formula, codings: Mapping[Syntax, _Coding]) -> tuple[Cell, .
             )
         listed += by_position.values()
         size += sum(cell.needed for cell in by_position.values())
-        _check_size(size)
+        check_size(size)
         for effect in set(held.values()):
             holders.setdefault(effect, []).append(t)
     return tuple(sorted(listed, key=lambda cell: cell.term))
@@ -188,7 +194,7 @@ def _count(term: Sequence[_Coding]) -> int:
 
 
 def _product(sizes: Sequence[int]) -> list[_Positions]:
-    _check_size(math.prod(sizes))
+    check_size(math.prod(sizes))
     return list(itertools.product(*map(range, sizes)))
 
 
@@ -260,9 +266,9 @@ def _margins_first(terms: Sequence[Sequence[_Coding]]) -> list[int]:
     return list(dict.fromkeys(order))
 
 
-def _check_size(coefficients: int) -> None:
-    if coefficients > limits.COEFFICIENTS:
-        raise InputError(f"a model may have at most {limits.COEFFICIENTS:,} coefficients")
+def _numbered(name: str, columns: Sequence[Node]) -> _Coding:
+    labels = [f"{name}[{k + 1}]" for k in range(len(columns))]
+    return _Coding(list(map(Names, labels, labels)), columns)
 
 
 def _code(factor: Syntax, scope: Scope, population: Population) -> _Coding:
@@ -270,17 +276,18 @@ def _code(factor: Syntax, scope: Scope, population: Population) -> _Coding:
     call = factor.word.lower() if factor.kind == "call" else ""
     if call == "poly":
         given = arguments(factor, ["x", "degree"], 2)
-        x, degree = scope.resolve(given["x"]), _whole_number(given["degree"], scope, 1, 30)
-        labels = [f"{name}[{k + 1}]" for k in range(degree)]
-        return _Coding(list(map(Names, labels, labels)), list(itertools.accumulate([x] * degree, operator.mul)))
+        x, degree = scope.resolve(given["x"]), whole_number(given["degree"], scope, 1, 30)
+        return _numbered(name, list(itertools.accumulate([x] * degree, operator.mul)))
+    if call == "ns":
+        return _numbered(name, read_ns(factor, scope, population))
     if call == "bs":
-        basis = _spline(factor, scope, population)
+        basis = read_bs(factor, scope, population)
         labels = [f"{name}[{k + 1}]" for k in range(len(basis))]
         return _Coding(list(map(Names, labels, ["", *labels[1:]])), basis, total(basis))
-    if call != "c" and not levels_of(x := scope.column(factor)):
+    if call not in FACTOR_CALLS and not levels_of(x := scope.column(factor)):
         return _Coding([Names(name, name)], [x])
     coded = read_factor(factor, name, scope, population)
-    _check_size(len(coded.levels))
+    check_size(len(coded.levels))
     dummies, known = coded.dummies()
     levels = [f"{name}[{level}]" for level in coded.levels]
     contrasts = ["", *(f"{name}[T.{level}]" for level in list(coded.levels)[1:])]
@@ -291,49 +298,3 @@ def _code(factor: Syntax, scope: Scope, population: Population) -> _Coding:
         known,
         None if coded.variable.random else coded,
     )
-
-
-def _whole_number(tree: Syntax, scope: Scope, low: int, high: int) -> int:
-    value = scope.number(tree)
-    if not low <= value <= high or value != int(value):
-        raise InputError(f"'{tree.source}' must be a whole number from {low} to {high}")
-    return int(value)
-
-
-def _spline(call: Syntax, scope: Scope, population: Population) -> list[Node]:
-    given = arguments(call, ["x", "df"], 1, ["knots", "degree", "boundary"])
-    x = scope.resolve(given["x"])
-    degree = _whole_number(given["degree"], scope, 1, 5) if "degree" in given else 3
-    ends = (
-        [scope.number(item) for item in scope.items(given["boundary"])] if "boundary" in given else population.range(x)
-    )
-    if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:
-        raise InputError(f"'{call.source}' needs boundary=[low, high]: its variable has no finite range of its own")
-    if "knots" in given and "df" in given:
-        raise InputError(f"'{call.source}' takes df or knots, not both")
-    if "knots" in given:
-        knots = sorted(scope.number(item) for item in scope.items(given["knots"]))
-        _check_size(len(knots) + degree + 1)
-    else:
-        count = _whole_number(given["df"], scope, degree + 1, limits.COEFFICIENTS) - degree if "df" in given else 1
-        knots = population.knots(x, np.arange(1, count) / count)
-    if not all(a < b for a, b in itertools.pairwise([ends[0], *knots, ends[1]])):
-        raise InputError(
-            f"the knots of '{call.source}' ({', '.join(f'{k:.6g}' for k in knots)}) are tied, or not strictly inside "
-            f"[{ends[0]:.6g}, {ends[1]:.6g}]; give knots=[...] or a smaller df"
-        )
-    return b_splines(x, [ends[0], *knots, ends[1]], degree)
-
-
-def b_splines(x: Node, breaks: Sequence[float], degree: int) -> list[Node]:
-    """Cox and de Boor's recursion. The end pieces include the boundary, and carry on beyond it as polynomials."""
-    t = [*[breaks[0]] * degree, *breaks, *[breaks[-1]] * degree]
-    past = [ONE, *(apply("less_equal", knot, x) for knot in breaks[1:-1]), ZERO]
-    basis = [*[ZERO] * degree, *(a - b for a, b in itertools.pairwise(past)), *[ZERO] * degree]
-    for d in range(1, degree + 1):
-        basis = [
-            (ZERO if left is ZERO else (x - t[k]) * (1 / (t[k + d] - t[k])) * left)
-            + (ZERO if right is ZERO else (t[k + d + 1] - x) * (1 / (t[k + d + 1] - t[k + 1])) * right)
-            for k, (left, right) in enumerate(itertools.pairwise(basis))
-        ]
-    return basis

@@ -1,8 +1,8 @@
-"""A factor's levels, their order and their dummies: `C(g)`, with `levels=` or a reference level, or a text column."""
+"""A factor's levels, their order and their dummies: `C(g)`, `factor(g)`, `relevel(g, "b")`, or a text column."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,9 @@ from coverlab.expressions.graph import Node, apply, evaluate, total
 from coverlab.expressions.resolve import Scope, arguments, levels_of
 from coverlab.expressions.syntax import Syntax
 from coverlab.population.marginals import Population
+from coverlab.text import as_decimal
+
+FACTOR_CALLS = ("c", "factor", "as.factor", "relevel")
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,17 @@ class Factor:
 
 
 def read_factor(tree: Syntax, name: str, scope: Scope, population: Population) -> Factor:
-    """`tree` is a call of C, or a text column's name."""
-    given = arguments(tree, ["x", "contrast"], 1, ["levels"]) if tree.kind == "call" else {"x": tree}
+    """`tree` is one of the `FACTOR_CALLS`, or else the variable itself."""
+    call = tree.word.lower() if tree.kind == "call" else ""
+    if call == "relevel":
+        return _relevelled(tree, name, scope, population)
+    if call == "c":
+        given = arguments(tree, ["x", "contrast"], 1, ["levels"])
+    else:
+        given = arguments(tree, ["x", "levels"], 1) if call in FACTOR_CALLS else {"x": tree}
     if "contrast" in given and "levels" not in given and _is_list(given["contrast"], scope):
         given["levels"] = given.pop("contrast")
-    x = scope.column(given["x"], factor=tree.kind == "call")
+    x = scope.column(given["x"], factor=call in FACTOR_CALLS)
     if "levels" in given:
         values = [_value(item, x, name, scope) for item in scope.items(given["levels"])]
         _check_list(values, x, name, population)
@@ -55,12 +64,43 @@ def read_factor(tree: Syntax, name: str, scope: Scope, population: Population) -
         values = _values_taken(x, name, population)
     if len(values) < 2:
         raise InputError(f"'{name}' has only one level")
+    factor = Factor(x, dict(zip(_labels(values, x), values, strict=True)), "levels" in given)
     if "contrast" in given and (reference := _reference(given["contrast"])):
-        baseline = _value(reference, x, name, scope)
-        if baseline not in values:
-            raise _not_a_level(baseline, values, x, name)
-        values = [baseline, *(value for value in values if value != baseline)]
-    return Factor(x, dict(zip(_labels(values, x), values, strict=True)), "levels" in given)
+        return _with_baseline(factor, _value(reference, x, name, scope), name)
+    return factor
+
+
+def _with_baseline(factor: Factor, baseline: float, name: str) -> Factor:
+    if baseline not in factor.levels.values():
+        raise _not_a_level(baseline, list(factor.levels.values()), factor.variable, name)
+    return replace(factor, levels=dict(sorted(factor.levels.items(), key=lambda level: level[1] != baseline)))
+
+
+def _relevelled(call: Syntax, name: str, scope: Scope, population: Population) -> Factor:
+    """R takes a bare number for a position among the levels, so one is refused unless that is the same level."""
+    given = arguments(call, ["x", "ref"], 2)
+    inner, reference = given["x"], given["ref"]
+    if inner.kind != "call" or inner.word.lower() not in FACTOR_CALLS:
+        inner = Syntax("call", "factor", (inner,), inner.source)
+    factor = read_factor(inner, name, scope, population)
+    labels = list(factor.levels)
+    is_named = reference.kind == "name" and reference.word not in scope.names()
+    if not is_named and scope.expand(reference).kind != "text":
+        number = scope.number(reference)
+        if number not in range(1, len(labels) + 1) or as_decimal(labels[int(number) - 1]) != number:
+            raise InputError(
+                f"in '{shorten(call.source)}' put the level in quotes, since to R a number is a position among the "
+                f"levels. They are {shorten(', '.join(labels), 400)}"
+            )
+        return _with_baseline(factor, factor.levels[labels[int(number) - 1]], name)
+    return _with_baseline(factor, _value(reference, factor.variable, name, scope), name)
+
+
+def logical(tree: Syntax, scope: Scope) -> bool | None:
+    """True or false in any letter case, unless a variable has that name."""
+    if tree.kind == "name" and tree.word not in scope.names() and tree.word.lower() in ("true", "false"):
+        return tree.word.lower() == "true"
+    return None
 
 
 def _is_list(tree: Syntax, scope: Scope) -> bool:
@@ -87,8 +127,12 @@ def _value(level: Syntax, x: Node, name: str, scope: Scope) -> float:
     """The value of x at a level that the user wrote."""
     texts = levels_of(x)
     if not texts:
-        logical = level.kind == "name" and level.word not in scope.names() and level.word.lower() in ("true", "false")
-        return float(level.word.lower() == "true") if logical else scope.number(level)
+        if (truth := logical(level, scope)) is not None:
+            return float(truth)
+        quoted = scope.expand(level)
+        if quoted.kind == "text" and (number := as_decimal(quoted.word)) is not None:
+            return float(number)
+        return scope.number(level)
     if level.kind == "name" and level.word not in scope.names():
         raise InputError(f"a level of '{name}' needs quotes: \"{level.word}\"")
     level = scope.expand(level)

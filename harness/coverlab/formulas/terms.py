@@ -1,8 +1,8 @@
 """Model formulas, as in R: the algebra of terms, without any data."""
 
 import itertools
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from coverlab import limits
 from coverlab.errors import InputError, shorten
@@ -37,7 +37,8 @@ def label(term: Term) -> str:
     return ":".join(factor.source for factor in term)
 
 
-def formula(tree: Syntax) -> Formula:
+def formula(tree: Syntax, columns: Sequence[str] | None = None) -> Formula:
+    """`columns` are a table's, for a dot to stand for."""
     if tree.kind != "~":
         if tree.kind not in ("name", "call"):
             raise InputError(f"'{shorten(tree.source)}' is not a formula: write y ~ x, or y alone for an iid fit")
@@ -50,6 +51,7 @@ def formula(tree: Syntax) -> Formula:
             f"the bar in '{shorten(response.source)}' would add weights or trials to the response, and these are not "
             "fitted; for a logical or, write the word 'or'"
         )
+    right = _without_dots(right, response, columns)
     intercept, collected = True, _Terms()
     for part in right.args if right.kind == "sum" else [right]:
         removed = part.kind in ("minus", "neg")
@@ -77,6 +79,23 @@ def formula(tree: Syntax) -> Formula:
         False,
         tuple(collected.respelled),
     )
+
+
+def _without_dots(tree: Syntax, response: Syntax, columns: Sequence[str] | None) -> Syntax:
+    """A dot becomes a range of all the columns that the response does not use."""
+    if tree.kind == "call":
+        return tree
+    if tree.kind != "dot":
+        return replace(tree, args=tuple(_without_dots(arg, response, columns) for arg in tree.args))
+    if columns is None:
+        raise InputError("a dot stands for a table's other columns; in a study name the terms, as in x1..x4 + z")
+    used = response.names()
+    in_another_case = {name.casefold() for name in used if name not in columns}
+    others = [name for name in columns if name and name not in used and name.casefold() not in in_another_case]
+    if not others:
+        raise InputError("a dot stands for the table's other columns, and it has none")
+    names = (Syntax("name", name, source=name if name.isidentifier() else f"`{name}`") for name in others)
+    return Syntax("range", args=tuple(names), source=tree.source)
 
 
 def _is_offset(factor: Syntax) -> bool:
@@ -147,6 +166,8 @@ def _expand(tree: Syntax) -> list[Term]:
     match tree.kind:
         case "name" | "call":
             return [(tree,)]
+        case "range":
+            return _unique((name,) for name in tree.args)
         case "group":
             return _expand(tree.args[0])
         case "sum":

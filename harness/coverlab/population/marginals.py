@@ -11,9 +11,10 @@ from coverlab.errors import InputError
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import Node, evaluate
 from coverlab.expressions.operations import OPERATIONS
-from coverlab.population.conditional import without_clusters
+from coverlab.population.conditional import moments, without_clusters
+from coverlab.population.existence import has_finite_products
 from coverlab.population.points import Points
-from coverlab.population.scores import mean_and_error
+from coverlab.population.scores import REACH, mean_and_error
 from coverlab.population.simple import simplest
 
 
@@ -29,6 +30,34 @@ class Population:
 
     def range(self, x: Node) -> list[float]:
         return list(bounds(x))
+
+    def mean(self, x: Node) -> float:
+        """NaN if it is not finite."""
+        if not x.random:
+            return float(np.mean(evaluate([x])[0]))
+        exact = moments(without_clusters([x])[0], []).mean
+        return self._integral(x) if exact.random else float(np.mean(evaluate([exact])[0]))
+
+    def spread(self, x: Node, centre: float) -> float:
+        """The root mean square about the centre. For a fixed column the divisor is n - 1, and rounding counts as 0."""
+        if not x.random:
+            values = np.atleast_1d(evaluate([x])[0])
+            squares = np.sum(np.square(values - centre)) if (values != values[0]).any() else 0.0
+            return math.sqrt(squares / max(1, len(values) - 1))
+        mean, variance = moments(without_clusters([x])[0], [])
+        exact = variance + (mean - centre) * (mean - centre)
+        if exact.random:
+            return math.sqrt(self._integral((x - centre) * (x - centre)))
+        return math.sqrt(np.mean(evaluate([exact])[0]))
+
+    def _integral(self, x: Node) -> float:
+        """As a simple number where its error allows, as `knots` are."""
+        (values,), weights = self.sample([x], 2**14)
+        with np.errstate(all="ignore"):
+            if not has_finite_products(x, [], self.process.n, REACH):
+                return math.nan
+            value, error = mean_and_error(np.where(weights > 0, weights * values, 0).sum(0))
+        return simplest(float(value), 6 * float(error))
 
     def levels(self, x: Node, name: str) -> list[float]:
         if x.random and not math.isfinite(bounds(x)[1] - bounds(x)[0]):
