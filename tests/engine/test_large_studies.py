@@ -8,7 +8,7 @@ import coverlab
 from coverlab import studies
 from coverlab.engine import agenda
 from coverlab.engine.tally import Forecast
-from folders import MEANS, assert_same
+from folders import BOOTSTRAP, MEANS, assert_same, contents
 from helpers import LINE
 
 
@@ -63,3 +63,11 @@ def test_a_finished_study_is_not_planned_again(tmp_path, monkeypatch):
     first = coverlab.run(MEANS, tmp_path)
     monkeypatch.delattr(studies, "plans")
     assert_same(coverlab.run(MEANS, tmp_path), first)
+
+
+@pytest.mark.parametrize("keep", ["all", "none"])
+@pytest.mark.parametrize("method", ["hc3", BOOTSTRAP | {"resamples": 199}, lambda data: (data["y"][0], 1.0)])
+def test_check_reports_the_disk_with_the_records_that_are_held(run, method, keep):
+    study = MEANS | {"n": 60, "replicates": 3000, "level": [0.8, 0.9, 0.95], "methods": [method], "keep": keep}
+    taken = sum(map(len, contents(run(study, 1).path).values()))
+    assert coverlab.check(study).disk_bytes == pytest.approx(taken, rel=0.2, abs=100_000)

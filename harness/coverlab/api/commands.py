@@ -12,7 +12,7 @@ import pandas as pd
 
 from coverlab import studies
 from coverlab.api.results import Results, load
-from coverlab.engine import memory, workers
+from coverlab.engine import footprint, memory, workers
 from coverlab.engine import run as runner
 from coverlab.engine.bar import duration
 from coverlab.engine.opening import Orders
@@ -22,7 +22,7 @@ from coverlab.experiment.description import Experiment, Source, folder_name
 from coverlab.experiment.document import option
 from coverlab.expressions.resolve import levels_of
 from coverlab.reporting.formats import as_text
-from coverlab.store import disk, format_one, inputs, parts, request, room
+from coverlab.store import disk, format_one, inputs, parts, request
 from coverlab.store import folder as files
 from coverlab.store.summary import tables
 from coverlab.studies.plan import Plan
@@ -102,7 +102,7 @@ def check(experiment: Source, replicates: float | None = None) -> Checked:
     )
     samples = [timed[len(timed) // 2], timed[-1]] if timed else []
     pace = sum(map(_nanoseconds, samples)) / sum(plan.nanoseconds for plan in samples) if samples else 0
-    stored = sum(room.needed(plan, min(described.keep, wanted.most)) for plan in plans)
+    stored = footprint.disk_bytes(plans, wanted.most, described.keep)
     work = 1e-9 * (wanted.most * pace * sum(plan.nanoseconds for plan in timed) + stored)
     return Checked(
         described.name,

@@ -10,7 +10,7 @@ from coverlab.engine.job import Job, Refill
 from coverlab.engine.precision import is_a_look, is_precise, next_look
 from coverlab.engine.tally import Centring, Forecast, Tally
 from coverlab.experiment.description import Replicates
-from coverlab.studies.plan import Row
+from coverlab.studies.plan import Plan, Row
 from coverlab_kernels.statistics.tally import HEAD, SPAN
 
 HEAD_BYTES = 2**28
@@ -77,5 +77,8 @@ def _is_large(account: Account, cells: list[int], stop: int) -> bool:
     """Whether these cells have yet to finish a head, and it cannot be held."""
     if account.progress.counts[cells[0]] >= HEAD:
         return False
-    plan = account.plan.only(account.cells[cell].method for cell in cells)
+    return head_is_large(account.plan.only(account.labels_of(cells)), stop)
+
+
+def head_is_large(plan: Plan, stop: int) -> bool:
     return 8 * plan.fields * len(plan.cells) * min(HEAD, stop) > HEAD_BYTES

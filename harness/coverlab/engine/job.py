@@ -13,6 +13,7 @@ from coverlab.store.records import file_name
 from coverlab.studies.plan import Plan
 
 _PYTHON_CHUNK = 256
+_RECORD = 10  # nanoseconds to make one and add it up, which is most of the time where there are many cells
 
 
 class Job:
@@ -21,6 +22,8 @@ class Job:
     def __init__(self, plan: Plan, start: int, stop: int) -> None:
         self.name, self.plan, self.start, self.stop = uuid.uuid4().hex, plan, start, stop
         self.reached = start
+        self.nanoseconds = plan.nanoseconds + _RECORD * len(plan.cells)
+        """Roughly what a replicate costs a worker."""
         self.centres: np.ndarray | None = None
         """With these, workers give back sums in place of records."""
         self.in_python = any(not user.compiled for user in plan.user_functions)

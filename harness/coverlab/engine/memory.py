@@ -25,7 +25,8 @@ from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics.tally import HEAD, SPAN
 
 # Bytes, as measured on Linux.
-_INTERPRETER = 340 * 2**20  # Python, its libraries and the compiler
+_LIBRARIES = 220 * 2**20  # with Python itself
+_INTERPRETER = _LIBRARIES + 120 * 2**20  # once the compiler has been used
 _WORKER_PROCESS = 220 * 2**20
 _SUMMARY_CELL = 10_000  # the sums and the summary's rows of one cell in one scenario
 _ENCODED_RECORD = 100  # on its way to a Parquet file
@@ -39,6 +40,8 @@ class _Cost(NamedTuple):
     thread: int
     process: int
     """More for each thread, if it is a process of its own."""
+    least: int
+    """What a run cannot do without. The rest allows for the worst, which few runs meet."""
 
     def on(self, threads: int) -> int:
         return self.shared + threads * (self.thread + self.process if threads > 1 else self.thread)
@@ -54,9 +57,13 @@ class Budget:
         """Bytes."""
         return max(cost.on(threads) for cost in self._costs)
 
+    @property
+    def least(self) -> int:
+        return max(cost.least for cost in self._costs)
+
     def admit(self, threads: int) -> int:
         """As many of these threads as fit in the memory that is free. A run that could never fit is refused."""
-        if (least := self.needed(1)) > (most := capacity()):
+        if (least := self.least) > (most := capacity()):
             raise InputError(
                 f"even on one thread the run needs at least {least / 1e9:,.1f} GB of memory, and there is "
                 f"{most / 1e9:,.1f} GB here. Lower n, or the number of columns, resamples, methods or targets"
@@ -91,7 +98,7 @@ def _group_limits() -> Iterator[int]:
 def _costs(plans: Sequence[Plan], replicates: int, keep: int) -> list[_Cost]:
     """Of the plans that may be the largest. A thread holds one plan at a time."""
     if not plans:
-        return [_Cost(_INTERPRETER, 0, 0)]
+        return [_Cost(_INTERPRETER, 0, 0, _LIBRARIES)]
     cells = {plan: len(plan.cells) for plan in plans}
     sizes: list[Callable[[Plan], float]] = [cells.__getitem__, attrgetter("doubles"), attrgetter("nanoseconds")]
     shared = _INTERPRETER + _SUMMARY_CELL * sum(cells.values())
@@ -102,19 +109,22 @@ def _cost(plan: Plan, replicates: int, keep: int, shared: int) -> _Cost:
     batch, cells = min(batch_size(plan), replicates), len(plan.cells)
     longest = min(max(batch, SPAN), replicates)
     record = 8 * plan.fields * cells
-    # A head that is too large to hold comes back a batch at a time, and what is kept of it is read again by spans.
-    head, returned = record * min(HEAD, replicates), longest
+    head, returned, encoded = record * min(HEAD, replicates), longest, min(longest, keep)
     if head > HEAD_BYTES:
-        head, returned = max(HEAD_BYTES, record * longest), batch
-    # A thread has its batch and its chunk, and the tasks that wait for the run have their records.
-    thread = _tape_bytes(plan, batch) + record * (batch + longest) + _ENCODED_RECORD * cells * min(longest, keep)
+        # It is not held. What is kept of it comes back and is written a batch at a time, and is read again by spans.
+        head, returned = (record * longest, batch) if keep else (0, 0)
+        if HEAD >= min(keep, replicates) > min(HEAD, replicates) / 2:
+            encoded = min(batch, keep)
+    # A thread has its batch, its chunk and a copy of the estimates, and the tasks that wait have their records.
+    tape = _tape_bytes(plan, batch)
+    thread = tape + record * (batch + longest) + cells * (8 * longest + _ENCODED_RECORD * encoded)
     thread += record * returned * (tasks_in_flight(2) - tasks_in_flight(1))
     nodes = walk(plan.process.variables.values())
     tables = sum(node.value.values.nbytes for node in nodes if isinstance(node.value, Column))
     # Each function gets the data of a whole batch, and a copy that it may change.
     thread += len(plan.user_functions) * 3 * 8 * plan.process.n * len(plan.process.variables) * batch
     process = _WORKER_PROCESS + 4 * tables if plan.user_functions else 0
-    return _Cost(shared + head + tables, thread, process)
+    return _Cost(shared + head + tables, thread, process, _LIBRARIES + head + tables + tape + record * batch)
 
 
 def _tape_bytes(plan: Plan, batch: int) -> int:

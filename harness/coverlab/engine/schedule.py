@@ -40,7 +40,7 @@ def _tasks(chunks: Iterator[tuple[Job, Chunk]], nanoseconds: float) -> Iterator[
     task, spent = [], 0.0
     for job, chunk in chunks:
         task.append((job, chunk))
-        spent += (chunk.stop - chunk.start) * job.plan.nanoseconds + _SET_UP
+        spent += (chunk.stop - chunk.start) * job.nanoseconds + _SET_UP
         if spent >= nanoseconds or chunk.centres is None:  # the rest of the job should not wait long for its centres
             yield task, spent
             task, spent = [], 0.0

@@ -23,6 +23,7 @@ from coverlab_kernels.statistics import intervals, status
 
 _VALUES = ("estimate", "se", "lower", "upper")
 _ABOUT, _OTHER_FIELDS = "coverlab.part", "coverlab.other_fields"
+_SMALL_BYTES = 2**17  # such a part is sealed in memory, and so takes one call to the system in place of dozens
 # With pyarrow's defaults, writing a record takes several times as long as computing it.
 _OPTIONS = {
     "compression": "none",
@@ -121,15 +122,23 @@ def write(part: Part, plan: Plan, records: np.ndarray, messages: Sequence[str], 
     if others := _other_fields(plan, len(records)):
         packed = pa.compress(np.ascontiguousarray(records[others], "<f8").data, "zstd", asbytes=True)
         footer[_OTHER_FIELDS] = f"{len(records)} {base64.b64encode(packed).decode()}"
-    sink = pa.BufferOutputStream() if path is None else pa.OSFile(str(path), "wb")
+    in_memory = path is None or records.nbytes < _SMALL_BYTES
+    sink = pa.BufferOutputStream() if in_memory else pa.OSFile(str(path), "wb")
     with sink, pq.ParquetWriter(sink, SCHEMA, **_OPTIONS) as writer:
         writer.write_table(table(part, plan, records, messages))
         writer.add_key_value_metadata(footer | disk.BLANK_SEAL)
-    if path is not None:
+    if path is None:
+        return np.frombuffer(_sealed(sink), np.uint8)
+    if in_memory:
+        path.write_bytes(_sealed(sink))
+    else:
         disk.seal_file(path)
-        return None
+    return None
+
+
+def _sealed(sink: pa.BufferOutputStream) -> bytearray:
     disk.seal(content := bytearray(sink.getvalue()))
-    return np.frombuffer(content, np.uint8)
+    return content
 
 
 def _other_fields(plan: Plan, fields: int) -> list[int]:
