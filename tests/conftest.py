@@ -1,4 +1,5 @@
 import itertools
+import os
 import signal
 
 import hypothesis
@@ -11,6 +12,12 @@ hypothesis.settings.load_profile("seeded")
 
 # A shell's background job ignores Ctrl-C, and the tests that send one would wait for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call():
+    """Worker processes are kept while the environment stays the same, and new ones take two seconds."""
+    os.environ.pop("PYTEST_CURRENT_TEST", None)
 
 
 @pytest.fixture

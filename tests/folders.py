@@ -3,7 +3,6 @@
 import pandas as pd
 
 from coverlab.experiment import document
-from helpers import records
 
 MEANS = {
     "seed": 7,
@@ -21,12 +20,16 @@ def assert_same(first, second):
     order = [*first.grid, "method", "target", "level", "measure"]
     summaries = [r.summary.drop(columns="scenario").sort_values(order, ignore_index=True) for r in (first, second)]
     pd.testing.assert_frame_equal(*summaries, check_exact=True)
-    order = [*first.grid, "replicate", "method", "target", "level"]
-    frames = [
-        records(r).merge(r.scenarios).drop(columns="scenario").sort_values(order, ignore_index=True)
-        for r in (first, second)
-    ]
-    pd.testing.assert_frame_equal(*frames, check_exact=True)
+    pd.testing.assert_frame_equal(_in_order(first), _in_order(second), check_exact=True)
+
+
+def _in_order(results):
+    """The records, with grid values for scenario numbers. Labels stay categorical, since text is slow to sort."""
+    frame = results.replicates()
+    for name in ("method", "target", "status"):
+        frame[name] = frame[name].cat.set_categories(sorted(frame[name].unique()))
+    order = [*results.grid, "replicate", "method", "target", "level"]
+    return frame.merge(results.scenarios).drop(columns="scenario").sort_values(order, ignore_index=True)
 
 
 def write(path, study):

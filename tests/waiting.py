@@ -1,12 +1,15 @@
 """For tests that stop a run."""
 
 import _thread
+import multiprocessing
+import sys
 import threading
 import time
 from contextlib import contextmanager
 
 import pytest
 
+from coverlab.api import cli
 from coverlab.data.sample import Sample
 from coverlab.engine.simulator import Simulator
 
@@ -20,6 +23,25 @@ HEAVY = {
     "methods": [{"bootstrap": "pairs", "resamples": 99_999}],
 }
 """One tile of this takes many minutes."""
+
+
+def started(*words):
+    """The command line in a process of its own. It is forked from one that has done the imports, which are slow."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["pytest", "coverlab.api.cli", "coverlab.api.commands", "coverlab.studies.coverage"])
+    process = context.Process(target=_command_line, args=words)
+    process.start()
+    return process
+
+
+def exit_code(*words):
+    (process := started(*words)).join()
+    return process.exitcode
+
+
+def _command_line(*words):
+    sys.argv[1:] = map(str, words)
+    cli.main()
 
 
 def wait_for(condition):

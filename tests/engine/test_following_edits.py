@@ -10,6 +10,7 @@ from coverlab.store.journal import Journal
 from coverlab.store.ledger import Ledger
 from folders import BOOTSTRAP, MEANS, assert_same, contents, write
 from helpers import LINE, cli
+from waiting import exit_code
 
 STUDY = LINE | {"grid": {"a": [1, 2]}, "methods": ["fisher", "hc3", BOOTSTRAP]}
 EVERY = {"fisher": 400, "hc3": 400, "boot": 400}
@@ -122,7 +123,7 @@ def test_the_command_line_fails_redoes_and_drops(tmp_path):
     coverlab.run(STUDY, out)
     done = cli("run", write(path, with_own(tmp_path, "def own(data):\n    1 / 0\n")), "--out", out, "--threads", 1)
     assert done.returncode == 2 and "line 2, in own" in done.stderr and "user_code" not in done.stderr
-    assert cli("run", write(path, STUDY), "--out", out, "--redo", "hc3", "--drop", "boot").returncode == 0
+    assert exit_code("run", write(path, STUDY), "--out", out, "--redo", "hc3", "--drop", "boot") == 0
     assert set(coverlab.load(out).replicates()["method"]) == {"fisher", "hc3"}
 
 

@@ -72,12 +72,12 @@ def test_a_container_has_its_own_limit(container, line, file):
 
 
 def test_threads_are_cut_to_fit_and_a_run_that_cannot_is_refused(container):
-    plans = plans_of(LINE | {"n": 20_000_000})
+    plans = plans_of(LINE | {"n": 500_000})
     one, three = memory.Budget(plans).least, memory.Budget(plans).needed(3)
     container(three)
     assert [memory.Budget(plans).admit(threads) for threads in (1, 2, 3, 64)] == [1, 2, 3, 3]
     container(one)
-    assert memory.Budget(plans).admit(8) == 1 and one > 3 * 8 * 20_000_000
+    assert memory.Budget(plans).admit(8) == 1 and one > memory.Budget([]).least + 3 * 8 * 500_000
     container(one - 1)
     with pytest.raises(InputError, match=r"even on one thread .* GB of memory"):
         memory.Budget(plans).admit(8)

@@ -1,8 +1,9 @@
 import errno
+import os
 import random
 import signal
-import subprocess
 import time
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,8 @@ from coverlab.engine.tally import Tally
 from coverlab.store import folder as files
 from coverlab.store import request
 from folders import BOOTSTRAP, MEANS, assert_same, write
-from helpers import LINE, cli, command, records, rows
+from helpers import LINE, records, rows
+from waiting import exit_code, started
 
 
 def test_seeds(run):
@@ -151,17 +153,20 @@ def test_twenty_kills_at_random_moments(run, tmp_path):
     coverlab.run(MEANS, out)
     for turn in range(20):
         stamp, flags = (out / "manifest.json").stat().st_mtime_ns, ["--overwrite"] if turn < 10 else []
-        words = command("run", path, "--out", out, "--threads", 1, *flags)
-        with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
-            while child.poll() is None and (out / "manifest.json").stat().st_mtime_ns == stamp:
-                time.sleep(0.002)
-            time.sleep(rng.uniform(0, 0.5))
-            child.send_signal(signal.SIGKILL if turn % 5 else signal.SIGINT)
+        child = started("run", path, "--out", out, "--threads", 1, *flags)
+        while child.is_alive() and (out / "manifest.json").stat().st_mtime_ns == stamp:
+            time.sleep(0.002)
+        child.join(rng.uniform(0, 0.5))
+        if child.is_alive():
+            with suppress(ProcessLookupError):
+                os.kill(child.pid, signal.SIGKILL if turn % 5 else signal.SIGINT)
+        child.join()
+        assert child.exitcode in (0, 130, -signal.SIGKILL)
         found = coverlab.load(out)
         stopped += not found.finished
         assert not found.replicates().duplicated(["scenario", "replicate", "method"]).any()
-    assert stopped >= 5 and cli("run", path, "--out", out).returncode == 0
-    assert_same(coverlab.load(out), clean)
+    assert stopped >= 5
+    assert_same(coverlab.run(path, out), clean)
 
 
 def test_running_to_a_precision(run, tmp_path):
@@ -207,16 +212,9 @@ def test_a_dask_cluster_that_loses_a_worker(run, tmp_path):
         client.submit = submit_and_kill
         spread = coverlab.run(study, tmp_path / "dask", client=client)
         assert not victim.is_alive()
-        done = cli(
-            "run",
-            write(tmp_path / "s.yaml", MEANS),
-            "--out",
-            tmp_path / "cli",
-            "--scheduler",
-            cluster.scheduler_address,
-        )
+        path = write(tmp_path / "s.yaml", MEANS)
+        assert exit_code("run", path, "--out", tmp_path / "cli", "--scheduler", cluster.scheduler_address) == 0
     assert_same(spread, run(study, 1))
-    assert done.returncode == 0
     np.testing.assert_array_equal(coverlab.load(tmp_path / "cli").summary["value"], run(MEANS).summary["value"])
 
 

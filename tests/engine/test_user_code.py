@@ -10,7 +10,9 @@ from scipy import stats
 import coverlab
 from coverlab import InputError
 from coverlab.experiment.fingerprint import fingerprint
-from helpers import LINE, assert_near, cli, records, value
+from folders import write
+from helpers import LINE, assert_near, records, value
+from waiting import exit_code
 
 CODE = """
 import numba
@@ -108,16 +110,14 @@ def test_your_criterion(run):
     assert value(results, "kl_risk", method="akaike") == pytest.approx(value(results, "kl_risk", method="aic"))
 
 
-def test_only_run_and_replay_import_your_code(tmp_path):
+def test_only_run_and_replay_import_your_code(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "own.py").write_text("open('imported', 'w').close()\n" + CODE)
-    (tmp_path / "s.yaml").write_text(
-        "replicates: 20\nn: 20\ndata: {x: normal(), y: normal()}\nmodel: y ~ x\ntargets: "
-        "x\nmethods: [hc0, python: own.py:slope]\n"
-    )
-    assert cli("run", "s.yaml", "--out", "a", cwd=tmp_path).returncode == 0
+    write(tmp_path / "s.yaml", LINE | {"replicates": 20, "methods": ["hc3", {"python": "own.py:slope"}]})
+    assert exit_code("run", "s.yaml", "--out", "a", "--threads", 1) == 0
     (tmp_path / "imported").unlink()
     for args in (["check", "s.yaml"], ["show", "a"], ["report", "a"]):
-        assert cli(*args, cwd=tmp_path).returncode == 0 and not (tmp_path / "imported").exists()
+        assert exit_code(*args) == 0 and not (tmp_path / "imported").exists()
 
 
 def _study(method):
@@ -177,6 +177,6 @@ def test_a_criterion_s_series_is_matched_by_label(tmp_path):
         return pd.Series(2 * k - 2 * loglik, candidates).sort_values()
 
     study = {"study": "selection", "n": 30, "replicates": 50, "data": {"x": "normal(0, 1)", "y": "normal(x / 3, 1)"}}
-    found = coverlab.run(study | {"candidates": {"subsets": "y ~ x"}, "criteria": ["aic", own]}, tmp_path / "out")
+    found = coverlab.run(study | {"candidates": {"subsets": "y ~ x"}, "criteria": ["aic", own]}, tmp_path / "out", 1)
     first, second = (list(rows.target) for _, rows in found.replicates().groupby("method", observed=True))
     assert first == second and len(set(first)) == 2
