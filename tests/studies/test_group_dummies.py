@@ -1,11 +1,14 @@
 """With a coefficient for each of many small groups, the truth is the limit with more groups of the same sizes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import optimize, special
 
 from coverlab import InputError
+from coverlab.truth import fixed_effects
 from helpers import assert_honest, theory
 
 N, U = "normal(0, 1)", "per_cluster(normal(0, 1))"
@@ -127,3 +130,29 @@ def test_fixed_columns_in_many_groups_have_a_truth_and_no_theory():
 def test_a_truth_that_does_not_exist_within_groups_is_refused(y, model, message):
     with pytest.raises(InputError, match=message):
         theory(CONFOUNDED | {"y": y}, n=40, cluster_size=5, model=model, targets=["x"])
+
+
+@pytest.mark.parametrize("shift", [0, 0.5])
+def test_a_logistic_truth_within_groups_is_checked_by_the_real_fitter(monkeypatch, shift):
+    within_groups = fixed_effects.within_groups
+
+    def shifted(*args):
+        found = within_groups(*args)
+        return replace(found, truth=found.truth + shift)
+
+    monkeypatch.setattr(fixed_effects, "within_groups", shifted)
+    data = {"u": "per_cluster(normal(0, 0.5))", "x": f"u + {N}", "y": "bernoulli(expit(0.5 * x + u))"}
+    keys = {"n": 40, "cluster_size": 2, "model": "y ~ x + C(cluster)", "family": "logistic", "targets": ["x"]}
+    if shift:
+        with pytest.raises(InputError, match="disagree"):
+            theory(data, **keys)
+    else:
+        assert theory(data, **keys).truth.tolist() == [0.5]
+
+
+def test_a_random_factor_has_the_ordinary_truth():
+    """Its levels belong to the population, so more rows mean larger groups."""
+    data = {"g": "floor(uniform(0, 12))", "x": f"g / 10 + {N}", "y": f"x * g / 10 + {N}"}
+    found = theory(data, n=100, model="y ~ x + C(g)", targets=["x"])
+    assert_honest(found, 0.55, 1e-3)
+    assert np.isfinite(found.variance).all()

@@ -1,7 +1,8 @@
 """Cuts a draw's range into cells of known probability, so that an integral meets each of them however rare it is.
 
-A count has a cell for each outcome. A continuous draw has one between each two places where an expression jumps, as
-`categorical`, `abs(x) < 0.001` and `floor(x)` do.
+A count has a cell for each outcome. A continuous draw has one between each two places where an expression of it alone
+jumps, as `categorical`, `abs(x) < 0.001` and `floor(x)` do. A rare event of several draws, such as `x + z > 9`, is
+solved for one of them, whose cells then depend on the others.
 """
 
 from collections.abc import Callable, Container, Sequence
@@ -13,12 +14,17 @@ from scipy import special
 
 from coverlab.data.distributions import BERNOULLI
 from coverlab.expressions.calculus import jumps_in
-from coverlab.expressions.graph import Node, apply, constant, evaluate, walk
+from coverlab.expressions.graph import ZERO, Node, apply, constant, evaluate, walk
 from coverlab.expressions.operations import OPERATIONS
+from coverlab.population.events import events_in
+from coverlab.population.scores import Sources, at_score, has_a_sample_mean, is_discrete
+from coverlab.population.solving import solutions
 
+LEAST_LISTED = 1e-15
+"""The probability in each tail of a count that has no cells."""
 _MOST_CELLS = 1024
-_NEGLIGIBLE = 1e-15
 _SCAN = np.linspace(-8, 8, 129)
+_PILOT_DRAWS = 4096
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,8 @@ class Intervals:
     edges: tuple[Node, ...]
     only_compared: bool
     """Nothing depends on where in its cell the draw lies."""
+    solved: bool = False
+    """Some edges are where a rare event of several draws begins or ends."""
 
     def __len__(self) -> int:
         return len(self.edges) + 1
@@ -62,11 +70,15 @@ def cells_of(nodes: Sequence[Node], draws: Sequence[Node]) -> dict[Node, Cells]:
             jumps.setdefault(source.get(node), []).append(node)
     by_draw: dict[Node, Cells | None] = {}
     for draw in draws:
-        if draw.op == "table_row" or draw.value.distribution.discrete:
+        if is_discrete(draw):
             by_draw[draw] = _outcomes(draw)
         elif draw in source:
             by_draw[draw] = _intervals(draw, users[draw], jumps.get(draw, []), draw in nodes)
-    return {draw: cells for draw, cells in by_draw.items() if cells is not None and len(cells) > 1}
+    cells = {draw: cells for draw, cells in by_draw.items() if cells is not None and len(cells) > 1}
+    for event in events_in(nodes):
+        if event.happens.op in ("less", "less_equal") and source.get(event.happens) is None:
+            cells |= _solved_for_a_draw(event.gap, draws, cells)
+    return cells
 
 
 def _sole_draws(parts: Sequence[Node], draws: Container[Node]) -> dict[Node, Node | None]:
@@ -87,11 +99,15 @@ def _outcomes(draw: Node) -> Cells | None:
     law = draw.value.distribution
     if any(arg.op != "constant" for arg in draw.args):
         return Intervals((constant(0.5),), only_compared=True) if law is BERNOULLI else None
-    parameters, tails = evaluate(draw.args), np.array([_NEGLIGIBLE, 1 - _NEGLIGIBLE])
+    parameters, tails = evaluate(draw.args), np.array([LEAST_LISTED, 1 - LEAST_LISTED])
     low, high = law.inverse(tails, tails[::-1], *parameters)
+    if law is BERNOULLI and 0 < parameters[0] < 1:
+        low, high = 0.0, 1.0
     if high - low >= _MOST_CELLS:
         return None
-    return Outcomes(np.arange(low, high + 1), np.diff(law.cdf(np.arange(low - 1, high + 1), *parameters)))
+    values, masses = np.arange(low, high + 1), np.diff(law.cdf(np.arange(low - 1, high + 1), *parameters))
+    # Near 1, a difference of the distribution function has few digits.
+    return Outcomes(values, np.where(masses < 1e-8, np.exp(law.evaluate(law.logpdf, parameters, y=values)), masses))
 
 
 def _intervals(draw: Node, users: list[Node], jumps: list[Node], is_root: bool) -> Intervals | None:
@@ -102,6 +118,42 @@ def _intervals(draw: Node, users: list[Node], jumps: list[Node], is_root: bool) 
             return Intervals(tuple(dict.fromkeys(others)), only_compared=True)
     edges = sorted({edge for jump in jumps for edge in _jump_places(jump, draw)})
     return Intervals(tuple(map(constant, edges)), only_compared=False) if len(edges) < _MOST_CELLS else None
+
+
+def _solved_for_a_draw(gap: Node, draws: Container[Node], cells: dict[Node, Cells]) -> dict[Node, Cells]:
+    """If the gap seldom changes sign: new cells for one of its draws, with edges where it is 0."""
+    inside = [node for node in Sources.of([gap]).draws if node in draws and not is_discrete(node)]
+    known = {draw: of_draw for draw in inside if isinstance(of_draw := cells.get(draw), Intervals)}
+    if not inside or any(one.only_compared for one in known.values()) or has_a_sample_mean([gap]):
+        return {}
+    if not _seldom_changes_sign(gap):
+        return {}
+    for draw in reversed(inside):
+        edges = solutions(gap, draw, ZERO)
+        if edges and draw not in _needed_for(edges, cells):
+            earlier = known[draw].edges if draw in known else ()
+            return {draw: Intervals(tuple(dict.fromkeys([*earlier, *edges])), only_compared=False, solved=True)}
+    return {}
+
+
+def _needed_for(nodes: Sequence[Node], cells: dict[Node, Cells]) -> set[Node]:
+    """Their parts, and the parts of the edges of the draws among those."""
+    parts = set(walk(nodes))
+    edges = [edge for part in parts if isinstance(of_part := cells.get(part), Intervals) for edge in of_part.edges]
+    return parts | _needed_for(edges, cells) if edges else parts
+
+
+@lru_cache(maxsize=1024)
+def _seldom_changes_sign(gap: Node) -> bool:
+    """Whether one sign turns up at most once in a pilot sample."""
+    sources, generator = Sources.of([gap]), np.random.default_rng(0)
+    rows = generator.integers(len(evaluate(sources.fixed)[0]) if sources.fixed else 1, size=_PILOT_DRAWS)
+
+    def drawn(draw: Node, parameters: Sequence[np.ndarray]) -> np.ndarray:
+        return at_score(draw, generator.standard_normal((_PILOT_DRAWS, 1)), parameters)
+
+    (values,) = sources.values([gap], rows, drawn, lambda node, values: values.mean())
+    return bool(min((values > 0).sum(), (values < 0).sum()) <= 1)
 
 
 @lru_cache(maxsize=1024)

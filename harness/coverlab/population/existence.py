@@ -17,7 +17,7 @@ from coverlab.population.conditional import moments, size_bound, without_cluster
 from coverlab.population.rays import Rays
 from coverlab.population.scores import REACH
 
-_BODY = (0.13, 1.57, 3.07, 4.61)  # radii that are not round, so that no ray lands on a pole
+_BODY = (0.13, 1.57, 3.07, 4.61, 9.13)  # radii that are not round, so that no ray lands on a pole
 _POLE_REACH = 7.0  # no study will meet a pole that is further out
 _SEGMENTS = 16
 _FALL = 1e3  # from its body to the reach, of an integrand that dies away
@@ -64,7 +64,7 @@ class Tails:
     def __init__(
         self, nodes: Sequence[Node], n: int, means: Mapping[Node, np.ndarray], at: IntegrandsAt, reach: float
     ) -> None:
-        rays, self._radii = Rays(nodes, n, means), np.array([*_BODY, reach])
+        rays, self._radii = Rays(nodes, n, means), np.array([*(radius for radius in _BODY if radius < reach), reach])
         self._along_rays: Integrands | None = None
         self._near_poles: list[Integrands] = []
         if rays.sources.draws:

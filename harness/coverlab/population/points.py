@@ -5,6 +5,7 @@ each draw is the quantile of a normal score, and each stratum takes its own run 
 independent scramblings lie on the last axis, where the fitter has its lanes, and their spread is the error.
 """
 
+import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
@@ -21,9 +22,11 @@ from coverlab.population.cells import Cells, Intervals, Outcomes, cells_of
 from coverlab.population.rays import heavy_tailed
 from coverlab.population.scores import REACH, Sources, at_score, is_clustered
 from coverlab.population.sobol import SCRAMBLINGS
+from coverlab.population.tails import upper_tail
 
 _FEW_STRATA, _MANY_STRATA = 64, 2**17
-_RARE = 1 / 256
+_RARE = 1 / 256  # for a cell in the middle of a draw's range
+_RARE_IN_A_TAIL = 1e-4
 
 
 class Partner(Enum):
@@ -124,9 +127,16 @@ class Points:
         """How much of a sum comes from points that many standard deviations out."""
         return 0.0 if self.exact else float(terms[abs(self._z).max(0) > distance].sum() / terms.sum())
 
-    def values(self, nodes: Sequence[Node]) -> list[np.ndarray]:
-        """Each broadcasts to [point, scrambling]."""
-        return self._values(nodes, self.rows, ())
+    def values(self, nodes: Sequence[Node], given: Mapping[Node, np.ndarray] | None = None) -> list[np.ndarray]:
+        """Each broadcasts to [point, scrambling]. Nodes that are `given` have those values instead of their own."""
+        return self._values(nodes, self.rows, (), given or {})
+
+    def subset(self, chosen: np.ndarray) -> "Points":
+        """Some of the points, to take `values` at. Those must have been taken at all the points first."""
+        part = copy.copy(self)
+        part.rows, part.weights, part._z = self.rows[chosen], self.weights[chosen], self._z[:, chosen]
+        part._listed = {draw: values[chosen] for draw, values in self._listed.items()}
+        return part
 
     @property
     def neighbours(self) -> np.ndarray | float:
@@ -145,26 +155,27 @@ class Points:
             rows = first + (rows - first + step) % (others + 1)
         z = self._partner_z[[draws.index(draw) for draw in fresh]]
         weights = self.weights * placement.narrowing(z, self._spread)
-        return Pairs(self._values(nodes, rows, fresh), weights / weights.sum(0))
+        return Pairs(self._values(nodes, rows, fresh, {}), weights / weights.sum(0))
 
-    def _values(self, nodes: Sequence[Node], rows: np.ndarray, fresh: Sequence[Node]) -> list[np.ndarray]:
+    def _values(
+        self, nodes: Sequence[Node], rows: np.ndarray, fresh: Sequence[Node], given: Mapping[Node, np.ndarray]
+    ) -> list[np.ndarray]:
         """At these fixed rows, and with the partners' scores for the `fresh` draws."""
-        fixed, partner_axes = self.sources.fixed, {draw: self.sources.draws.index(draw) for draw in fresh}
-        given = {node: column[rows, None] for node, column in zip(fixed, evaluate(fixed), strict=True)}
-        given |= {draw: values for draw, values in self._listed.items() if draw not in partner_axes}
+        partner_axes = {draw: self.sources.draws.index(draw) for draw in fresh}
+        listed = {draw: values for draw, values in self._listed.items() if draw not in partner_axes}
 
-        def random_part(node: Node, *args: np.ndarray) -> np.ndarray:
-            if node.op == "mean":
-                return self.means.setdefault(node, self._mean(args[0]))
-            if node.op == "per_cluster":
-                return args[0]
-            if node in partner_axes:
-                return at_score(node, self._partner_z[partner_axes[node]], args)
-            if node in self._cells:
-                return self._listed[node] if node in self._listed else self._list(node, args)
-            return at_score(node, self._held[node][rows] if node in self._held else self._z[self._axes[node]], args)
+        def drawn(draw: Node, parameters: Sequence[np.ndarray]) -> np.ndarray:
+            if draw in partner_axes:
+                return at_score(draw, self._partner_z[partner_axes[draw]], parameters)
+            if draw in self._cells:
+                return self._listed[draw] if draw in self._listed else self._list(draw, parameters)
+            z = self._held[draw][rows] if draw in self._held else self._z[self._axes[draw]]
+            return at_score(draw, z, parameters)
 
-        return [np.asarray(value) for value in evaluate(nodes, given, random_part)]
+        def mean(node: Node, values: np.ndarray) -> np.ndarray:
+            return self.means.setdefault(node, self._mean(values))
+
+        return self.sources.values(nodes, rows, drawn, mean, listed | dict(given))
 
     def _mean(self, values: np.ndarray) -> np.ndarray:
         weights = self.weights if len(self._listed) == len(self._cells) else self.weights * self._masses
@@ -184,24 +195,35 @@ class Points:
         self, draw: Node, cells: Intervals, chosen: np.ndarray, parameters: Sequence[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
         """The value is the quantile at F(lower edge) + Phi(z) mass, where mass is the cell's probability."""
-        law = draw.value.distribution
-        below_edges = [law.cdf(edge, *parameters) for edge in self.values(cells.edges)]
-        limits = np.sort(np.broadcast_arrays(*map(np.atleast_2d, [0.0, 1.0, *below_edges])), axis=0)
-        valid = (limits[0] == 0) & (limits[-1] == 1)
-        limits = np.broadcast_to(limits, (len(limits), self.size, limits.shape[-1]))
-        below, up_to = (np.take_along_axis(limits, chosen[None] + side, 0)[0] for side in (0, 1))
-        mass = up_to - below
+        law, edges = draw.value.distribution, self.values(cells.edges)
+        if cells.solved:  # where an event does not depend on this draw, its edge may be 0 / 0
+            edges = [np.where(np.isnan(edge), np.inf, edge) for edge in edges]
+        lower_tails = _sorted([0.0, 1.0, *(law.cdf(edge, *parameters) for edge in edges)])
+        upper_tails = _sorted([0.0, 1.0, *(upper_tail(law, edge, *parameters) for edge in edges)])[::-1]
+        valid = (lower_tails[0] == 0) & (lower_tails[-1] == 1)
+
+        def at_the_edges(tails: np.ndarray) -> list[np.ndarray]:
+            tails = np.broadcast_to(tails, (len(tails), self.size, tails.shape[-1]))
+            return [np.take_along_axis(tails, chosen[None] + side, 0)[0] for side in (0, 1)]
+
+        (below, up_to), (from_on, above) = at_the_edges(lower_tails), at_the_edges(upper_tails)
+        mass = np.where(below < 0.999, up_to - below, from_on - above)
         if law.discrete:
             value = chosen.astype(float)
         else:
             # Just inside the cell, so that rounding cannot put the value on the other side of its edge.
             z = self._z[self._axes[draw]] if draw in self._axes else np.zeros(())
-            lower = np.maximum(special.ndtr(z), np.where(below > 0, 1e-9, 0))
-            upper = np.maximum(special.ndtr(-z), np.where(up_to < 1, 1e-9, 0))
-            lower, upper = below + lower * mass, (1 - up_to) + upper * mass
+            lower = below + mass * np.maximum(special.ndtr(z), np.where(below > 0, 1e-9, 0))
+            upper = above + mass * np.maximum(special.ndtr(-z), np.where(above > 0, 1e-9, 0))
             score = np.copysign(special.ndtri(np.minimum(lower, upper)), lower - upper)
+            mass = np.where(np.isinf(score), 0, mass)
             value = at_score(draw, np.where(mass > 0, score, 0.0), parameters)
         return np.where(valid, value, np.nan), np.where(valid, mass, 1 / len(cells))
+
+
+def _sorted(probabilities: Sequence[np.ndarray | float]) -> np.ndarray:
+    """[edge, point, scrambling], where the last two may have length 1."""
+    return np.sort(np.broadcast_arrays(*map(np.atleast_2d, probabilities)), axis=0)
 
 
 def _needs_a_score(cells: Cells | None) -> bool:
@@ -209,14 +231,14 @@ def _needs_a_score(cells: Cells | None) -> bool:
 
 
 def _is_easily_missed(draw: Node, cells: Cells) -> bool:
-    """Spread-out scores reach a rare value in a tail, but not one in the middle of a draw's range."""
+    """Spread-out scores reach a fairly rare value in a tail, but not one in the middle of a draw's range."""
     if isinstance(cells, Outcomes):
-        return draw.op == "table_row"
-    if len(cells) <= 2:
-        return False
-    if any(edge.op != "constant" for edge in cells.edges):
-        return True
+        return draw.op == "table_row" or (len(cells) == 2 and cells.masses.min() < _RARE_IN_A_TAIL)
+    if cells.solved or any(node.op != "constant" for node in (*cells.edges, *draw.args)):
+        return cells.solved or len(cells) > 2
     below = draw.value.distribution.cdf(np.sort(evaluate(cells.edges)), *evaluate(draw.args))
+    if len(cells) == 2:
+        return bool(min(below[0], 1 - below[0]) < _RARE_IN_A_TAIL)
     return bool((np.diff(below) < _RARE).any())
 
 

@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy import special
 
-from coverlab.expressions.graph import Node, evaluate
+from coverlab.expressions.graph import Node
 from coverlab.population.cells import Intervals, Outcomes, cells_of
-from coverlab.population.scores import Sources, at_score
+from coverlab.population.scores import Sources, at_score, is_discrete
 
 _DIAGONALS = 8
 
@@ -26,7 +26,7 @@ class Rays:
         self.sources, self._means = Sources.of(nodes), means
         draws, generator = self.sources.draws, np.random.default_rng(0)
         d = len(draws)
-        discrete = [draw for draw in draws if draw.op == "table_row" or draw.value.distribution.discrete]
+        discrete = any(map(is_discrete, draws))
         cells = cells_of(nodes, draws)
         count = int(np.clip(3000 // max(1, d) ** 2, 2, 32 if discrete or cells or self.sources.fixed else 4))
         self.starts = generator.standard_normal((d, count))
@@ -58,17 +58,15 @@ class Rays:
 
     def at(self, nodes: Sequence[Node], scores: "np.ndarray | _Lazy", rows: np.ndarray) -> list[np.ndarray]:
         """At any scores [draw, ...] and fixed rows. The values get a last axis for the scramblings."""
-        fixed, position = self.sources.fixed, {draw: k for k, draw in enumerate(self.sources.draws)}
-        given = {node: column[rows, None] for node, column in zip(fixed, evaluate(fixed), strict=True)}
+        position = {draw: k for k, draw in enumerate(self.sources.draws)}
 
-        def random_part(node: Node, *args: np.ndarray) -> np.ndarray:
-            if node.op == "mean":
-                return self._means[node] if node in self._means else np.nanmedian(args[0])
-            if node.op == "per_cluster":
-                return args[0]
-            return at_score(node, scores[position[node]][..., None], args)
+        def drawn(draw: Node, parameters: Sequence[np.ndarray]) -> np.ndarray:
+            return at_score(draw, scores[position[draw]][..., None], parameters)
 
-        return [np.asarray(value) for value in evaluate(nodes, given, random_part)]
+        def mean(node: Node, values: np.ndarray) -> np.ndarray:
+            return self._means[node] if node in self._means else np.nanmedian(values)
+
+        return self.sources.values(nodes, rows, drawn, mean)
 
 
 class _Lazy:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from coverlab.data.process import Process
-from coverlab.expressions.graph import Node, evaluate
+from coverlab.expressions.graph import Node
 from coverlab.population.scores import Sources, at_score, is_clustered
 from coverlab.population.sobol import SCRAMBLINGS, sobol_scores
 
@@ -44,13 +44,12 @@ def in_replicates(
         runs = _runs(len(inner), n * count, copies)[:, shuffler.permutation(n * count)]
         scores.update(zip(inner, np.moveaxis(runs.reshape(-1, n, count, copies, SCRAMBLINGS), 3, 1), strict=True))
 
-    def random_part(node: Node, *args: np.ndarray) -> np.ndarray:
-        if node.op == "mean":
-            return np.reshape(args[0], (-1, SCRAMBLINGS)).mean(0)
-        return args[0] if node.op == "per_cluster" else at_score(node, scores[node], args)
-
-    fixed = {node: rows[:, None, None] for node, rows in zip(sources.fixed, evaluate(sources.fixed), strict=True)}
-    return [np.asarray(value) for value in evaluate(nodes, fixed, random_part)]
+    return sources.values(
+        nodes,
+        rows=np.arange(n)[:, None],
+        draw=lambda draw, parameters: at_score(draw, scores[draw], parameters),
+        mean=lambda node, values: np.reshape(values, (-1, SCRAMBLINGS)).mean(0),
+    )
 
 
 def _runs(coordinates: int, runs: int, length: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Every draw as a function of a standard normal score, so that an expectation is an integral over scores."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy import special
 
 from coverlab.data.distributions import Distribution
 from coverlab.errors import InputError
-from coverlab.expressions.graph import Node, walk
+from coverlab.expressions.graph import Node, evaluate, walk
 from coverlab.population.sobol import SCRAMBLINGS
 
 REACH = 12.0
@@ -36,9 +36,34 @@ class Sources:
         draws = [node for node in parts if node.op in ("draw", "table_row")]
         return Sources(draws, [node for node in parts if node.per_row and not node.random])
 
+    def values(
+        self,
+        nodes: Sequence[Node],
+        rows: np.ndarray,
+        draw: Callable[[Node, Sequence[np.ndarray]], np.ndarray],
+        mean: Callable[[Node, np.ndarray], np.ndarray],
+        given: Mapping[Node, np.ndarray] | None = None,
+    ) -> list[np.ndarray]:
+        """Of nodes with these sources, at some fixed rows, which get a last axis for the scramblings.
+
+        `draw` gives a draw's values from its parameters', and `mean` those of a mean() from its argument's.
+        """
+        fixed = {node: column[rows, None] for node, column in zip(self.fixed, evaluate(self.fixed), strict=True)}
+
+        def random_part(node: Node, *args: np.ndarray) -> np.ndarray:
+            if node.op == "mean":
+                return mean(node, args[0])
+            return args[0] if node.op == "per_cluster" else draw(node, args)
+
+        return [np.asarray(value) for value in evaluate(nodes, fixed | dict(given or {}), random_part)]
+
 
 def is_clustered(draw: Node) -> bool:
     return draw.op == "draw" and draw.value.clustered
+
+
+def is_discrete(draw: Node) -> bool:
+    return draw.op == "table_row" or draw.value.distribution.discrete
 
 
 def has_a_sample_mean(nodes: Iterable[Node]) -> bool:

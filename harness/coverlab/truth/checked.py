@@ -2,7 +2,7 @@
 
 Quadrature is quick, and can be confidently wrong. So the real samplers and the real estimator are run on sixteen large
 samples. If their estimates disagree with the truth, larger samples decide; and where the quadrature is wrong or too
-rough, they give the truth themselves.
+rough, they give the truth themselves. A truth that depends on an event which neither route can measure is refused.
 """
 
 import math
@@ -15,14 +15,19 @@ from coverlab.data.process import Process
 from coverlab.estimators.estimator import Estimator
 from coverlab.population.simple import nearest_fraction
 from coverlab.truth.large_sample import SAMPLES, LargeSamples, doubles_a_row, large_samples, nanoseconds_a_row
-from coverlab.truth.quadrature import rounding, without_theory
-from coverlab.truth.theory import NOT_UNIQUE, Theory
+from coverlab.truth.theory import NOT_UNIQUE, TOO_RARE, Theory, rounding
 
-# Of work: on the first samples; on larger ones where the estimator fails in those; and on settling a doubt.
-_FIRST_NANOSECONDS, _RETRY_NANOSECONDS, _MOST_NANOSECONDS = 1.5e7, 1e8, 4e9
+_FIRST_NANOSECONDS = 1.5e7
+"""Of work on the first samples."""
 _MOST_FIRST_NANOSECONDS = 7e8
 """Where rows are so dear that four times the study's own would take longer than this, the first samples are smaller."""
+_RETRY_NANOSECONDS = 1e8
+"""On larger ones, where the estimator fails in the first."""
+_MOST_NANOSECONDS = 4e9
+"""On settling a doubt."""
 _GROWTH = 12
+_UNNOTICED = 30
+"""An event that turns up in more of the samples' rows than this shows in their test of a truth that lacks it."""
 _DISAGREE = "could not be found: quadrature and large samples disagree on it"
 _NEGLIGIBLE = 0.05  # of a standard error: it moves a 95% coverage by 0.0003
 
@@ -35,31 +40,36 @@ def size_class(n: int) -> int:
 @np.errstate(all="ignore")
 def checked(theory: Theory, estimator: Estimator, process: Process, refine: bool) -> Theory:
     """Without `refine` only the first samples are drawn, and a truth that they contradict is NaN."""
-    wanted = ~np.isnan(theory.truth)
-    if not wanted.any():
+    has_truth = ~np.isnan(theory.truth)
+    if not has_truth.any():
         return theory
     n, ladder = size_class(process.n), _Ladder(estimator, process)
     while True:
         wrong, too_variable = _disagrees(theory, ladder.latest), _is_too_variable(theory, ladder.latest)
-        failed = (_count(ladder.latest) <= SAMPLES / 2) & ladder.is_cheap_to_grow
-        unseen = wanted & ((failed & np.logical_not(theory.at_infinity)) | theory.doubtful)
-        if not (refine and (wrong | too_variable | unseen).any() and ladder.can_grow):
+        incomplete = has_truth & _may_lack_an_event(theory, ladder.latest, n)
+        failed = has_truth & (ladder.latest.count <= SAMPLES / 2) & np.logical_not(theory.at_infinity)
+        in_doubt = (wrong | too_variable | incomplete).any() or (failed.any() and ladder.is_cheap_to_grow)
+        if not (refine and in_doubt and ladder.can_grow):
             break
         ladder.grow_to(_GROWTH * ladder.rows)
-    standard_error = _spread(ladder.latest) / math.sqrt(n)
+    standard_error = ladder.latest.spread / math.sqrt(n)
 
     # With an infinite variance, or with few clusters, the samples' mean is no better than the quadrature.
     rough = theory.error > _NEGLIGIBLE * np.maximum(standard_error, np.sqrt(theory.variance.min(1) / n))
     enough = min(ladder.most_rows, int(n / (SAMPLES * _NEGLIGIBLE**2)))
     if refine and rough.any() and ladder.latest.rows < enough:
         ladder.grow_to(enough)
+    samples = ladder.latest
 
-    split = wanted & _has_several_limits(theory, ladder.earlier, ladder.latest)
-    if split.any():
-        theory = replace(theory, truth=np.where(split, np.nan, theory.truth), why_not=NOT_UNIQUE)
-        wrong, rough = wrong & ~split, rough & ~split
+    # The samples can give a truth that lacks an event, if their own error covers what they may lack of it.
+    likeliest = _UNNOTICED / samples.all_rows
+    too_rare = incomplete & ~(theory.missed_by_truth.in_the_truth(likeliest) <= 6 * samples.error)
+    split = has_truth & _has_several_limits(theory, ladder.earlier, samples) & ~incomplete
+    wrong, rough = (wrong | incomplete) & ~(split | too_rare), rough & ~(split | too_rare)
     theory = _from_the_samples(theory, ladder, wrong, rough)
-    return without_theory(_simplified(theory, standard_error), wrong | too_variable)
+    theory = theory.without_truths(split, NOT_UNIQUE).without_truths(too_rare, TOO_RARE)
+    variance_lacks = theory.missed_by_variance.in_the_variance(likeliest) > 0.05 * theory.variance.mean(1)
+    return _simplified(theory, standard_error).without_variances(wrong | too_rare | too_variable | variance_lacks)
 
 
 class _Ladder:
@@ -94,50 +104,31 @@ class _Ladder:
 def _from_the_samples(theory: Theory, ladder: _Ladder, wrong: np.ndarray, rough: np.ndarray) -> Theory:
     """Their mean replaces a wrong truth, and a rough one that it improves on, if two sizes of sample agree on it."""
     samples = ladder.latest
-    mean, error = _mean(samples), _spread(samples) / np.sqrt(samples.rows * _count(samples))
-    settled = (ladder.earlier is not samples) & _surrounds(ladder.earlier, mean, 0.0) & (_count(samples) == SAMPLES)
-    replaced = wrong | (rough & settled & (error < theory.error))
-    return replace(
-        theory,
-        truth=np.where(replaced, np.where(settled, mean, np.nan), theory.truth),
-        error=np.where(replaced, error, theory.error),
-        why_not=_DISAGREE if (wrong & ~settled).any() else theory.why_not,
-    )
+    settled = (ladder.earlier is not samples) & ladder.earlier.surround(samples.mean) & (samples.count == SAMPLES)
+    replaced = settled & (wrong | (rough & (samples.error < theory.error)))
+    truth, error = np.where(replaced, [samples.mean, samples.error], [theory.truth, theory.error])
+    return replace(theory, truth=truth, error=error).without_truths(wrong & ~settled, _DISAGREE)
 
 
-def checked_at_its_own_size(theory: Theory, estimator: Estimator, process: Process, unbiased: bool) -> Theory:
-    """A larger sample would need more columns for its groups, so the check is on replicates of the study's own size.
+@np.errstate(all="ignore")
+def checked_at_its_own_size(
+    theory: Theory, estimator: Estimator, process: Process, testable: np.ndarray | bool, copies: int = 1
+) -> Theory:
+    """A larger sample would need more columns for its groups, so the check is on replicates with the study's own.
 
-    That takes an estimator which is `unbiased`, but for a fraction of its standard error.
+    The `testable` targets' bias is allowed half of their standard deviation. If the process has several `copies` of
+    each of the study's rows, it is allowed what the groups' incidental parameters still cause as well.
     """
     count = int(np.clip(_RETRY_NANOSECONDS / (process.n * nanoseconds_a_row(estimator)), SAMPLES, 16 * SAMPLES))
-    with np.errstate(all="ignore"):
-        samples = large_samples(estimator, process, process.n, count)
-        standard_error = _spread(samples) / math.sqrt(samples.rows)
-        slack = (0.5 + 4.5 / math.sqrt(count)) * standard_error + 6 * theory.error + 1e-9 * (1 + abs(theory.truth))
-        wrong = unbiased & (_count(samples) == count) & (abs(_mean(samples) - theory.truth) > slack)
-    if wrong.any():
-        theory = replace(theory, truth=np.where(wrong, np.nan, theory.truth), why_not=_DISAGREE)
-    return _simplified(theory, standard_error)
-
-
-def _count(samples: LargeSamples) -> np.ndarray:
-    return np.isfinite(samples.estimates).sum(1)
-
-
-def _mean(samples: LargeSamples) -> np.ndarray:
-    return np.nansum(samples.estimates, axis=1) / _count(samples)
-
-
-def _spread(samples: LargeSamples) -> np.ndarray:
-    """The estimates' standard deviation, scaled to one row."""
-    deviations = np.nan_to_num(samples.estimates - _mean(samples)[:, None])
-    return np.hypot.reduce(deviations, axis=1) * np.sqrt(samples.rows / (_count(samples) - 1))
-
-
-def _surrounds(samples: LargeSamples, values: np.ndarray, slack: np.ndarray | float) -> np.ndarray:
-    lowest, highest = np.fmin.reduce(samples.estimates, axis=1), np.fmax.reduce(samples.estimates, axis=1)
-    return (lowest - slack <= values) & (values <= highest + slack)
+    samples = large_samples(estimator, process, process.n, count)
+    standard_error = samples.spread * math.sqrt(copies / samples.rows)
+    bias, enough_fits = 0.5 * samples.spread / math.sqrt(samples.rows), samples.count == count
+    if copies > 1:
+        bias += 2 * (abs(theory.truth) + math.sqrt(estimator.size) * standard_error) / copies
+        enough_fits = samples.count > count / 2  # a group may still be separated
+    slack = bias + 4.5 * samples.error + 6 * theory.error + 1e-9 * (1 + abs(theory.truth))
+    wrong = testable & enough_fits & (abs(samples.mean - theory.truth) > slack)
+    return _simplified(theory.without_truths(wrong, _DISAGREE), standard_error)
 
 
 def _disagrees(theory: Theory, samples: LargeSamples) -> np.ndarray:
@@ -145,23 +136,30 @@ def _disagrees(theory: Theory, samples: LargeSamples) -> np.ndarray:
 
     Where it has none, as for a quantile, the estimates need only lie on both sides of the truth.
     """
-    spread = np.maximum(_spread(samples), np.sqrt(theory.reached))
+    spread = np.maximum(samples.spread, np.sqrt(theory.truncated_variance))
     bias = (30 * theory.size + 2 * spread) / samples.rows
     slack = 6 * theory.error + bias + 1e-9 * theory.size + 1e-13 * abs(theory.truth)
-    far = abs(_mean(samples) - theory.truth) > slack + 4.5 * spread / np.sqrt(samples.rows * _count(samples))
-    far &= np.logical_not(theory.at_infinity) | (_count(samples) == SAMPLES)  # fits that reach it have no estimate
-    return far & (_count(samples) > SAMPLES / 2) & ((theory.reached > 0) | ~_surrounds(samples, theory.truth, slack))
+    far = abs(samples.mean - theory.truth) > slack + 4.5 * spread / np.sqrt(samples.rows * samples.count)
+    far &= np.logical_not(theory.at_infinity) | (samples.count == SAMPLES)  # fits that reach it have no estimate
+    has_variance = theory.truncated_variance > 0
+    return far & (samples.count > SAMPLES / 2) & (has_variance | ~samples.surround(theory.truth, slack))
 
 
 def _is_too_variable(theory: Theory, samples: LargeSamples) -> np.ndarray:
     """Chance gives five times the variance once in a billion. Too small a one may only mean a rare event."""
-    return _spread(samples) > np.sqrt(5 * theory.variance.max(1)) + 1e-6 * theory.size + 1e-9 * abs(theory.truth)
+    return samples.spread > np.sqrt(5 * theory.variance.max(1)) + 1e-6 * theory.size + 1e-9 * abs(theory.truth)
+
+
+def _may_lack_an_event(theory: Theory, samples: LargeSamples, n: int) -> np.ndarray:
+    """Whether an event that the points missed, and that these samples might not show, could matter at n."""
+    lacking = theory.missed_by_truth.in_the_truth(_UNNOTICED / samples.all_rows)
+    return lacking > np.maximum(_NEGLIGIBLE * theory.size / math.sqrt(n), theory.error)
 
 
 def _has_several_limits(theory: Theory, earlier: LargeSamples, samples: LargeSamples) -> np.ndarray:
     """The estimates lie far apart, and come no closer in larger samples: they fall on maxima of equal height."""
-    no_closer = _spread(samples) > 0.7 * _spread(earlier) * math.sqrt(samples.rows / earlier.rows)
-    return no_closer & (samples.rows > 4 * earlier.rows) & (_spread(samples) > 30 * np.sqrt(theory.variance.max(1)))
+    no_closer = samples.spread > 0.7 * earlier.spread * math.sqrt(samples.rows / earlier.rows)
+    return no_closer & (samples.rows > 4 * earlier.rows) & (samples.spread > 30 * np.sqrt(theory.variance.max(1)))
 
 
 def is_simple(truth: float, error: float) -> bool:

@@ -13,13 +13,13 @@ from coverlab.estimators.statistics import Statistics
 from coverlab.estimators.summaries import COUNT
 from coverlab.expressions.graph import Node, rewrite, walk
 from coverlab.truth import fixed_effects
-from coverlab.truth.checked import checked, checked_at_its_own_size, size_class
+from coverlab.truth.checked import checked, size_class
 from coverlab.truth.fixed_rows import with_fixed_rows_stretched
 from coverlab.truth.groupings import small_groups
 from coverlab.truth.of_models import ModelInPopulation
-from coverlab.truth.quadrature import by_quadrature, rounding, without_theory
+from coverlab.truth.quadrature import by_quadrature
 from coverlab.truth.right_means import if_the_log_mean_is_spanned
-from coverlab.truth.theory import NoTruthError, Theory
+from coverlab.truth.theory import NoTruthError, Theory, rounding
 
 
 def computed(
@@ -75,12 +75,11 @@ class _Route:
         theory = self._theory(estimator, refine)
         poles, kinks = self._at_zero(estimator, _poles), self._at_zero(estimator, _kinks)
         theory = replace(theory, truth=np.where(poles, np.nan, theory.truth))
-        return without_theory(theory, poles | kinks | bool(self.groupings))
+        return theory.without_variances(poles | kinks | bool(self.groupings))
 
     def checked(self, theory: Theory, refine: bool) -> Theory:
         if self.within_groups and isinstance(self.estimator, Model):
-            unbiased = fixed_effects.is_linear_in_the_response(self.estimator)
-            return checked_at_its_own_size(theory, self.estimator, self.process, unbiased)
+            return fixed_effects.checked(theory, self.estimator, self.process)
         return checked(theory, self.estimator, self.process, refine)
 
     def _theory(self, estimator: Estimator, refine: bool) -> Theory:

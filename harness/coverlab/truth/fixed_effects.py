@@ -21,12 +21,17 @@ from coverlab.estimators.fitting import Fit
 from coverlab.estimators.model import Model
 from coverlab.expressions.graph import ZERO, Node, constant, evaluate, rewrite, variable
 from coverlab.formulas.columns import Matrix
+from coverlab.population.conditional import own_draws
 from coverlab.population.existence import Integrands, Tails
+from coverlab.population.points import Points
+from coverlab.population.rare_events import rare_events
 from coverlab.population.replicates import in_replicates
-from coverlab.population.scores import SAMPLED_REACH, Sources, at_score, is_clustered, mean_and_error
+from coverlab.population.scores import REACH, SAMPLED_REACH, Sources, at_score, is_clustered, mean_and_error
 from coverlab.population.simple import nearest_fraction
 from coverlab.population.sobol import SCRAMBLINGS
+from coverlab.truth.checked import checked_at_its_own_size
 from coverlab.truth.groupings import Grouping
+from coverlab.truth.large_sample import SAMPLES, nanoseconds_a_row, with_copies
 from coverlab.truth.of_models import ModelInPopulation, unconditioned
 from coverlab.truth.partialling import GroupFit
 from coverlab.truth.theory import NoTruthError, Theory
@@ -34,8 +39,10 @@ from coverlab_kernels.statistics import status
 
 _FIRST_POINTS, _POINTS = 2**12, 2**17  # in each scrambling
 _NUMBERS = 2**20  # in each scrambling's table
-_COPIES = 64
+_COPIES, _LEAST_COPIES = 64, 8  # of a row, over which its response's own draws are integrated
 _TURNS = 60
+_CHECK_NANOSECONDS = 1e9
+_SEEN = 30  # how often an event must turn up in each scrambling's table
 _ABSORBED = "changes with the clusters' own draws, which its coefficients absorb; leave it out of 'targets'"
 
 
@@ -77,6 +84,17 @@ def within_groups(model: Model, process: Process, groupings: Sequence[Grouping])
     truth[absorbed | ~np.isfinite(truth)] = np.nan
     theory = Theory.of_truths(truth, error, size=np.zeros(len(truth)))
     return replace(theory, why_not=_ABSORBED) if absorbed.any() else theory
+
+
+def checked(theory: Theory, model: Model, process: Process) -> Theory:
+    """Against the real samplers and fitter. Where incidental parameters would bias the fit, rows are copied."""
+    copies = min(_COPIES, int(_CHECK_NANOSECONDS / (SAMPLES * process.n * nanoseconds_a_row(model))))
+    if is_linear_in_the_response(model) or copies < _LEAST_COPIES:
+        return checked_at_its_own_size(theory, model, process, testable=is_linear_in_the_response(model))
+    copied, larger = with_copies(model, process, copies, fresh=own_draws(model.response, model.variables[1:]))
+    # A size keeps a bias of any amount near the Poisson.
+    of_coefficients = model.targets.uses(list(range(len(model.matrix.columns), model.size))) == 0
+    return checked_at_its_own_size(theory, copied, larger, of_coefficients, copies)
 
 
 @dataclass(frozen=True)
@@ -143,6 +161,8 @@ class _Stage:
                 break
         if self.family.by_mean and not exact.all() and not _has_moments(self.response[0], self.columns, self.process.n):
             raise NoTruthError("the data's moments are not finite, so there is no pseudo-true value")
+        if _depends_on_a_rare_event(self.process, self.response[:1], points):
+            raise NoTruthError("within groups the truth depends on an event that is too rare to be found")
         for k in np.flatnonzero(exact & np.isfinite(centre)):
             simple = nearest_fraction(centre[k], solution.rounding[k])
             solution.theta[k] = simple if abs(simple - centre[k]) <= solution.rounding[k] else centre[k]
@@ -233,8 +253,19 @@ def _has_moments(mean: Node, columns: Sequence[Node], n: int) -> bool:
         largest = np.max([np.ones(y.shape), *x], axis=0)
         return Integrands(largest * y, largest * y, largest)
 
-    finite = Tails(nodes, n, {}, integrands, SAMPLED_REACH).finite
-    return bool((finite.score & finite.curvature).all())
+    by_reach = (Tails(nodes, n, {}, integrands, reach).finite for reach in (SAMPLED_REACH, REACH))
+    return any((finite.score & finite.curvature).all() for finite in by_reach)
+
+
+def _depends_on_a_rare_event(process: Process, nodes: Sequence[Node], rows: int) -> bool:
+    """Whether an event that so many rows would seldom hold adds a hundredth of its usual size to some node's mean."""
+    points = Points(process, nodes, _FIRST_POINTS)
+    events = rare_events(points, rarer_than=_SEEN / rows)
+    if not events:
+        return False
+    sizes = [(points.weights * np.sqrt(abs(value))).sum(0).mean() ** 2 for value in points.values(nodes)]
+    changes = [min(one.chance, _SEEN / rows) * abs(np.subtract(one.after, one.before)).mean(1) for one in events]
+    return bool((np.array(changes) > 1e-2 * np.array(sizes)).any())
 
 
 def _at_an_ordinary_cluster(node: Node) -> Node:

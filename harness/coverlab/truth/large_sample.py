@@ -1,6 +1,6 @@
 """The independent route to a truth: the study's own samplers and estimator, on samples much larger than its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ from coverlab.data.clusters import Clusters
 from coverlab.data.process import Process
 from coverlab.data.sample import Batch, Sample
 from coverlab.estimators.estimator import Estimator
-from coverlab.expressions.graph import Column, Node, evaluate, rewrite, substitute, walk
+from coverlab.expressions.graph import Column, Node, evaluate, rewrite, substitute
 from coverlab.population.scores import Sources
 from coverlab_kernels.runtime.tape import WIDTH, Tape
 
@@ -21,7 +21,36 @@ _TILE_BYTES = 2**28
 class LargeSamples:
     rows: int
     estimates: np.ndarray
-    """[target, sample], NaN where there is none."""
+    """[target, sample], NaN where there is none. The properties are [target]."""
+
+    @property
+    def all_rows(self) -> int:
+        return self.rows * self.estimates.shape[1]
+
+    @property
+    def count(self) -> np.ndarray:
+        """Of the samples that have an estimate."""
+        return np.isfinite(self.estimates).sum(1)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return np.nansum(self.estimates, axis=1) / self.count
+
+    @property
+    def spread(self) -> np.ndarray:
+        """The estimates' standard deviation, scaled to one row."""
+        deviations = np.nan_to_num(self.estimates - self.mean[:, None])
+        return np.hypot.reduce(deviations, axis=1) * np.sqrt(self.rows / (self.count - 1))
+
+    @property
+    def error(self) -> np.ndarray:
+        """Of their mean."""
+        return self.spread / np.sqrt(self.rows * self.count)
+
+    def surround(self, values: np.ndarray, slack: np.ndarray | float = 0.0) -> np.ndarray:
+        """Whether there are estimates on both sides of the values."""
+        lowest, highest = np.fmin.reduce(self.estimates, axis=1), np.fmax.reduce(self.estimates, axis=1)
+        return (lowest - slack <= values) & (values <= highest + slack)
 
 
 def doubles_a_row(estimator: Estimator) -> int:
@@ -52,21 +81,39 @@ def _enlarged(process: Process, rows: int, has_fixed_rows: bool) -> tuple[Proces
     if not (clusters or has_fixed_rows):
         return Process(rows, {}, key=key), lambda nodes: nodes
     times = -(-rows // process.n)
+    if times == 1:
+        return Process(process.n, {}, clusters, key), lambda nodes: nodes
     order = np.tile(np.arange(process.n), times)
     if clusters:
         clusters = Clusters(tuple(np.diff(clusters.starts).tolist()), len(order))
 
+    return Process(len(order), {}, clusters, key), lambda nodes: _rearranged(nodes, order, clusters)
+
+
+def with_copies(
+    estimator: Estimator, process: Process, copies: int, fresh: Container[Node]
+) -> tuple[Estimator, Process]:
+    """With so many copies of each row in its group. They share all their draws but the `fresh` ones."""
+    order = np.repeat(np.arange(process.n), copies)
+    of_a_row, clusters = Clusters((copies,), len(order)), process.clusters
+    if clusters:
+        clusters = Clusters(tuple(copies * size for size in clusters.pattern), len(order))
+    nodes = _rearranged(estimator.variables, order, clusters)
+    shared = {draw.value for draw in Sources.of(estimator.variables).draws if draw not in fresh}
+
+    def once_for_a_row(node: Node) -> Node:
+        is_shared = node.op in ("draw", "table_row") and node.value in shared
+        return Node("per_cluster", (node,), of_a_row) if is_shared else node
+
+    return estimator.on(rewrite(nodes, once_for_a_row)), Process(len(order), {}, clusters)
+
+
+def _rearranged(nodes: list[Node], order: np.ndarray, clusters: Clusters | None) -> list[Node]:
+    """With each fixed column's rows taken in that order, and with these clusters."""
+    fixed = Sources.of(nodes).fixed
+    columns = [Node("table", (), Column(values[order], shared=False)) for values in evaluate(fixed)]
+
     def in_the_new_clusters(node: Node) -> Node:
         return Node("per_cluster", node.args, clusters) if node.op == "per_cluster" else node
 
-    def enlarge(nodes: list[Node]) -> list[Node]:
-        return rewrite(with_rows(nodes, order), in_the_new_clusters)
-
-    return Process(len(order), {}, clusters, key), enlarge
-
-
-def with_rows(nodes: list[Node], order: np.ndarray) -> list[Node]:
-    """With each fixed column's rows taken in that order."""
-    fixed = [node for node in walk(nodes, lambda node: not node.random) if node.per_row and not node.random]
-    columns = [Node("table", (), Column(values[order], shared=False)) for values in evaluate(fixed)]
-    return substitute(nodes, dict(zip(fixed, columns, strict=True)))
+    return rewrite(substitute(nodes, dict(zip(fixed, columns, strict=True))), in_the_new_clusters)

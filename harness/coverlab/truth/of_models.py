@@ -29,16 +29,15 @@ from coverlab.population.existence import Integrands
 from coverlab.population.points import Points
 from coverlab.population.scores import mean_and_error
 from coverlab.population.sobol import SCRAMBLINGS
-from coverlab.truth.theory import InPopulation, Linearisation, NoTruthError
+from coverlab.truth.theory import InfluenceMoments, InPopulation, Integrated, Linearisation, NoTruthError
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import sandwich, status
 
 _LEAST_CHANCE = 1e-130  # of a zero: a score that is large enough to matter at a smaller one would overflow when squared
+COLLINEAR = "the model's columns are collinear in the population, so its coefficients are not identified"
 _PROBLEMS = {
     status.INVALID_DATA: "the data have no finite mean, or are not always numbers, so there is no pseudo-true value",
-    status.RANK_DEFICIENT: (
-        "the model's columns are collinear in the population, so its coefficients are not identified"
-    ),
+    status.RANK_DEFICIENT: COLLINEAR,
 }
 
 
@@ -182,8 +181,8 @@ class ModelInPopulation(InPopulation):
         mean, variance = outer_moments(response, given)
         return [response, response - mean, *given, variance]
 
-    def integrated(self) -> tuple[Node, list[Node]] | None:
-        return (self.model.response, self.model.variables[1:]) if self.family.by_mean else None
+    def integrated(self) -> Integrated | None:
+        return Integrated(self.model.response, self.model.variables[1:]) if self.family.by_mean else None
 
     def _stand_ins(self, first: np.ndarray, second: np.ndarray, third: np.ndarray | None = None) -> StandIns:
         """From a mean and a variance; or from a count, its distance from its mean, and its variance."""
@@ -214,7 +213,7 @@ class ModelInPopulation(InPopulation):
         frame, fit, shares = self.fit(sets, weights)
         estimates, column = ModelEstimates(frame, fit, self.model.targets), fit.tape.columns(fit.n)
 
-        def influence(t: int, bread: Bread) -> tuple[np.ndarray, np.ndarray]:
+        def influence(t: int, bread: Bread) -> InfluenceMoments:
             (part,) = estimates.influences(bread)
             fit.tape.call(
                 sandwich.influences,
@@ -224,7 +223,7 @@ class ModelInPopulation(InPopulation):
                 out=column,
             )
             u = np.asarray(column).reshape(shares.shape)
-            return (shares * u).sum(0), (shares * u * u).sum(0)
+            return InfluenceMoments((shares * u).sum(0), (shares * u * u).sum(0))
 
         dispersion = np.array(fit.pearson) / fit.n if self.family.with_dispersion else 1.0
         model_based: dict[tuple[Meat, Bread], np.ndarray] = {}

@@ -14,7 +14,7 @@ from coverlab.population.conditional import moments, without_clusters
 from coverlab.population.existence import Integrands
 from coverlab.population.marginals import Population
 from coverlab.population.scores import with_error
-from coverlab.truth.theory import InPopulation, Linearisation
+from coverlab.truth.theory import InfluenceMoments, InPopulation, Integrated, Linearisation
 
 _COUNT = 2.0**80
 """A sample so large that n - 1 is n."""
@@ -37,8 +37,8 @@ class StatisticsInPopulation(InPopulation):
         summed = {x for one in self.summaries.sums.values() for x in one.columns}
         return [*(column if x in summed else ZERO for x, column in enumerate(self.columns)), ZERO]
 
-    def integrated(self) -> tuple[Node, list[Node]] | None:
-        return (self.columns[0], []) if len(self.columns) == 1 and self.summaries.means_alone else None
+    def integrated(self) -> Integrated | None:
+        return Integrated(self.columns[0], []) if len(self.columns) == 1 and self.summaries.means_alone else None
 
     def linearise(self, sets: Sequence[Sequence[np.ndarray]], weights: np.ndarray) -> Linearisation:
         *columns, hidden = (
@@ -54,13 +54,15 @@ class StatisticsInPopulation(InPopulation):
         has_variance = bool(np.isfinite(hidden).all())
         hidden = np.where(np.isfinite(hidden), hidden, 1.0)
 
-        def influence(t: int, bread: Bread) -> tuple[np.ndarray, np.ndarray]:
+        def influence(t: int, bread: Bread) -> InfluenceMoments:
             target = self.summaries.targets[t]
             nodes = self.summaries.influences[t], derivative(target, Sum(0).node)
             u, slope = (_COUNT * value for value in evaluate(nodes, given))
             square = u * u + slope * slope * hidden
             is_smooth = self._quantiles.keys().isdisjoint(walk([target]))
-            return np.broadcast_to(u, hidden.shape), square if is_smooth else np.full(hidden.shape, np.nan)
+            return InfluenceMoments(
+                np.broadcast_to(u, hidden.shape), square if is_smooth else np.full(hidden.shape, np.nan)
+            )
 
         values = [np.broadcast_to(value, weights.shape[1:]) for value in evaluate(self.summaries.targets, given)]
         return Linearisation(np.array(values), influence, self._integrands, has_variance)
