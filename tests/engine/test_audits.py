@@ -63,7 +63,7 @@ def test_other_numbers_are_refused_until_the_cause_is_put_right(run, tmp_path, d
     before = results_in(out)
     drift(0.1, every=50)
     for _ in range(2):
-        with pytest.raises(InputError, match=r"'fisher'.* in scenario [01] .*computed again.*--redo fisher"):
+        with pytest.raises(InputError, match=r"'fisher'.* in scenario [01] .*not those.*--redo fisher"):
             coverlab.run(study, out)
         assert results_in(out) == before
     drift(0)
@@ -79,7 +79,7 @@ def test_the_method_to_blame_is_named_and_may_be_redone(run, tmp_path, keep):
     out = coverlab.run(study, tmp_path / "out", 1).path
     lose(out, PART)
     (tmp_path / "own.py.se").write_text("2")
-    with pytest.raises(InputError, match=r"records of 'own' in scenario 1 were .* add --redo own$"):
+    with pytest.raises(InputError, match=r"records of 'own' in scenario 1 are not .* add --redo own$"):
         coverlab.run(study, out, 1)
     assert_same(coverlab.run(study, out, 1, redo="own"), run(study, 1))
 
@@ -106,7 +106,7 @@ def test_a_run_that_stops_before_comparing_does_so_next_time(run, tmp_path, drif
         patch.setattr(Audit, "findings", interrupted)
         coverlab.run(MEANS, out)
     drift(0)
-    with pytest.raises(InputError, match="computed again"):
+    with pytest.raises(InputError, match="not those"):
         coverlab.run(MEANS, out)
     assert_same(coverlab.run(MEANS, out), clean)
 
@@ -128,3 +128,56 @@ def test_a_long_run_is_not_simulated_again_for_its_few_records(tmp_path, compute
         coverlab.run(study, tmp_path)
         assert computed == {"fisher": simulated}
         assert ("too few are kept to compare" in capsys.readouterr().err) == (simulated == 8)
+
+
+@pytest.mark.parametrize("keep", ["all", 8])
+@pytest.mark.parametrize("restored", ["replicates", "state"])
+def test_a_backup_from_before_an_overwrite_is_not_believed(run, tmp_path, drift, keep, restored):
+    study, out = MEANS | {"methods": ["fisher", "hc3"], "compare_to": "hc3", "keep": keep}, tmp_path / "out"
+    backup = shutil.copytree(coverlab.run(study, out).path, tmp_path / "backup")
+    drift(0.1)
+    coverlab.run(study, out, overwrite=True)
+    shutil.copytree(backup / restored, out / restored, dirs_exist_ok=True)
+    assert_same(coverlab.run(study, out), run(study))
+
+
+def test_a_part_that_the_manifest_does_not_list_is_audited(run, tmp_path, drift):
+    study, out = MEANS | {"methods": ["fisher", "hc3"]}, tmp_path / "out"
+    coverlab.run(MEANS, out)
+    backup = shutil.copytree(coverlab.run(study, out).path, tmp_path / "backup")
+    drift(0.1)
+    coverlab.run(study, out, overwrite=True)
+    shutil.rmtree(out / "replicates")
+    shutil.copytree(backup / "replicates", out / "replicates")
+    with pytest.raises(InputError, match="not those that the summary was made from"):
+        coverlab.run(study, out)
+    assert_same(coverlab.run(study, out), run(study))
+
+
+def test_an_older_manifest_costs_none_of_the_later_work(run, tmp_path, computed):
+    coverlab.run(MEANS, tmp_path / "out")
+    older = (tmp_path / "out/manifest.json").read_bytes()
+    longer = run(MEANS, replicates=90)
+    coverlab.run(MEANS, tmp_path / "out", replicates=90)
+    (tmp_path / "out/manifest.json").write_bytes(older)
+    computed.clear()
+    assert_same(coverlab.run(MEANS, tmp_path / "out"), longer)
+    assert not computed
+
+
+def test_another_folders_summary_is_no_standard(run, tmp_path):
+    out = coverlab.run(MEANS | {"keep": "none"}, tmp_path / "out").path
+    shutil.copy(run(MEANS, seed=8).path / "summary.parquet", out)
+    lose(out, LEDGER)
+    assert coverlab.run(MEANS | {"keep": "none"}, out).summary.equals(run(MEANS).summary)
+
+
+def test_older_sums_are_not_built_on_unchecked(run, tmp_path, drift):
+    study, out = MEANS | {"grid": {"m": [0]}, "replicates": 68_000}, tmp_path / "out"
+    older = (coverlab.run(study, out, replicates=66_000).path / LEDGER).read_bytes()
+    drift(0.1)
+    coverlab.run(study, out, overwrite=True)
+    (out / LEDGER).write_bytes(older)
+    with pytest.raises(InputError, match="older backup"):
+        coverlab.run(study, out)
+    assert_same(coverlab.run(study, out), run(study))

@@ -148,9 +148,10 @@ class Account:
     def doubt(self) -> Doubt:
         return self.ledger.doubts.get(self.number, Doubt())
 
-    def distrust(self, records: Iterable[str] = (), sums: Iterable[str] = ()) -> None:
-        """Note that the records or the sums with these keys are about to be computed a second time."""
-        old = self.ledger.doubts.get(self.number) or Doubt(sound_parts=list(self.ledger.shelf.parts[self.number]))
+    def distrust(self, records: Iterable[str] = (), sums: Iterable[str] = (), parts: Collection[str] = ()) -> None:
+        """Note that the records or the sums with these keys are to be audited. Its other parts than these are sound."""
+        sound = [name for name in self.ledger.shelf.parts[self.number] if name not in parts]
+        old = self.ledger.doubts.get(self.number) or Doubt(sound_parts=sound)
         doubt = Doubt(sorted({*old.records, *records}), sorted({*old.sums, *sums}), old.sound_parts)
         self.ledger.save_doubt(self.number, doubt)
 
@@ -169,12 +170,17 @@ class Account:
         for name in ledger.shelf.parts[self.number].keys() - doubt.sound_parts:
             ledger.shelf.remove(self.number, name)
         ledger.shelf.flush()  # they must be gone for good before the doubt is
-        for name, held in list(ledger.held[self.number].items()):
-            if not set(doubt.sums).isdisjoint(held.keys):
-                ledger.release(self.number, name)
-        self.progress.counts[self.cells_with(doubt.sums)] = 0
-        ledger.save(self.number)
+        self.forget_sums(self.cells_with(doubt.sums))
         ledger.save_doubt(self.number, Doubt())
+
+    def forget_sums(self, cells: list[int]) -> None:
+        """With the held records that they came from."""
+        keys = set(self.keys_of(cells))
+        for name, held in list(self.ledger.held[self.number].items()):
+            if not keys.isdisjoint(held.keys):
+                self.ledger.release(self.number, name)
+        self.progress.counts[cells] = 0
+        self.ledger.save(self.number)
 
     def summary(self) -> list[Row]:
         """Of whatever has been tallied."""

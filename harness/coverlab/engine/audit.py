@@ -140,9 +140,10 @@ def conclude(findings: Sequence[Finding], accounts: Sequence[Account], folder: P
         labels = dict.fromkeys(finding.method for finding in differing)
         flags = " ".join(f"--redo {changes.quoted(label)}" for label in labels)
         raise InputError(
-            f"{_subject(differing)} were computed again, and are not those that the summary was made from, so they "
-            "were not stored. A package, or a file that your code opens, may have changed; or your code may take "
-            f"random numbers from elsewhere than 'rng'. The summary is kept. Put the cause right, or add {flags}",
+            f"{_subject(differing)} are not those that the summary was made from, so they are discarded. The summary "
+            "is kept. A package or a file that your code opens may have changed, your code may take random numbers "
+            "from elsewhere than 'rng', or a file may be from an older backup. "
+            f"Put that right and run again, or add {flags}",
             str(folder),
         )
     remarks = {

@@ -10,6 +10,7 @@ from pathlib import Path
 from coverlab.engine import agenda, audit, trial, workers
 from coverlab.engine.account import Account
 from coverlab.engine.bar import Bar
+from coverlab.engine.doubts import Doubts
 from coverlab.engine.job import Job, Refill
 from coverlab.engine.opening import Discarded, Opening
 from coverlab.engine.publisher import Publisher
@@ -17,8 +18,8 @@ from coverlab.engine.schedule import Done, carry_out
 from coverlab.engine.workers import Hire
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment
-from coverlab.store import earlier_summary, room, superseded
 from coverlab.store import folder as files
+from coverlab.store import room, superseded
 from coverlab.store.ledger import Ledger
 from coverlab.store.request import origin_of
 from coverlab.studies.plan import Plan
@@ -35,6 +36,7 @@ class Filling:
         wanted = 0 if experiment.replicates.mcse else experiment.replicates.most
         kept = [min(experiment.keep, max(wanted, account.least)) for account in self.accounts]
         room.require(sum(map(room.needed, opening.plans, kept)), folder)
+        self.doubts = Doubts(folder, opening.earlier)
         self.publisher = Publisher(experiment, folder, ledger, opening, started)
 
     def _accounts(self, plans: Sequence[Plan]) -> list[Account]:
@@ -75,21 +77,16 @@ class Filling:
         shelf.open()
         self.ledger.keep_only({account.number for account in self.accounts})
         for account in self.accounts:
+            self.doubts.about_parts(account)
             account.align(opening.redo)
             if is_healing:
-                self._distrust_lost_sums(account)
+                self.doubts.about_sums(account, self.experiment.replicates)
             else:  # the summary that they were to be compared with is about to be replaced
                 account.trust(sums=account.doubt.sums)
         if opening.redo:  # only once the old results are gone for good may a repeat of the command carry on
             self.ledger.journal.flush()
             shelf.flush()
             publisher.manifest["discarded"] = discarded
-
-    def _distrust_lost_sums(self, account: Account) -> None:
-        """Not those that the parts alone give back."""
-        if lost := (account.progress.counts < account.least).nonzero()[0].tolist():
-            simulated = agenda.to_simulate(account, self.experiment.replicates, ())
-            account.distrust(sums=account.keys_of(cell for cell in lost if account.cells[cell].method in simulated))
 
     def work(self, hire: Hire, progress: bool) -> None:
         agendas = {account: self._next(account, []) for account in self.accounts}
@@ -104,7 +101,8 @@ class Filling:
                 with suppress(OSError, sqlite3.Error):
                     self._snapshot(is_last=True)
                 raise
-        self._compare_with_summary()
+        if self.ledger.doubts:
+            self.doubts.at_the_end(self.accounts, self.publisher.summaries(self.accounts))
         self.publisher.finish(self.accounts)
 
     def _plans_left(self, agendas: dict[Account, list[Job]]) -> list[Plan]:
@@ -143,40 +141,13 @@ class Filling:
             # Nothing is added to any scenario until what was made again in the others has proved to be the same.
             mending = {account: jobs for account, jobs in agendas.items() if isinstance(jobs[0], Refill | audit.Audit)}
             pending = [job for jobs in (mending or agendas).values() for job in jobs]
-            self._distrust_refills(pending)
+            self.doubts.before(pending)
+            if self.ledger.doubts:
+                self.ledger.journal.flush()
             bar.expect(pending)
             carry_out(pending, pool, self.ledger.shelf, report)
-            self._conclude([job for job in pending if isinstance(job, audit.Audit)])
+            self.doubts.after(pending, self.accounts)
             agendas |= {account: self._next(account, jobs) for account, jobs in (mending or agendas).items()}
-
-    def _distrust_refills(self, jobs: Sequence[Job]) -> None:
-        for job in jobs:
-            if isinstance(job, Refill):
-                tallied = job.cells[job.account.progress.counts[job.cells] > 0]
-                job.account.distrust(records=job.account.keys_of(tallied))
-        if self.ledger.doubts:
-            self.ledger.journal.flush()
-
-    def _conclude(self, audits: Sequence[audit.Audit]) -> None:
-        findings = []
-        for job in audits:
-            findings += (own := job.findings())
-            if audit.agree(own):
-                job.account.trust(records=job.account.keys_of(job.cells))
-        audit.conclude(findings, self.accounts, self.folder)
-
-    def _compare_with_summary(self) -> None:
-        if not self.ledger.doubts:
-            return
-        before = earlier_summary.rows_of(self.folder)
-        after, findings = self.publisher.summaries(self.accounts), []
-        for account in self.accounts:
-            labels = account.labels_of(account.cells_with(account.doubt.sums))
-            rows = [row for row in before.get(account.number, ()) if row.method in labels]
-            findings += (own := audit.compared(account.number, rows, after[account.number]))
-            if audit.agree(own):
-                account.trust(account.doubt.records, account.doubt.sums)
-        audit.conclude(findings, self.accounts, self.folder)
 
     def _snapshot(self, is_last: bool = False) -> None:
         if not self.is_healing:

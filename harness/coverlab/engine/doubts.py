@@ -1,0 +1,87 @@
+"""Which of a folder's records and sums are to be audited, and when they can be trusted again.
+
+A finished manifest is the authority. A file may be whole and still not be the one that it lists, as when it has been
+brought back from an older backup.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from coverlab.engine import agenda, audit
+from coverlab.engine.account import Account
+from coverlab.engine.job import Job, Refill
+from coverlab.experiment.description import Replicates
+from coverlab.store import disk, earlier_summary
+from coverlab.store import folder as files
+from coverlab.studies.plan import Row
+
+
+class Doubts:
+    def __init__(self, folder: Path, earlier: files.Manifest | None) -> None:
+        """Before anything in the folder is changed."""
+        self.folder = folder
+        self._checksums: Mapping[str, str] = (earlier or {}).get("checksums", {})
+        self._lists_parts = files.LEDGER in self._checksums  # the ledger's copy of a manifest does not
+        self._ledger_differs = self._lists_parts and not self._is_as_listed(files.LEDGER)
+        self._rows: dict[int, list[Row]] | None = None
+
+    def _is_as_listed(self, name: str) -> bool:
+        return disk.checksum_of_file(self.folder / name) == self._checksums.get(name)
+
+    def _summary_of(self, account: Account) -> list[Row]:
+        if self._rows is None:
+            self._rows = earlier_summary.rows_of(self.folder) if self._is_as_listed(files.SUMMARY) else {}
+        return self._rows.get(account.number, [])
+
+    def about_parts(self, account: Account) -> None:
+        """One that has taken a listed part's place is removed, and one that is not listed is audited."""
+        if not self._lists_parts or account.number in account.ledger.doubts:
+            return
+        shelf, strangers = account.ledger.shelf, {}
+        for name, about in list(shelf.parts[account.number].items()):
+            listed = self._checksums.get(f"{files.REPLICATES}/{name}")
+            if listed is None:
+                strangers[name] = about.keys
+            elif listed != shelf.checksums[name]:
+                shelf.remove(account.number, name)
+        account.distrust(records=[key for keys in strangers.values() for key in keys], parts=strangers)
+
+    def about_sums(self, account: Account, wanted: Replicates) -> None:
+        """In a finished run that is only being healed. Those that the parts alone give back need no audit."""
+        counts = account.progress.counts
+        if self._ledger_differs and not account.doubt.sums:
+            whole = {label for label, span in account.plan.spans().items() if (counts[span] == account.least).all()}
+            rows = [row for row in account.summary() if row.method in whole]
+            findings = audit.compared(account.number, self._summary_of(account), rows)
+            if others := [finding.method for finding in findings if not audit.agree([finding])]:
+                account.forget_sums(account.cells_of(others).tolist())
+        if (behind := counts < account.least).any():
+            if not (counts[behind].any() or account.ledger.held[account.number]):
+                simulated = agenda.to_simulate(account, wanted, ())
+                behind &= [cell.method in simulated for cell in account.cells]
+            account.distrust(sums=account.keys_of(behind.nonzero()[0]))
+
+    def before(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            if isinstance(job, Refill):
+                tallied = job.cells[job.account.progress.counts[job.cells] > 0]
+                job.account.distrust(records=job.account.keys_of(tallied))
+
+    def after(self, jobs: Sequence[Job], accounts: Sequence[Account]) -> None:
+        findings = []
+        for job in jobs:
+            if isinstance(job, audit.Audit):
+                findings += (own := job.findings())
+                if audit.agree(own):
+                    job.account.trust(records=job.account.keys_of(job.cells))
+        audit.conclude(findings, accounts, self.folder)
+
+    def at_the_end(self, accounts: Sequence[Account], summaries: Mapping[int, list[Row]]) -> None:
+        findings = []
+        for account in accounts:
+            if labels := account.labels_of(account.cells_with(account.doubt.sums)):
+                rows = [row for row in self._summary_of(account) if row.method in labels]
+                findings += (own := audit.compared(account.number, rows, summaries[account.number]))
+                if audit.agree(own):
+                    account.trust(sums=account.doubt.sums)
+        audit.conclude(findings, accounts, self.folder)
