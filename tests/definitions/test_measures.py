@@ -13,7 +13,9 @@ from scipy import stats
 import coverlab
 from coverlab import studies
 from coverlab.measures import MEASURES, stored_measure
+from coverlab.measures.definition import Group
 from coverlab.studies import selection_sums
+from coverlab.studies.medians import Medians, room_for
 from coverlab_kernels.statistics import selection, status
 from helpers import LINE, ROOT, rows
 
@@ -42,6 +44,16 @@ def pairs(r):
     return r[~np.isnan(r["lower"] + r["other_lower"])]
 
 
+def both_estimates(r):
+    """[2, replicate]."""
+    both = np.array([r["estimate"], r["other_estimate"]])
+    return both[:, ~np.isnan(both.sum(0))]
+
+
+def effective_number(terms):
+    return len(terms) / stats.kurtosis(terms, fisher=False)
+
+
 def distances(r):
     return (abs(r["lower"] - r["other_lower"]) + abs(r["upper"] - r["other_upper"])) / 2 / width(r, "other_")
 
@@ -56,6 +68,7 @@ def choosing(*candidates):
 
 
 SLOPE, BOOTSTRAP, OPEN, SELECT = (("hc3", "x"), ("pairs", "x"), ("hc0", "x"), ("select", "x"))
+WILD = ("hc1", "x")
 AIC, SECOND = ("aic", "(all)"), ("(candidates)", "y ~ x")
 FROM_RECORDS = {
     "mean": (SLOPE, lambda r: estimates(r).mean()),
@@ -64,6 +77,19 @@ FROM_RECORDS = {
     "empirical_se": (SLOPE, lambda r: estimates(r).std(ddof=1)),
     "mse": (SLOPE, lambda r: np.mean((estimates(r) - TRUTH) ** 2)),
     "rmse": (SLOPE, lambda r: np.mean((estimates(r) - TRUTH) ** 2) ** 0.5),
+    "median_bias": (SLOPE, lambda r: np.median(estimates(r)) - TRUTH),
+    "median_absolute_error": (SLOPE, lambda r: np.median(abs(estimates(r) - TRUTH))),
+    "median_width": (OPEN, lambda r: np.median(width(sets(r)))),
+    "relative_precision": (SLOPE, lambda r: np.divide(*both_estimates(r).var(1)[::-1])),
+    "mse_ratio": (SLOPE, lambda r: np.divide(*((both_estimates(r) - TRUTH) ** 2).mean(1))),
+    "coverage_all": (SLOPE, lambda r: covers(r).mean()),
+    "rejection_difference": (
+        SLOPE,
+        lambda r: covers(pairs(r), HYPOTHESIS, "other_").mean() - covers(pairs(r), HYPOTHESIS).mean(),
+    ),
+    "effective_estimates": (WILD, lambda r: effective_number((estimates(r) - estimates(r).mean()) ** 2)),
+    "effective_errors": (WILD, lambda r: effective_number(sets(r)["se"] ** 2)),
+    "effective_widths": (WILD, lambda r: effective_number(width(sets(r)))),
     "model_se": (SLOPE, lambda r: np.nanmean(r["se"] ** 2) ** 0.5),
     "se_ratio": (SLOPE, lambda r: np.nanmean(r["se"] ** 2) ** 0.5 / estimates(r).std(ddof=1)),
     "coverage": (SLOPE, lambda r: covers(sets(r)).mean()),
@@ -103,8 +129,9 @@ ALSO = [
     ("kl_risk", SECOND, lambda r: np.nanmean(r["own_loss"])),
     ("failed_rank_deficient", SLOPE, lambda r: np.mean(r["status"] == status.RANK_DEFICIENT)),
 ]
-NOT_SMOOTH = {"bias_eliminated_coverage"}
+NOT_SMOOTH = {"bias_eliminated_coverage", "median_bias", "median_absolute_error", "median_width"}
 """The jackknife does not apply. test_monte_carlo_errors.py compares the error with the spread over runs."""
+HAVE_NO_ERROR = {"effective_estimates", "effective_errors", "effective_widths"}
 
 # The residual's variance is exp(x), and E exp(x) = sqrt(e), E x^2 exp(x) = 2 sqrt(e).
 FROM_THEORY = {
@@ -119,11 +146,23 @@ FROM_THEORY = {
 
 def summarised(plan, records):
     centres = plan.centres(records)
-    return plan.summary(plan.tally(records, centres).sum(0), centres, COUNT)
+    sums = plan.tally(records, centres, COUNT).sum(0)
+    if len(ranked := plan.ranked(records, centres)):
+        medians = Medians(len(ranked), room_for(COUNT))
+        medians.add(ranked)
+        sums += plan.median_sums(medians)
+    return plan.summary(sums, centres, COUNT)
 
 
 def of_intervals(rng):
-    methods = ["fisher", "hc3", "hc0", {"name": "pairs", "bootstrap": "pairs"}, {"name": "select", "select": "aic"}]
+    methods = [
+        "fisher",
+        "hc3",
+        "hc0",
+        "hc1",
+        {"name": "pairs", "bootstrap": "pairs"},
+        {"name": "select", "select": "aic"},
+    ]
     study = {"n": 50, "data": DATA, "model": "y ~ x + z", "targets": ["x"], "curve": {"x": [0, 1], "z": 0}}
     study |= {"methods": methods, "candidates": CANDIDATES, "compare_to": "fisher", "joint": True}
     (plan,) = studies.plans(studies.read(study | {"truth": {"x": TRUTH, "mu": TRUTH}, "hypothesis": {"x": HYPOTHESIS}}))
@@ -131,18 +170,22 @@ def of_intervals(rng):
     shape = len(cells), COUNT
     estimate = rng.gamma(4, 0.1, COUNT) + rng.normal(0.15, 0.1, shape)
     se = 0.15 * estimate.clip(0.2) + rng.uniform(0.02, 0.1, shape)
+    estimate[cells.index(WILD), :3], se[cells.index(WILD), :3] = [12, 6, -5], [9, 4, 3]
     lower, upper, extra = estimate - 2 * se, estimate + 2.5 * se, rng.binomial(1, 0.6, shape).astype(float)
     upper[cells.index(OPEN), ::9] = np.inf
     extra[cells.index(BOOTSTRAP)] = rng.beta(1, 9, COUNT)
     outcomes = [status.OK, status.BOUNDARY, status.LEVERAGE_ONE, status.RANK_DEFICIENT]
     statuses = rng.choice(outcomes, shape, p=[0.85, 0.05, 0.05, 0.05])
+    statuses[cells.index(WILD), :3] = status.OK
     records = np.array([estimate, se, lower, upper, statuses, extra])
     records[1:4, statuses > status.BOUNDARY] = np.nan
     records[0, statuses == status.RANK_DEFICIENT] = np.nan
 
     def beside(cell, other):
-        columns = [*records[:, cells.index(cell)], *records[2:4, cells.index(other)]]
-        return np.rec.fromarrays(columns, names="estimate,se,lower,upper,status,extra,other_lower,other_upper")
+        columns = [*records[:, cells.index(cell)], *records[[0, 2, 3], cells.index(other)]]
+        return np.rec.fromarrays(
+            columns, names="estimate,se,lower,upper,status,extra,other_estimate,other_lower,other_upper"
+        )
 
     tables = {cell: beside(cell, ("fisher", cell[1])) for cell in cells}
     tables["hc3", "(band)"] = beside(*(cell for cell in cells if cell[0] == "hc3" and cell[1].startswith("mu")))
@@ -187,7 +230,8 @@ def test_every_measure_has_an_oracle_and_is_in_the_manual():
 def test_the_measures_that_a_record_names_exist():
     for measure in MEASURES.values():
         assert {measure.theory, *(witness.measure for witness in measure.heavy_tails)} <= {"", *MEASURES}
-        assert all(MEASURES[witness.measure].heavy_tails for witness in measure.heavy_tails)
+        assert {measure.goes_with, measure.median_of} <= {"", *MEASURES}
+        assert bool(measure.goes_with) == bool(measure.groups & (Group.PAIRED | Group.TAILS))
         assert bool(measure.tables) == bool(measure.column)
 
 
@@ -200,7 +244,9 @@ def test_from_the_records(name, cell, oracle):
     summary, records = made_up()
     row, table = summary[(*cell, name)], records[cell]
     assert row.value == pytest.approx(oracle(table), rel=1e-10) and row.value != 0
-    if name not in NOT_SMOOTH:
+    if name in HAVE_NO_ERROR:
+        assert np.isnan(row.mcse)
+    elif name not in NOT_SMOOTH:
         without_each = [oracle(np.delete(table, r)) for r in range(COUNT)]
         assert row.mcse == pytest.approx(np.std(without_each) * (COUNT - 1) ** 0.5, rel=0.02)
 

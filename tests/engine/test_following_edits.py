@@ -172,7 +172,7 @@ def test_a_report_does_not_outlive_its_results(tmp_path):
     assert contents(tmp_path / "report") == {"figures/mine.pdf": b"mine"}
 
 
-@pytest.mark.parametrize(("absent", "work"), [("", 1024), ("gains at 0", 1024), ("d4", 67 * 1024)])
+@pytest.mark.parametrize(("absent", "work"), [("", 1024), ("covers alone at 0", 1024), ("deviation^4", 67 * 1024)])
 def test_sums_are_found_by_name_and_only_a_needed_one_is_computed_again(run, tmp_path, computed, absent, work):
     """The ledger is made over as another release might have left it: in another order, and with one sum fewer."""
     study = LINE | {"keep": "none", "replicates": 66 * 1024, "methods": ["hc3"]}

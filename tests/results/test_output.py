@@ -122,7 +122,7 @@ def test_summarizing_a_studys_records_gives_its_summary(run):
         frame, truth=0.5, df=28, by="a", target="target", replicate="replicate", compare_to="fisher"
     )
     both = found.merge(results.summary, on=["a", "method", "measure"])
-    assert len(both) == len(found) == 72
+    assert len(both) == len(found) == 94
     np.testing.assert_allclose(both[["value_x", "mcse_x"]], both[["value_y", "mcse_y"]], rtol=1e-8)
 
 

@@ -77,7 +77,8 @@ def test_monte_carlo_errors_are_calibrated(run):
     ratios = found.groupby("measure")["value"].std() / found.groupby("measure")["mcse"].apply(
         lambda e: np.sqrt(np.mean(e**2))
     )
-    assert len(ratios) == 18 and (abs(ratios - 1) < 4 / np.sqrt(2 * 400)).all(), ratios
+    ratios = ratios.drop(["relative_precision", "mse_ratio"])  # the estimates are the same, so these are exactly 1
+    assert len(ratios) == 23 and (abs(ratios - 1) < 4 / np.sqrt(2 * 400)).all(), ratios.to_string()
 
 
 def test_failures_are_counted_by_method_and_reason(run):

@@ -27,8 +27,9 @@ def scored(*cells, truth=0.0, error=0.0, extra=None):
     truths, errors = np.full(len(cells), truth, float), np.full(len(cells), error)
     reference, band = np.zeros(len(cells), int), np.arange(len(cells))[None]
     centres = mean_estimates(estimate_sums(estimate))
-    sums = running_sums(records, centres, Standards(truths, errors, truths, np.zeros(len(cells)), reference, band))
-    named = named_sums(sums.sum(0), centres, truths, errors)
+    count, standards = estimate.shape[1], Standards(truths, errors, truths, np.zeros(len(cells)), reference, band)
+    sums = running_sums(records, centres, count, standards)
+    named = named_sums(sums.sum(0), centres, np.full(len(cells), count), standards)
     with np.errstate(all="ignore"):
         return {measure.name: measure.formula(named) for measure in in_groups(OF_SETS)}
 

@@ -1,6 +1,7 @@
 """The same measures, for per-replicate results that any other program made."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,10 +25,14 @@ from coverlab.reporting.layout import names
 from coverlab.store import disk, outside
 from coverlab.store import folder as files
 from coverlab.store.records import SCHEMA, dictionary
+from coverlab.store.records import TRUTH as TRUTH_COLUMN
 from coverlab.store.summary import COLUMNS, encoded, tables
+from coverlab.studies.intervals import POINT, USUAL
+from coverlab.studies.medians import Medians
 from coverlab.studies.plan import Cell, Row, estimate_sums, mean_estimates
-from coverlab.studies.running_sums import Standards, named_sums, running_sums, status_counts
-from coverlab.studies.summary import Measures, cell_by_cell, failure_rows, interval_rows
+from coverlab.studies.running_sums import Standards, median_sums, named_sums, ranked_values, running_sums, status_counts
+from coverlab.studies.sample_truths import TRUTH, scored_estimates
+from coverlab.studies.summary import Measures, interval_rows, own_measures
 from coverlab_kernels.statistics import status
 from coverlab_kernels.statistics.intervals import ESTIMATE, FIELDS, LOWER, SE, STATUS, UPPER
 
@@ -62,9 +67,11 @@ def from_records(
 
     `se`, `method`, `target` and `replicate` default to the columns of those names, and "" says that there is none.
     Without `lower` and `upper`, limits come from `se` and a normal or t(`df`) reference. `truth` and `df` are numbers
-    or columns. With `out`, a result folder is written too.
+    or columns, and `truth="sample(column)"` gives each row its own. With `out`, a result folder is written too.
     """
     table, level, by = Table.of(data), option(level, "level").number(0, 1), names(by)
+    of_sample = re.fullmatch(r"sample\((.+)\)", truth) if isinstance(truth, str) and truth not in table else None
+    truth = of_sample[1].strip() if of_sample else truth
     given = (estimate, se, truth, method, lower, upper, df, target, replicate, *by)
     spoken_for = {name.casefold() for name in given if isinstance(name, str)}
     unclaimed = {name for name in _FOUND_BY_NAME if name in table and name not in spoken_for}
@@ -77,6 +84,10 @@ def from_records(
     _check_level(table, level, bool(lower))
     keys = _Keys(table, by, method, target, replicate, estimate)
     values, truths = _records(table, estimate, se, lower, upper, df, level), _per_row(table, truth, "truth")
+    _spare_point_estimators(values, keys)
+    if of_sample:
+        values = np.vstack([values, np.full((TRUTH - len(values), len(table)), np.nan), truths])
+        truths = np.zeros(len(table))
     if compare_to is not None and str(compare_to) not in keys.methods:
         raise unknown("method", str(compare_to), keys.methods)
     wanted = _measures(has_errors=bool(se), has_limits=bool(se or lower), has_truth=truth is not None)
@@ -95,7 +106,7 @@ def from_records(
         "name": Path(table.source).stem,
         "study": "coverage",
         "finished": True,
-        "truth": dict.fromkeys(keys.targets if truth is not None else (), "supplied"),
+        "truth": dict.fromkeys(keys.targets if truth is not None else (), "sample" if of_sample else "supplied"),
         "replicates": {"least": min(sizes), "most": max(sizes)},
         "versions": {"coverlab": __version__},
     }
@@ -108,12 +119,16 @@ def from_records(
 
 
 def _measures(has_errors: bool, has_limits: bool, has_truth: bool) -> Measures:
-    groups = Group.ESTIMATES | Group.SPREAD
-    if has_errors:
-        groups |= Group.ERRORS
-    if has_limits:
-        groups |= Group.INTERVALS | Group.CONFIDENCE_SETS | Group.PAIRED
-    return [measure for measure in in_groups(groups) if has_truth or not measure.needs_truth]
+    groups = USUAL if has_limits else POINT
+    return own_measures(in_groups(groups | Group.ERRORS if has_errors else groups), has_truth)
+
+
+def _spare_point_estimators(values: np.ndarray, keys: "_Keys") -> None:
+    """A method that has no limit for a target in any row has not failed. `values` is [FIELDS, row]."""
+    if (lacking := values[STATUS] == status.NOT_ESTIMABLE).any():
+        cell = (keys.frame["method"] * len(keys.targets) + keys.frame["target"]).to_numpy()
+        has_limits = np.bincount(cell, ~np.isnan(values[LOWER:STATUS]).all(0)) > 0
+        values[STATUS, lacking & ~has_limits[cell]] = status.OK
 
 
 def _numbers_replicates(table: Table) -> bool:
@@ -146,7 +161,7 @@ def _check_truth(table: Table, truths: np.ndarray, members: np.ndarray) -> None:
         raise InputError(
             f"the truth is {truths[others[0]]} here, and {first} earlier in the same scenario. If these are two "
             "scenarios or targets, name the column that tells them apart in 'by' or 'target'. If each replicate has a "
-            "truth of its own, subtract it from the estimate and the limits, and give 0 as the truth",
+            "truth of its own, or each method has, give truth='sample(COLUMN)' to subtract it",
             table.place(others[0]),
         )
 
@@ -181,7 +196,8 @@ class _Keys:
         scenario, target, method, replicate = (self.frame[name].to_numpy() for name in self.frame)
         labels = dictionary(method, self.methods), dictionary(target, self.targets), np.full(len(method), level)
         columns = [scenario, replicate, *labels, *values[:STATUS], dictionary(values[STATUS], status.NAMES)]
-        return pa.Table.from_arrays(columns, schema=SCHEMA)
+        rows = pa.Table.from_arrays(columns, schema=SCHEMA)
+        return rows.append_column(TRUTH_COLUMN, pa.array(values[TRUTH])) if len(values) > TRUTH else rows
 
 
 @dataclass(frozen=True)
@@ -208,9 +224,9 @@ class _Comparison:
         return _Comparison(members, cell, position, cells, sizes, reference)
 
     def summary(self, wanted: Measures, values: np.ndarray, truth: float, hypothesis: float) -> list[Row]:
-        """`values` is [FIELDS, row], for the whole table."""
+        """`values` is [field, row], for the whole table."""
         count = len(self.cells)
-        records = np.full((len(FIELDS), count, self.position.max() + 1), np.nan)
+        records = np.full((len(values), count, self.position.max() + 1), np.nan)
         places = np.ravel_multi_index((self.cell, self.position), records.shape[1:])
         for field, given in zip(records, values, strict=True):
             field.put(places, given[self.members])
@@ -220,13 +236,16 @@ class _Comparison:
             hypothesis=np.full(count, hypothesis, float),
             slack=np.zeros(count),
             reference=None if self.reference is None else np.full(count, self.reference),
+            has_sample_truth=np.ones(count, bool) if len(values) > TRUTH else None,
         )
-        centres = mean_estimates(estimate_sums(records[ESTIMATE]))
-        sums = running_sums(records, centres, standards).sum(0)
-        unpaired = [measure for measure in wanted if Group.PAIRED not in measure.groups]
-        by_cell = [unpaired if self.reference in (None, c) else wanted for c in range(count)]
-        measured = interval_rows(self.cells, by_cell, named_sums(sums, centres, standards.truth, standards.truth_error))
-        return cell_by_cell(measured, failure_rows(self.cells, status_counts(sums), self.sizes))
+        centres = mean_estimates(estimate_sums(scored_estimates(records, standards.has_sample_truth)))
+        ranked = ranked_values(records, centres, standards)
+        medians = Medians(len(ranked), room=records.shape[2] + 1)  # another program's rows may be sorted
+        medians.add(ranked)
+        sums = running_sums(records, centres, records.shape[2], standards).sum(0) + median_sums(medians)
+        named = named_sums(sums, centres, np.array(self.sizes), standards)
+        reference = [-1 if self.reference is None else self.reference] * count
+        return interval_rows(self.cells, [wanted] * count, named, status_counts(sums), reference)
 
 
 def _ranks(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

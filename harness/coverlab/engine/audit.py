@@ -48,6 +48,7 @@ class Audit(CellJob):
     """Takes the sums of cells with equal counts again, apart from the ledger's.
 
     Records are read back where they can be. Of a long run that keeps only some, just the last span is simulated.
+    The medians are taken as they stand.
     """
 
     def __init__(self, account: Account, cells: Sequence[int]) -> None:
@@ -55,18 +56,19 @@ class Audit(CellJob):
         count = int(progress.counts[cells[0]])
         super().__init__(account, cells, 0, count)
         self._readable = min(count, account.recallable(self.simulated, 0))
-        self._sums = np.zeros_like(progress.sums[self.cells])
+        self._sums = self.plan.medians_among(progress.sums[self.cells])
         if self._readable < count and count > HEAD:
             self.start = self.reached = count - count % SPAN
             self._sums = progress.settled[self.cells]
-        self.centres = progress.centres[self.simulated]
+        self.centres, self.head = progress.centres[self.simulated], min(HEAD, count)
         self.size = max(self.size, SPAN)
         self.longest = min(count, self.size)
 
     def ranges(self) -> Iterator[Range]:
         assert self.centres is not None
         while (stop := cut(self.reached, self.size, self.stop)) <= self._readable and not self.finished:
-            self._add(stop, self.plan.tally(self.account.recall(self.simulated, self.reached, stop), self.centres))
+            records = self.account.recall(self.simulated, self.reached, stop)
+            self._add(stop, self.plan.tally(records, self.centres, self.head))
         self.account.stop_recalling()
         start = self.reached
         while start < self.stop:

@@ -14,7 +14,6 @@ from coverlab.errors import InputError
 from coverlab.store.parts import Part, encode
 from coverlab.studies.plan import Plan, estimate_sums
 from coverlab_kernels.random.streams import VERSION
-from coverlab_kernels.statistics.intervals import ESTIMATE
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,9 @@ class Chunk:
     draft: Path | None = None
     """Where to write the part. A worker with no shared disk returns it."""
     sums_estimates: bool = False
-    """The estimates' own sums are wanted. Without `centres` they are all that is."""
+    """The estimates' own sums are wanted: alone without `centres`, and with them the `ranked` values too."""
+    head: int = 0
+    """How many replicates the centres are the means of."""
     version: int = VERSION
 
 
@@ -44,6 +45,7 @@ class Outcome:
     part: np.ndarray | None = None
     """The file's bytes, as an array, which Dask sends without a copy."""
     estimate_sums: np.ndarray | None = None
+    ranked: np.ndarray | None = None
 
 
 class _Station:
@@ -101,7 +103,8 @@ def _run(station: _Station, chunk: Chunk, parcels: Mapping[str, Parcels]) -> Out
     with station.writing:
         _check_wanted(station)
         part = encode(chunk.part, plan, records, chunk.start, messages, chunk.draft) if chunk.part else None
-    of_estimates = estimate_sums(records[ESTIMATE]) if chunk.sums_estimates else None
+    of_estimates = estimate_sums(plan.estimates(records)) if chunk.sums_estimates else None
     if chunk.centres is None:
         return Outcome(None if chunk.sums_estimates else records.copy(), None, messages, part, of_estimates)
-    return Outcome(None, plan.tally(records, chunk.centres), messages, part, of_estimates)
+    ranked = plan.ranked(records, chunk.centres) if chunk.sums_estimates else None
+    return Outcome(None, plan.tally(records, chunk.centres, chunk.head), messages, part, of_estimates, ranked)

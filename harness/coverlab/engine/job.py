@@ -26,6 +26,8 @@ class Job:
         """Roughly what a replicate costs a worker."""
         self.centres: np.ndarray | None = None
         """With these, workers give back sums in place of records."""
+        self.head = 0
+        """How many replicates they are the means of."""
         self.in_python = any(not user.compiled for user in plan.user_functions)
         # Short enough to share out a small run, long enough that a chunk's overhead is small.
         size = min(simulator.batch_size(plan), simulator.power_of_two(max(stop / 32, 1e7 / plan.nanoseconds)))

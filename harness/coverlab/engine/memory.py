@@ -19,9 +19,11 @@ from coverlab.engine.schedule import tasks_in_flight
 from coverlab.engine.simulator import batch_size, width
 from coverlab.errors import InputError
 from coverlab.expressions.graph import Column, walk
+from coverlab.studies.medians import room_for
 from coverlab.studies.plan import Plan
 from coverlab_kernels.runtime.step import Step
 from coverlab_kernels.runtime.tape import Tape, Tile
+from coverlab_kernels.statistics.medians import RANKED
 from coverlab_kernels.statistics.tally import HEAD, SPAN
 
 # Bytes, as measured on Linux.
@@ -113,6 +115,9 @@ def _cost(plan: Plan, replicates: int, keep: int, shared: int) -> _Cost:
     if head > HEAD_BYTES:
         # It is not held. What is kept of it comes back and is written a batch at a time, and is read again by spans.
         head, returned = (record * longest, batch) if keep else (0, 0)
+        # The medians have their windows, and their values come back with each chunk.
+        head += 8 * len(RANKED) * cells * room_for(min(HEAD, replicates))
+        returned = max(returned, longest * len(RANKED) // plan.fields)
         if HEAD >= min(keep, replicates) > min(HEAD, replicates) / 2:
             encoded = min(batch, keep)
     # A thread has its batch, its chunk and a copy of the estimates, and the tasks that wait have their records.

@@ -17,9 +17,11 @@ def is_precise(rows: Sequence[Row], wanted: Replicates) -> bool:
     An error that rests on a few replicates is smallest just when the tail has not been seen, so it is never enough.
     """
     assert wanted.mcse
+    if MEASURES[wanted.measure].median_of and max(row.used for row in rows) >= HEAD:
+        return True  # more replicates would not move it
     least = 1 / wanted.mcse if MEASURES[wanted.measure].counts_events else 0
     reported = [
-        Reported((row.method, row.target, str(row.level)), row.measure, row.value, row.mcse, row.used) for row in rows
+        Reported((row.target, str(row.level)), row.method, row.measure, row.value, row.mcse, row.used) for row in rows
     ]
     return all(
         row.mcse <= wanted.mcse and row.used >= least and not on_few

@@ -27,12 +27,11 @@ def _chunks(jobs: Sequence[Job], workers: Workers, shelf: Shelf) -> Iterator[tup
         for start, stop in job.ranges():
             part = job.part(start, stop)
             draft = (shelf.drafts / part.name).absolute() if part and workers.kind != "dask" else None
-            yield (
-                job,
-                Chunk(
-                    job.name, job.plan, start, stop, job.longest, job.centres, part, draft, job.sums_estimates(start)
-                ),
+            sums_estimates = job.sums_estimates(start)
+            chunk = Chunk(
+                job.name, job.plan, start, stop, job.longest, job.centres, part, draft, sums_estimates, job.head
             )
+            yield job, chunk
 
 
 def _tasks(chunks: Iterator[tuple[Job, Chunk]], nanoseconds: float) -> Iterator[tuple[list[tuple[Job, Chunk]], float]]:

@@ -3,7 +3,8 @@
 Sums are taken about the mean estimate of the head, the first 65,536 replicates. A head that is small is held until it
 is whole; for a large one a first pass finds the means. Sums are then added one span at a time, in order. Nothing
 depends on where chunks begin and end, or on whether records are simulated or read back. So a run that is stopped,
-extended, healed or spread over workers has the same bits as one that is not.
+extended, healed or spread over workers has the same bits as one that is not. Medians are those of the head, and are
+carried among the sums.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -14,11 +15,13 @@ from coverlab.engine.account import Account, Range
 from coverlab.engine.chunk import Outcome
 from coverlab.engine.job import CellJob, Job, cut
 from coverlab.engine.precision import is_a_look, is_precise, stride
+from coverlab.engine.simulator import power_of_two
 from coverlab.experiment.description import Replicates
+from coverlab.studies.medians import Medians, room_for
 from coverlab.studies.plan import estimate_sums, mean_estimates
-from coverlab_kernels.statistics.intervals import ESTIMATE
 from coverlab_kernels.statistics.tally import HEAD, SPAN
 
+_RANKED_AT_ONCE = 2**16  # records, so that their values stay in the processor's cache
 _WORTH_HOLDING = 3000  # nanoseconds a record: cheaper ones are computed again rather than saved for a resumed run
 _WORTH_A_COPY = 300_000  # dearer ones are saved even if they are in a part, which the user may delete
 
@@ -83,7 +86,8 @@ class Tally(_Pass):
         """
         self.count = int(account.progress.counts[cells[0]])
         super().__init__(account, cells, self.count - self.count % SPAN if self.count >= HEAD else 0, stop)
-        self.precision, self.centres = precision, centres
+        self.precision, self.centres, self.head = precision, centres, min(HEAD, stop)
+        self._medians: Medians | None = None
         self._head: np.ndarray | None = None
         self._settled: np.ndarray | float = 0.0
         self._estimate_sums: list[np.ndarray] = []
@@ -106,7 +110,7 @@ class Tally(_Pass):
         return self._sequel
 
     def _check_centres(self, outcome: Outcome) -> None:
-        sums = outcome.estimate_sums if outcome.records is None else estimate_sums(outcome.records[ESTIMATE])
+        sums = outcome.estimate_sums if outcome.records is None else estimate_sums(self.plan.estimates(outcome.records))
         assert sums is not None and self.centres is not None
         self._estimate_sums.append(sums)
         if self.reached == min(HEAD, self.stop):
@@ -115,14 +119,29 @@ class Tally(_Pass):
                 self._sequel = Tally(self.account, self.cells.tolist(), self.stop, centres=means)
                 self.stop = self.reached
 
+    def _rank(self, values: np.ndarray, head: int, is_last: bool) -> np.ndarray | float:
+        """Take in some of a head's `ranked` values. After the last, give its medians as sums [cell, k], and else 0."""
+        if not len(values):
+            return 0.0
+        medians = self._medians or Medians(len(values), room_for(head))
+        medians.add(values)
+        self._medians = None if is_last else medians
+        return np.asarray(self.plan.median_sums(medians))[self.own] if is_last else 0.0
+
     def take(self, start: int, outcome: Outcome) -> None:
         if self.sums_estimates(start):
+            assert self.centres is not None
+            ranked = outcome.ranked if outcome.records is None else self.plan.ranked(outcome.records, self.centres)
+            assert ranked is not None
+            self._settled = self._settled + self._rank(ranked, self.head, self.reached == self.head)
             self._check_centres(outcome)
         if self._sequel:
             return
         looking = self.precision is not None and is_a_look(self.reached) and self.reached > self.count
         if self.centres is not None:
-            sums = outcome.sums if outcome.records is None else self.plan.tally(outcome.records, self.centres)
+            sums = (
+                outcome.sums if outcome.records is None else self.plan.tally(outcome.records, self.centres, self.head)
+            )
             assert sums is not None
             self._add(self._settled, sums, self.centres)
         else:
@@ -148,7 +167,11 @@ class Tally(_Pass):
             return
         records = self._head[..., : self.reached]
         centres = self.plan.centres(records)
-        self._add(0.0, self.plan.tally(records, centres), centres)
+        size = max(SPAN, power_of_two(_RANKED_AT_ONCE / len(centres)))
+        for start in range(0, self.reached, size):
+            ranked = self.plan.ranked(records[..., start : start + size], centres)
+            medians = self._rank(ranked, self.reached, start + size >= self.reached)
+        self._add(medians, self.plan.tally(records, centres, self.reached), centres)
         self.centres = centres if self.reached == HEAD else None
 
     def _add(self, total: np.ndarray | float, spans: np.ndarray, centres: np.ndarray) -> None:
@@ -187,7 +210,7 @@ class Centring(_Pass):
         while start < self.reached:  # a chunk may hold the end of one span and the start of the next
             stop = cut(start, SPAN, self.reached)
             first = start - self.reached + outcome.records.shape[2]
-            self._pieces.append(outcome.records[ESTIMATE, :, first : first + stop - start].copy())
+            self._pieces.append(self.plan.estimates(outcome.records[..., first : first + stop - start]).copy())
             if stop % SPAN == 0 or stop == self.stop:
                 self._sums.append(estimate_sums(np.concatenate(self._pieces, axis=1)))
                 self._pieces = []

@@ -26,7 +26,7 @@ def asymptotic_model_se(theory: LargeSample) -> np.ndarray | None:
     needs_truth=True,
     basis=Basis.THEORY,
     tables=Table.INTERVALS,
-    column=6,
+    column=8,
 )
 def asymptotic_coverage(theory: LargeSample) -> np.ndarray | None:
     """The chance that a normal estimate lies within half a width of the truth."""

@@ -1,5 +1,6 @@
 """What is known of a measure."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, Flag, auto
@@ -24,11 +25,13 @@ class Group(Flag):
     TESTS = auto()
     """Methods that say only whether the hypothesis is rejected."""
     PAIRED = auto()
-    """Methods that are compared with a reference method."""
+    """Cells that have a reference method's beside them, where both have the measure that it `goes_with`."""
     EXTRA = auto()
     """Methods whose inference names it in `extra_measures`."""
     UNBOUNDED = auto()
     """Cells that have a width, and some unbounded set."""
+    TAILS = auto()
+    """Cells whose tails are heavy. In any other, the formula gives NaN."""
     BAND = auto()
     REGION = auto()
 
@@ -69,6 +72,8 @@ class Table(Flag):
     NONE = 0
     INTERVALS = auto()
     TESTS = auto()
+    ESTIMATES = auto()
+    """These join the columns of the first two where a method has no interval."""
     CRITERIA = auto()
     CANDIDATES = auto()
     TROUBLES = auto()
@@ -79,11 +84,18 @@ class Witness(NamedTuple):
     """A measure of the same cell whose terms show heavy tails, and how many effective replicates are then enough."""
 
     measure: str
-    enough: int
+    enough: float = math.inf
+    of_the_reference: bool = False
+    """It is the reference method's, for the same target and level."""
 
 
 FOR_A_VALUE, FOR_AN_ERROR = 200, 50
 """Enough, where a measure's value is made of the witness's terms, and where only its error is."""
+
+
+def of_both(witnesses: tuple[Witness, ...]) -> tuple[Witness, ...]:
+    """For a paired measure, which heavy tails in either method upset."""
+    return *witnesses, *(witness._replace(of_the_reference=True) for witness in witnesses)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +113,10 @@ class Measure(Generic[Formula]):
     is_root: bool = False
     """It is the square root of a mean."""
     heavy_tails: tuple[Witness, ...] = ()
+    goes_with: str = ""
+    """For a `PAIRED` measure, and one of `TAILS`: the cell must have that too."""
+    median_of: str = ""
+    """For a median, which rests on the first replicates only: a mean that the same replicates fail to give."""
 
     ideal: Callable[[float], float] | None = None
     """The value that a perfect method has, given the level. Figures draw it as a guide."""

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+_ROUNDING = 1e-14
+
 
 class Measured(NamedTuple):
     value: np.ndarray
@@ -23,6 +25,16 @@ class Terms(NamedTuple):
     squares: np.ndarray
 
 
+class Powers(NamedTuple):
+    """`Terms`, with the sums of two more powers."""
+
+    used: np.ndarray
+    total: np.ndarray
+    squares: np.ndarray
+    cubes: np.ndarray
+    fourth_powers: np.ndarray
+
+
 class Pairs(NamedTuple):
     """Sums of two numbers, over the replicates that have both."""
 
@@ -36,9 +48,18 @@ class Pairs(NamedTuple):
     def swapped(self) -> "Pairs":
         return Pairs(self.used, self.second, self.first, self.second_squares, self.products, self.first_squares)
 
-    def added(self) -> Terms:
-        squares = self.first_squares + 2 * self.products + self.second_squares
-        return Terms(self.used, self.first + self.second, squares)
+    def added(self, weight: np.ndarray | float = 1.0) -> Terms:
+        """Of first + weight second."""
+        squares = self.first_squares + 2 * weight * self.products + weight * weight * self.second_squares
+        return Terms(self.used, self.first + weight * self.second, squares)
+
+
+def shifted(powers: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """From the sums of x^0, x^1 and so on along the first axis, those of (x + shift)^k, by Pascal's triangle."""
+    sums = powers.copy()
+    for k in range(1, len(sums)):
+        sums[k:] += shift * sums[k - 1 : -1]
+    return sums
 
 
 def share(events: np.ndarray, used: np.ndarray) -> Measured:
@@ -46,7 +67,7 @@ def share(events: np.ndarray, used: np.ndarray) -> Measured:
     return Measured(p, np.sqrt(p * (1 - p) / used), used)
 
 
-def average(terms: Terms) -> Measured:
+def average(terms: Terms | Powers) -> Measured:
     mean = terms.total / terms.used
     variance = np.maximum(terms.squares / terms.used - mean * mean, 0)
     return Measured(mean, np.sqrt(variance / (terms.used - 1)), terms.used)
@@ -61,7 +82,8 @@ def error_of_the_mean(terms: Terms) -> np.ndarray:
 def ratio(pairs: Pairs) -> Measured:
     """r = mean(first) / mean(second). Its error is that of mean(first - r second), over mean(second)."""
     r, n = pairs.first / pairs.second, pairs.used
-    residual_squares = np.maximum(pairs.first_squares - 2 * r * pairs.products + r * r * pairs.second_squares, 0)
+    residual_squares = pairs.added(-r).squares
+    residual_squares[residual_squares < _ROUNDING * pairs.first_squares] = 0
     return Measured(r, np.sqrt(residual_squares * n / (n - 1)) / abs(pairs.second), n)
 
 

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from coverlab.measures.definition import FOR_A_VALUE, FOR_AN_ERROR, Basis, Group, Table, Witness, measure
-from coverlab.measures.monte_carlo import Measured, average, root
+from coverlab.measures.definition import FOR_A_VALUE, FOR_AN_ERROR, Basis, Group, Table, Witness, measure, of_both
+from coverlab.measures.monte_carlo import Measured, Terms, average, ratio, root
 from coverlab.measures.sums import IntervalSums
 
 _USUAL = Table.INTERVALS | Table.TESTS
 _ERROR_FROM_SPREAD = (Witness("empirical_se", FOR_AN_ERROR),)
-_VALUE_FROM_SPREAD = (Witness("empirical_se", FOR_A_VALUE),)
-_VALUE_FROM_ERRORS = (Witness("model_se", FOR_A_VALUE),)
+_VALUE_FROM_SPREAD = (Witness("empirical_se", FOR_A_VALUE), Witness("effective_estimates"))
+_VALUE_FROM_ERRORS = (Witness("model_se", FOR_A_VALUE), Witness("effective_errors"), *_VALUE_FROM_SPREAD)
+"""Where estimates have heavy tails so do their errors, as near separation, and the estimates show it sooner."""
 
 
 @measure(
@@ -21,13 +22,16 @@ _VALUE_FROM_ERRORS = (Witness("model_se", FOR_A_VALUE),)
     column=1,
 )
 def truth(sums: IntervalSums) -> Measured:
-    return Measured(sums.truth, sums.truth_error, sums.deviations.used)
+    if (pairs := sums.sample_truths) is None or (varies := sums.has_sample_truth) is None:
+        return Measured(sums.truth, sums.truth_error, sums.deviations.used)
+    value, mcse, used = average(Terms(pairs.used, pairs.second, pairs.second_squares))
+    return Measured(np.where(varies, value, sums.truth), np.where(varies, mcse, sums.truth_error), used)
 
 
-@measure(Group.ESTIMATES, "the mean of the estimates", heavy_tails=_ERROR_FROM_SPREAD)
+@measure(Group.ESTIMATES, "the mean of the estimates", heavy_tails=_ERROR_FROM_SPREAD, headline=7)
 def mean(sums: IntervalSums) -> Measured:
-    n, mean_deviation, m2, _, _ = sums.moments
-    return Measured(sums.centre + mean_deviation, np.sqrt(m2 / (n - 1)), n)
+    value, mcse, n = average(sums.deviations if sums.sample_truths is None else sums.sample_truths.added())
+    return Measured(sums.centre + value, mcse, n)
 
 
 @measure(
@@ -42,8 +46,8 @@ def mean(sums: IntervalSums) -> Measured:
     figure=7,
 )
 def bias(sums: IntervalSums) -> Measured:
-    _, error, n = mean.formula(sums)
-    return Measured(sums.centre - sums.truth + sums.moments.mean_deviation, np.hypot(error, sums.truth_error), n)
+    n, mean_deviation, m2, _, _ = sums.moments
+    return Measured(sums.centre - sums.truth + mean_deviation, np.hypot(np.sqrt(m2 / (n - 1)), sums.truth_error), n)
 
 
 @measure(
@@ -55,10 +59,19 @@ def bias(sums: IntervalSums) -> Measured:
 )
 def relative_bias(sums: IntervalSums) -> Measured:
     """mean / truth - 1. Its derivatives are 1 / truth in the mean and -mean / truth^2 in the truth."""
-    truth = np.where(sums.truth == 0, np.nan, sums.truth)
-    estimate, error, n = mean.formula(sums)
-    mcse = np.hypot(error, estimate / truth * sums.truth_error) / abs(truth)
-    return Measured(bias.formula(sums).value / truth, mcse, n)
+    divisor = truth.formula(sums).value
+    divisor = np.where(divisor == 0, np.nan, divisor)
+    value = bias.formula(sums).value / divisor
+    _, error, n = average(sums.deviations if sums.sample_truths is None else sums.sample_truths.added(-value))
+    return Measured(value, np.hypot(error, (1 + value) * sums.truth_error) / abs(divisor), n)
+
+
+@measure(
+    Group.ESTIMATES, "the median estimate less the truth", needs_truth=True, median_of="bias", ideal=lambda level: 0.0
+)
+def median_bias(sums: IntervalSums) -> Measured:
+    value, mcse, used = sums.median_error
+    return Measured(value, np.hypot(mcse, sums.truth_error), used)
 
 
 def _variance(sums: IntervalSums) -> Measured:
@@ -90,9 +103,57 @@ def mse(sums: IntervalSums) -> Measured:
     return Measured(m2 + b * b, np.sqrt(from_replicates + from_the_truth), n)
 
 
-@measure(Group.ESTIMATES, "the root of the mean squared error", needs_truth=True, heavy_tails=_VALUE_FROM_SPREAD)
+@measure(
+    Group.ESTIMATES,
+    "the root of the mean squared error",
+    needs_truth=True,
+    heavy_tails=_VALUE_FROM_SPREAD,
+    tables=Table.ESTIMATES,
+    column=4,
+)
 def rmse(sums: IntervalSums) -> Measured:
     return root(mse.formula(sums))
+
+
+@measure(Group.ESTIMATES, "the median distance of the estimates from the truth", needs_truth=True, median_of="bias")
+def median_absolute_error(sums: IntervalSums) -> Measured:
+    """Its slope in the truth runs from 0 with no bias to 1 with a large one, roughly as the median bias over it."""
+    value, mcse, used = sums.median_absolute_error
+    slope = np.fmin(abs(sums.median_error.value) / value, 1)
+    return Measured(value, np.hypot(mcse, slope * sums.truth_error), used)
+
+
+@measure(
+    Group.PAIRED,
+    "the variance of the reference method's estimates over this one's",
+    goes_with="empirical_se",
+    heavy_tails=of_both(_VALUE_FROM_SPREAD),
+    ideal=lambda level: 1.0,
+    tables=Table.ESTIMATES,
+    column=5,
+)
+def relative_precision(sums: IntervalSums) -> Measured:
+    pairs = sums.paired_estimates
+    return ratio(pairs.squares(-pairs.mean_deviations).swapped())
+
+
+@measure(
+    Group.PAIRED,
+    "the mean squared error over the reference method's",
+    goes_with="mse",
+    needs_truth=True,
+    heavy_tails=of_both(_VALUE_FROM_SPREAD),
+    ideal=lambda level: 1.0,
+)
+def mse_ratio(sums: IntervalSums) -> Measured:
+    """The slope of the ratio r in the truth is -2 (bias - r reference's bias) / reference's mse."""
+    pairs = sums.paired_estimates
+    centre_errors = pairs.centre_errors / pairs.own[0]
+    squared_errors = pairs.squares(centre_errors)
+    r, mcse, n = ratio(squared_errors)
+    own_bias, reference_bias = centre_errors + pairs.mean_deviations
+    slope = 2 * (own_bias - r * reference_bias) * n / squared_errors.second
+    return Measured(r, np.hypot(mcse, slope * sums.truth_error), n)
 
 
 @measure(
@@ -102,7 +163,7 @@ def rmse(sums: IntervalSums) -> Measured:
     heavy_tails=_VALUE_FROM_ERRORS,
     theory="asymptotic_model_se",
     tables=_USUAL,
-    column=4,
+    column=6,
 )
 def model_se(sums: IntervalSums) -> Measured:
     return root(average(sums.model_variances))
@@ -111,7 +172,7 @@ def model_se(sums: IntervalSums) -> Measured:
 @measure(
     Group.ERRORS,
     "the model standard error over the empirical one",
-    heavy_tails=(*_VALUE_FROM_SPREAD, *_VALUE_FROM_ERRORS),
+    heavy_tails=_VALUE_FROM_ERRORS,
     ideal=lambda level: 1.0,
     figure=6,
 )

@@ -4,12 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from coverlab.measures.definition import FOR_A_VALUE, FOR_AN_ERROR, Basis, Group, Table, Witness, measure
-from coverlab.measures.monte_carlo import Measured, Terms, average, error_of_the_mean, ratio, share
+from coverlab.measures.definition import FOR_A_VALUE, FOR_AN_ERROR, Basis, Group, Table, Witness, measure, of_both
+from coverlab.measures.monte_carlo import Measured, Terms, average, ratio, share
 from coverlab.measures.sums import Hits, IntervalSums
 
 _USUAL = Table.INTERVALS | Table.TESTS
-_FROM_WIDTHS = (Witness("model_se", FOR_AN_ERROR), Witness("width", FOR_A_VALUE))
+_FROM_WIDTHS = (
+    Witness("empirical_se", FOR_AN_ERROR),
+    Witness("model_se", FOR_AN_ERROR),
+    Witness("width", FOR_A_VALUE),
+    Witness("effective_widths"),
+)
 
 
 def _at_the_truth(sums: IntervalSums, formula: Callable[[Hits], Measured]) -> Measured:
@@ -30,12 +35,24 @@ def _at_the_truth(sums: IntervalSums, formula: Callable[[Hits], Measured]) -> Me
     is_nominal=True,
     theory="asymptotic_coverage",
     tables=Table.INTERVALS,
-    column=5,
+    column=7,
     headline=3,
     figure=1,
 )
 def coverage(sums: IntervalSums) -> Measured:
     return _at_the_truth(sums, lambda hits: share(hits.covering, sums.sets))
+
+
+@measure(
+    Group.INTERVALS,
+    "the share of all the replicates that have an interval which holds the truth",
+    needs_truth=True,
+    counts_events=True,
+    ideal=lambda level: level,
+    is_nominal=True,
+)
+def coverage_all(sums: IntervalSums) -> Measured:
+    return _at_the_truth(sums, lambda hits: share(hits.covering, sums.attempted))
 
 
 @measure(Group.INTERVALS, "the share of intervals that lie below the truth", needs_truth=True, counts_events=True)
@@ -53,7 +70,7 @@ def miss_above(sums: IntervalSums) -> Measured:
     "the mean length of the intervals",
     heavy_tails=_FROM_WIDTHS,
     tables=Table.INTERVALS,
-    column=7,
+    column=9,
     figure=5,
 )
 def width(sums: IntervalSums) -> Measured:
@@ -62,13 +79,18 @@ def width(sums: IntervalSums) -> Measured:
     return Measured(np.where(is_infinite, np.inf, value), np.where(is_infinite, np.nan, mcse), sums.sets)
 
 
+@measure(Group.INTERVALS, "the median length of the intervals", median_of="width")
+def median_width(sums: IntervalSums) -> Measured:
+    return sums.median_width
+
+
 @measure(
     Group.CONFIDENCE_SETS | Group.TESTS,
     "the share of intervals that leave out the hypothesis",
     counts_events=True,
     ideal=lambda level: 1 - level,
     tables=Table.TESTS,
-    column=5,
+    column=7,
     headline=4,
 )
 def rejection(sums: IntervalSums) -> Measured:
@@ -85,38 +107,59 @@ def rejection(sums: IntervalSums) -> Measured:
 def bias_eliminated_coverage(sums: IntervalSums) -> Measured:
     """The share p of sets that hold the centre c, which is itself a mean with an error e.
 
-    With C(x) the share that hold x and shift = (C(c + e) - C(c - e)) / 2, the variance is
+    With C(x) the share that hold x and shift(e) = (C(c + e) - C(c - e)) / 2, the variance is
     p (1 - p) / used + shift^2 + 2 (shift / e) cov(holds, estimate) / estimates.
-    e is not known while the sums are taken, so the shift is read off the line through those at a wide and a narrow
-    step. That is right both where C has a slope and where discrete data make it jump.
+    The shift is read off the line through those at steps of about e and 2 e. Discrete limits make C jump, often just
+    at the estimates' expectation, and a third of the time that lies beyond c + e or c - e. So a jump between the two
+    steps counts as well, with half the weight.
     """
     centre, deviations = sums.at_the_centre, sums.deviations
     p, binomial_error, used = share(centre.holding, sums.sets)
-    e = error_of_the_mean(deviations) / np.sqrt(centre.head_share)
-    toward_wide = (e / (centre.wide_steps / used) - centre.narrow_over_wide) / (1 - centre.narrow_over_wide)
-    shift = (centre.narrow_rise + toward_wide * (centre.wide_rise - centre.narrow_rise)) / (2 * used)
-    covariance = centre.deviations_if_holding / used - p * deviations.total / deviations.used
-    from_the_centre = np.nan_to_num(shift**2 + 2 * shift / e * covariance / deviations.used, posinf=0.0)
-    return Measured(p, np.sqrt(np.maximum(binomial_error**2 + from_the_centre, 0)), used)
+    e = np.sqrt(sums.moments.m2 / (deviations.used - 1) / sums.head_share)
+    near, far = centre.near_rise / (2 * used), centre.far_rise / (2 * used)
+    shift = near + (e * used / centre.near_steps - 1) * (far - near)
+    jump = np.maximum(abs(far) - 2 * abs(near), 0)
+    covariance = centre.deviations_if_holding / used - p * sums.moments.mean_deviation
+    from_the_centre = shift**2 + jump**2 / 2 + 2 * shift / e * covariance / deviations.used
+    variance = binomial_error**2 + np.where(np.isfinite(from_the_centre), from_the_centre, 0)
+    return Measured(p, np.sqrt(np.maximum(variance, 0)), used)
+
+
+def _paired_difference(sums: IntervalSums, gained: np.ndarray, lost: np.ndarray) -> Measured:
+    """Of two shares, where a replicate's difference is 1, -1 or 0."""
+    return average(Terms(sums.paired_widths.used, total=gained - lost, squares=gained + lost))
 
 
 @measure(
     Group.PAIRED,
     "the coverage less the reference method's",
+    goes_with="coverage",
     needs_truth=True,
     counts_events=True,
     ideal=lambda level: 0.0,
 )
 def coverage_difference(sums: IntervalSums) -> Measured:
-    def mean_difference(hits: Hits) -> Measured:
-        """A replicate's difference is 1, -1 or 0."""
-        gained, lost = hits.covering_alone, hits.missing_alone
-        return average(Terms(sums.paired_widths.used, total=gained - lost, squares=gained + lost))
-
-    return _at_the_truth(sums, mean_difference)
+    return _at_the_truth(sums, lambda hits: _paired_difference(sums, hits.covering_alone, hits.missing_alone))
 
 
-@measure(Group.PAIRED, "the mean width over the reference method's", heavy_tails=_FROM_WIDTHS, ideal=lambda level: 1.0)
+@measure(
+    Group.PAIRED,
+    "the share that reject the hypothesis, less the reference method's",
+    goes_with="rejection",
+    counts_events=True,
+    ideal=lambda level: 0.0,
+)
+def rejection_difference(sums: IntervalSums) -> Measured:
+    return _paired_difference(sums, sums.rejecting_alone, sums.accepting_alone)
+
+
+@measure(
+    Group.PAIRED,
+    "the mean width over the reference method's",
+    goes_with="width",
+    heavy_tails=of_both(_FROM_WIDTHS),
+    ideal=lambda level: 1.0,
+)
 def width_ratio(sums: IntervalSums) -> Measured:
     return ratio(sums.paired_widths)
 
@@ -124,16 +167,19 @@ def width_ratio(sums: IntervalSums) -> Measured:
 @measure(
     Group.PAIRED,
     "the mean distance from the reference method's limits, over its width",
+    goes_with="width",
     heavy_tails=(Witness("endpoint_distance", FOR_A_VALUE),),
     tables=_USUAL,
-    column=11,
+    column=13,
     figure=-1,
 )
 def endpoint_distance(sums: IntervalSums) -> Measured:
     return average(sums.endpoint_distances)
 
 
-@measure(Group.PAIRED, "the mean of the intersection over the union, with the reference method's interval")
+@measure(
+    Group.PAIRED, "the mean of the intersection over the union, with the reference method's interval", goes_with="width"
+)
 def overlap(sums: IntervalSums) -> Measured:
     return average(sums.overlaps)
 
@@ -143,7 +189,7 @@ def overlap(sums: IntervalSums) -> Measured:
     "the share of confidence sets that are unbounded",
     counts_events=True,
     tables=_USUAL,
-    column=12,
+    column=14,
     figure=9,
     drawn_if_zero=False,
 )
@@ -155,9 +201,9 @@ def unbounded(sums: IntervalSums) -> Measured:
     Group.UNBOUNDED,
     "the mean length of the bounded intervals",
     basis=Basis.SOME_REPLICATES,
-    heavy_tails=(Witness("bounded_width", FOR_A_VALUE),),
+    heavy_tails=(Witness("bounded_width", FOR_A_VALUE), Witness("effective_widths")),
     tables=_USUAL,
-    column=13,
+    column=15,
     figure=10,
     drawn_if_zero=False,
 )
@@ -171,7 +217,7 @@ def bounded_width(sums: IntervalSums) -> Measured:
     needs_truth=True,
     counts_events=True,
     tables=_USUAL,
-    column=9,
+    column=11,
     figure=8,
 )
 def simultaneous_coverage(sums: IntervalSums) -> Measured:
@@ -186,7 +232,7 @@ def simultaneous_coverage(sums: IntervalSums) -> Measured:
     ideal=lambda level: level,
     is_nominal=True,
     tables=_USUAL,
-    column=8,
+    column=10,
 )
 def joint_coverage(sums: IntervalSums) -> Measured:
     """A region is recorded as an interval that covers when the region does."""
@@ -202,7 +248,7 @@ def joint_coverage(sums: IntervalSums) -> Measured:
     ideal=lambda level: level,
     is_nominal=True,
     tables=_USUAL,
-    column=10,
+    column=12,
     figure=2,
 )
 def coverage_if_selected(sums: IntervalSums) -> Measured:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coverlab.measures.monte_carlo import Pairs, Terms
+from coverlab.measures.monte_carlo import Measured, Pairs, Powers, Terms, shifted
 
 
 class Moments(NamedTuple):
@@ -24,10 +24,10 @@ class Moments(NamedTuple):
 class WithErrors(NamedTuple):
     """Sums over the replicates that have a standard error."""
 
-    deviations: np.ndarray
-    squared_deviations: np.ndarray
     variances_by_deviations: np.ndarray
     variances_by_squared_deviations: np.ndarray
+    deviations: np.ndarray
+    squared_deviations: np.ndarray
 
 
 class AtTheCentre(NamedTuple):
@@ -35,13 +35,11 @@ class AtTheCentre(NamedTuple):
 
     holding: np.ndarray
     deviations_if_holding: np.ndarray
-    wide_rise: np.ndarray
-    narrow_rise: np.ndarray
-    wide_steps: np.ndarray
-    """The sum of each set's wide step."""
-    narrow_over_wide: float
-    head_share: float
-    """The centre is the mean estimate of this share of the replicates."""
+    near_rise: np.ndarray
+    far_rise: np.ndarray
+    """For twice the near step."""
+    near_steps: np.ndarray
+    """The sum of each set's, which is about the centre's own error."""
 
 
 class Hits(NamedTuple):
@@ -59,44 +57,88 @@ class Hits(NamedTuple):
     covering_if_selected: np.ndarray
 
 
+class PairedEstimates(NamedTuple):
+    """Sums of this method's deviation d and the reference method's r, over the replicates that have both."""
+
+    own: np.ndarray
+    """[5, cell]: of d^0 to d^4."""
+    reference: np.ndarray
+    """[4, cell]: of r to r^4."""
+    products: np.ndarray
+    """[4, cell]: of d r, d^2 r, d r^2 and d^2 r^2."""
+    centre_errors: np.ndarray
+    """[2, cell]: of each one's centre less its truth."""
+
+    @property
+    def mean_deviations(self) -> np.ndarray:
+        """[2, cell]."""
+        return np.array([self.own[1], self.reference[0]]) / self.own[0]
+
+    def squares(self, shifts: np.ndarray) -> Pairs:
+        """Of (d + shifts[0])^2 and (r + shifts[1])^2."""
+        sums = np.zeros((5, *self.own.shape))  # of d^i r^j, wherever they are needed
+        sums[:, 0], sums[0, 1:], sums[[1, 2, 1, 2], [1, 1, 2, 2]] = self.own, self.reference, self.products
+        sums = shifted(shifted(sums.swapaxes(0, 1), shifts[1]).swapaxes(0, 1), shifts[0])
+        return Pairs(sums[0, 0], sums[2, 0], sums[0, 2], sums[4, 0], sums[2, 2], sums[0, 4])
+
+
 @dataclass(frozen=True)
 class IntervalSums:
-    """Of estimates with confidence sets. A deviation is an estimate less the centre, which is near their mean."""
+    """Of estimates with confidence sets. A deviation is an estimate less the centre, which is near their mean.
 
+    Where each replicate has its own truth, its estimate and limits have had that taken from them, and `truth` is 0.
+    """
+
+    attempted: np.ndarray
     truth: np.ndarray
     truth_error: np.ndarray
+    has_sample_truth: np.ndarray | None
+    sample_truths: Pairs | None
+    """If some cell has them: the deviation, and what was taken from the estimate."""
     centre: np.ndarray
+    head_share: float
+    """The centre is the mean estimate of this share of the replicates."""
 
-    deviations: Terms
-    cubed_deviations: np.ndarray
-    fourth_powers: np.ndarray
-    model_variances: Terms
+    deviations: Powers
+    squared_deviations: Powers
+    model_variances: Powers
     """The squares of the reported standard errors."""
     with_errors: WithErrors
+    median_error: Measured
+    """Of the estimate less the truth."""
+    median_absolute_error: Measured
 
     sets: np.ndarray
     """How many replicates have one."""
-    unbounded_sets: np.ndarray
-    bounded_widths: Terms
+    bounded_widths: Powers
+    median_width: Measured
     rejections: np.ndarray
     at_the_centre: AtTheCentre
     hits: Hits
     hits_if_moved: tuple[Hits, Hits]
     """With the truth one of its own errors lower, and one higher."""
 
+    paired_estimates: PairedEstimates
     paired_widths: Pairs
     """This method's and the reference method's."""
+    rejecting_alone: np.ndarray
+    """Replicates in which this method rejects the hypothesis and the reference method does not."""
+    accepting_alone: np.ndarray
     endpoint_distances: Terms
     overlaps: Terms
     extras: Terms
     """Of the one further number that an inference may record."""
+
+    @property
+    def unbounded_sets(self) -> np.ndarray:
+        return self.sets - self.bounded_widths.used
 
     @cached_property
     def moments(self) -> Moments:
         """From the moments r_k about the centre."""
         n = self.deviations.used
         r1, r2 = self.deviations.total / n, self.deviations.squares / n
-        r3, r4 = self.cubed_deviations / n, self.fourth_powers / n
+        r3, r4 = self.deviations.cubes / n, self.deviations.fourth_powers / n
         return Moments(
             n=n,
             mean_deviation=r1,

@@ -11,9 +11,15 @@ def _names(summary: pd.DataFrame, where: pd.Series) -> set[str]:
     return set(summary["measure"][where])
 
 
-def _columns(table: Table) -> list[str]:
-    places = {name: measure.column for name, measure in MEASURES.items() if table in measure.tables}
+def _columns(tables: Table) -> list[str]:
+    places = {name: measure.column for name, measure in MEASURES.items() if tables & measure.tables}
     return sorted(places, key=places.__getitem__)
+
+
+def has_point_estimators(summary: pd.DataFrame) -> bool:
+    """Whether some method has estimates that vary, and no interval."""
+    methods, measures = summary["method"], summary["measure"]
+    return not set(methods[measures == "empirical_se"]) <= set(methods[measures == "width"])
 
 
 def main_measure(results: StoredResults) -> str:
@@ -39,8 +45,17 @@ def usual_measures(results: StoredResults) -> list[str]:
     elif results.manifest["study"] == "selection":
         columns = [main] if main == "selected" else _columns(Table.CRITERIA)
     else:
-        columns = _columns(Table.TESTS if main == "rejection" else Table.INTERVALS)
+        tables = Table.TESTS if main == "rejection" else Table.INTERVALS
+        columns = _columns(tables | Table.ESTIMATES if has_point_estimators(summary) else tables)
+        if "bias" not in shown:  # there is no truth
+            columns.insert(0, "mean")
     return [name for name in columns if name in shown] + troubles(summary) or ["failed"]
+
+
+def measures_at_a_glance(results: StoredResults) -> list[str]:
+    """Those that are left of a long table. Estimates alone are judged by where they lie and by their spread."""
+    main = main_measure(results)
+    return [main, "empirical_se"] if main in ("bias", "mean") else [main]
 
 
 def troubles(summary: pd.DataFrame) -> list[str]:
@@ -60,5 +75,7 @@ def drawn_measures(results: StoredResults, rows: pd.DataFrame) -> list[str]:
     places[main] = 0
     if results.manifest["study"] == "divergence":  # an approximation has no interval, and no error but its bias
         places["mean" if "quadratic" in set(rows["method"]) else "rmse"] = -0.5
+    elif has_point_estimators(rows):
+        places |= {"empirical_se": 0.1, "rmse": 0.2}
     known = _names(rows, rows["value"].notna())
     return sorted(known & places.keys(), key=places.__getitem__)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from coverlab.errors import InputError, unknown
 from coverlab.reporting import marks
-from coverlab.reporting.defaults import main_measure, troubles, usual_measures
+from coverlab.reporting.defaults import measures_at_a_glance, troubles, usual_measures
 from coverlab.reporting.entry import Entry
 from coverlab.reporting.notes import ERRORS_NOTE, kinds_of_truth, mark_notes, run_notes, title
 from coverlab.store.results import StoredResults
@@ -76,7 +76,7 @@ def layout(
         shown = shown[of_candidates if "optimism" in chosen else ~of_candidates]
         is_long = glance and len(shown[["scenario", "target", "level", "method"]].drop_duplicates()) > _ROWS_AT_A_GLANCE
         if (is_long or chosen[0] == "selected") and shown["method"].nunique() <= _METHODS_AS_COLUMNS:
-            shown, columns = shown[shown["measure"] == main_measure(results)], ["method"]
+            shown, columns = shown[shown["measure"].isin(measures_at_a_glance(results))], ["method"]
             notes += _notes_on_the_rest(summary, is_long)
     rows, columns = _sides(shown, dimensions, results.grid, rows, columns)
     row_keys, column_keys, entries = _keys(shown, rows), _keys(shown, columns), _entries(summary, shown.index)
@@ -117,6 +117,8 @@ def _notes_on_the_rest(summary: pd.DataFrame, is_long: bool) -> list[str]:
     notes = []
     if is_long and (summary["measure"] == "width").any():
         notes.append("Other measures: coverlab show DIR --measures bias,width (or all)")
+    elif is_long and (summary["measure"] == "rmse").any():
+        notes.append("Other measures: coverlab show DIR --measures rmse (or all)")
     if hidden := [name for name in troubles(summary) if name != "failed"]:
         notes.append(f"Not 0, and not in this table: {', '.join(hidden)}.")
     return notes

@@ -17,6 +17,8 @@ _NOMINAL = [name for name, measure in MEASURES.items() if measure.is_nominal]
 _FROM_THEORY = [name for name, measure in MEASURES.items() if measure.basis is Basis.THEORY]
 _CONDITIONAL = [name for name, measure in MEASURES.items() if measure.basis is Basis.SOME_REPLICATES]
 """These are of some replicates by definition, so only failures make them partial."""
+_MEDIANS = {name: [one.name for one in MEASURES.values() if one.median_of == name] for name in MEASURES}
+"""By the mean whose share they have, since a median leaves out the later replicates without their having failed."""
 
 
 def off_nominal(summary: pd.DataFrame) -> pd.Series:
@@ -34,6 +36,10 @@ def off_nominal(summary: pd.DataFrame) -> pd.Series:
 def share_used(summary: pd.DataFrame) -> pd.Series:
     """The share of its cell's replicates that each row rests on; 1 for a row that is not from replicates."""
     measure, used = summary["measure"], summary["used"]
+    for mean, medians in _MEDIANS.items():
+        if measure.isin(medians).any():
+            of_mean = used.where(measure == mean).groupby([summary[key] for key in _CELL], dropna=False)
+            used = used.mask(measure.isin(medians), of_mean.transform("max"))
     failed = summary[["used", "value"]].where(measure == "failed")
 
     def within(keys: list[str]) -> pd.DataFrame:
@@ -48,9 +54,9 @@ def share_used(summary: pd.DataFrame) -> pd.Series:
 
 
 def heavy_tailed(summary: pd.DataFrame) -> pd.Series:
-    cells = summary.groupby(_CELL, dropna=False).ngroup()
-    columns = (summary[name].tolist() for name in ("measure", "value", "mcse", "used"))
-    return pd.Series(np.array(rest_on_few(map(Reported, cells.tolist(), *columns)), bool), summary.index)
+    comparisons = summary.groupby(["scenario", "target", "level"], dropna=False).ngroup()
+    columns = (summary[name].tolist() for name in ("method", "measure", "value", "mcse", "used"))
+    return pd.Series(np.array(rest_on_few(map(Reported, comparisons.tolist(), *columns)), bool), summary.index)
 
 
 def percent(share: float) -> str:

@@ -14,6 +14,8 @@ _TRUTHS = {
     "population": "the population value (computed)",
     "supplied": "as supplied",
     "exact": "the exact value",
+    "sample": "each replicate's own, so the truth shown is a mean and the measures are of differences from it",
+    "own": "each method's own large-sample limit (computed), so a method that is confounded shows no bias",
 }
 
 

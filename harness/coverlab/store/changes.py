@@ -80,7 +80,8 @@ def _changed_standards(old: Entry, new: Entry) -> list[str]:
     differences = []
     for label in old["standards"].keys() & new["standards"].keys():
         before, after = Standard(*old["standards"][label]), new["standards"][label]
-        if before.truth != after.truth and (before.is_supplied or after.is_supplied):
+        has_moved = before.truth != after.truth and (before.is_supplied or after.is_supplied)
+        if has_moved or before.sample_truth != after.sample_truth:
             differences.append(f"'truth' has changed for {label}")
         if before.hypothesis != after.hypothesis:
             differences.append(f"'hypothesis' has changed for {label}")

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from coverlab.digests import digest
 from coverlab.store import disk
-from coverlab.store.records import SCHEMA, arrow_array, dictionary
+from coverlab.store.records import SCHEMA, TRUTH, arrow_array, dictionary
 from coverlab.studies.plan import Cell, Plan, Published
 from coverlab_kernels.statistics import intervals, status
 
@@ -92,7 +92,7 @@ def table(part: Part, plan: Plan, records: np.ndarray, messages: Sequence[str]) 
         _repeated((np.nan,), len(chosen) * count) if v is None else arrow_array(v, pa.float64())
         for v in published.values
     ]
-    return pa.Table.from_arrays(
+    rows = pa.Table.from_arrays(
         [
             _repeated((part.scenario,), len(chosen) * count).cast(pa.int64()),
             arrow_array(np.tile(np.arange(part.start, part.stop), len(chosen)), pa.int64()),
@@ -104,6 +104,7 @@ def table(part: Part, plan: Plan, records: np.ndarray, messages: Sequence[str]) 
         ],
         schema=SCHEMA,
     )
+    return rows if published.truths is None else rows.append_column(TRUTH, arrow_array(published.truths, TRUTH.type))
 
 
 def encode(
@@ -124,8 +125,9 @@ def write(part: Part, plan: Plan, records: np.ndarray, messages: Sequence[str], 
         footer[_OTHER_FIELDS] = f"{len(records)} {base64.b64encode(packed).decode()}"
     in_memory = path is None or records.nbytes < _SMALL_BYTES
     sink = pa.BufferOutputStream() if in_memory else pa.OSFile(str(path), "wb")
-    with sink, pq.ParquetWriter(sink, SCHEMA, **_OPTIONS) as writer:
-        writer.write_table(table(part, plan, records, messages))
+    rows = table(part, plan, records, messages)
+    with sink, pq.ParquetWriter(sink, rows.schema, **_OPTIONS) as writer:
+        writer.write_table(rows)
         writer.add_key_value_metadata(footer | disk.BLANK_SEAL)
     if path is None:
         return np.frombuffer(_sealed(sink), np.uint8)
@@ -142,7 +144,7 @@ def _sealed(sink: pa.BufferOutputStream) -> bytearray:
 
 
 def _other_fields(plan: Plan, fields: int) -> list[int]:
-    return [field for field in range(fields) if field not in plan.PUBLISHED]
+    return [field for field in range(fields) if field not in plan.published_fields]
 
 
 def about(content: bytes) -> About | None:
@@ -157,14 +159,18 @@ def about(content: bytes) -> About | None:
 def decode(content: bytes, cells: int, plan: Plan) -> tuple[np.ndarray, list[str]]:
     """A part's records [field, cell, replicate] as they were simulated, and the text of any extra statuses."""
     file = pq.ParquetFile(pa.BufferReader(content))
-    columns = file.read([*_VALUES, "target", "status"], use_threads=False).unify_dictionaries()
+    columns = file.read([*_VALUES, "target", "status", TRUTH.name], use_threads=False).unify_dictionaries()
+
+    def numbers(name: str) -> np.ndarray:
+        return columns[name].to_numpy().reshape(cells, -1)
 
     def coded(name: str) -> tuple[list[str], np.ndarray]:
         column = columns[name].combine_chunks()
         return column.dictionary.to_pylist(), column.indices.to_numpy().reshape(cells, -1)
 
     records = np.full((plan.fields, cells, len(columns) // cells), np.nan)
-    plan.restore(Published([columns[name].to_numpy().reshape(cells, -1) for name in _VALUES], coded("target")), records)
+    truths = numbers(TRUTH.name) if TRUTH.name in columns.column_names else None
+    plan.restore(Published(list(map(numbers, _VALUES)), coded("target"), truths), records)
     names, positions = coded("status")
     codes = {name: code for code, name in enumerate(dict.fromkeys([*status.NAMES, *names]))}
     records[intervals.STATUS] = np.array([codes[name] for name in names])[positions]

@@ -12,6 +12,8 @@ _LABEL = pa.dictionary(pa.int32(), pa.string())
 _TYPES = {"scenario": pa.int64(), "replicate": pa.int64(), "method": _LABEL, "target": _LABEL, "level": pa.float64()}
 _TYPES |= dict.fromkeys(("estimate", "se", "lower", "upper"), pa.float64()) | {"status": _LABEL}
 SCHEMA = pa.schema([pa.field(name, kind, nullable=False) for name, kind in _TYPES.items()])
+TRUTH = pa.field("truth", pa.float64(), nullable=False)
+"""A last column, where a truth differs between replicates."""
 ROW_BYTES = 41
 
 

@@ -74,7 +74,9 @@ class StoredResults:
         names = _parts(folder, manifest, scenario, first)
         with ThreadPoolExecutor(pa.cpu_count()) as readers:
             tables_read = list(readers.map(lambda name: chosen(_read(folder, name, manifest)), names))
-        return (pa.concat_tables(tables_read) if tables_read else SCHEMA.empty_table()).to_pandas()
+        return (
+            pa.concat_tables(tables_read, promote_options="default") if tables_read else SCHEMA.empty_table()
+        ).to_pandas()
 
 
 def _parts(folder: Path, manifest: files.Manifest, scenario: int | None, first: int | None) -> list[str]:

@@ -55,7 +55,7 @@ class CoveragePlan(IntervalPlan):
         scored = [Scored(*pair) for pair in zip(spec.estimands, truths.values, strict=True)]
         super().__init__(spec.process, spec.methods, scored, spec.levels, spec.reference)
         if spec.new_response is not None or any(method.inference.extra_measures for method in spec.methods.values()):
-            self.fields += 1
+            self.fields = max(self.fields, EXTRA + 1)
         self.frozen = Frozen(truths=truths.frozen())
         if any(method.user for method in spec.methods.values()):
             self.frozen["order"] = _order_of([one.label for one in spec.estimands], frozen.get("order", ()))
@@ -127,9 +127,7 @@ class CoveragePlan(IntervalPlan):
             groups = Group.INTERVALS
         else:
             groups = USUAL | Group.ERRORS if inference.has_errors else USUAL
-        if self.is_paired(label) and not inference.is_test:
-            groups |= Group.PAIRED
-        return [*in_groups(groups), *(MEASURES[name] for name in inference.extra_measures)]
+        return *in_groups(groups), *(MEASURES[name] for name in inference.extra_measures)
 
     @property
     def nanoseconds(self) -> float:
@@ -172,11 +170,11 @@ class CoveragePlan(IntervalPlan):
         tape.call(rows.take, drawn, np.repeat(np.arange(count), len(self.levels)), observations.reshape(-1, tape.width))
         return observations
 
-    def tally(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    def tally(self, records: np.ndarray, centres: np.ndarray, head: int) -> np.ndarray:
         if self.spec.new_response is not None:  # measured from the new observation, the truth is 0
             records, observations = records[:EXTRA].copy(), records[EXTRA]
             records[[intervals.ESTIMATE, intervals.LOWER, intervals.UPPER]] -= observations
-        return super().tally(records, centres)
+        return super().tally(records, centres, head)
 
     def summary(self, sums: np.ndarray, centres: np.ndarray, count: int) -> list[Row]:
         summary = super().summary(sums, centres, count)

@@ -97,10 +97,7 @@ class DivergencePlan(IntervalPlan):
         return super().design, self.spec.p, self.spec.q
 
     def measures_of(self, label: str, is_region: bool) -> Measures:
-        if not self.methods[label].terms:
-            return in_groups(Group.ESTIMATES)
-        groups = USUAL | Group.ERRORS
-        return in_groups(groups | Group.PAIRED if self.is_paired(label) else groups)
+        return in_groups(USUAL | Group.ERRORS if self.methods[label].terms else Group.ESTIMATES)
 
     @property
     def nanoseconds(self) -> float:

@@ -1,8 +1,11 @@
 """The plan of any study whose records are estimates with intervals."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,25 +17,35 @@ from coverlab.inference.base import Records
 from coverlab.measures import in_groups
 from coverlab.measures.definition import Group
 from coverlab.measures.of_intervals import coverage
-from coverlab.studies.plan import Cell, Finish, Method, Plan, Row, Scoring, Standard
+from coverlab.studies.medians import Medians
+from coverlab.studies.plan import Cell, Finish, Method, Plan, Published, Row, Scoring, Standard
 from coverlab.studies.running_sums import (
     EXTRA,
+    IS_A_MEDIAN,
     SUM_NAMES,
     Standards,
+    median_sums,
     named_sums,
+    ranked_values,
     running_sums,
     status_counts,
     unused_sums,
 )
-from coverlab.studies.summary import Measures, cell_by_cell, failure_rows, interval_rows, measure_rows
+from coverlab.studies.sample_truths import TRUTH, scored_estimates
+from coverlab.studies.summary import Measures, interval_rows, measure_rows, own_measures, with_paired
 from coverlab.truth.estimand import Estimand, Truth
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics import intervals
 from coverlab_kernels.statistics.tally import HEAD
 
 JOINT, BAND = "(joint)", "(band)"
-USUAL = Group.ESTIMATES | Group.SPREAD | Group.INTERVALS | Group.CONFIDENCE_SETS
+POINT = Group.ESTIMATES | Group.SPREAD
+"""The measures of a point estimator."""
+USUAL = POINT | Group.INTERVALS | Group.CONFIDENCE_SETS
 """The measures of an estimate with a confidence set."""
+NO_TRUTH = Truth(math.nan, "none")
+SAMPLE_TRUTH = Truth(0.0, "sample")
+"""For a target in a plan's `sample_truths`, whose records are scored as differences from each replicate's truth."""
 
 
 class Scored(NamedTuple):
@@ -50,23 +63,27 @@ class IntervalPlan(Plan):
         scored: Sequence[Scored],
         levels: tuple[float, ...],
         reference: str = "",
+        sample_truths: Mapping[str, str] | None = None,
     ) -> None:
+        """`sample_truths` has the targets whose truth differs in each replicate, each with a text that changes when
+        that truth does. They are scored with `SAMPLE_TRUTH`, and `attach` must call `record_truths`.
+        """
         self.process, self.methods, self.scored = process, methods, scored
-        self.levels, self.reference = levels, reference
+        self.levels, self.reference, self.sample_truths = levels, reference, dict(sample_truths or {})
         self.fields = len(intervals.FIELDS)
+        if self.sample_truths:
+            self.fields, self.published_fields = TRUTH + 1, (*self.published_fields, TRUTH)
 
     @property
     def references(self) -> tuple[str, ...]:
         return (self.reference,) if self.reference else ()
-
-    def is_paired(self, label: str) -> bool:
-        return self.reference not in ("", label)
 
     @property
     def has_bands(self) -> bool:
         return any(estimand.on_curve for estimand, _ in self.scored)
 
     def scored_by(self, label: str) -> Sequence[Scored]:
+        """A method may lack some targets, and may have truths of its own."""
         return self.scored
 
     def cells_of(self, label: str) -> list[Cell]:
@@ -77,16 +94,24 @@ class IntervalPlan(Plan):
 
     @abstractmethod
     def measures_of(self, label: str, is_region: bool) -> Measures:
-        """Those of a method's cells for its targets, or for its joint region."""
+        """Those of a method's cells for its targets, or for its joint region.
 
-    def _measures_by_cell(self, cells: Sequence[Cell]) -> list[Measures]:
-        kinds = [(cell.method, cell.target == JOINT) for cell in cells]
-        measures = {kind: self.measures_of(*kind) for kind in set(kinds)}
+        Those that need a truth go where there is none, and the paired ones follow from the reference method's.
+        """
+
+    def _own_measures(self, cells: Sequence[Cell]) -> list[Measures]:
+        lacks_truth = np.isnan(self._standards.truth).tolist()
+        kinds = [(cell.method, cell.target == JOINT, lacks) for cell, lacks in zip(cells, lacks_truth, strict=True)]
+        measures = {
+            (label, is_region, lacks): own_measures(self.measures_of(label, is_region), has_truth=not lacks)
+            for label, is_region, lacks in set(kinds)
+        }
         return [measures[kind] for kind in kinds]
 
     def measures(self) -> Measures:
-        of_cells = set().union(*self._measures_by_cell(self.cells))
-        return [*of_cells, *in_groups(Group.BAND)] if self.has_bands else [*of_cells]
+        cells = self.cells
+        of_cells = set().union(*with_paired(self._own_measures(cells), self._partners(cells)))
+        return (*of_cells, *in_groups(Group.BAND)) if self.has_bands else (*of_cells,)
 
     def record(self, sample: Sample, made: Records, records: Tile) -> list[Finish]:
         """Put what a method has made in its part of the records [field, cell, tile]."""
@@ -107,6 +132,32 @@ class IntervalPlan(Plan):
 
         return [finish_its_part]
 
+    def record_truths(self, sample: Sample, truths: Mapping[str, Tile], records: Tile) -> None:
+        """Put each cell's truth in the whole records [field, cell, tile]. `truths` has one number for each target."""
+        tape = sample.tape
+        for c, (estimand, truth) in enumerate(self._by_cell()):
+            tile = truths[estimand.label] if estimand.label in self.sample_truths else tape.constant(truth.value)
+            tape.call(intervals.record, tile.reshape(1, 1, tape.width), sample.tile, records[TRUTH, None, c : c + 1])
+
+    def record_keys(self, origin: str) -> list[str]:
+        keys = super().record_keys(origin)
+        if not self.sample_truths:
+            return keys
+        truths = [self.sample_truths.get(estimand.label, truth.value) for estimand, truth in self._by_cell()]
+        return list(map(digest, keys, truths))
+
+    def published(self, records: np.ndarray) -> Published:
+        return (
+            replace(super().published(records), truths=records[TRUTH])
+            if self.sample_truths
+            else super().published(records)
+        )
+
+    def restore(self, published: Published, records: np.ndarray) -> None:
+        super().restore(published, records)
+        if self.sample_truths:
+            records[TRUTH] = published.truths
+
     def scorings(self, record_keys: Sequence[str]) -> list[Scoring]:
         cells, scored = self.cells, self._by_cell()
         alone = [
@@ -124,22 +175,50 @@ class IntervalPlan(Plan):
         return [of_reference.get((cell.target, cell.level), -1) for cell in cells]
 
     def standards(self) -> dict[str, Standard]:
-        return {
-            estimand.label: Standard(truth.value, truth.is_supplied, estimand.hypothesis)
-            for estimand, truth in self.scored
-        }
+        standards = {}
+        for estimand, truth in self.scored:
+            value = 0.0 if math.isnan(truth.value) else truth.value  # JSON has no NaN
+            of_sample = self.sample_truths.get(estimand.label, "")
+            standards[estimand.label] = Standard(value, truth.is_supplied, estimand.hypothesis, of_sample)
+        return standards
 
-    def tally(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    def only(self, labels: Iterable[str]) -> Self:
+        part = super().only(labels)
+        if len(part.methods) < len(self.methods):
+            vars(part).pop("_standards", None)
+        return part
+
+    @cached_property
+    def _standards(self) -> Standards:
         scored, cells = self._by_cell(), self.cells
-        standards = Standards(
+        bands = list(self._bands(cells, scored).values())
+        longest = max(map(len, bands), default=0)
+        return Standards(
             truth=np.array([truth.value for _, truth in scored], float),
             truth_error=np.array([truth.error_in_coverage for _, truth in scored], float),
             hypothesis=np.array([estimand.hypothesis for estimand, _ in scored], float),
             slack=np.array([truth.slack for _, truth in scored], float),
             reference=np.array(self._partners(cells)) if self.reference else None,
-            bands=np.array(list(self._bands(cells, scored).values())) if self.has_bands else None,
+            bands=np.array([np.resize(members, longest) for members in bands]) if bands else None,
+            has_sample_truth=np.isin([cell.target for cell in cells], [*self.sample_truths])
+            if self.sample_truths
+            else None,
         )
-        return running_sums(records, centres, standards)
+
+    def estimates(self, records: np.ndarray) -> np.ndarray:
+        return scored_estimates(records, self._standards.has_sample_truth)
+
+    def tally(self, records: np.ndarray, centres: np.ndarray, head: int) -> np.ndarray:
+        return running_sums(records, centres, head, self._standards)
+
+    def ranked(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        return ranked_values(records, centres, self._standards)
+
+    def median_sums(self, medians: Medians) -> np.ndarray:
+        return median_sums(medians)
+
+    def medians_among(self, sums: np.ndarray) -> np.ndarray:
+        return np.where(IS_A_MEDIAN, sums, 0.0)
 
     @property
     def sum_names(self) -> tuple[str, ...]:
@@ -147,7 +226,8 @@ class IntervalPlan(Plan):
 
     @property
     def optional_sums(self) -> set[str]:
-        return super().optional_sums | unused_sums(bool(self.reference), self.has_bands, self.fields > EXTRA)
+        unused = unused_sums(bool(self.reference), self.has_bands, self.fields > EXTRA, bool(self.sample_truths))
+        return super().optional_sums | unused
 
     @staticmethod
     def _bands(cells: Sequence[Cell], scored: Sequence[Scored]) -> dict[Cell, list[int]]:
@@ -160,15 +240,14 @@ class IntervalPlan(Plan):
 
     def summary(self, sums: np.ndarray, centres: np.ndarray, count: int) -> list[Row]:
         scored, cells = self._by_cell(), self.cells
-        truths, errors = np.array([[truth.value, truth.error] for _, truth in scored], float).T
-        named = named_sums(sums, centres, truths, errors, head_share=min(1.0, HEAD / count))
-        wanted = self._measures_by_cell(cells)
-        failures = failure_rows(cells, status_counts(sums), [count] * len(cells))
-        rows = cell_by_cell(interval_rows(cells, wanted, named), failures)
+        standards = self._standards._replace(truth_error=np.array([truth.error for _, truth in scored], float))
+        named = named_sums(sums, centres, np.full(len(cells), count), standards, head_share=min(1.0, HEAD / count))
+        own = self._own_measures(cells)
+        rows = interval_rows(cells, own, named, status_counts(sums), self._partners(cells))
         if bands := self._bands(cells, scored):
             of_bands: list[Measures] = [()] * len(cells)
             for first, *_ in bands.values():
-                if coverage in wanted[first]:
+                if coverage in own[first]:
                     of_bands[first] = in_groups(Group.BAND)
             measured = measure_rows(cells, of_bands, named)
             rows += [row._replace(target=BAND) for first, *_ in bands.values() for row in measured[first]]

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypedDict, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypedDict, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from coverlab.data.sample import Sample
 from coverlab.data.user_function import UserFunction
 from coverlab.digests import digest
 from coverlab.measures.definition import Measure
+from coverlab.studies.medians import Medians
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import intervals, status, tally
 
@@ -91,6 +92,8 @@ class Standard(NamedTuple):
     truth: float
     is_supplied: bool
     hypothesis: float
+    sample_truth: str = ""
+    """What stands for its truth, if that differs in each replicate."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,8 @@ class Published:
     """estimate, se, lower and upper, each [cell, replicate] or missing."""
     targets: tuple[Sequence[str], np.ndarray] | None = None
     """Labels and their positions [cell, replicate], where the target differs between replicates."""
+    truths: np.ndarray | None = None
+    """[cell, replicate], where a truth does."""
 
 
 class Plan(ABC):
@@ -110,7 +115,7 @@ class Plan(ABC):
     methods: Mapping[str, Method]
     fields: int
     frozen: Frozen
-    PUBLISHED: ClassVar[tuple[int, ...]] = tuple(range(len(intervals.FIELDS)))
+    published_fields: tuple[int, ...] = tuple(range(len(intervals.FIELDS)))
     """The fields that a stored record's columns show."""
 
     @abstractmethod
@@ -201,17 +206,33 @@ class Plan(ABC):
         sample.play(sample.finish(), Batch(replicate, 1))
         return dict(zip(self.process.variables, np.array(columns)[..., 0], strict=True))
 
+    def estimates(self, records: np.ndarray) -> np.ndarray:
+        """[cell, replicate], as they are scored."""
+        return records[intervals.ESTIMATE]
+
     def centres(self, records: np.ndarray) -> np.ndarray:
         """What each cell's sums are taken about: the mean of the estimates in these records."""
-        return mean_estimates(estimate_sums(records[intervals.ESTIMATE]))
+        return mean_estimates(estimate_sums(self.estimates(records)))
 
     def estimator_of(self, label: str) -> Hashable:
         """Methods for which it is equal are expected to have the same estimates. Only speed rests on that."""
         return label
 
     @abstractmethod
-    def tally(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        """Sums [span, cell, k], for each `tally.SPAN` of replicates."""
+    def tally(self, records: np.ndarray, centres: np.ndarray, head: int) -> np.ndarray:
+        """Sums [span, cell, k], for each `tally.SPAN` of replicates. The centres are means of `head` replicates."""
+
+    def ranked(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        """[series, replicate]: the values whose medians it needs."""
+        return np.empty((0, records.shape[2]))
+
+    def median_sums(self, medians: Medians) -> np.ndarray | float:
+        """[cell, k], to be added to the head's sums, from all the head's `ranked` values."""
+        return 0.0
+
+    def medians_among(self, sums: np.ndarray) -> np.ndarray:
+        """The part of sums [cell, k] that came from `median_sums`."""
+        return np.zeros_like(sums)
 
     @property
     @abstractmethod

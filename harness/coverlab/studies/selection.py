@@ -45,7 +45,7 @@ class Risk(NamedTuple):
 
 class SelectionPlan(Plan):
     methods: Mapping[str, SelectionMethod]
-    PUBLISHED = (VALUE, CHOSEN, STATE)
+    published_fields = (VALUE, CHOSEN, STATE)
 
     def __init__(self, spec: SelectionSpec, memory: Memory, frozen: Frozen) -> None:
         self.process, self.candidates, self.methods = spec.process, spec.candidates, spec.methods
@@ -128,7 +128,7 @@ class SelectionPlan(Plan):
                 recorder.choice(contest.choices[label])
         return finishes
 
-    def tally(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    def tally(self, records: np.ndarray, centres: np.ndarray, head: int) -> np.ndarray:
         return selection_sums.running_sums(records, len(self.candidates), self.published_cells)
 
     @property
@@ -150,7 +150,7 @@ class SelectionPlan(Plan):
 
     def measures(self) -> Measures:
         of_cells = [measure for label in self.methods for measure in self._measures_of(label)]
-        return [*in_groups(Group.EACH_CHOICE), *of_cells]
+        return *in_groups(Group.EACH_CHOICE), *of_cells
 
     def summary(self, sums: np.ndarray, centres: np.ndarray, count: int) -> list[Row]:
         """The criteria come first among the cells, then the average, and then each candidate."""

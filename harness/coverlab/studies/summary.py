@@ -1,21 +1,24 @@
 """Applies the measures' formulas to sums, and makes the rows of a summary."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
-from coverlab.measures import in_groups
+from coverlab.measures import MEASURES, in_groups
 from coverlab.measures.definition import Group, Measure
 from coverlab.measures.failures import boundary, failed, failed_for
 from coverlab.measures.monte_carlo import Measured
 from coverlab.measures.of_intervals import width
+from coverlab.measures.of_tails import ORDINARY_KURTOSIS
 from coverlab.measures.sums import CandidateSums, ChoiceSums, IntervalSums, Statuses
 from coverlab.studies.plan import Cell, Row
 from coverlab_kernels.statistics import status
 
-Measures = Sequence[Measure[Any]]
+Measures = tuple[Measure[Any], ...]
+_OF_SETS = Group.INTERVALS | Group.CONFIDENCE_SETS
 
 
 def rows_of(
@@ -29,7 +32,9 @@ def rows_of(
 
 @np.errstate(all="ignore")
 def measure_rows(
-    cells: Sequence[Cell], wanted: Sequence[Measures], sums: IntervalSums | ChoiceSums | CandidateSums | Statuses
+    cells: Sequence[Cell],
+    wanted: Sequence[Sequence[Measure[Any]]],
+    sums: IntervalSums | ChoiceSums | CandidateSums | Statuses,
 ) -> list[list[Row]]:
     """For each cell, a row for each of the measures that are wanted of it. A formula serves all the cells at once."""
     methods, targets, levels = zip(*cells, strict=True)
@@ -54,13 +59,51 @@ def failure_rows(cells: Sequence[Cell], counts: np.ndarray, attempted: Sequence[
     return measure_rows(cells, wanted, Statuses(np.array(attempted), counts[:, int(status.BOUNDARY)], failures))
 
 
-def interval_rows(cells: Sequence[Cell], wanted: Sequence[Measures], sums: IntervalSums) -> list[list[Row]]:
-    """As `measure_rows`, with the measures that explain an infinite width."""
-    wanted = list(wanted)
+@cache
+def own_measures(offered: Measures, has_truth: bool = True, lacking: Group = Group.PAIRED) -> Measures:
+    """Those that a cell has by itself, if it is in none of the groups that are `lacking`."""
+    lacking |= Group.PAIRED
+    return tuple(one for one in offered if not one.groups & lacking and (has_truth or not one.needs_truth))
+
+
+@cache
+def _with_paired(own: Measures, of_reference: Measures) -> Measures:
+    shared = {measure.name for measure in own if measure in of_reference}
+    return *own, *(measure for measure in in_groups(Group.PAIRED) if measure.goes_with in shared)
+
+
+def with_paired(own: Sequence[Measures], reference: Sequence[int]) -> list[Measures]:
+    """For each cell: its `own_measures`, and those that pair it with the cell `reference[cell]`, if not -1."""
+    return [own[c] if other in (-1, c) else _with_paired(own[c], own[other]) for c, other in enumerate(reference)]
+
+
+@np.errstate(all="ignore")
+def interval_rows(
+    cells: Sequence[Cell],
+    offered: Sequence[Measures],
+    sums: IntervalSums,
+    statuses: np.ndarray,
+    reference: Sequence[int],
+) -> list[Row]:
+    """Of each cell: those of its `own_measures` that apply, the paired ones, any that explain these, and its failures.
+
+    A cell that has results and no set is a point estimator's, and has no measure of intervals.
+    """
+    own = list(offered)
+    for c in (sums.sets == 0).nonzero()[0]:
+        if statuses[c, int(status.BOUNDARY) + 1 :].sum() < sums.attempted[c]:
+            lacking = _OF_SETS if sums.model_variances.used[c] else _OF_SETS | Group.ERRORS
+            own[c] = own_measures(own[c], lacking=lacking)
+    wanted = with_paired(own, reference)
     for c in sums.unbounded_sets.nonzero()[0]:
         if width in wanted[c]:
-            wanted[c] = [*wanted[c], *in_groups(Group.UNBOUNDED)]
-    return measure_rows(cells, wanted, sums)
+            wanted[c] += in_groups(Group.UNBOUNDED)
+    if sums.attempted.max() > ORDINARY_KURTOSIS:  # no kurtosis exceeds the number of terms
+        for measure in in_groups(Group.TAILS):
+            for c in np.isfinite(measure.formula(sums).value).nonzero()[0]:
+                if MEASURES[measure.goes_with] in wanted[c]:
+                    wanted[c] += (measure,)
+    return cell_by_cell(measure_rows(cells, wanted, sums), failure_rows(cells, statuses, sums.attempted.tolist()))
 
 
 def cell_by_cell(*parts: Sequence[Sequence[Row]]) -> list[Row]:

@@ -1,8 +1,8 @@
 """The running sums behind the measures.
 
 Records are [FIELDS, cell, tile], with NaN for what is missing. Sums are kept for each `SPAN` of replicates, so that
-their total does not depend on how a run is cut into chunks. d is an estimate less its cell's centre, v a squared
-standard error, w a width and r the reference's width. truth, null, centre and slack are [cell].
+their total does not depend on how a run is cut into chunks. A sum is named for its term. A deviation is an estimate
+less its cell's centre, and a variance is a squared standard error. truth, hypothesis, centre and slack are [cell].
 """
 
 import math
@@ -20,18 +20,39 @@ from coverlab_kernels.statistics.intervals import ESTIMATE, FIELDS, SE, STATUS, 
 SPAN = 1024
 HEAD = 65536
 """A study's centres are the mean estimates of its first so many replicates."""
+
+
+def powers(term: str) -> tuple[str, ...]:
+    """The names of how many replicates have a term, and of the sums of its first four powers."""
+    return f"has {term}", term, f"{term}^2", f"{term}^3", f"{term}^4"
+
+
 MOMENTS = (
-    *("estimates", "d", "d2", "d3", "d4"),
-    *("errors", "v", "v2", "v_d", "v_d2", "d_if_v", "d2_if_v"),
+    *powers("deviation"),
+    *("deviation^6", "deviation^8"),
+    *powers("variance"),
+    *("variance * deviation", "variance * deviation^2", "deviation if variance", "deviation^2 if variance"),
 )
-SETS = ("intervals", "unbounded", "w", "w2", "rejects", "covers_centre", "d_if_covers_centre", "wide", "narrow")
-PAIRED = ("pairs", "pw", "pw2", "rw", "rw2", "pw_rw", "gaps", "gap", "gap2", "overlap", "overlap2")
-EXTRAS = ("extras", "extra", "extra2")
+SETS = (
+    *powers("bounded width"),
+    *("has set", "rejects", "holds centre", "deviation if holds centre", "near rise", "far rise"),
+)
+PAIRED_MOMENTS = (
+    *powers("own deviation"),
+    *powers("reference deviation")[1:],
+    *("own * reference deviation", "own^2 * reference deviation"),
+    *("own * reference deviation^2", "own^2 * reference deviation^2"),
+)
+PAIRED_SETS = (
+    *("both have sets", "own width", "own width^2", "reference width", "reference width^2", "own * reference width"),
+    *("has endpoint distance", "endpoint distance", "endpoint distance^2", "overlap", "overlap^2"),
+)
+EXTRAS = ("has extra", "extra", "extra^2")
 # These depend on the truth.
-COVERING = ("covers", "below")
-PAIRED_COVERING = ("gains", "losses")
-TOGETHER = ("bands", "band_covers")
-IF_SELECTED = ("selections", "selected_covers")
+COVERING = ("covers", "misses below")
+PAIRED_COVERING = ("covers alone", "misses alone")
+TOGETHER = ("has band", "band covers")
+IF_SELECTED = ("is selected", "covers if selected")
 
 ByCell = Annotated[Plain, "cell"]
 RecordsWithExtra = Annotated[In, f">= {len(FIELDS) + 1}, cell, tile"]
@@ -54,19 +75,30 @@ def _deviation(records: In, cell: int, i: int, centre: float) -> Lanes:
     return where(estimate == estimate, estimate - centre, 0.0)
 
 
+@inline
+def _powers(known: Lanes, term: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
+    """`term` is 0 where it is not known."""
+    square = term * term
+    return _one(known), term, square, square * term, square * square
+
+
 @kernel
 def moments(records: Records, centre: ByCell, per_span: int, out: Annotated[InOut, "span, cell", MOMENTS]) -> None:
     """out [span, cell, MOMENTS]."""
     for cell in range(records.shape[1]):
-        for i in range(records.shape[2]):
-            estimate, se = records[ESTIMATE, cell, i], records[SE, cell, i]
-            known = estimate == estimate
-            both = known & (se == se)
-            d = _deviation(records, cell, i, centre[cell])
-            e, v = where(both, d, 0.0), where(both, se * se, 0.0)
-            sums = out[i // per_span, cell]
-            _add(sums, (_one(known), d, d * d, d * d * d, (d * d) * (d * d)))
-            _add(sums[5:], (_one(both), v, v * v, v * d, v * d * d, e, e * e))
+        for span in range(len(out)):
+            sums = out[span, cell]
+            for i in range(span * per_span, min((span + 1) * per_span, records.shape[2])):
+                estimate, se = records[ESTIMATE, cell, i], records[SE, cell, i]
+                has_estimate = estimate == estimate
+                has_variance = has_estimate & (se == se)
+                deviation, variance = _deviation(records, cell, i, centre[cell]), where(has_variance, se * se, 0.0)
+                square, product = deviation * deviation, variance * deviation
+                fourth_power, if_variance = square * square, where(has_variance, deviation, 0.0)
+                _add(sums, _powers(has_estimate, deviation))
+                _add(sums[5:], (fourth_power * square, fourth_power * fourth_power))
+                _add(sums[7:], _powers(has_variance, variance))
+                _add(sums[12:], (product, product * deviation, if_variance, if_variance * if_variance))
 
 
 @inline
@@ -77,30 +109,30 @@ def _rise(limits: ConfidenceSet, centre: float, step: float, slack: float) -> La
 @kernel
 def sets(
     records: Records,
-    null: ByCell,
+    hypothesis: ByCell,
     centre: ByCell,
     slack: ByCell,
-    steps: Annotated[Plain, "span, cell, 2"],
+    steps: Annotated[Plain, "span, cell"],
     per_span: int,
     out: Annotated[InOut, "span, cell", SETS],
 ) -> None:
-    """out [span, cell, SETS]. Widths are of the bounded sets.
+    """out [span, cell, SETS].
 
-    `wide` and `narrow` are how many more sets hold centre + step than centre - step, for steps [span, cell, 2].
+    The near rise is how many more sets hold centre + step than centre - step, and the far one is for twice the step.
     """
     for cell in range(records.shape[1]):
-        middle, hypothesis, extra = centre[cell], null[cell], slack[cell]
+        middle, tested, rounding = centre[cell], hypothesis[cell], slack[cell]
         for span in range(len(out)):
-            wide, narrow, sums = steps[span, cell, 0], steps[span, cell, 1], out[span, cell]
+            step, sums = steps[span, cell], out[span, cell]
             for i in range(span * per_span, min((span + 1) * per_span, records.shape[2])):
                 limits = confidence_set(records, cell, i, middle)
-                unbounded = limits.width == math.inf
-                w = where(unbounded, 0.0, limits.width)
-                rejects = limits.known & ~holds(limits, hypothesis, extra)
-                centred = holds(limits, middle, extra)
-                d = where(centred, _deviation(records, cell, i, middle), 0.0)
-                _add(sums, (_one(limits.known), _one(unbounded), w, w * w, _one(rejects), _one(centred), d))
-                _add(sums[7:], (_rise(limits, middle, wide, extra), _rise(limits, middle, narrow, extra)))
+                is_bounded = limits.known & (limits.width < math.inf)
+                rejects = limits.known & ~holds(limits, tested, rounding)
+                holds_centre = holds(limits, middle, rounding)
+                if_holding = where(holds_centre, _deviation(records, cell, i, middle), 0.0)
+                _add(sums, _powers(is_bounded, where(is_bounded, limits.width, 0.0)))
+                _add(sums[5:], (_one(limits.known), _one(rejects), _one(holds_centre), if_holding))
+                _add(sums[9:], (_rise(limits, middle, step, rounding), _rise(limits, middle, 2 * step, rounding)))
 
 
 @kernel
@@ -152,28 +184,50 @@ def _overlap(mine: ConfidenceSet, theirs: ConfidenceSet) -> Lanes:
 
 
 @kernel
-def paired(
+def paired_moments(
     records: Records,
     centre: ByCell,
     reference: Annotated[Plain, "cell", np.int64],
     per_span: int,
-    out: Annotated[InOut, "span, cell", PAIRED],
+    out: Annotated[InOut, "span, cell", PAIRED_MOMENTS],
 ) -> None:
-    """out [span, cell, PAIRED], against the cell reference[cell] unless that is negative."""
+    """out [span, cell, PAIRED_MOMENTS], against the cell reference[cell] unless that is negative."""
+    for cell in range(records.shape[1]):
+        other = reference[cell]
+        for i in range(records.shape[2] if other >= 0 else 0):
+            mine, theirs = records[ESTIMATE, cell, i] - centre[cell], records[ESTIMATE, other, i] - centre[other]
+            both = (mine == mine) & (theirs == theirs)
+            mine, theirs = where(both, mine, 0.0), where(both, theirs, 0.0)
+            my_square, their_square = mine * mine, theirs * theirs
+            sums = out[i // per_span, cell]
+            _add(sums, _powers(both, mine))
+            _add(sums[5:], _powers(both, theirs)[1:])
+            _add(sums[9:], (mine * theirs, my_square * theirs, mine * their_square, my_square * their_square))
+
+
+@kernel
+def paired_sets(
+    records: Records,
+    centre: ByCell,
+    reference: Annotated[Plain, "cell", np.int64],
+    per_span: int,
+    out: Annotated[InOut, "span, cell", PAIRED_SETS],
+) -> None:
+    """out [span, cell, PAIRED_SETS], likewise."""
     for cell in range(records.shape[1]):
         other = reference[cell]
         for i in range(records.shape[2] if other >= 0 else 0):
             mine = confidence_set(records, cell, i, centre[cell])
             theirs = confidence_set(records, other, i, centre[other])
             both = mine.known & theirs.known
-            w, r = where(both, mine.width, 0.0), where(both, theirs.width, 0.0)
-            scaled = (r > 0.0) & (r < math.inf)
+            width, their_width = where(both, mine.width, 0.0), where(both, theirs.width, 0.0)
+            has_distance = (their_width > 0.0) & (their_width < math.inf)
             apart = where(mine.split, math.inf, abs(mine.lower - theirs.lower) + abs(mine.upper - theirs.upper))
-            gap = where(scaled, apart / (r + r), 0.0)
+            distance = where(has_distance, apart / (their_width + their_width), 0.0)
             overlap = where(both, _overlap(mine, theirs), 0.0)
             sums = out[i // per_span, cell]
-            _add(sums, (_one(both), w, w * w, r, r * r, w * r))
-            _add(sums[6:], (_one(scaled), gap, gap * gap, overlap, overlap * overlap))
+            _add(sums, (_one(both), width, width * width, their_width, their_width * their_width, width * their_width))
+            _add(sums[6:], (_one(has_distance), distance, distance * distance, overlap, overlap * overlap))
 
 
 @kernel
@@ -192,7 +246,7 @@ def paired_covering(
         for i in range(records.shape[2] if other >= 0 else 0):
             mine = confidence_set(records, cell, i, centre[cell])
             theirs = confidence_set(records, other, i, centre[other])
-            covers, rival = holds(mine, truth[cell], slack[cell]), holds(theirs, truth[cell], slack[cell])
+            covers, rival = holds(mine, truth[cell], slack[cell]), holds(theirs, truth[other], slack[other])
             _add(out[i // per_span, cell], (_one(covers & theirs.known & ~rival), _one(rival & mine.known & ~covers)))
 
 
@@ -223,8 +277,8 @@ def extras(records: RecordsWithExtra, per_span: int, out: Annotated[InOut, "span
     for cell in range(records.shape[1]):
         for i in range(records.shape[2]):
             known = (records[STATUS + 1, cell, i] >= 0.0) & (records[ESTIMATE, cell, i] == records[ESTIMATE, cell, i])
-            x = where(known, records[STATUS + 1, cell, i], 0.0)
-            _add(out[i // per_span, cell], (_one(known), x, x * x))
+            extra = where(known, records[STATUS + 1, cell, i], 0.0)
+            _add(out[i // per_span, cell], (_one(known), extra, extra * extra))
 
 
 @kernel

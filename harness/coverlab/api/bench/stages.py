@@ -57,7 +57,7 @@ def profile(plan: Plan, keep: bool) -> list[tuple[str, str, float]]:
             times = [time.perf_counter()]
             records, messages = simulator.run(0, count)
             times.append(time.perf_counter())
-            plan.tally(records, np.zeros(records.shape[1]))
+            plan.tally(records, np.zeros(records.shape[1]), count)
             times.append(time.perf_counter())
             if keep:
                 parts.encode(part, plan, records, 0, messages, Path(folder, str(turn)))

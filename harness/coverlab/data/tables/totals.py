@@ -1,4 +1,4 @@
-"""Finds a spreadsheet's row of totals or means, which would otherwise be fitted as data.
+"""Finds a spreadsheet's row of totals, subtotals or means, which would otherwise be fitted as data.
 
 Such a row is known by its label, or by numbers that equal the other rows' sums or means too well for chance.
 """
@@ -22,6 +22,7 @@ _TOTAL = r"(?i)((grand |sub-?)?totals?|sum|average|mean|median|st(d\.?|andard) ?
 _PERHAPS_A_TOTAL = (
     r"(?i)(\w+ )?((sub)?total\w*|totaal|sum|summ[ae]|somm?[ae]|(ins)?gesamt|all|overall|average|avg|mean)( \S+){0,2}:?"
 )
+_SUBTOTAL = r"(?i)sub-?totals?:?"
 _STATISTIC = r"(?i)(s\.?d\.?|se|std?\.? ?(dev|err)?\w*\.?|standard \w+|var(iance)?|median|(min|max)(imum)?|n|count):?"
 _LAST_ROWS = 8
 _MOST_COLUMNS = 40
@@ -47,6 +48,9 @@ def check_for_totals(sheet: Sheet, notation: Notation) -> None:
         if _chance(columns, cells, slice(0, k) if k else slice(1, n)) * (1 if k == n - 1 else len(rows)) < _BY_CHANCE:
             problem = f"this row holds the sums or means of the rows {'above' if k else 'below'} it"
             raise InputError(f"{problem}; {advice}", sheet.place(k))
+    if subtotal := _labelled_subtotal(columns) or _unlabelled_subtotal(columns):
+        problem = "this row is a subtotal of rows above it, not data, and there may be others"
+        raise InputError(f"{problem}; {advice}", sheet.place(subtotal))
 
 
 def _labelled_total(body: pd.DataFrame, rows: dict[int, list[str]]) -> tuple[int, str] | None:
@@ -88,6 +92,19 @@ class _Column:
     def numbers(self) -> np.ndarray:
         return self._numbers(pc.utf8_trim_whitespace(pa.array(self.series)))
 
+    @property
+    def has_text(self) -> bool:
+        return bool(
+            parse_numbers(pc.if_else(pc.equal(self.sample, ""), None, self.notation.with_points(self.sample)))[1].any()
+        )
+
+    def between(self, start: int, stop: int) -> "_Column":
+        return _Column(self.series.iloc[start:stop], self.notation)
+
+    def labelled_rows(self) -> np.ndarray:
+        """Those whose cell may be the label of a total."""
+        return np.flatnonzero(matches(pa.array(self.series), rf"\s*(?:{_PERHAPS_A_TOTAL}|{_SUBTOTAL})\s*"))
+
     def is_alone(self, cell: str) -> bool:
         """Of a cell at one of the ends."""
         itself = int(len(self.series) <= _SAMPLE)
@@ -99,10 +116,49 @@ def _written(cell: str) -> Decimal | None:
     return Decimal(text) if re.fullmatch(r"[-+]?\d*\.?\d+([eE][-+]?\d{1,2})?", text) else None
 
 
-def _chance(columns: list[_Column], cells: list[str], others: slice) -> float:
-    """Roughly, that a row of data would agree so well with the sums or means of the others."""
+def _labelled_subtotal(columns: list[_Column]) -> int | None:
+    """The first row with a label such as North Total, if such rows sum up those since the one before."""
+    for column in columns[:1] + [column for column in columns[1:] if column.has_text]:
+        labelled = column.labelled_rows()
+        ends, labels = labelled[:_LAST_ROWS].tolist(), column.series.iloc[labelled].str.strip()
+        are_alone = (~labels.duplicated(keep=False)).tolist()[:_LAST_ROWS]  # a word that recurs may be a level
+        chances = []
+        for previous, end, label, is_alone in zip([-1, *ends], ends, labels, are_alone, strict=False):
+            if is_alone and re.fullmatch(_SUBTOTAL, label):
+                return end
+            chances.append(_chance_of_a_subtotal(columns, previous + 1, end, is_alone))
+        if _together(chances) < _BY_CHANCE:
+            return next(end for end, chance in zip(ends, chances, strict=True) if chance < 1)
+    return None
+
+
+def _unlabelled_subtotal(columns: list[_Column]) -> int | None:
+    """The first subtotal is the sum of all the rows above it. It is looked for near the top of the table."""
+    numbers = np.array([column.between(0, _SAMPLE).numbers for column in columns])
+    terms = np.where(np.isfinite(numbers), numbers, 0)
+    with np.errstate(all="ignore"):
+        agreeing = ((terms != 0) & np.isclose(np.cumsum(terms, axis=1) - terms, terms, rtol=1e-3, atol=0)).sum(0)
+    ends = np.flatnonzero((agreeing > 0) & (3 * agreeing >= 2 * np.count_nonzero(terms, axis=0)))[:_LAST_ROWS].tolist()
+    return next((end for end in ends if _chance_of_a_subtotal(columns, 0, end, False) * _LAST_ROWS < _BY_CHANCE), None)
+
+
+def _chance_of_a_subtotal(columns: list[_Column], start: int, end: int, has_own_label: bool) -> float:
+    """As for the last row of a table that has only the rows from `start` to `end`; 1 if nothing agrees."""
+    block = [column.between(start, end + 1) for column in columns]
+    cells = [column.series.iloc[-1].strip() for column in block]
+    chance = _chance(block, cells, slice(0, end - start), is_ordinary=not has_own_label)
+    return 1.0 if chance in (_WITH_A_LABEL, _WITH_A_GAP) else chance
+
+
+def _chance(columns: list[_Column], cells: list[str], others: slice, is_ordinary: bool = False) -> float:
+    """Roughly, that a row of data would agree so well with the sums or means of the others.
+
+    Neither its place nor its label sets an ordinary row apart, so most of its numbers must agree.
+    """
     pairs = list(zip(columns, cells, strict=False))
-    labelled = any(re.fullmatch(_PERHAPS_A_TOTAL, cell) and column.is_alone(cell) for column, cell in pairs)
+    labelled = not is_ordinary and any(
+        re.fullmatch(_PERHAPS_A_TOTAL, cell) and column.is_alone(cell) for column, cell in pairs
+    )
     gap = any(not cell and column.is_alone(cell) for column, cell in pairs)
     written = [(column, number) for column, cell in pairs if (number := _written(cell)) is not None]
     is_large = any(abs(float(number)) > 4 * column.largest_in_sample for column, number in written)
@@ -114,7 +170,7 @@ def _chance(columns: list[_Column], cells: list[str], others: slice) -> float:
     if not (labelled or gap) and max(chances, default=1) >= 0.01:
         chances = [one.with_sum for one in agreements]
     if 3 * sum(chance < 1 for chance in chances) < 2 * len(agreements):
-        chances = [one.with_sum if one.beyond_all else 1.0 for one in agreements]
+        chances = [one.with_sum if one.beyond_all and not is_ordinary else 1.0 for one in agreements]
     return _together(chances) * (_WITH_A_LABEL if labelled else _WITH_A_GAP if gap else 1.0)
 
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from coverlab.errors import InputError, unknown
 from coverlab.measures import stored_measure
-from coverlab.reporting.defaults import drawn_measures, main_measure
+from coverlab.reporting.defaults import drawn_measures, has_point_estimators, main_measure
 from coverlab.reporting.figures import measures, records
 from coverlab.reporting.figures.arrangement import OF_A_MEASURE, arranged
 from coverlab.reporting.figures.style import styled
@@ -21,6 +21,7 @@ from coverlab.reporting.marks import PARTIAL, SHARE, percent, share_used
 from coverlab.store.results import StoredResults
 
 _MOST_SCENARIOS = 6
+_CELL = ["scenario", "method", "target"]
 _BARS = "Bars and shading are 1.96 Monte Carlo errors."
 
 
@@ -58,6 +59,9 @@ class View:
         rows, grid, record = self.rows(measure), list(self.results.grid), stored_measure(measure)
         if rows["target"].isin(self.points.index).all() and not set(self.points) & set(rows):
             rows, grid = rows.join(self.points, on="target"), [*self.points, *grid]
+        if measure in ("bias", "mean") and has_point_estimators(self.summary):
+            spreads = self.rows("empirical_se").set_index(_CELL)["value"]
+            rows = rows.join(spreads.rename(measures.SPREAD), on=_CELL)
         theory = self.summary[self.summary["measure"] == record.theory]
         subject, level = record.title.capitalize(), rows["level"].iloc[0]
         if not math.isnan(level):
@@ -91,8 +95,9 @@ class View:
         return self.summary[(self.summary["measure"] == measure) & (self.summary["scenario"] == self.focus["scenario"])]
 
     def _truths(self) -> pd.Series:
-        """By target."""
-        return self._in_focus("truth").groupby("target", sort=False)["value"].first().dropna()
+        """By target, where the methods share one."""
+        truths = self._in_focus("truth").groupby("target", sort=False)["value"]
+        return truths.first()[truths.nunique() == 1]
 
     def _records(self, first: int, targets: Iterable[str]) -> pd.DataFrame:
         kept = self.results.replicates(int(self.focus["scenario"]), first, list(targets))
@@ -101,21 +106,30 @@ class View:
             raise InputError("this figure needs replicates' records, and none with an estimate were kept")
         return kept
 
-    def _truth(self) -> float:
-        if (truth := self._truths().get(self.focus["target"])) is None:
+    def _with_one_truth(self, first: int) -> tuple[pd.DataFrame, float]:
+        """The first records of the target in focus, and its truth. If they have several, each is less its own."""
+        target, truths = self.focus["target"], self._in_focus("truth")
+        kept, truths = self._records(first, [target]), truths[truths["target"] == target].dropna(subset="value")
+        if truths.empty:
             raise InputError("this figure needs a target with a truth")
-        return float(truth)
+        own = kept["method"].astype(str).map(truths.set_index("method")["value"])
+        own = kept["truth"].fillna(own) if "truth" in kept else own
+        if own.nunique() <= 1:
+            return kept, float(truths["value"].iloc[0])
+        differences = {name: kept[name] - own for name in ("estimate", "lower", "upper")}
+        return kept.assign(target=f"{target}, less its truth", **differences), 0.0
 
     def zip(self) -> Picture:
-        target = self.focus["target"]
-        kept = self._records(1000, [target])
+        kept, truth = self._with_one_truth(1000)
         with_intervals = kept[kept["method"].isin(self.rows("coverage")["method"])]
-        caption = f"The first intervals for {target}{self._place}. The dotted line is the nominal level."
-        return Picture("zip", caption, partial(records.zip_plot, with_intervals, self._truth()))
+        caption = (
+            f"The first intervals for {kept['target'].iloc[0]}{self._place}. The dotted line is the nominal level."
+        )
+        return Picture("zip", caption, partial(records.zip_plot, with_intervals, truth))
 
     def distribution(self) -> Picture:
-        target = self.focus["target"]
-        kept = self._records(20_000, [target])
+        kept, truth = self._with_one_truth(20_000)
+        target, name = self.focus["target"], kept["target"].iloc[0]
         first_method = kept.dropna(subset="estimate")["method"].iloc[0]
         estimates = kept["estimate"][kept["method"] == first_method].to_numpy()
         errors = self._in_focus("model_se")
@@ -123,8 +137,8 @@ class View:
         normals = {}
         for method, se, share in errors[["method", "value", SHARE]].head(4).itertuples(index=False):
             normals[f"{method} {PARTIAL} of {percent(share)} of the replicates" if share < 1 else method] = se
-        caption = f"Estimates of {target}{self._place}, against the normals that the methods' standard errors imply."
-        draw = partial(records.distribution, estimates, target, self._truth(), normals)
+        caption = f"Estimates of {name}{self._place}, against the normals that the methods' standard errors imply."
+        draw = partial(records.distribution, estimates, name, truth, normals)
         return Picture("distribution", caption, draw)
 
     def curve(self) -> Picture:

@@ -17,6 +17,9 @@ from coverlab.reporting.figures.style import COLOURS, GREY, GUIDE, SERIES, legen
 from coverlab.reporting.layout import label
 from coverlab.reporting.marks import SHARE, percent
 
+SPREAD = "(spread)"
+"""A column that rows may have: the estimates' standard deviation, which is drawn to either side of the value."""
+_BROAD: dict[str, Any] = {"linewidth": 5, "alpha": 0.2}
 _LINE_POINT = ["scenario", "target", "method"]
 _HOLLOW: dict[str, Any] = {"linestyle": "", "markerfacecolor": "white", "markersize": 4.5, "zorder": 3}
 
@@ -70,6 +73,10 @@ def _half_bars(rows: pd.DataFrame) -> pd.Series:
     return 1.96 * rows["mcse"].fillna(0)
 
 
+def _spread(rows: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+    return _finite(rows) - rows[SPREAD], _finite(rows) + rows[SPREAD]
+
+
 def _mark(axes: Axes, rows: pd.DataFrame, at: ArrayLike, style: dict[str, Any], sideways: bool = False) -> None:
     """Draw hollow the values that rest on part of the replicates, and infinite ones as arrows at the far edge.
 
@@ -96,6 +103,8 @@ def _legend(figure: Figure, rows: pd.DataFrame, entries: list[tuple[str, Line2D]
     if (least := rows[SHARE][np.isfinite(rows["value"])].min()) < 1:
         text = f"hollow: rests on part of the replicates ({percent(least)} at the least); the others failed"
         entries = [*entries, (text, Line2D([], [], color=GREY, marker="o", **_HOLLOW))]
+    if SPREAD in rows:
+        entries = [*entries, ("one empirical SE to either side", Line2D([], [], color=GREY, **_BROAD))]
     if (rows["value"] == np.inf).any():
         entries = [*entries, ("infinite", Line2D([], [], color=GREY, **_arrow(sideways)))]
     if entries:
@@ -145,6 +154,8 @@ def against_grid(rows: pd.DataFrame, theory: pd.DataFrame, x: str, facets: Seque
 def _line(axes: Axes, line: pd.DataFrame, predicted: pd.Series, k: int) -> None:
     axes.errorbar(line["at"], _finite(line), _half_bars(line), elinewidth=0.7, **series(k))
     _mark(axes, line, line["at"], series(k))
+    if SPREAD in line:
+        axes.fill_between(line["at"], *_spread(line), color=COLOURS[k], alpha=0.12, linewidth=0)
     theory = predicted.reindex(pd.MultiIndex.from_frame(line[_LINE_POINT])).to_numpy()
     axes.plot(line["at"], theory, color=COLOURS[k], linewidth=3, alpha=0.25, zorder=1)
 
@@ -156,6 +167,8 @@ def lollipop(rows: pd.DataFrame, facets: Sequence[str]) -> Figure:
         y = panel["method"].map(methods.index)
         axes.hlines(y, guide or 0, _finite(panel), color=GREY, linewidth=0.7)
         axes.errorbar(_finite(panel), y, xerr=_half_bars(panel), fmt="o", color=COLOURS[2], capsize=2)
+        if SPREAD in panel:
+            axes.hlines(y, *_spread(panel), color=COLOURS[2], **_BROAD)
         _mark(axes, panel, y, {"marker": "o", "color": COLOURS[2]}, sideways=True)
         axes.axvline(guide or 0, **GUIDE)
         axes.set(title=plain(title, 32), ylim=(len(methods) - 0.4, -0.6))
@@ -209,6 +222,8 @@ def _steps(axes: Axes, rows: pd.DataFrame, edges: np.ndarray, k: int) -> Line2D:
     (line,) = axes.plot(x, value, linewidth=0.8, **series(k, marked=False))
     _mark(axes, rows, edges[1:] - 0.5, series(k))
     axes.fill_between(x, value - error, value + error, color=COLOURS[k], alpha=0.15, linewidth=0)
+    if SPREAD in rows:
+        axes.fill_between(x, *np.repeat(_spread(rows), 2, axis=1), color=COLOURS[k], alpha=0.08, linewidth=0)
     return line
 
 
