@@ -8,7 +8,7 @@ from coverlab.data.draws import Draw
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import ZERO, Node, apply, rewrite, substitute, total, walk
 from coverlab.population.solving import Line, affine
-from coverlab.population.tails import complement
+from coverlab.population.tails import opposite_chance
 
 
 def without_clusters(nodes: Iterable[Node]) -> list[Node]:
@@ -53,7 +53,7 @@ def _chance_of_exceeding(op: str, line: Line, draw: Node) -> Node:
     """That 0 is less than (or equal to) intercept + slope draw."""
     intercept, slope = line
     below = Node("cdf", (-intercept / slope, *draw.args), draw.value.distribution)
-    if_sloping = apply("where", apply("less", 0, slope), complement(below), below)
+    if_sloping = apply("where", apply("less", 0, slope), opposite_chance(below), below)
     return apply("where", slope, if_sloping, apply(op, 0, intercept))
 
 
@@ -78,7 +78,7 @@ def moments(response: Node, others: Iterable[Node]) -> Moments:
 def binary_moments(response: Node, others: Iterable[Node]) -> Moments:
     """As `moments`, for a response that is 0 or 1. The variance p (1 - p) keeps its digits where p is near 1."""
     mean, variance = moments(response, others)
-    return Moments(mean, ZERO if variance is ZERO else mean * complement(mean))
+    return Moments(mean, ZERO if variance is ZERO else mean * opposite_chance(mean))
 
 
 def size_bound(root: Node) -> Node:

@@ -29,7 +29,7 @@ from coverlab.expressions.resolve import fill
 from coverlab.population.conditional import as_bernoulli, own_draws
 from coverlab.population.points import Points
 from coverlab.population.solving import affine, is_monotone, solutions
-from coverlab.population.tails import Reflected, complement
+from coverlab.population.tails import Reflected, opposite_chance
 
 _MOST_RESPONSES = 1024
 
@@ -123,7 +123,7 @@ def _by_kernel(root: Node) -> Node:
         if node.op != "cdf":
             return node
         if isinstance(node.value, Reflected):
-            return 1 - formula(complement(node))
+            return 1 - formula(opposite_chance(node))
         distribution, (y, *parameters) = node.value, node.args
         return distribution.formula(distribution.distribution_function, parameters, y=y)
 

@@ -9,6 +9,8 @@ from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import ONE, ZERO, Node, apply, total, walk
 from coverlab.population.solving import affine
 
+_CHANCES = ("cdf", "pnorm", "expit", "t_cdf", "log_f_cdf")
+
 
 class Event(NamedTuple):
     happens: Node
@@ -22,7 +24,9 @@ class Event(NamedTuple):
 
 def events_in(nodes: Sequence[Node]) -> list[Event]:
     """Those that are random, and that the bounds of their expressions allow to go either way."""
-    parts = [node for node in walk(nodes, lambda node: not node.random) if node.random and node.per_row]
+    parts = [
+        node for node in walk(nodes, lambda node: not node.random or node.op == "seam") if node.random and node.per_row
+    ]
     indicators: set[Node] = set()
     factors: dict[Node, tuple[Node, ...]] = {}
     """Of each product, those that are indicators."""
@@ -34,7 +38,7 @@ def events_in(nodes: Sequence[Node]) -> list[Event]:
         if _is_indicator(node, indicators):
             indicators.add(node)
             events.append(Event(node, _gap(node), {node: ONE}, {node: ZERO}))
-        elif node.op in ("cdf", "pnorm", "expit"):
+        elif node.op in _CHANCES or (node.op == "exp" and bounds(node)[1] <= 1):
             events.append(Event(node, node - 0.5, {node: ONE}, {node: ZERO}))
         elif node.op in ("min", "max"):
             a, b = node.args

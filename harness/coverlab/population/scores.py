@@ -76,14 +76,14 @@ def at_score(draw: Node, z: np.ndarray, parameters: Sequence[np.ndarray]) -> np.
     if draw.op == "table_row":
         return np.minimum(special.ndtr(z) * draw.value, draw.value - 1).astype(int)
     law = draw.value.distribution
-    value = quantile_at_score(law, z, parameters)
+    value = _quantile(law, z, parameters)
     for domain, parameter in zip(law.parameters.values(), parameters, strict=True):
         if np.ndim(parameter) and domain.low > -math.inf:
             value = np.where((parameter >= domain.low) & (parameter <= domain.high), value, np.nan)
     return value
 
 
-def quantile_at_score(law: Distribution, z: np.ndarray, parameters: Sequence[np.ndarray]) -> np.ndarray:
+def _quantile(law: Distribution, z: np.ndarray, parameters: Sequence[np.ndarray]) -> np.ndarray:
     """SciPy finds some quantiles by iteration, at microseconds each. A table in z is as good, and far quicker."""
     shapes = [law.defaults.get(name, value) for name, value in zip(law.parameters, parameters, strict=True)]
     if not law.smooth_scale or z.size < 2 * len(_KNOTS) or any(map(np.ndim, shapes)):

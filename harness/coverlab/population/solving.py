@@ -12,18 +12,27 @@ _INVERSES = {
     "exp": ("log(max(r, 0))",),
     "expm1": ("log1p(max(r, -1))",),
     "log": ("exp(r)",),
+    "log2": ("2^r",),
+    "log10": ("10^r",),
     "log1p": ("expm1(r)",),
     "sqrt": ("max(r, 0)^2",),
     "expit": ("logit(min(max(r, 0), 1))",),
     "logit": ("expit(r)",),
-    "tanh": ("logit(min(max((1 + r) / 2, 0), 1)) / 2",),
+    "pnorm": ("qnorm(min(max(r, 0), 1))",),
+    "qnorm": ("pnorm(r)",),
+    "tanh": ("atanh(min(max(r, -1), 1))",),
+    "atanh": ("tanh(r)",),
     "abs": ("-r", "r"),
 }
 """The arguments at which each function is r. Where it never is, they are the nearest."""
-_FIRST_ARGUMENT = {"add": "r - b", "subtract": "r + b", "multiply": "r / b", "divide": "r * b"}
-_FIRST_ARGUMENT["power"] = "max(r, 0)^(1 / b)"
-_SECOND_ARGUMENT = {"add": "r - a", "subtract": "a - r", "multiply": "r / a", "divide": "a / r"}
-_SECOND_ARGUMENT["power"] = "log(max(r, 0)) / log(a)"
+_OPERATORS = {
+    "add": ("r - b", "r - a"),
+    "subtract": ("r + b", "a - r"),
+    "multiply": ("r / b", "r / a"),
+    "divide": ("r * b", "a / r"),
+    "power": ("max(r, 0)^(1 / b)", "log(max(r, 0)) / log(a)"),
+}
+"""Likewise, for the first argument a and for the second b, each given the other."""
 
 
 class Line(NamedTuple):
@@ -81,8 +90,9 @@ def _undo(node: Node, draw: Node) -> _Step | None:
         return _Step(argument, _INVERSES[node.op])
     if node.args == (argument, argument):
         return _Step(argument, ("-sqrt(max(r, 0))", "sqrt(max(r, 0))")) if node.op == "multiply" else None
-    formulas = _FIRST_ARGUMENT if argument is node.args[0] else _SECOND_ARGUMENT
-    return _Step(argument, (formulas[node.op],)) if node.op in formulas else None
+    if node.op not in _OPERATORS:
+        return None
+    return _Step(argument, (_OPERATORS[node.op][node.args.index(argument)],))
 
 
 def is_monotone(root: Node, draw: Node) -> bool:

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coverlab.data.frame import Frame, Given
+from coverlab.data.frame import Frame
 from coverlab.data.process import Process
-from coverlab.data.rows import Rows
 from coverlab.errors import InputError
 from coverlab.estimators.estimates import Bread
 from coverlab.estimators.families import ETA, Family, Y, raw
@@ -21,16 +20,15 @@ from coverlab.estimators.fitting import Fit
 from coverlab.estimators.model import Model
 from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.expressions.calculus import derivative
-from coverlab.expressions.graph import ZERO, Node, evaluate, substitute, variable
-from coverlab.expressions.program import column_in
+from coverlab.expressions.graph import ZERO, Node, evaluate, substitute
 from coverlab.inference.asymptotics import Meat
 from coverlab.population.conditional import Moments, binary_moments, moments, outer_moments, without_clusters
 from coverlab.population.existence import Integrands
+from coverlab.population.frames import as_frame
 from coverlab.population.points import Points
 from coverlab.population.scores import mean_and_error
-from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.truth.theory import InfluenceMoments, InPopulation, Integrated, Linearisation, NoTruthError
-from coverlab_kernels.runtime.tape import Tape, Tile
+from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics import sandwich, status
 
 _LEAST_CHANCE = 1e-130  # of a zero: a score that is large enough to matter at a smaller one would overflow when squared
@@ -115,26 +113,6 @@ def _drowns_the_mean(mean: np.ndarray, variance: np.ndarray, weights: np.ndarray
     return bool(np.ndim(spread) and (weights * spread).sum() > 1e3 * (weights * abs(mean)).sum() > 0)
 
 
-def _as_frame(
-    responses: np.ndarray, covariates: Sequence[Sequence[np.ndarray]], weights: np.ndarray
-) -> tuple[Frame, list[Node]]:
-    """A row for each of the responses [stand-in, set, point], and the names of its response, offset and columns.
-
-    `covariates` holds each set's offset and columns. The `weights` [stand-in, point] go to the first set.
-    """
-    tape, n = Tape(SCRAMBLINGS, eager=True), responses[..., 0].size
-    table, frequencies = tape.columns(1 + len(covariates[0]), n), tape.columns(n)
-    np.asarray(frequencies).reshape(responses.shape)[:, 0] = weights * n
-    by_set = np.asarray(table).reshape(len(table), *responses.shape)
-    by_set[0] = responses
-    for s, columns in enumerate(covariates):
-        for k, column in enumerate(columns, start=1):
-            by_set[k, :, s] = column
-    names = [variable(("population", k), per_row=True) for k in range(len(table))]
-    source = Given(table, {name: k for k, name in enumerate(names)})
-    return Frame(source, tape, Rows(tape, n, frequency=column_in(frequencies))), names
-
-
 def _rests_on_unlikely_zeros(fit: Fit, shares: np.ndarray) -> bool:
     """Whether much of the score's variance is from the least likely zeros that the points hold.
 
@@ -204,7 +182,8 @@ class ModelInPopulation(InPopulation):
         if not np.all(valid):  # what is left after `check_response` has no weight to speak of
             weights = weights * valid[:, 0].all(0)
             responses = np.where(valid, responses, responses[0, 0].flat[np.argmax(weights)])
-        frame, names = _as_frame(responses, [values[2:end] for values in sets], shares[:, 0] * weights)
+        columns = [list(responses.swapaxes(0, 1)), *([values[k] for values in sets] for k in range(2, end))]
+        frame, names = as_frame(columns, shares[:, 0] * weights * responses[..., 0].size)
         if model.matrix.offset is ZERO:
             names[1] = ZERO
         return PopulationFit(frame, model.on(names).fit(frame), shares)
