@@ -15,7 +15,7 @@ from coverlab.information import exact, quadrature
 from coverlab.information.laws import Law, of_member, values_at
 from coverlab.information.quadrature import Rule
 from coverlab.population.sobol import SCRAMBLINGS
-from coverlab.truth.of_models import ModelInPopulation
+from coverlab.truth.of_models import ModelInPopulation, Row
 from coverlab_kernels.statistics import status
 
 Theta = Mapping[Node, float]
@@ -81,7 +81,7 @@ def _fit(model: Model, rule: Rule) -> Theta:
     kept = valid & (abs(rule.y) < 1e70) & (abs(rule.weights) > 1e-200)
     weights = np.tile(rule.weights[kept, None], SCRAMBLINGS)
     response, zero = rule.y[kept, None], np.zeros(())
-    fit = ModelInPopulation(model).fit([[response, zero, zero]], weights / weights.sum(0)).fit
+    fit = ModelInPopulation(model).fit([Row(response, variance=zero, offset=zero)], weights / weights.sum(0)).fit
     state = int(fit.status[0, 0])
     if state != status.OK:
         raise InputError(f"no member of the {family.name} family is closest ({status.NAMES[state]})")

@@ -55,42 +55,42 @@ class Intervals:
 Cells = Outcomes | Intervals
 
 
-def cells_of(nodes: Sequence[Node], draws: Sequence[Node]) -> dict[Node, Cells]:
-    """For those of the draws that have few enough."""
-    parts = walk(nodes, lambda node: not node.random)
+def cells_of(nodes: Sequence[Node]) -> dict[Node, Cells]:
+    """For those of the nodes' draws that have few enough."""
+    parts, draws = walk(nodes, lambda node: not node.random), Sources.of(nodes).draws
     users: dict[Node, list[Node]] = {draw: [] for draw in draws}
     for node in parts:
         for arg in node.args:
             if arg in users:
                 users[arg].append(node)
-    source = _sole_draws(parts, users)
+    sole_draw = _sole_draws(parts, users)
     jumps: dict[Node | None, list[Node]] = {}
     for node in jumps_in(nodes, lambda node: not node.random):
         if node.op != "equal":  # which a continuous draw never is
-            jumps.setdefault(source.get(node), []).append(node)
+            jumps.setdefault(sole_draw.get(node), []).append(node)
     by_draw: dict[Node, Cells | None] = {}
     for draw in draws:
         if is_discrete(draw):
             by_draw[draw] = _outcomes(draw)
-        elif draw in source:
+        elif draw in sole_draw:
             by_draw[draw] = _intervals(draw, users[draw], jumps.get(draw, []), draw in nodes)
     cells = {draw: cells for draw, cells in by_draw.items() if cells is not None and len(cells) > 1}
     for event in events_in(nodes):
-        if event.happens.op in ("less", "less_equal") and source.get(event.happens) is None:
-            cells |= _solved_for_a_draw(event.gap, draws, cells)
+        if event.happens.op in ("less", "less_equal") and sole_draw.get(event.happens) is None:
+            cells |= _solved_for_a_draw(event.gap, cells)
     return cells
 
 
 def _sole_draws(parts: Sequence[Node], draws: Container[Node]) -> dict[Node, Node | None]:
     """For each part that is a function of one draw with constant parameters, that draw."""
-    source: dict[Node, Node | None] = {}
+    sole_draw: dict[Node, Node | None] = {}
     for node in parts:
-        varying = {source.get(arg) for arg in node.args if arg.op != "constant"}
+        varying = {sole_draw.get(arg) for arg in node.args if arg.op != "constant"}
         if node in draws and not varying:
-            source[node] = node
+            sole_draw[node] = node
         elif len(varying) == 1 and (node.op in OPERATIONS or node.op == "per_cluster"):
-            source[node] = varying.pop()
-    return source
+            sole_draw[node] = varying.pop()
+    return sole_draw
 
 
 def _outcomes(draw: Node) -> Cells | None:
@@ -111,6 +111,7 @@ def _outcomes(draw: Node) -> Cells | None:
 
 
 def _intervals(draw: Node, users: list[Node], jumps: list[Node], is_root: bool) -> Intervals | None:
+    """`users` take the draw as an argument, and `jumps` depend on it alone. A root is wanted for its own value."""
     if not is_root and all(user.op in ("less", "less_equal") for user in users):
         others = [user.other_arg(draw) for user in users]
         # Of two draws that are compared with each other, neither can be placed first.
@@ -120,9 +121,9 @@ def _intervals(draw: Node, users: list[Node], jumps: list[Node], is_root: bool) 
     return Intervals(tuple(map(constant, edges)), only_compared=False) if len(edges) < _MOST_CELLS else None
 
 
-def _solved_for_a_draw(gap: Node, draws: Container[Node], cells: dict[Node, Cells]) -> dict[Node, Cells]:
+def _solved_for_a_draw(gap: Node, cells: dict[Node, Cells]) -> dict[Node, Cells]:
     """If the gap seldom changes sign: new cells for one of its draws, with edges where it is 0."""
-    inside = [node for node in Sources.of([gap]).draws if node in draws and not is_discrete(node)]
+    inside = [node for node in Sources.of([gap]).draws if not is_discrete(node)]
     known = {draw: of_draw for draw in inside if isinstance(of_draw := cells.get(draw), Intervals)}
     if not inside or any(one.only_compared for one in known.values()) or has_a_sample_mean([gap]):
         return {}

@@ -81,7 +81,7 @@ def binary_moments(response: Node, others: Iterable[Node]) -> Moments:
     return Moments(mean, ZERO if variance is ZERO else mean * opposite_chance(mean))
 
 
-def size_bound(root: Node) -> Node:
+def abs_bound(root: Node) -> Node:
     """At least abs(root), with the abs on its factors and terms, so that `moments` can integrate each by itself."""
     bound: dict[Node, Node] = {}
 

@@ -56,6 +56,7 @@ class Rule:
             np.moveaxis(np.broadcast_to(value, (*shape, self.size)), -1, 0)
             for value in evaluate([self.y, self.weight], inputs)
         )
+        # A response that cannot happen gives way to one that can, since its log-likelihood may be infinite.
         possible = weights > 0
         likeliest = np.take_along_axis(y, np.argmax(np.where(possible, weights, 0), axis=0)[None], axis=0)
         likeliest = np.where(possible.any(0), likeliest, y.flat[np.argmax(possible)])
@@ -85,15 +86,17 @@ class _Branch:
 
 
 def rule(response: Node, covariates: Iterable[Node], process: Process, rows: int) -> Rule:
+    """The response is split into the branches of a mixture, each with one draw, whose quantiles are the responses."""
     branches = _branches(ONE, *as_bernoulli(response, _noise_of(response, covariates, process)))
     branches = [replace(branch, probability=_by_kernel(branch.probability)) for branch in branches]
     discrete = branches[0].discrete
     if any(branch.discrete != discrete for branch in branches):
         raise InputError("'risk' needs a response that is either continuous or a count")
-    size, *columns = _counts(branches, process, rows) if discrete else _continuous(branches, rows)
+    responses = _counts(branches, process, rows) if discrete else _continuous(branches, rows)
     given = {variable(("given", k), per_row=True): node for k, node in enumerate(_conditions(branches))}
-    y, weight, log_density = substitute(columns, {node: slot for slot, node in given.items()})
-    return Rule(size, discrete, y, weight, log_density, given)
+    slots = {node: slot for slot, node in given.items()}
+    y, weight, log_density = substitute([responses.y, responses.weight, responses.log_density], slots)
+    return Rule(responses.size, discrete, y, weight, log_density, given)
 
 
 def _noise_of(response: Node, covariates: Iterable[Node], process: Process) -> set[Node]:
@@ -189,10 +192,10 @@ def _range_of_counts(branch: _Branch) -> tuple[Node, Node]:
     return low, apply("min", law.support(*args)[1], high)
 
 
-def _scores(normal: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Normal scores and weights.
+def _normal_scores(normal: bool) -> tuple[np.ndarray, np.ndarray]:
+    """With their weights: Gauss-Hermite for a `normal` draw.
 
-    Other shapes may have a kink at the median or long tails, so each half has its own rule.
+    Other shapes may have a kink at the median or long tails, so each half has its own Gauss-Legendre rule.
     """
     if normal:
         z, w = special.roots_hermitenorm(16)
@@ -207,7 +210,7 @@ def _continuous(branches: list[_Branch], rows: int) -> _Responses:
     """Each branch has some of the responses: its value at the quantiles of its draw."""
     draws = [branch.draw for branch in branches if branch.draw]
     in_mixture = len(draws) > 1
-    scores, weights = zip(*(_scores(draw.value.distribution is NORMAL) for draw in draws), strict=True)
+    scores, weights = zip(*(_normal_scores(draw.value.distribution is NORMAL) for draw in draws), strict=True)
     branch_of = np.repeat(np.arange(len(draws)), [len(z) for z in scores])
     z = np.concatenate(scores)
     y, probability = ZERO, ZERO

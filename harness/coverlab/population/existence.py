@@ -13,13 +13,13 @@ import numpy as np
 
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import Node, walk
-from coverlab.population.conditional import moments, size_bound, without_clusters
+from coverlab.population.conditional import abs_bound, moments, without_clusters
 from coverlab.population.rays import Rays
 from coverlab.population.scores import REACH
 
 _BODY = (0.13, 1.57, 3.07, 4.61, 9.13)  # radii that are not round, so that no ray lands on a pole
 _POLE_REACH = 7.0  # no study will meet a pole that is further out
-_SEGMENTS = 16
+_SEGMENTS = 16  # of rays, that are searched for each pole
 _FALL = 1e3  # from its body to the reach, of an integrand that dies away
 
 
@@ -29,10 +29,10 @@ class Integrands:
 
     score: np.ndarray
     """For the truth to exist: the estimating functions."""
-    spread: np.ndarray
-    """For their variance: their root mean square, which counts squared."""
-    curvature: np.ndarray
-    """For the information: its square root, likewise."""
+    rms: np.ndarray
+    """For their variance: their root mean square over the draws that were integrated out. It counts squared."""
+    root_curvature: np.ndarray
+    """For the information, likewise."""
 
 
 IntegrandsAt = Callable[[Sequence[np.ndarray]], Integrands]
@@ -44,15 +44,15 @@ class Finite:
     """For each function, whether the expectation of each of the `Integrands` exists."""
 
     score: np.ndarray
-    noise: np.ndarray
-    """The spread itself, not squared. Without it a score whose conditional mean is 0 has no mean all the same."""
-    spread: np.ndarray
-    curvature: np.ndarray
+    rms: np.ndarray
+    """Not squared. Without it a score whose conditional mean is 0 has no mean all the same."""
+    variance: np.ndarray
+    information: np.ndarray
 
     @property
     def table(self) -> np.ndarray:
         """[integrand, function]."""
-        return np.array([self.score, self.noise, self.spread, self.curvature])
+        return np.array([self.score, self.rms, self.variance, self.information])
 
 
 class Tails:
@@ -93,23 +93,27 @@ class Tails:
 
         return Finite(
             score=is_finite(lambda integrands: integrands.score, power=1),
-            noise=is_finite(lambda integrands: integrands.spread, power=1),
-            spread=is_finite(lambda integrands: integrands.spread, power=2),
-            curvature=is_finite(lambda integrands: integrands.curvature, power=2),
+            rms=is_finite(lambda integrands: integrands.rms, power=1),
+            variance=is_finite(lambda integrands: integrands.rms, power=2),
+            information=is_finite(lambda integrands: integrands.root_curvature, power=2),
         )
+
+
+def of_least_squares(y: Node, columns: Sequence[Node], n: int, reach: float) -> Finite:
+    """Its `score` says whether E|y| and each E|x y| are finite, and its `information` whether each E x^2 is."""
+
+    def integrands(values: Sequence[np.ndarray]) -> Integrands:
+        response, *x = (abs(value[..., 0])[None] for value in values)
+        largest = np.max([np.ones(response.shape), *x], axis=0)
+        return Integrands(largest * response, largest * response, largest)
+
+    return Tails([y, *columns], n, {}, integrands, reach).finite
 
 
 def has_finite_products(y: Node, columns: Sequence[Node], n: int, reach: float) -> bool:
     """Whether E|y| and each E|x y| are finite. It does not need y to have a variance given x."""
     y, *columns = without_clusters([y, *columns])
-    size = moments(size_bound(y), columns).mean
-
-    def integrands(values: Sequence[np.ndarray]) -> Integrands:
-        response, *x = (abs(value[..., 0])[None] for value in values)
-        product = response * np.max([np.ones(response.shape), *x], axis=0)
-        return Integrands(product, product, product)
-
-    return bool(Tails([size, *columns], n, {}, integrands, reach).finite.score.all())
+    return bool(of_least_squares(moments(abs_bound(y), columns).mean, columns, n, reach).score.all())
 
 
 def _filled_out(values: list[np.ndarray], shape: tuple[int, ...]) -> list[np.ndarray]:
@@ -118,7 +122,11 @@ def _filled_out(values: list[np.ndarray], shape: tuple[int, ...]) -> list[np.nda
 
 
 def _dies_away(logs: np.ndarray, radii: np.ndarray, fall: float) -> np.ndarray:
-    """logs is [function, radius, ray, start]. NaN is a value outside some function's domain, and says nothing."""
+    """Whether on every ray the integrand times the normal density ends `fall` times below its height further in.
+
+    A ray that ends far below the highest of them all does not count. logs is [function, radius, ray, start]. NaN is a
+    value outside some function's domain, and says nothing.
+    """
     heights = np.where(np.isnan(logs), -np.inf, logs) - radii[:, None, None] ** 2 / 2
     body, end = heights[:, :-1].max(1), heights[:, -1]
     highest = np.where(np.isfinite(body), body, -np.inf).max((1, 2), keepdims=True)
@@ -175,6 +183,7 @@ def _beside_zeros(factor: Node, nodes: Sequence[Node], rays: Rays) -> list[np.nd
         scores = np.where(direction[:, None] == 0, rays.starts[:, None, start], radius * direction[:, None])
         return _filled_out(rays.at(wanted, scores, rays.rows[start]), radius.shape)
 
+    # Each turn narrows the brackets 32 times.
     low, high = radii[steps] - 1e-3, radii[steps + 1] + 1e-3
     for _ in range(9):
         grid = np.linspace(low, high, 33)

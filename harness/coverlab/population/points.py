@@ -9,12 +9,12 @@ import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from coverlab.data.clusters import Clusters
 from coverlab.data.process import Process
 from coverlab.expressions.graph import Node, evaluate
 from coverlab.population import placement
@@ -24,7 +24,8 @@ from coverlab.population.scores import REACH, Sources, at_score, is_clustered
 from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.population.tails import upper_tail
 
-_FEW_STRATA, _MANY_STRATA = 64, 2**17
+_FEW_STRATA = 64  # as many as are made only to save points
+_MANY_STRATA = 2**17  # as many as are made to meet rare cells, or to leave nothing to integrate
 _RARE = 1 / 256  # for a cell in the middle of a draw's range
 _RARE_IN_A_TAIL = 1e-4
 
@@ -50,8 +51,7 @@ class Pairs(NamedTuple):
 class Points:
     """About `size` points for the given nodes, and `weights` [point, scrambling] that sum to one.
 
-    With `partners` there is a second, independent set of draws. `held` gives some draws' scores for each of the
-    process's rows, as [row, scrambling].
+    With `partners` there is a second, independent set of draws. The normal scores go no further out than `reach`.
     """
 
     def __init__(
@@ -60,22 +60,21 @@ class Points:
         nodes: Iterable[Node],
         size: int,
         partners: bool = False,
-        held: Mapping[Node, np.ndarray] | None = None,
         reach: float = REACH,
     ) -> None:
-        self.process, self.nodes, self._held = process, list(nodes), dict(held or {})
+        self.process, self.nodes = process, list(nodes)
         self.sources = Sources.of(self.nodes)
-        self.fixed = bool(self.sources.fixed or held)
+        self.fixed = bool(self.sources.fixed)
         self.means: dict[Node, np.ndarray] = {}
         """The value of each mean() over a replicate's rows, once it has been met."""
 
         # Which draws are listed cell by cell, and which need a score. A draw may be both.
-        draws = [draw for draw in self.sources.draws if draw not in self._held]
+        draws = self.sources.draws
         row_count = process.n if self.fixed else 1
-        self._cells = _worth_listing(cells_of(self.nodes, draws), draws, row_count)
+        self._cells = _worth_listing(cells_of(self.nodes), draws, row_count)
         scored = [draw for draw in draws if _needs_a_score(self._cells.get(draw))]
         self._axes = {draw: axis for axis, draw in enumerate(scored)}
-        self.exact = not (scored or partners or held)
+        self.exact = not (scored or partners)
         """The points are the population itself."""
 
         # The strata cross the fixed rows with the cells, and have a power of two of points each.
@@ -117,11 +116,13 @@ class Points:
         self.weights /= self.weights.sum(0)
         self.means.clear()  # they were taken before the weights were complete
 
-    @cached_property
-    def farthest(self) -> np.ndarray:
-        """The outermost points, whose probability is negligible."""
+    def seems_finite(self, terms: np.ndarray) -> bool:
+        """Of a sum [point, scrambling]. A finite integral is not carried by a few points, nor by the farthest ones."""
+        if self.exact:
+            return bool(np.isfinite(terms.sum()))
         distance = abs(self._z).max(0)
-        return distance > max(6.0, 0.9 * distance.max())
+        farthest = distance > max(6.0, 0.9 * distance.max())
+        return bool(terms.max() <= 0.04 * terms.sum() and terms[farthest].sum() <= 0.02 * terms.sum())
 
     def share_beyond(self, terms: np.ndarray, distance: float) -> float:
         """How much of a sum comes from points that many standard deviations out."""
@@ -147,12 +148,11 @@ class Points:
         return clusters.neighbours[self.rows, None] if self.fixed else clusters.neighbours.mean()
 
     def pairs(self, nodes: Sequence[Node], partner: Partner) -> Pairs:
+        """The nodes at each point's partner of that kind."""
         rows, clusters, draws = self.rows, self.process.clusters, self.sources.draws
         fresh = [draw for draw in draws if not (partner is Partner.NEIGHBOUR and is_clustered(draw))]
         if self.fixed and clusters and partner is not Partner.REPEAT:
-            first, others = clusters.first_rows[rows], clusters.neighbours[rows]
-            step = 1 + np.random.default_rng(0).integers(np.maximum(1, others))
-            rows = first + (rows - first + step) % (others + 1)
+            rows = _another_in_the_cluster(rows, clusters)
         z = self._partner_z[[draws.index(draw) for draw in fresh]]
         weights = self.weights * placement.narrowing(z, self._spread)
         return Pairs(self._values(nodes, rows, fresh, {}), weights / weights.sum(0))
@@ -169,8 +169,7 @@ class Points:
                 return at_score(draw, self._partner_z[partner_axes[draw]], parameters)
             if draw in self._cells:
                 return self._listed[draw] if draw in self._listed else self._list(draw, parameters)
-            z = self._held[draw][rows] if draw in self._held else self._z[self._axes[draw]]
-            return at_score(draw, z, parameters)
+            return at_score(draw, self._z[self._axes[draw]], parameters)
 
         def mean(node: Node, values: np.ndarray) -> np.ndarray:
             return self.means.setdefault(node, self._mean(values))
@@ -219,6 +218,13 @@ class Points:
             mass = np.where(np.isinf(score), 0, mass)
             value = at_score(draw, np.where(mass > 0, score, 0.0), parameters)
         return np.where(valid, value, np.nan), np.where(valid, mass, 1 / len(cells))
+
+
+def _another_in_the_cluster(rows: np.ndarray, clusters: Clusters) -> np.ndarray:
+    """One at random for each; a row that is alone has itself."""
+    first, others = clusters.first_rows[rows], clusters.neighbours[rows]
+    step = 1 + np.random.default_rng(0).integers(np.maximum(1, others))
+    return first + (rows - first + step) % (others + 1)
 
 
 def _sorted(probabilities: Sequence[np.ndarray | float]) -> np.ndarray:
@@ -271,10 +277,3 @@ def without_overflow(sets: list[list[np.ndarray]], weights: np.ndarray) -> tuple
         return np.where(bad, np.broadcast_to(value, bad.shape)[typical], value)
 
     return [[mended(value) for value in values] for values in sets], np.where(bad, 0, weights)
-
-
-def spread_out(terms: np.ndarray, points: Points, settled: bool = False) -> bool:
-    """An integral that is finite is not carried by a few points, nor by the farthest ones."""
-    if points.exact:
-        return bool(np.isfinite(terms.sum()))
-    return bool((settled or terms.max() <= 0.04 * terms.sum()) and terms[points.farthest].sum() <= 0.02 * terms.sum())

@@ -10,10 +10,31 @@ import numpy as np
 from scipy import special
 
 from coverlab.expressions.graph import Node
-from coverlab.population.cells import Intervals, Outcomes, cells_of
+from coverlab.population.cells import Cells, Intervals, Outcomes, cells_of
 from coverlab.population.scores import Sources, at_score, is_discrete
 
 _DIAGONALS = 8
+_EVALUATIONS = 3000  # draws times their own rays times starts
+
+
+def _starts(cells: Sequence[Cells | None], count: int, generator: np.random.Generator) -> np.ndarray:
+    """[draw, start]. They visit rare outcomes too, since a heavy tail may belong to one of those."""
+    starts = generator.standard_normal((len(cells), count))
+    for k, of_draw in enumerate(cells):
+        if isinstance(of_draw, Outcomes) and len(of_draw) <= 8:
+            middles = special.ndtri(np.minimum(np.cumsum(of_draw.masses) - of_draw.masses / 2, 1 - 1e-16))
+            starts[k] = generator.permutation(np.resize(middles, count))
+        elif isinstance(of_draw, Intervals) and of_draw.only_compared:
+            starts[k] *= 3
+    return starts
+
+
+def _directions(draws: int, generator: np.random.Generator) -> np.ndarray:
+    """Unit vectors [draw, ray]: each axis up, each axis down, then some diagonals and their opposites."""
+    signs = generator.choice([-1.0, 1.0], (draws, _DIAGONALS if draws > 1 else 0))
+    signs[:, :1] = 1
+    diagonals = signs / np.sqrt(max(1, draws))
+    return np.hstack([np.eye(draws), -np.eye(draws), diagonals, -diagonals])
 
 
 class Rays:
@@ -24,24 +45,14 @@ class Rays:
 
     def __init__(self, nodes: Sequence[Node], n: int, means: Mapping[Node, np.ndarray]) -> None:
         self.sources, self._means = Sources.of(nodes), means
-        draws, generator = self.sources.draws, np.random.default_rng(0)
-        d = len(draws)
-        discrete = any(map(is_discrete, draws))
-        cells = cells_of(nodes, draws)
-        count = int(np.clip(3000 // max(1, d) ** 2, 2, 32 if discrete or cells or self.sources.fixed else 4))
-        self.starts = generator.standard_normal((d, count))
-        """Scores [draw, start]. Starts visit rare outcomes too, since a heavy tail may belong to one of those."""
-        for k, draw in enumerate(draws):
-            listed = cells.get(draw)
-            if isinstance(listed, Outcomes) and len(listed) <= 8:
-                middles = special.ndtri(np.cumsum(listed.masses) - listed.masses / 2)
-                self.starts[k] = generator.permutation(np.resize(middles, count))
-            elif isinstance(listed, Intervals) and listed.only_compared:
-                self.starts[k] *= 3
+        draws, cells, generator = self.sources.draws, cells_of(nodes), np.random.default_rng(0)
+        has_strata = any(map(is_discrete, draws)) or bool(cells) or bool(self.sources.fixed)
+        count = int(np.clip(_EVALUATIONS // max(1, len(draws)) ** 2, 2, 32 if has_strata else 4))
+        self.starts = _starts([cells.get(draw) for draw in draws], count, generator)
+        """Scores [draw, start]."""
         self.rows = generator.integers(n, size=count)
-        signs = generator.choice([-1.0, 1.0], (d, _DIAGONALS if d > 1 else 0))
-        signs[:, :1] = 1
-        self.directions = np.hstack([np.eye(d), -np.eye(d), signs / np.sqrt(max(1, d)), -signs / np.sqrt(max(1, d))])
+        """The fixed row of each start."""
+        self.directions = _directions(len(draws), generator)
 
     def shape(self, radii: np.ndarray) -> tuple[int, int, int]:
         """[radius, ray, start]."""
@@ -83,10 +94,10 @@ def heavy_tailed(nodes: Sequence[Node], n: int) -> list[Node]:
     """The draws in whose far tails some node grows faster than a square of a normal does."""
     rays = Rays(nodes, n, {})
     d, heavy = len(rays.sources.draws), np.zeros(len(rays.sources.draws), bool)
-    shape = (3, rays.directions.shape[1], len(rays.rows), 1)
+    radii = np.array([0.0, 2.0, 6.0])
     with np.errstate(all="ignore"):
-        for value in rays.values(nodes, np.array([0.0, 2.0, 6.0])):
-            centre, *out = np.broadcast_to(value, shape)[:, : 2 * d, :, 0]
+        for value in rays.values(nodes, radii):
+            centre, *out = np.broadcast_to(value, (*rays.shape(radii), 1))[:, : 2 * d, :, 0]
             near, far = (np.nan_to_num(abs(v - centre)).reshape(2, d, -1).max((0, 2)) for v in out)
-            heavy |= far > 12 * near
+            heavy |= far > 12 * near  # a square grows nine times
     return [draw for draw, is_heavy in zip(rays.sources.draws, heavy, strict=True) if is_heavy]

@@ -52,7 +52,7 @@ def checked(theory: Theory, estimator: Estimator, process: Process, refine: bool
         if not (refine and in_doubt and ladder.can_grow):
             break
         ladder.grow_to(_GROWTH * ladder.rows)
-    standard_error = ladder.latest.spread / math.sqrt(n)
+    standard_error = ladder.latest.row_sd / math.sqrt(n)
 
     # With an infinite variance, or with few clusters, the samples' mean is no better than the quadrature.
     rough = theory.error > _NEGLIGIBLE * np.maximum(standard_error, np.sqrt(theory.variance.min(1) / n))
@@ -121,8 +121,8 @@ def checked_at_its_own_size(
     """
     count = int(np.clip(_RETRY_NANOSECONDS / (process.n * nanoseconds_a_row(estimator)), SAMPLES, 16 * SAMPLES))
     samples = large_samples(estimator, process, process.n, count)
-    standard_error = samples.spread * math.sqrt(copies / samples.rows)
-    bias, enough_fits = 0.5 * samples.spread / math.sqrt(samples.rows), samples.count == count
+    standard_error = samples.row_sd * math.sqrt(copies / samples.rows)
+    bias, enough_fits = 0.5 * samples.row_sd / math.sqrt(samples.rows), samples.count == count
     if copies > 1:
         bias += 2 * (abs(theory.truth) + math.sqrt(estimator.size) * standard_error) / copies
         enough_fits = samples.count > count / 2  # a group may still be separated
@@ -136,10 +136,10 @@ def _disagrees(theory: Theory, samples: LargeSamples) -> np.ndarray:
 
     Where it has none, as for a quantile, the estimates need only lie on both sides of the truth.
     """
-    spread = np.maximum(samples.spread, np.sqrt(theory.truncated_variance))
-    bias = (30 * theory.size + 2 * spread) / samples.rows
-    slack = 6 * theory.error + bias + 1e-9 * theory.size + 1e-13 * abs(theory.truth)
-    far = abs(samples.mean - theory.truth) > slack + 4.5 * spread / np.sqrt(samples.rows * samples.count)
+    row_sd = np.maximum(samples.row_sd, np.sqrt(theory.truncated_variance))
+    bias = (30 * theory.scale + 2 * row_sd) / samples.rows
+    slack = 6 * theory.error + bias + 1e-9 * theory.scale + 1e-13 * abs(theory.truth)
+    far = abs(samples.mean - theory.truth) > slack + 4.5 * row_sd / np.sqrt(samples.rows * samples.count)
     far &= np.logical_not(theory.at_infinity) | (samples.count == SAMPLES)  # fits that reach it have no estimate
     has_variance = theory.truncated_variance > 0
     return far & (samples.count > SAMPLES / 2) & (has_variance | ~samples.surround(theory.truth, slack))
@@ -147,19 +147,19 @@ def _disagrees(theory: Theory, samples: LargeSamples) -> np.ndarray:
 
 def _is_too_variable(theory: Theory, samples: LargeSamples) -> np.ndarray:
     """Chance gives five times the variance once in a billion. Too small a one may only mean a rare event."""
-    return samples.spread > np.sqrt(5 * theory.variance.max(1)) + 1e-6 * theory.size + 1e-9 * abs(theory.truth)
+    return samples.row_sd > np.sqrt(5 * theory.variance.max(1)) + 1e-6 * theory.scale + 1e-9 * abs(theory.truth)
 
 
 def _may_lack_an_event(theory: Theory, samples: LargeSamples, n: int) -> np.ndarray:
     """Whether an event that the points missed, and that these samples might not show, could matter at n."""
     lacking = theory.missed_by_truth.in_the_truth(_UNNOTICED / samples.all_rows)
-    return lacking > np.maximum(_NEGLIGIBLE * theory.size / math.sqrt(n), theory.error)
+    return lacking > np.maximum(_NEGLIGIBLE * theory.scale / math.sqrt(n), theory.error)
 
 
 def _has_several_limits(theory: Theory, earlier: LargeSamples, samples: LargeSamples) -> np.ndarray:
     """The estimates lie far apart, and come no closer in larger samples: they fall on maxima of equal height."""
-    no_closer = samples.spread > 0.7 * earlier.spread * math.sqrt(samples.rows / earlier.rows)
-    return no_closer & (samples.rows > 4 * earlier.rows) & (samples.spread > 30 * np.sqrt(theory.variance.max(1)))
+    no_closer = samples.row_sd > 0.7 * earlier.row_sd * math.sqrt(samples.rows / earlier.rows)
+    return no_closer & (samples.rows > 4 * earlier.rows) & (samples.row_sd > 30 * np.sqrt(theory.variance.max(1)))
 
 
 def is_simple(truth: float, error: float) -> bool:
@@ -174,7 +174,7 @@ def _simplified(theory: Theory, standard_error: np.ndarray) -> Theory:
     that taking it cannot move a coverage in any other way.
     """
     truth, error = theory.truth.copy(), theory.error.copy()
-    arithmetic = rounding(truth, theory.size)
+    arithmetic = rounding(truth, theory.scale)
     for t in np.flatnonzero(np.isfinite(truth)):
         within = arithmetic[t] + min(6 * error[t], 2 * _NEGLIGIBLE * np.nan_to_num(standard_error[t]))
         if within == 0:

@@ -101,7 +101,7 @@ class _Route:
             return np.zeros(len(parts), bool)
         for refine in (False, True):  # a rough value is enough to show that most are far from 0
             theory = self._theory(estimator.with_nodes(inner), refine)
-            distinct = abs(theory.truth) > (6 if refine else 30) * theory.error + rounding(theory.truth, theory.size)
+            distinct = abs(theory.truth) > (6 if refine else 30) * theory.error + rounding(theory.truth, theory.scale)
             if distinct.all():
                 break
         zeros = {part for part, is_distinct in zip(inner, distinct, strict=True) if not is_distinct}

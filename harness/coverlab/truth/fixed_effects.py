@@ -22,7 +22,7 @@ from coverlab.estimators.model import Model
 from coverlab.expressions.graph import ZERO, Node, constant, evaluate, rewrite, variable
 from coverlab.formulas.columns import Matrix
 from coverlab.population.conditional import own_draws
-from coverlab.population.existence import Integrands, Tails
+from coverlab.population.existence import of_least_squares
 from coverlab.population.points import Points
 from coverlab.population.rare_events import rare_events
 from coverlab.population.replicates import in_replicates
@@ -32,7 +32,7 @@ from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.truth.checked import checked_at_its_own_size
 from coverlab.truth.groupings import Grouping
 from coverlab.truth.large_sample import SAMPLES, nanoseconds_a_row, with_copies
-from coverlab.truth.of_models import ModelInPopulation, unconditioned
+from coverlab.truth.of_models import ModelInPopulation, Row, unbounded_parameters, unconditioned
 from coverlab.truth.partialling import GroupFit
 from coverlab.truth.theory import NoTruthError, Theory
 from coverlab_kernels.statistics import status
@@ -48,8 +48,8 @@ _ABSORBED = "changes with the clusters' own draws, which its coefficients absorb
 
 def _has_cluster_draws(model: Model) -> bool:
     """That the truth can depend on."""
-    mean, variance, *given = ModelInPopulation(model).nodes(clustered=True)
-    nodes = [mean, *given] if model.family.by_mean else [mean, variance, *given]
+    row = ModelInPopulation(model).row(clustered=True)
+    nodes = replace(row, variance=ZERO).flat if model.family.by_mean else row.flat
     return any(map(is_clustered, Sources.of(nodes).draws))
 
 
@@ -69,20 +69,22 @@ def groups_matter(model: Model, groupings: Sequence[Grouping]) -> bool:
 
 def within_groups(model: Model, process: Process, groupings: Sequence[Grouping]) -> Theory:
     """The common coefficients come first. Then each grouping's in turn are made common, with the others held."""
+    # Groups that each lie in one cluster absorb its draws, so their coefficients are never common.
     absorbing = [one for one in groupings if one.size == 1] if _has_cluster_draws(model) else []
     absorbed = model.targets.uses([j for one in absorbing for j in one.columns]) > 0
     theta, p = np.zeros((model.size, SCRAMBLINGS)), len(model.matrix.columns)
-    left = [*absorbing, *(one for one in groupings if one.size > 1 or not absorbing)]
-    common = [j for j in range(p) if not any(j in one.columns for one in left)]
+    # These groupings still have other coefficients in each replicate.
+    per_replicate = [*absorbing, *(one for one in groupings if one.size > 1 or not absorbing)]
+    common = [j for j in range(p) if not any(j in one.columns for one in per_replicate)]
     with np.errstate(all="ignore"):
         if common or model.size > p:
-            theta[[*common, *range(p, model.size)]] = _Stage(model, process, common, left, theta).parameters()
-        while model.targets.uses([j for one in left for j in one.columns])[~absorbed].any():
-            common = list(left.pop().columns)
-            theta[common] = _Stage(model, process, common, left, theta).parameters()[: len(common)]
+            theta[[*common, *range(p, model.size)]] = _Stage(model, process, common, per_replicate, theta).parameters()
+        while model.targets.uses([j for one in per_replicate for j in one.columns])[~absorbed].any():
+            common = list(per_replicate.pop().columns)
+            theta[common] = _Stage(model, process, common, per_replicate, theta).parameters()[: len(common)]
     truth, error = mean_and_error(model.targets.at(theta))
     truth[absorbed | ~np.isfinite(truth)] = np.nan
-    theory = Theory.of_truths(truth, error, size=np.zeros(len(truth)))
+    theory = Theory.of_truths(truth, error, scale=np.zeros(len(truth)))
     return replace(theory, why_not=_ABSORBED) if absorbed.any() else theory
 
 
@@ -99,11 +101,14 @@ def checked(theory: Theory, model: Model, process: Process) -> Theory:
 
 @dataclass(frozen=True)
 class _Table:
-    """Many replicates. Arrays are [row, replicate], with the scramblings running fastest, except in `response`."""
+    """Many replicates. Arrays are [row, replicate], with the scramblings running fastest, except for the response."""
 
-    response: list[np.ndarray]
-    """What a fit to the population takes for the response, as [point, scrambling]. A row has `copies` points."""
+    y: np.ndarray
+    """As in a `Row`, like the next two. They are [point, scrambling]."""
+    variance: np.ndarray
+    residual: np.ndarray | None
     copies: int
+    """How many points a row has."""
     offset: np.ndarray
     columns: list[np.ndarray]
     factors: list[np.ndarray]
@@ -135,22 +140,21 @@ class _Stage:
         self, model: Model, process: Process, common: list[int], groupings: Sequence[Grouping], theta: np.ndarray
     ) -> None:
         self.process, self.groupings, self.family = process, list(groupings), model.family
-        first, second, self.offset, *rest = ModelInPopulation(model).nodes(clustered=True)
-        columns, third = rest[: len(model.matrix.columns)], rest[len(model.matrix.columns) :]
-        self.response = [first, ZERO if is_linear_in_the_response(model) else second, *third]
-        self.held = [(column, b) for column, b in zip(columns, theta, strict=False) if b.any()]
-        self.columns = [columns[j] for j in common]
-        self.model = replace(model, matrix=Matrix(columns=tuple(self.columns), offset=variable("the rest")))
+        row = ModelInPopulation(model).row(clustered=True)
+        self.held = [(column, b) for column, b in zip(row.columns, theta, strict=False) if b.any()]
+        variance = ZERO if is_linear_in_the_response(model) else row.variance
+        self.row = replace(row, variance=variance, columns=[row.columns[j] for j in common])
+        self.model = replace(model, matrix=Matrix(columns=tuple(self.row.columns), offset=variable("the rest")))
         self.inner: list[Node] = []
         """The draws that are integrated in each row."""
         if groupings and not is_linear_in_the_response(model):
-            given = set(Sources.of([self.offset, *columns]).draws)
-            draws = Sources.of([first] if self.family.by_mean else self.response).draws
+            given = set(Sources.of([row.offset, *row.columns]).draws)
+            draws = Sources.of([row.y] if self.family.by_mean else self.row.flat).draws
             self.inner = [draw for draw in draws if draw not in given and not is_clustered(draw)]
 
     def parameters(self) -> np.ndarray:
         """[parameter, scrambling]. A few points are enough if every scrambling gives the same: the model is right."""
-        most = min(_POINTS, _NUMBERS // (4 + len(self.columns) + len(self.held)))
+        most = min(_POINTS, _NUMBERS // (4 + len(self.row.columns) + len(self.held)))
         if not self.family.least_squares:
             most //= 2 if self.family.by_mean else 8
         sizes = [_FIRST_POINTS, most] if most > _FIRST_POINTS else [most]
@@ -159,9 +163,9 @@ class _Stage:
             centre, error = mean_and_error(solution.theta)
             if (exact := error <= solution.rounding).all():
                 break
-        if self.family.by_mean and not exact.all() and not _has_moments(self.response[0], self.columns, self.process.n):
+        if self.family.by_mean and not exact.all() and not _has_moments(self.row.y, self.row.columns, self.process.n):
             raise NoTruthError("the data's moments are not finite, so there is no pseudo-true value")
-        if _depends_on_a_rare_event(self.process, self.response[:1], points):
+        if _depends_on_a_rare_event(self.process, [self.row.y], points):
             raise NoTruthError("within groups the truth depends on an event that is too rare to be found")
         for k in np.flatnonzero(exact & np.isfinite(centre)):
             simple = nearest_fraction(centre[k], solution.rounding[k])
@@ -172,21 +176,24 @@ class _Stage:
         n, factors = self.process.n, [one.factor for one in self.groupings]
         copies = min(_COPIES, _power_of_two(8 * points / n)) if self.inner else 1
         count = _power_of_two(points / (n * copies))
-        nodes = [*self.response, self.offset, *self.columns, *factors, *(column for column, _ in self.held)]
+        row = self.row
+        nodes = [*row.flat, *factors, *(column for column, _ in self.held)]
         values = dict(zip(nodes, in_replicates(self.process, nodes, count, self.inner, copies), strict=True))
 
         def by_row(value: np.ndarray) -> np.ndarray:
             return np.broadcast_to(value, (n, count, SCRAMBLINGS)).reshape(n, -1)
 
+        def by_point(node: Node) -> np.ndarray:
+            return np.broadcast_to(values[node], (copies, n, count, SCRAMBLINGS)).reshape(-1, SCRAMBLINGS)
+
         return _Table(
-            [
-                np.broadcast_to(values[node], (copies, n, count, SCRAMBLINGS)).reshape(-1, SCRAMBLINGS)
-                for node in self.response
-            ],
-            copies,
-            by_row(sum((values[column] * b for column, b in self.held), values[self.offset])),
-            [by_row(values[column]) for column in self.columns],
-            [by_row(values[factor]) for factor in factors],
+            y=by_point(row.y),
+            variance=by_point(row.variance),
+            residual=None if row.residual is None else by_point(row.residual),
+            copies=copies,
+            offset=by_row(sum((values[column] * b for column, b in self.held), values[row.offset])),
+            columns=[by_row(values[column]) for column in row.columns],
+            factors=[by_row(values[factor]) for factor in factors],
         )
 
     def _solve(self, table: _Table) -> _Solution:
@@ -199,7 +206,7 @@ class _Stage:
         theta, within = np.zeros((self.model.size, SCRAMBLINGS)), None
         if groups:
             within = GroupFit(groups, table.factors, np.ones(eta.shape))
-            start = evaluate([self.family.start], {Y: table.response[0]}, lambda node, values: values.mean(0))[0]
+            start = evaluate([self.family.start], {Y: table.y}, lambda node, values: values.mean(0))[0]
             eta = eta + within.step(table.by_row(start) - eta)
         for turn in range(_TURNS):
             x = [within.residuals(column) for column in table.columns] if within else x
@@ -216,7 +223,7 @@ class _Stage:
             eta = eta + (step if self.family.mean is ETA else np.clip(step, -2, 2))
         else:
             raise NoTruthError("within groups the fit to the population does not settle")
-        unbounded = [len(x) + k for k, scalar in enumerate(self.family.scalars) if scalar.unbounded]
+        unbounded = unbounded_parameters(self.model)
         theta[unbounded] = np.where(np.array(fit.status) == status.BOUNDARY, np.inf, theta[unbounded])
         return _Solution(theta, rounding)
 
@@ -228,9 +235,8 @@ class _Stage:
         return 1e-12 * sizes
 
     def _fit(self, table: _Table, offset: np.ndarray, x: Sequence[np.ndarray]) -> Fit:
-        first, second, *third = table.response
-        values = [first, second, *map(table.by_point, [offset, *x]), *third]
-        fit = ModelInPopulation(self.model).fit([values], np.full(first.shape, 1 / len(first))).fit
+        row = Row(table.y, table.variance, table.by_point(offset), list(map(table.by_point, x)), table.residual)
+        fit = ModelInPopulation(self.model).fit([row], np.full(table.y.shape, 1 / len(table.y))).fit
         if (worst := fit.status.max()) > status.BOUNDARY:
             raise NoTruthError(f"within groups the fit to the population fails ({status.NAMES[int(worst)]})")
         return fit
@@ -246,15 +252,9 @@ def _has_settled(fit: Fit, theta: np.ndarray, last: np.ndarray, rounding: np.nda
 
 def _has_moments(mean: Node, columns: Sequence[Node], n: int) -> bool:
     """Whether E|x y| and E x^2 are finite, at ordinary values of the clusters' draws, since those may be absorbed."""
-    nodes = rewrite([mean, *columns], _at_an_ordinary_cluster)
-
-    def integrands(values: Sequence[np.ndarray]) -> Integrands:
-        y, *x = (abs(value[..., 0])[None] for value in values)
-        largest = np.max([np.ones(y.shape), *x], axis=0)
-        return Integrands(largest * y, largest * y, largest)
-
-    by_reach = (Tails(nodes, n, {}, integrands, reach).finite for reach in (SAMPLED_REACH, REACH))
-    return any((finite.score & finite.curvature).all() for finite in by_reach)
+    mean, *columns = rewrite([mean, *columns], _at_an_ordinary_cluster)
+    by_reach = (of_least_squares(mean, columns, n, reach) for reach in (SAMPLED_REACH, REACH))
+    return any((finite.score & finite.information).all() for finite in by_reach)
 
 
 def _depends_on_a_rare_event(process: Process, nodes: Sequence[Node], rows: int) -> bool:

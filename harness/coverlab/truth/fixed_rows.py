@@ -38,7 +38,7 @@ def with_fixed_rows_stretched(statistics: Statistics, process: Process) -> Stati
 @np.errstate(all="ignore")
 def _by_row(column: Node, process: Process) -> np.ndarray:
     """Each row's mean. An error in it enters the truth divided by n."""
-    mean = moments(without_clusters([column])[0], [])[0]
+    mean = moments(without_clusters([column])[0], []).mean
     if not mean.random or not Sources.of([mean]).fixed:
         return np.broadcast_to(0.0 if mean.random else evaluate([mean])[0], process.n)
     points = Points(process, [mean], 2**14)

@@ -37,7 +37,7 @@ class LargeSamples:
         return np.nansum(self.estimates, axis=1) / self.count
 
     @property
-    def spread(self) -> np.ndarray:
+    def row_sd(self) -> np.ndarray:
         """The estimates' standard deviation, scaled to one row."""
         deviations = np.nan_to_num(self.estimates - self.mean[:, None])
         return np.hypot.reduce(deviations, axis=1) * np.sqrt(self.rows / (self.count - 1))
@@ -45,7 +45,7 @@ class LargeSamples:
     @property
     def error(self) -> np.ndarray:
         """Of their mean."""
-        return self.spread / np.sqrt(self.rows * self.count)
+        return self.row_sd / np.sqrt(self.rows * self.count)
 
     def surround(self, values: np.ndarray, slack: np.ndarray | float = 0.0) -> np.ndarray:
         """Whether there are estimates on both sides of the values."""

@@ -1,4 +1,8 @@
-"""Statistics of weighted points of the population. NumPy evaluates the same expressions that a tape would."""
+"""Statistics of weighted points of the population.
+
+The targets and their influences are the estimator's own expressions. NumPy evaluates them, because on a frame each new
+set of targets would take about twice as long to compile. A quantile is the distribution's own, and not the points'.
+"""
 
 from collections.abc import Sequence
 
@@ -14,6 +18,7 @@ from coverlab.population.conditional import moments, without_clusters
 from coverlab.population.existence import Integrands
 from coverlab.population.marginals import Population
 from coverlab.population.scores import with_error
+from coverlab.truth.stand_ins import or_one
 from coverlab.truth.theory import InfluenceMoments, InPopulation, Integrated, Linearisation
 
 _COUNT = 2.0**80
@@ -41,7 +46,7 @@ class StatisticsInPopulation(InPopulation):
         return Integrated(self.columns[0], []) if len(self.columns) == 1 and self.summaries.means_alone else None
 
     def linearise(self, sets: Sequence[Sequence[np.ndarray]], weights: np.ndarray) -> Linearisation:
-        *columns, hidden = (
+        *columns, variance = (
             np.stack([np.broadcast_to(values, weights.shape) for values in by_set])
             for by_set in zip(*sets, strict=True)
         )
@@ -51,17 +56,18 @@ class StatisticsInPopulation(InPopulation):
             given[centred(x)] = column - centre
         for node, terms in zip(self.summaries.sums, evaluate(self._terms, given), strict=True):
             given[node] = _COUNT * (weights * terms[0]).sum(0)
-        has_variance = bool(np.isfinite(hidden).all())
-        hidden = np.where(np.isfinite(hidden), hidden, 1.0)
+        has_variance = bool(np.isfinite(variance).all())
+        variance = or_one(variance)
 
         def influence(t: int, bread: Bread) -> InfluenceMoments:
             target = self.summaries.targets[t]
             nodes = self.summaries.influences[t], derivative(target, Sum(0).node)
             u, slope = (_COUNT * value for value in evaluate(nodes, given))
-            square = u * u + slope * slope * hidden
+            # A draw that was integrated out moves the influence as it moves the one sum.
+            square = u * u + slope * slope * variance
             is_smooth = self._quantiles.keys().isdisjoint(walk([target]))
             return InfluenceMoments(
-                np.broadcast_to(u, hidden.shape), square if is_smooth else np.full(hidden.shape, np.nan)
+                np.broadcast_to(u, variance.shape), square if is_smooth else np.full(variance.shape, np.nan)
             )
 
         values = [np.broadcast_to(value, weights.shape[1:]) for value in evaluate(self.summaries.targets, given)]
@@ -69,11 +75,11 @@ class StatisticsInPopulation(InPopulation):
 
     def _integrands(self, values: Sequence[np.ndarray]) -> Integrands:
         """For each target, the largest of the terms that its sums add up."""
-        *columns, hidden = (abs(value[..., 0]) for value in values)
+        *columns, variance = (abs(value[..., 0]) for value in values)
         given = {centred(x): column for x, column in enumerate(columns)}
         terms = dict(zip(self.summaries.sums, evaluate(self._terms, given), strict=True))
-        score = np.zeros((len(self.summaries.targets), *hidden.shape))
+        score = np.zeros((len(self.summaries.targets), *variance.shape))
         for t, target in enumerate(self.summaries.targets):
             for node in terms.keys() & set(walk([target])):
                 score[t] = np.fmax(score[t], terms[node])
-        return Integrands(score, np.fmax(score, np.sqrt(hidden)), np.zeros(score.shape))
+        return Integrands(score, np.fmax(score, np.sqrt(variance)), np.zeros(score.shape))

@@ -38,11 +38,11 @@ class OnPoints:
         self.fit = estimator.linearise(sets, self.weights)
         self._values, self._tails = sets[0], dict[float, Tails]()
 
-    def truth(self, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """With its error, which is 0 where the scramblings agree to rounding. `size` is as in `Theory`."""
+    def truth(self, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """With its error, which is 0 where the scramblings agree to rounding. `scale` is as in `Theory`."""
         truth, error = mean_and_error(self.fit.values)
         truth[~np.isfinite(truth) | bool(self.fit.problem)] = np.nan
-        return truth, np.where(error <= rounding(truth, size) + 1e-12 * abs(truth), 0.0, error)
+        return truth, np.where(error <= rounding(truth, scale) + 1e-12 * abs(truth), 0.0, error)
 
     def tails(self, reach: float) -> Tails:
         """Of the fit's estimating functions."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,27 +16,34 @@ from coverlab.estimators.model import Model
 from coverlab.expressions.graph import ZERO, Node, total, total_over_rows
 from coverlab.population.conditional import own_draws
 from coverlab.population.density import rule
-from coverlab.population.points import Points, spread_out, without_overflow
+from coverlab.population.points import Points, without_overflow
 from coverlab.population.scores import has_a_sample_mean, mean_and_error
 from coverlab.population.sobol import SCRAMBLINGS
+from coverlab.truth.dependence import Dependence
 from coverlab.truth.new_rows import absorbs_cluster_draws, given_cluster_draws, has_one_pseudo_true_value
-from coverlab.truth.of_models import ModelInPopulation, response_moments, unconditioned
-from coverlab.truth.ties import Ties
+from coverlab.truth.of_models import ModelInPopulation, Row, response_moments, unconditioned
 from coverlab_kernels.statistics import status
 
 _POINTS = 2**13
 _ROWS = 2**15  # of points times the responses at each
 _MOST_ROWS = 2**19
-_FINER = 8
-_REALISATIONS = 4
+_FINER = 8  # times as many points, where the closest candidate is in doubt
+_REALISATIONS = 4  # of the clusters' draws
+
+
+class Trace(NamedTuple):
+    """tr(J inv(H)), where n J is the variance of a replicate's total score and H is a row's information."""
+
+    value: float
+    error: float
 
 
 @dataclass(frozen=True)
 class Projections:
-    """Each candidate's pseudo-true parameters, tr(J inv(H)) with its error, and the candidate nearest the truth."""
+    """Each candidate's pseudo-true parameters and trace, and the candidate nearest the truth."""
 
     parameters: list[list[float]]
-    traces: list[tuple[float, float]]
+    traces: list[Trace]
     closest: int
     as_close: list[int] = field(default_factory=list)
     """The others of its size that are as near."""
@@ -55,13 +63,16 @@ class _Table:
     columns: dict[Node, np.ndarray]
 
     def fit(self, model: Model) -> Fit:
-        values = [self.y, self.variance, *(self.columns[node] for node in (model.matrix.offset, *model.matrix.columns))]
-        rows = [np.broadcast_to(value, self.weights.shape).reshape(-1, SCRAMBLINGS) for value in values]
-        return ModelInPopulation(model).fit([rows], self.weights.reshape(-1, SCRAMBLINGS)).fit
+        def by_row(values: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(values, self.weights.shape).reshape(-1, SCRAMBLINGS)
 
-    def terms(self, by_row: np.ndarray) -> np.ndarray:
+        offset, *columns = (by_row(self.columns[node]) for node in (model.matrix.offset, *model.matrix.columns))
+        row = Row(by_row(self.y), by_row(self.variance), offset, columns)
+        return ModelInPopulation(model).fit([row], by_row(self.weights)).fit
+
+    def terms(self, column: np.ndarray) -> np.ndarray:
         """Each point's part [point, scrambling] in the mean of a fit's column."""
-        return np.where(self.weights > 0, self.weights * by_row.reshape(self.weights.shape), 0).sum(0)
+        return np.where(self.weights > 0, self.weights * column.reshape(self.weights.shape), 0).sum(0)
 
 
 class _Tables:
@@ -74,7 +85,8 @@ class _Tables:
         first, *others = dict.fromkeys(family for family, _, _ in candidates.groups)
         self.moments = response_moments(first, self.response, self.columns)
         linear = first.by_mean and (first.least_squares or not first.with_dispersion)
-        self.moments_suffice = linear and not others and not own_draws(self.moments[0], self.columns)
+        self.moments_suffice = linear and not others and not own_draws(self.moments.mean, self.columns)
+        """The response's mean and variance give the differences between the candidates' log-likelihoods."""
         self.rule_points = int(np.clip(_ROWS // self.rule.size, 256, _POINTS))
 
     def for_traces(self) -> _Table:
@@ -105,7 +117,7 @@ class _Tables:
         return _Table(points, weights * chances, y, np.zeros(1), values)
 
 
-class _Survey:
+class _Fits:
     """Every candidate fitted to one population. All use the same points, so that equal distances come out equal."""
 
     def __init__(self, candidates: Candidates, process: Process) -> None:
@@ -125,12 +137,11 @@ class _Survey:
         """[candidate, scrambling]."""
         self.rounding = _rounding(self.tables, for_distances, np.max(logliks))
 
-    def traces(self) -> np.ndarray:
-        """[candidate, 2]: the value and its error."""
+    def traces(self) -> list[Trace]:
         tables, candidates = self.tables, self.candidates
         table = tables.for_traces()
-        ties = Ties(tables.process, tables.rule, tables.columns, tables.rule_points)
-        return np.array([_trace(name, candidates.model(c), table, ties) for c, name in enumerate(candidates.labels)])
+        dependence = Dependence(tables.process, tables.rule, tables.columns, tables.rule_points)
+        return [_trace(name, candidates.model(c), table, dependence) for c, name in enumerate(candidates.labels)]
 
     @cached_property
     def _finer(self) -> _Table:
@@ -142,21 +153,21 @@ class _Survey:
 
 def projections(candidates: Candidates, process: Process) -> Projections:
     """Where new rows keep the clusters' draws, traces and distances are taken given those draws, and averaged."""
-    survey = _Survey(candidates, process)
+    fits = _Fits(candidates, process)
     if absorbs_cluster_draws(candidates, process):
-        surveys = [_Survey(*given_cluster_draws(candidates, process, seed)) for seed in range(_REALISATIONS)]
-        traces, errors = np.transpose([one.traces() for one in surveys])
+        realisations = [_Fits(*given_cluster_draws(candidates, process, seed)) for seed in range(_REALISATIONS)]
+        traces, errors = np.transpose([one.traces() for one in realisations])
         errors = np.sqrt((traces.var(1, ddof=1) + np.square(errors).mean(1)) / _REALISATIONS)
         traces = traces.mean(1)
     else:
-        surveys = [survey]
-        traces, errors = survey.traces().T
+        realisations = [fits]
+        traces, errors = np.transpose(fits.traces())
     if has_a_sample_mean([candidates.response]):  # J is then unknown, unless the model is right
         unknown = ~(abs(traces - candidates.k) <= 4 * errors + 1e-6)
         traces, errors = np.where(unknown, np.nan, [traces, errors])
-    closest, *as_close = _closest(candidates, surveys)
-    pairs = list(zip(traces.tolist(), errors.tolist(), strict=True))
-    return Projections(survey.parameters, pairs, closest, as_close, has_one_pseudo_true_value(candidates, process))
+    closest, *as_close = _closest(candidates, realisations)
+    with_errors = list(map(Trace, traces.tolist(), errors.tolist()))
+    return Projections(fits.parameters, with_errors, closest, as_close, has_one_pseudo_true_value(candidates, process))
 
 
 def _held_out_loglik(fit: Fit) -> np.ndarray:
@@ -183,14 +194,17 @@ def _rounding(tables: _Tables, table: _Table, loglik: float) -> float:
     return (1e-13 if tables.moments_suffice else 1e-10) * (1 + abs(loglik))
 
 
-def _closest(candidates: Candidates, surveys: Sequence[_Survey]) -> list[int]:
+def _closest(candidates: Candidates, realisations: Sequence[_Fits]) -> list[int]:
     """The smallest candidates that are not behind the best. Where that is in doubt, finer points decide."""
-    logliks, rounding = np.mean([one.logliks for one in surveys], axis=0), max(one.rounding for one in surveys)
+    logliks, rounding = (
+        np.mean([one.logliks for one in realisations], axis=0),
+        max(one.rounding for one in realisations),
+    )
     best = int(np.argmax(logliks.mean(1)))
 
     @cache
     def finer(c: int) -> np.ndarray:
-        return np.mean([one.finer_loglik(c) for one in surveys], axis=0)
+        return np.mean([one.finer_loglik(c) for one in realisations], axis=0)
 
     def is_behind(gaps: np.ndarray) -> bool:
         gap, error = mean_and_error(gaps)
@@ -206,15 +220,14 @@ def _closest(candidates: Candidates, surveys: Sequence[_Survey]) -> list[int]:
     return [best]
 
 
-def _trace(name: str, model: Model, table: _Table, ties: Ties) -> tuple[float, float]:
-    """tr(J inv(H)) and its error, where n J is the variance of a replicate's total score."""
+def _trace(name: str, model: Model, table: _Table, dependence: Dependence) -> Trace:
     fit = table.fit(model).full
     logliks, squares = fit.tape.columns(2, fit.n)
     squared_score = total(score * score for score in fit.family.scores)
     fit.write(fit.tape, [(fit.family.loglik, logliks), (squared_score, squares)], fit.theta)
     if table.points.share_beyond(table.terms(abs(np.array(logliks))), 6) > 0.005:
         raise InputError(f"the response's tails are too heavy for the risk of '{name}' to be computed")
-    if not spread_out(table.terms(np.array(squares)), table.points):
-        return np.nan, np.nan
-    trace, error = mean_and_error(np.array(takeuchi(fit))[0] + ties.correction(model, fit))
-    return float(trace), float(error)
+    if not table.points.seems_finite(table.terms(np.array(squares))):
+        return Trace(np.nan, np.nan)
+    trace, error = mean_and_error(np.array(takeuchi(fit))[0] + dependence.correction(model, fit))
+    return Trace(float(trace), float(error))

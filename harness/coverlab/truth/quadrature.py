@@ -108,8 +108,8 @@ class _Quadrature:
             theory = replace(theory, missed_by_variance=rough.missed, missed_by_truth=fine.missed)
         # Scramblings that differ by as much as single rows do have climbed different maxima, unless some have met a
         # rare event.
-        spread = np.maximum(theory.size, np.sqrt(theory.truncated_variance))
-        split = (theory.error > 0.2 * spread) & (theory.truncated_variance > 0)
+        row_sd = np.maximum(theory.scale, np.sqrt(theory.truncated_variance))
+        split = (theory.error > 0.2 * row_sd) & (theory.truncated_variance > 0)
         theory = theory.without_truths(split & (theory.missed_by_truth.in_the_truth() < theory.error), NOT_UNIQUE)
         theory = replace(theory, at_infinity=fine.fit.at_infinity)
         return theory.without_variances(np.isnan(theory.truth) | theory.at_infinity | (not self._gives_variances))
@@ -170,13 +170,13 @@ class _Quadrature:
         on_points, theory = self._for_variances
         if self._partners:
             on_points = self._on_marginal_points(on_points.points.size)
-        if not self._refine or _is_accurate(on_points, theory.size):
+        if not self._refine or _is_accurate(on_points, theory.scale):
             return on_points
         finite = on_points.tails(self._reach).finite
-        if not (finite.score & finite.curvature).any():  # as far as a rough fit can tell, there is no truth
+        if not (finite.score & finite.information).any():  # as far as a rough fit can tell, there is no truth
             return on_points
         for size in _SIZES:
-            if on_points.points.size < size <= self._most_points and not _is_accurate(on_points, theory.size):
+            if on_points.points.size < size <= self._most_points and not _is_accurate(on_points, theory.scale):
                 on_points = self._on_marginal_points(size)
         return on_points
 
@@ -184,36 +184,40 @@ class _Quadrature:
         return OnPoints(self._estimator, self._process, self._marginal, size, self._reach)
 
 
-def _is_accurate(on_points: OnPoints, size: np.ndarray) -> bool:
-    """Or as accurate as it can be made. `size` is as in `Theory`."""
-    rough = (mean_and_error(on_points.fit.values)[1] > _GOAL * size) & (size > 0)
+def _is_accurate(on_points: OnPoints, scale: np.ndarray) -> bool:
+    """Or as accurate as it can be made. `scale` is as in `Theory`."""
+    rough = (mean_and_error(on_points.fit.values)[1] > _GOAL * scale) & (scale > 0)
     return on_points.points.exact or bool(on_points.fit.problem) or not rough.any()
 
 
 def _where_it_exists(theory: Theory, on_points: OnPoints, reach: float) -> Theory:
     """With the truths of these points. Those, and the variances, are NaN where their integrals are not finite."""
-    truth, error = on_points.truth(theory.size)
+    truth, error = on_points.truth(theory.scale)
     points = on_points.points
     if on_points.fit.problem or points.exact:
         return replace(theory, truth=truth, error=error)
     finite = on_points.tails(reach).finite
 
-    noise = finite.noise
-    if not noise.all() and (integrated := on_points.estimator.integrated()):  # a standard deviation only bounds E|y|
-        noise = noise | has_finite_products(integrated.variable, integrated.columns, points.process.n, reach)
-        if noise.all():  # `size` came from that standard deviation, and may be any large number
-            theory = replace(theory, size=np.minimum(theory.size, abs(np.nan_to_num(truth))))
-            truth, error = on_points.truth(theory.size)
-    information = finite.curvature
+    noise_has_a_mean = finite.rms
+    if not noise_has_a_mean.all() and (
+        integrated := on_points.estimator.integrated()
+    ):  # a standard deviation only bounds E|y|
+        noise_has_a_mean = noise_has_a_mean | has_finite_products(
+            integrated.variable, integrated.columns, points.process.n, reach
+        )
+        if noise_has_a_mean.all():  # `scale` came from that standard deviation, and may be any large number
+            theory = replace(theory, scale=np.minimum(theory.scale, abs(np.nan_to_num(truth))))
+            truth, error = on_points.truth(theory.scale)
+    information = finite.information
     if reach < REACH and not information.all():  # a finite integral may die away too slowly to show it nearer in
-        information = information | on_points.tails(REACH).finite.curvature
+        information = information | on_points.tails(REACH).finite.information
     # Where every set of points gives the same answer the model is right, and infinite information only helps the fit.
-    exists = np.where(error == 0, noise | ~information, noise & finite.score & finite.curvature)
-    has_variance = np.broadcast_to(finite.spread & finite.curvature, len(truth)).copy()
+    exists = np.where(error == 0, noise_has_a_mean | ~information, noise_has_a_mean & finite.score & finite.information)
+    has_variance = np.broadcast_to(finite.variance & finite.information, len(truth)).copy()
 
     if denominators(points.nodes):  # a pole without a change of sign, as in 1 / (x^2 + z^2), shows as a few huge terms
         for t in range(len(truth)):
             mean, square = on_points.fit.influence(t, Bread.OBSERVED)
-            exists[t] &= error[t] <= _GOAL * theory.size[t] or has_a_mean(abs(mean[0]), on_points.weights)
+            exists[t] &= error[t] <= _GOAL * theory.scale[t] or has_a_mean(abs(mean[0]), on_points.weights)
             has_variance[t] &= has_a_mean(square[0], on_points.weights)
     return replace(theory, truth=np.where(exists, truth, np.nan), error=error).without_variances(~has_variance)

@@ -19,7 +19,7 @@ def if_the_log_mean_is_spanned(model: Model, process: Process) -> Theory | None:
     if family.mean is not apply("exp", ETA) or not family.full.law:
         return None
     response, offset, *columns = without_clusters(model.variables)
-    mean = moments(response, [offset, *columns])[0]
+    mean = moments(response, [offset, *columns]).mean
     if mean.op != "exp":
         return None
     space = Space(process, [*columns, mean.args[0] - offset])
@@ -35,4 +35,4 @@ def if_the_log_mean_is_spanned(model: Model, process: Process) -> Theory | None:
         if drawn_with.get(family.mean) is mean and all(one.op == "constant" and one is not ZERO for one in values):
             scalars = evaluate(family.unconstrained(values))
     truth = model.targets.at(np.array([*coefficients, *scalars])[:, None])[:, 0]
-    return Theory.of_truths(truth, np.zeros(len(truth)), size=abs(np.nan_to_num(truth)))
+    return Theory.of_truths(truth, np.zeros(len(truth)), scale=abs(np.nan_to_num(truth)))

@@ -22,9 +22,9 @@ class NoTruthError(InputError):
     pass
 
 
-def rounding(truth: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """The error that arithmetic alone may leave in a truth. `size` is as in `Theory`."""
-    return 1e-14 * abs(truth) + 1e-12 * size
+def rounding(truth: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """The error that arithmetic alone may leave in a truth. `scale` is as in `Theory`."""
+    return 1e-14 * abs(truth) + 1e-12 * scale
 
 
 class MissedEvents(NamedTuple):
@@ -54,8 +54,8 @@ class Theory:
     variance: np.ndarray
     """[target, scrambling], like each of `asymptotics`."""
     asymptotics: Asymptotics
-    size: np.ndarray
-    """A measure of one row's influence that exists even where its variance does not; 0 if it is not known."""
+    scale: np.ndarray
+    """Of one row's influence. It exists even where the variance does not, and is 0 if it is not known."""
     truncated_variance: np.ndarray
     """The variance as far as the points reach: huge where it is infinite, and 0 if it is not known."""
     why_not: str = "does not exist"
@@ -66,10 +66,10 @@ class Theory:
     """The truth is a limit as a parameter grows without bound, which some samples' fits reach and some do not."""
 
     @staticmethod
-    def of_truths(truth: np.ndarray, error: np.ndarray, size: np.ndarray) -> "Theory":
+    def of_truths(truth: np.ndarray, error: np.ndarray, scale: np.ndarray) -> "Theory":
         """With no asymptotic measures."""
         missing = np.full((len(truth), SCRAMBLINGS), np.nan)
-        return Theory(truth, error, missing, dict.fromkeys(KINDS, missing), size, np.zeros(len(truth)))
+        return Theory(truth, error, missing, dict.fromkeys(KINDS, missing), scale, np.zeros(len(truth)))
 
     def without_variances(self, targets: np.ndarray) -> "Theory":
         """With no asymptotic measures for the targets that are marked."""

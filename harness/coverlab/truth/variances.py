@@ -26,17 +26,17 @@ def with_variances(on_points: OnPoints) -> Theory:
     """The fit's values as truths, whether or not they exist."""
     fit, count = on_points.fit, len(on_points.fit.values)
     limits = {(meat, bread): np.empty((count, SCRAMBLINGS)) for meat in (Meat.ROWS, Meat.CLUSTERS) for bread in Bread}
-    variance, size = np.empty((count, SCRAMBLINGS)), np.empty(count)
+    variance, scale = np.empty((count, SCRAMBLINGS)), np.empty(count)
     for t in range(count):
         observed = _Influence.of(on_points, t, Bread.OBSERVED)
         expected = _Influence.of(on_points, t, Bread.EXPECTED) if fit.two_breads else observed
-        variance[t], size[t] = observed.variance(), observed.size()
+        variance[t], scale[t] = observed.variance(), observed.scale()
         for bread, u in ((Bread.OBSERVED, observed), (Bread.EXPECTED, expected)):
             limits[Meat.ROWS, bread][t] = u.mean_square
             limits[Meat.CLUSTERS, bread][t] = u.mean_square + u.cluster_products
     truth, error = mean_and_error(fit.values)
-    size, truncated = np.nan_to_num(np.array([size, variance.mean(1)]), posinf=0).clip(0)
-    theory = Theory(truth, error, variance, {**limits, **fit.model_based}, size, truncated)
+    scale, truncated = np.nan_to_num(np.array([scale, variance.mean(1)]), posinf=0).clip(0)
+    theory = Theory(truth, error, variance, {**limits, **fit.model_based}, scale, truncated)
     return theory.without_variances(np.full(count, not fit.has_variance))
 
 
@@ -73,7 +73,7 @@ class _Influence:
         weights = self.on_points.points.neighbours * self.on_points.pair_weights[partner]
         return (weights * self.mean * v).sum(0)
 
-    def size(self) -> float:
+    def scale(self) -> float:
         """1.5 (E sqrt|u|)^2, which is about the standard deviation if u is normal."""
         return 1.5 * (self.on_points.weights * np.sqrt(np.sqrt(abs(self.square)))).sum(0).mean() ** 2
 

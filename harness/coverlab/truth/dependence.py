@@ -37,7 +37,7 @@ class _Pairs(NamedTuple):
     """For each kind of partner, with its sign and how many of them a row has."""
 
 
-class Ties:
+class Dependence:
     def __init__(self, process: Process, rule: Rule, columns: Sequence[Node], size: int) -> None:
         """`columns` are those of all the candidates, with their offsets. It takes about `size` points."""
         self._process, self._rule, self._size = process, rule, size
