@@ -2,6 +2,7 @@
 
 import _thread
 import multiprocessing
+import runpy
 import sys
 import threading
 import time
@@ -9,7 +10,6 @@ from contextlib import contextmanager
 
 import pytest
 
-from coverlab.api import cli
 from coverlab.data.sample import Sample
 from coverlab.engine.simulator import Simulator
 
@@ -41,7 +41,7 @@ def exit_code(*words):
 
 def _command_line(*words):
     sys.argv[1:] = map(str, words)
-    cli.main()
+    runpy.run_module("coverlab", run_name="__main__")
 
 
 def wait_for(condition):
