@@ -46,6 +46,7 @@ def test_a_dummy_for_an_event_of_two_draws():
         {"x1..x4": N, "y": f"1e10 * ({BALL} < 3e-5) + x1"},
         {"x1..x30": "bernoulli(0.5)", "y": f"2^30 * {COINS} + x1"},
         {"x1..x20": N, "y": f"1e9 * ({SUM} > 27) + x1 * x2"},
+        {"x1..x20": N, "y": f"exp(1.5 * ({SUM}))"},
         {"x": "poisson(1)", "y": "1e19 * (x == 20) + x"},
         {"x": N, "z": N, "y": "1e10 * exp(-1e20 * (x - z)^2) + x"},
     ],

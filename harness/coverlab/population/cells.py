@@ -5,7 +5,7 @@ jumps, as `categorical`, `abs(x) < 0.001` and `floor(x)` do. A rare event of sev
 solved for one of them, whose cells then depend on the others.
 """
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -55,7 +55,8 @@ class Intervals:
 Cells = Outcomes | Intervals
 
 
-def cells_of(nodes: Sequence[Node]) -> dict[Node, Cells]:
+@lru_cache(maxsize=4)  # one truth takes several sets of points and rays for the same nodes
+def cells_of(nodes: tuple[Node, ...]) -> Mapping[Node, Cells]:
     """For those of the nodes' draws that have few enough."""
     parts, draws = walk(nodes, lambda node: not node.random), Sources.of(nodes).draws
     users: dict[Node, list[Node]] = {draw: [] for draw in draws}

@@ -71,7 +71,7 @@ class Points:
         # Which draws are listed cell by cell, and which need a score. A draw may be both.
         draws = self.sources.draws
         row_count = process.n if self.fixed else 1
-        self._cells = _worth_listing(cells_of(self.nodes), draws, row_count)
+        self._cells = _worth_listing(cells_of(tuple(self.nodes)), draws, row_count)
         scored = [draw for draw in draws if _needs_a_score(self._cells.get(draw))]
         self._axes = {draw: axis for axis, draw in enumerate(scored)}
         self.exact = not (scored or partners)
@@ -248,7 +248,7 @@ def _is_easily_missed(draw: Node, cells: Cells) -> bool:
     return bool((np.diff(below) < _RARE).any())
 
 
-def _worth_listing(cells: dict[Node, Cells], draws: Sequence[Node], rows: int) -> dict[Node, Cells]:
+def _worth_listing(cells: Mapping[Node, Cells], draws: Sequence[Node], rows: int) -> Mapping[Node, Cells]:
     """All of them if that leaves nothing to integrate; otherwise those that points would miss, then a few more."""
     all_discrete = not any(_needs_a_score(cells.get(draw)) for draw in draws)
     if all_discrete and rows * math.prod(map(len, cells.values())) <= _MANY_STRATA:

@@ -45,7 +45,7 @@ class Rays:
 
     def __init__(self, nodes: Sequence[Node], n: int, means: Mapping[Node, np.ndarray]) -> None:
         self.sources, self._means = Sources.of(nodes), means
-        draws, cells, generator = self.sources.draws, cells_of(nodes), np.random.default_rng(0)
+        draws, cells, generator = self.sources.draws, cells_of(tuple(nodes)), np.random.default_rng(0)
         has_strata = any(map(is_discrete, draws)) or bool(cells) or bool(self.sources.fixed)
         count = int(np.clip(_EVALUATIONS // max(1, len(draws)) ** 2, 2, 32 if has_strata else 4))
         self.starts = _starts([cells.get(draw) for draw in draws], count, generator)

@@ -16,6 +16,7 @@ from coverlab.estimators.model import Model
 from coverlab.estimators.statistics import Statistics
 from coverlab.population.existence import denominators, has_a_mean, has_finite_products
 from coverlab.population.points import Partner
+from coverlab.population.rare_events import rare_events
 from coverlab.population.scores import (
     FAR_REACH,
     REACH,
@@ -29,13 +30,14 @@ from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.truth.of_models import COLLINEAR, ModelInPopulation
 from coverlab.truth.of_statistics import StatisticsInPopulation
 from coverlab.truth.on_points import OnPoints
-from coverlab.truth.theory import NOT_UNIQUE, InPopulation, NoTruthError, Theory
+from coverlab.truth.theory import NOT_UNIQUE, TOO_RARE, InPopulation, NoTruthError, Theory
 from coverlab.truth.variances import with_variances
 
 _SIZES = (2**12, 2**14, 2**16, 2**17)
 _VARIANCE_GOALS = {2**9: 3e-4, 2**12: 1e-2, 2**14: 0.0}
 """Points, and the relative error at which they are enough. Variances need fewer digits than the truth does."""
 _GOAL = 5e-5  # of one row's standard deviation: 0.0016 of a standard error at n = 1,000
+_ROUGH = 0.04  # of a row's mean absolute influence; 32,768 plain draws would leave 0.007 if it were normal
 _MOST_NUMBERS = 2**23  # in one table of points
 _MOST_WORK = 8e7  # points times the estimator's nanoseconds a row
 _POINTS_A_COLUMN = 40  # with fewer, the inverse of the information is too large by more than its error shows
@@ -71,6 +73,8 @@ def by_quadrature(estimator: Estimator, process: Process, refine: bool) -> Theor
     theory = best.theory
     if np.isnan(theory.truth).all() and (best.problem or theory.error.any()) and theory.why_not != NOT_UNIQUE:
         theory = up_to(_SAFE_REACH).if_the_model_is_right()
+    else:
+        theory = best.where_it_is_measured()
     if best.problem and np.isnan(theory.truth).all():
         raise NoTruthError(best.problem)
     return theory
@@ -104,7 +108,7 @@ class _Quadrature:
     def theory(self) -> Theory:
         (rough, theory), fine = self._for_variances, self._for_the_truth
         theory = _where_it_exists(theory, fine, self._reach)
-        if len(rough.missed.chances):  # otherwise more points miss none either
+        if rare_events(self._fewest.points):  # otherwise more points miss none either
             theory = replace(theory, missed_by_variance=rough.missed, missed_by_truth=fine.missed)
         # Scramblings that differ by as much as single rows do have climbed different maxima, unless some have met a
         # rare event.
@@ -136,6 +140,20 @@ class _Quadrature:
         slow = fine.tails(self._reach).slow
         return bool(slow.any() and (slow & fine.tails(FAR_REACH).finite.table).any())
 
+    def where_it_is_measured(self) -> Theory:
+        """Without the truths that a few far points carry, as they do the mean of exp(2 (x1 + ... + x10)).
+
+        Those show as an error that is not small beside E|u|. The real error is larger still, since most of the
+        integral lies where no point went. A missed event is left to the large samples.
+        """
+        theory, fine = self.theory, self._for_the_truth
+        rough = (theory.error > _ROUGH * theory.scale) & (theory.missed_by_truth.in_the_truth() < theory.error)
+        unmeasured = np.zeros(len(rough), bool)
+        for t in np.flatnonzero(rough):
+            mean_size = (fine.weights * np.sqrt(fine.fit.influence(int(t), Bread.OBSERVED).square[0])).sum(0).mean()
+            unmeasured[t] = theory.error[t] > _ROUGH * mean_size
+        return theory.without_truths(unmeasured, TOO_RARE).without_variances(unmeasured)
+
     def if_the_model_is_right(self) -> Theory:
         """A model with the right mean has its truth on any part of the population, even where the tails overflow."""
         on_points = self._on_marginal_points(self._least_points)
@@ -149,7 +167,7 @@ class _Quadrature:
             raise NoTruthError("there are too many columns for the asymptotic measures")
         for turn, (size, goal) in enumerate(_VARIANCE_GOALS.items()):
             size = max(size, self._least_points)
-            on_points = OnPoints(self._estimator, self._process, self._nodes, size, self._reach, self._partners)
+            on_points = self._with_partners(size) if turn else self._fewest
             theory, points = with_variances(on_points), on_points.points
             variance, error = mean_and_error(theory.variance)
             precise = not on_points.fit.problem and not (error > goal * variance).any()
@@ -179,6 +197,13 @@ class _Quadrature:
             if on_points.points.size < size <= self._most_points and not _is_accurate(on_points, theory.scale):
                 on_points = self._on_marginal_points(size)
         return on_points
+
+    @cached_property
+    def _fewest(self) -> OnPoints:
+        return self._with_partners(self._least_points)
+
+    def _with_partners(self, size: int) -> OnPoints:
+        return OnPoints(self._estimator, self._process, self._nodes, size, self._reach, self._partners)
 
     def _on_marginal_points(self, size: int) -> OnPoints:
         return OnPoints(self._estimator, self._process, self._marginal, size, self._reach)
