@@ -2,7 +2,7 @@
 
 Fixed rows and the draws' cells (see `cells`) are listed, and crossed into strata of known probability. What is left of
 each draw is the quantile of a normal score, and each stratum takes its own run of scores (see `placement`). Eight
-independent scramblings lie on the last axis, where the fitter has its lanes, and their spread is the error.
+independent scramblings lie on the last axis, where the fitter has its lanes, and their differences give the error.
 """
 
 import copy

@@ -28,18 +28,18 @@ def in_replicates(
     sources, n = Sources.of(nodes), process.n
     scores: dict[Node, np.ndarray] = {}
     shuffler = np.random.default_rng(0)
-    shared = list(filter(is_clustered, sources.draws))
+    cluster_draws = list(filter(is_clustered, sources.draws))
     # The same rows are taken with the clusters' scores and with their opposites, which cancels a random slope's noise.
-    sides = 2 if shared and count > 1 else 1
+    sides = 2 if cluster_draws and count > 1 else 1
     if row_draws := [draw for draw in sources.draws if draw not in inner and not is_clustered(draw)]:
         by_row = _outer_scores(len(row_draws), n, count // sides, shuffler)
         scores.update(zip(row_draws, np.tile(by_row, (sides, 1)), strict=True))
-    if process.clusters and shared:
-        by_cluster = _outer_scores(len(shared), len(process.clusters), count // sides, shuffler)
+    if process.clusters and cluster_draws:
+        by_cluster = _outer_scores(len(cluster_draws), len(process.clusters), count // sides, shuffler)
         by_cluster = np.roll(by_cluster, 1, axis=-1)  # another scrambling's, so that none equals a row's score
         if sides == 2:
             by_cluster = np.concatenate([by_cluster, -by_cluster], axis=2)
-        scores.update(zip(shared, by_cluster[:, process.clusters.labels], strict=True))
+        scores.update(zip(cluster_draws, by_cluster[:, process.clusters.labels], strict=True))
     if inner:
         runs = _runs(len(inner), n * count, copies)[:, shuffler.permutation(n * count)]
         scores.update(zip(inner, np.moveaxis(runs.reshape(-1, n, count, copies, SCRAMBLINGS), 3, 1), strict=True))
@@ -59,7 +59,7 @@ def _runs(coordinates: int, runs: int, length: int) -> np.ndarray:
 
 
 def _outer_scores(draws: int, units: int, count: int, shuffler: np.random.Generator) -> np.ndarray:
-    """[draw, unit, replicate, scrambling]."""
+    """Normal scores [draw, unit, replicate, scrambling], where the units are rows or clusters."""
     neighbours = max(1, _COORDINATES // draws)
     runs = -(-units // neighbours)
     order = shuffler.random((1, runs, count, SCRAMBLINGS)).argsort(axis=2)

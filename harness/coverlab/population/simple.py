@@ -5,7 +5,10 @@ from fractions import Fraction
 
 
 def nearest_fraction(value: float, within: float, chance: float = 1e-3) -> float:
-    """Among those so few that one lies that close to a number only with this chance; otherwise 0."""
+    """With a denominator so small that a number lies `within` that of such a fraction only with this chance.
+
+    It is 0 if there is no such denominator.
+    """
     largest_denominator = int(math.sqrt(min(chance / within, 1e12))) if within > 0 else 0
     return float(Fraction(value).limit_denominator(largest_denominator)) if largest_denominator else 0.0
 

@@ -73,6 +73,7 @@ class _Route:
         if self.groupings and not refine:
             raise NoTruthError("there is no large-sample theory with a coefficient for each of many small groups")
         theory = self._theory(estimator, refine)
+        # A target has no truth at a pole, and no delta method at a kink.
         poles, kinks = self._at_zero(estimator, _poles), self._at_zero(estimator, _kinks)
         theory = replace(theory, truth=np.where(poles, np.nan, theory.truth))
         return theory.without_variances(poles | kinks | bool(self.groupings))

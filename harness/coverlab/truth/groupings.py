@@ -74,6 +74,8 @@ def small_groups(matrix: Matrix, process: Process) -> list[Grouping]:
 
 
 class _Columns:
+    """A model's columns as `_Product`s. `units` numbers each row's cluster, or the row itself without clusters."""
+
     def __init__(self, matrix: Matrix, units: np.ndarray) -> None:
         self.matrix, self.units = matrix, units
         factors = [_factors(column) for column in matrix.columns]
@@ -99,9 +101,11 @@ class _Columns:
         return [self.grouping(self._cells(indicators), rest) for (_, rest), indicators in terms.items()]
 
     def _support(self, product: _Product) -> np.ndarray:
+        """The rows in which all its indicators are 1."""
         return np.logical_and.reduce([np.ones(len(self.units), bool), *map(self.masks.__getitem__, product.indicators)])
 
     def _cells(self, indicators: Sequence[Node]) -> np.ndarray:
+        """Each row's group, where a group is a pattern of the indicators."""
         patterns = np.packbits([self.masks[indicator] for indicator in dict.fromkeys(indicators)], axis=0)
         return np.unique(patterns, axis=1, return_inverse=True)[1].ravel()
 
@@ -130,5 +134,6 @@ def _factors(column: Node) -> list[Node]:
 
 
 def _as_mask(factor: Node) -> np.ndarray | None:
+    """Where a fixed column is 1, if it is 0 everywhere else."""
     values = evaluate([factor])[0]
     return values == 1 if ((values == 0) | (values == 1)).all() else None

@@ -54,6 +54,7 @@ class LargeSamples:
 
 
 def doubles_a_row(estimator: Estimator) -> int:
+    """About the memory that drawing and estimating take."""
     return 2 * len(estimator.variables) + len(Sources.of(estimator.variables).draws) + 8
 
 

@@ -20,31 +20,33 @@ class GroupFit:
         starts = np.cumsum([0, *(members.shape[0] for members in self._members)])
         self._positions = [start + labels for start, labels in zip(starts, groups, strict=False)]
         diagonal = np.vstack([members @ (weights * f * f) for members, f in zip(self._members, factors, strict=True)])
-        self._scales = _ratio(np.ones(()), diagonal)
+        self._preconditioner = _ratio(np.ones(()), diagonal)
 
     def _sums(self, terms: np.ndarray) -> np.ndarray:
+        """F' terms, for the groups' columns F."""
         return np.vstack([members @ (terms * f) for members, f in zip(self._members, self._factors, strict=True)])
 
     def _by_row(self, coefficients: np.ndarray) -> np.ndarray:
+        """F coefficients."""
         parts = (coefficients[positions] * f for positions, f in zip(self._positions, self._factors, strict=True))
         return sum(parts, np.zeros(()))
 
     def step(self, scores: np.ndarray) -> np.ndarray:
-        """F inv(F'WF) F' scores, for the groups' columns F: what a Newton step adds to each row."""
+        """F inv(F'WF) F' scores: what a Newton step adds to each row."""
         remainder = self._sums(scores)
-        fitted, direction = np.zeros(self._weights.shape), self._scales * remainder
-        size = (remainder * direction).sum(0)
+        fitted, direction = np.zeros(self._weights.shape), self._preconditioner * remainder
+        norm = (remainder * direction).sum(0)
         rounding = 1e-28 * _ratio(scores * scores, self._weights).sum(0)
         for _ in range(_STEPS):
-            if not (unfinished := size > rounding).any():
+            if not (unfinished := norm > rounding).any():
                 break
             change = self._by_row(direction)
             effect = self._sums(self._weights * change)
-            length = np.where(unfinished, _ratio(size, (direction * effect).sum(0)), 0)
+            length = np.where(unfinished, _ratio(norm, (direction * effect).sum(0)), 0)
             fitted += length * change
             remainder -= length * effect
-            before, size = size, (remainder * remainder * self._scales).sum(0)
-            direction = self._scales * remainder + _ratio(size, before) * direction
+            before, norm = norm, (remainder * remainder * self._preconditioner).sum(0)
+            direction = self._preconditioner * remainder + _ratio(norm, before) * direction
         return fitted
 
     def residuals(self, column: np.ndarray) -> np.ndarray:
