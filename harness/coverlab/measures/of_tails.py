@@ -10,7 +10,7 @@ from coverlab.measures.definition import Basis, Group, measure
 from coverlab.measures.monte_carlo import Measured, Powers, shifted
 from coverlab.measures.sums import IntervalSums
 
-ORDINARY_KURTOSIS = 500
+_ORDINARY_KURTOSIS = 500
 """The squares of normal estimates have 15, and the variances of a sandwich in a small sample about 100."""
 _ENOUGH = 50
 _NEARLY_CONSTANT = 1e-6
@@ -21,8 +21,16 @@ def _effective_number(terms: Powers) -> Measured:
     """It describes this run and estimates nothing, so it has no error and counts no replicates as used."""
     n, _, squares, _, fourth_powers = shifted(np.array(terms), -terms.total / terms.used)
     kurtosis = n * (fourth_powers / squares) / squares
-    is_heavy = (kurtosis > ORDINARY_KURTOSIS + n / _ENOUGH) & (squares > _NEARLY_CONSTANT * terms.squares)
-    return Measured(np.where(is_heavy, n / kurtosis, np.nan), mcse=np.full(len(n), np.nan), used=np.zeros(len(n)))
+    is_heavy = (kurtosis > _ORDINARY_KURTOSIS + n / _ENOUGH) & (squares > _NEARLY_CONSTANT * terms.squares)
+    return Measured(np.where(is_heavy, n / kurtosis, np.nan), mcse=np.full(n.shape, np.nan), used=np.zeros(n.shape))
+
+
+def any_are_heavy(sums: IntervalSums) -> bool:
+    """Whether some cell has one of these measures. Few studies do, and this is quicker than the three formulas."""
+    if sums.attempted.max() <= _ORDINARY_KURTOSIS:  # no kurtosis exceeds the number of terms
+        return False
+    terms = np.concatenate([sums.squared_deviations, sums.model_variances, sums.bounded_widths], axis=1)
+    return bool(np.isfinite(_effective_number(Powers(*terms)).value).any())
 
 
 @measure(

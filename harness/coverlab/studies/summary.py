@@ -12,7 +12,7 @@ from coverlab.measures.definition import Group, Measure
 from coverlab.measures.failures import boundary, failed, failed_for
 from coverlab.measures.monte_carlo import Measured
 from coverlab.measures.of_intervals import width
-from coverlab.measures.of_tails import ORDINARY_KURTOSIS
+from coverlab.measures.of_tails import any_are_heavy
 from coverlab.measures.sums import CandidateSums, ChoiceSums, IntervalSums, Statuses
 from coverlab.studies.plan import Cell, Row
 from coverlab_kernels.statistics import status
@@ -98,7 +98,7 @@ def interval_rows(
     for c in sums.unbounded_sets.nonzero()[0]:
         if width in wanted[c]:
             wanted[c] += in_groups(Group.UNBOUNDED)
-    if sums.attempted.max() > ORDINARY_KURTOSIS:  # no kurtosis exceeds the number of terms
+    if any_are_heavy(sums):
         for measure in in_groups(Group.TAILS):
             for c in np.isfinite(measure.formula(sums).value).nonzero()[0]:
                 if MEASURES[measure.goes_with] in wanted[c]:

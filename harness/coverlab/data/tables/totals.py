@@ -19,14 +19,15 @@ from coverlab.data.tables.sheet import Sheet
 from coverlab.errors import InputError
 
 _TOTAL = r"(?i)((grand |sub-?)?totals?|sum|average|mean|median|st(d\.?|andard) ?dev(\.|iation)?):?"
-_PERHAPS_A_TOTAL = (
-    r"(?i)(\w+ )?((sub)?total\w*|totaal|sum|summ[ae]|somm?[ae]|(ins)?gesamt|all|overall|average|avg|mean)( \S+){0,2}:?"
-)
+_WORDS = r"(sub-?)?total\w*|totaal|sum|summ[ae]|somm?[ae]|(ins)?gesamt|all|overall|average|avg|mean"
+_PERHAPS_A_TOTAL = rf"(?i)(\w+ )?({_WORDS})( \S+){{0,2}}:?"
 _SUBTOTAL = r"(?i)sub-?totals?:?"
 _STATISTIC = r"(?i)(s\.?d\.?|se|std?\.? ?(dev|err)?\w*\.?|standard \w+|var(iance)?|median|(min|max)(imum)?|n|count):?"
 _LAST_ROWS = 8
 _MOST_COLUMNS = 40
 _SAMPLE = 1000
+_MOST_LABELS = 100
+_AT_ONCE = 2**16
 _BY_CHANCE = 3e-5
 _WITH_A_LABEL, _WITH_A_GAP = 1e-4, 1e-2
 """Roughly how often a row of data has a label such as All that no other has, or the only empty cell of a column."""
@@ -101,9 +102,19 @@ class _Column:
     def between(self, start: int, stop: int) -> "_Column":
         return _Column(self.series.iloc[start:stop], self.notation)
 
-    def labelled_rows(self) -> np.ndarray:
-        """Those whose cell may be the label of a total."""
-        return np.flatnonzero(matches(pa.array(self.series), rf"\s*(?:{_PERHAPS_A_TOTAL}|{_SUBTOTAL})\s*"))
+    def labelled_rows(self) -> list[int]:
+        """The first few whose cell may be the label of a total."""
+        texts, rows = pa.table({"cells": self.series})[0], list[int]()
+        for start in range(0, len(texts), _AT_ONCE):
+            part = texts[start : start + _AT_ONCE].combine_chunks()
+            joined = pc.binary_join(pa.ListArray.from_arrays([0, len(part)], part), pa.scalar("", part.type))
+            if pc.match_substring_regex(joined, _WORDS, ignore_case=True)[0].as_py():  # quicker than cell by cell
+                rows += (
+                    start + np.flatnonzero(matches(part, rf"\s*(?:{_PERHAPS_A_TOTAL})\s*"))[:_MOST_LABELS]
+                ).tolist()
+            if len(rows) >= _MOST_LABELS:
+                break
+        return rows[:_MOST_LABELS]
 
     def is_alone(self, cell: str) -> bool:
         """Of a cell at one of the ends."""
@@ -120,7 +131,7 @@ def _labelled_subtotal(columns: list[_Column]) -> int | None:
     """The first row with a label such as North Total, if such rows sum up those since the one before."""
     for column in columns[:1] + [column for column in columns[1:] if column.has_text]:
         labelled = column.labelled_rows()
-        ends, labels = labelled[:_LAST_ROWS].tolist(), column.series.iloc[labelled].str.strip()
+        ends, labels = labelled[:_LAST_ROWS], column.series.iloc[labelled].str.strip()
         are_alone = (~labels.duplicated(keep=False)).tolist()[:_LAST_ROWS]  # a word that recurs may be a level
         chances = []
         for previous, end, label, is_alone in zip([-1, *ends], ends, labels, are_alone, strict=False):

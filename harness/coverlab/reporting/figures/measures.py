@@ -77,6 +77,11 @@ def _spread(rows: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
     return _finite(rows) - rows[SPREAD], _finite(rows) + rows[SPREAD]
 
 
+def _shading(k: int) -> dict[str, Any]:
+    """With edges, by which one method's is told from another's where they overlap."""
+    return {"facecolor": (COLOURS[k], 0.07), "edgecolor": COLOURS[k], "linewidth": 0.4}
+
+
 def _mark(axes: Axes, rows: pd.DataFrame, at: ArrayLike, style: dict[str, Any], sideways: bool = False) -> None:
     """Draw hollow the values that rest on part of the replicates, and infinite ones as arrows at the far edge.
 
@@ -104,7 +109,7 @@ def _legend(figure: Figure, rows: pd.DataFrame, entries: list[tuple[str, Line2D]
         text = f"hollow: rests on part of the replicates ({percent(least)} at the least); the others failed"
         entries = [*entries, (text, Line2D([], [], color=GREY, marker="o", **_HOLLOW))]
     if SPREAD in rows:
-        entries = [*entries, ("one empirical SE to either side", Line2D([], [], color=GREY, **_BROAD))]
+        entries = [*entries, ("\N{PLUS-MINUS SIGN} empirical SE", Line2D([], [], color=GREY, **_BROAD))]
     if (rows["value"] == np.inf).any():
         entries = [*entries, ("infinite", Line2D([], [], color=GREY, **_arrow(sideways)))]
     if entries:
@@ -155,7 +160,7 @@ def _line(axes: Axes, line: pd.DataFrame, predicted: pd.Series, k: int) -> None:
     axes.errorbar(line["at"], _finite(line), _half_bars(line), elinewidth=0.7, **series(k))
     _mark(axes, line, line["at"], series(k))
     if SPREAD in line:
-        axes.fill_between(line["at"], *_spread(line), color=COLOURS[k], alpha=0.12, linewidth=0)
+        axes.fill_between(line["at"], *_spread(line), **_shading(k))
     theory = predicted.reindex(pd.MultiIndex.from_frame(line[_LINE_POINT])).to_numpy()
     axes.plot(line["at"], theory, color=COLOURS[k], linewidth=3, alpha=0.25, zorder=1)
 
@@ -223,7 +228,7 @@ def _steps(axes: Axes, rows: pd.DataFrame, edges: np.ndarray, k: int) -> Line2D:
     _mark(axes, rows, edges[1:] - 0.5, series(k))
     axes.fill_between(x, value - error, value + error, color=COLOURS[k], alpha=0.15, linewidth=0)
     if SPREAD in rows:
-        axes.fill_between(x, *np.repeat(_spread(rows), 2, axis=1), color=COLOURS[k], alpha=0.08, linewidth=0)
+        axes.fill_between(x, *np.repeat(_spread(rows), 2, axis=1), **_shading(k))
     return line
 
 
