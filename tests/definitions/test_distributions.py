@@ -22,6 +22,9 @@ from coverlab.expressions.resolve import fill
 from coverlab.information.divergences import DIVERGENCES
 from coverlab.information.laws import LOG_COMPLEMENT, LOG_Y, Member
 
+# SciPy's search for an inverse Gaussian's quantile warns at a few points of the midpoint rule.
+pytestmark = pytest.mark.filterwarnings("ignore:Error in function boost:RuntimeWarning")
+
 
 class Oracle(NamedTuple):
     law: Callable
@@ -43,6 +46,7 @@ ORACLES = {
     "f": Oracle(stats.f, (5, 12)),
     "beta": Oracle(stats.beta, (2.5, 4)),
     "weibull": Oracle(lambda shape, scale: stats.weibull_min(shape, scale=scale), (2.5, 3)),
+    "inverse_gaussian": Oracle(lambda mean, shape: stats.invgauss(mean / shape, scale=shape), (1.5, 4)),
     "laplace": Oracle(stats.laplace, (1.5, 2)),
     "logistic": Oracle(stats.logistic, (1.5, 2)),
     "student_t": Oracle(stats.t, (5, 1.5, 2)),

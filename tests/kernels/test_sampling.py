@@ -43,6 +43,7 @@ LAWS = {
     "cauchy(1, 2)": stats.cauchy(1, 2),
     **{f"chisq({df})": stats.chi2(df) for df in (1, 7)},
     **{f"f({a}, {b})": stats.f(a, b) for a, b in ((1, 0.5), (4, 30))},
+    **{f"inverse_gaussian(2, {k})": stats.invgauss(2 / k, scale=k) for k in (1e-6, 3, 1e6)},
     **{f"bernoulli({p})": stats.bernoulli(p) for p in (0.3, 1e-4)},
     **{f"poisson({m})": stats.poisson(m) for m in (1e-3, 3, 29.9, 30, 500, 1e12)},
     **{

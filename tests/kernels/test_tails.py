@@ -148,3 +148,19 @@ def test_first_and_second_derivatives(name):
             check(root, first, at, 1e-5)
             for second in by:
                 check(derivative(root, first), second, at, 1e-4)
+
+
+@pytest.mark.parametrize("compute", [on_lanes, on_arrays])
+@pytest.mark.parametrize("shape", [1e-4, 1, 1e6])
+@mp.workdps(400)
+def test_the_inverse_gaussians_far_tails(shape, compute):
+    def exact(y):
+        root = mp.sqrt(shape / mp.mpf(y))
+        return mp.ncdf(root * (mp.mpf(y) - 1)) + mp.exp(2 * mp.mpf(shape)) * mp.ncdf(-root * (mp.mpf(y) + 1))
+
+    p = np.array([1e-200, 1e-9, 0.3, 0.5])
+    distribution, parameters = DISTRIBUTIONS["inverse_gaussian"], [constant(1), constant(shape)]
+    low, high = (compute(inverse_cdf(distribution, parameters, tail), {X: p}) for tail in (X, 1 - X))
+    assert_allclose([float(exact(y)) for y in low], p, rtol=1e-8)
+    assert_allclose([float(1 - exact(y)) for y in high], p, rtol=1e-8)
+    assert_allclose(compute(complement(cdf(distribution, parameters, X)), {X: high}), p, rtol=1e-8)

@@ -36,7 +36,8 @@ _MEANINGS = {
     "rank_deficient": "the columns are collinear, so the coefficients are not identified",
     "separated": "the likelihood keeps rising as a coefficient grows without bound (separation, or a group of zeros)",
     "no_maximum": "the likelihood has no finite maximum",
-    "not_converged": "the search did not converge; for your own family, try giving 'start'",
+    "not_converged": "the search did not converge, or could not rule out a higher maximum; for your own family, "
+    "try giving 'start'",
 }
 
 

@@ -140,6 +140,7 @@ _FROZEN = {
     "chi2": _Counterpart("gamma", lambda df, scale=1: (df / 2, 0.5 / scale)),
     "f": _Counterpart("f", lambda dfn, dfd: (dfn, dfd)),
     "beta": _Counterpart("beta", lambda a, b: (a, b)),
+    "invgauss": _Counterpart("inverse_gaussian", lambda mu, scale=1: (mu * scale, scale)),
     "weibull_min": _Counterpart("weibull", lambda c, scale=1: (c, scale)),
     "t": _Counterpart("student_t", lambda df, loc=0, scale=1: (df, loc, scale)),
     **{name: _Counterpart(name, lambda loc=0, scale=1: (loc, scale)) for name in ("laplace", "logistic", "cauchy")},

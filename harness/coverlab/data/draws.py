@@ -44,7 +44,11 @@ def _from_noise(draw: Draw, parameters: tuple[Node, ...]) -> Node:
             low, high = bounds(parameter)
             if low < domain.low or high > domain.high:
                 valid = valid * fill(domain.test, a=parameter)
-    value = distribution.formula(distribution.draw, parameters, owner=variable(draw.owner, per_row=True))
+    first = {
+        name: distribution.formula(text, parameters, owner=variable((*draw.owner, name), per_row=True))
+        for name, text in distribution.drawn_first.items()
+    }
+    value = distribution.formula(distribution.draw, parameters, owner=variable(draw.owner, per_row=True), **first)
     return apply("where", valid, value, NAN) if valid.random else value
 
 

@@ -6,13 +6,14 @@ some methods need is a cached property, whose steps go on the tape the first tim
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from coverlab.data.distributions import REAL
 from coverlab.data.frame import Frame
 from coverlab.estimators.design import Design
+from coverlab.estimators.edges import EdgeSearch, plateau
 from coverlab.estimators.families import ETA, Family, Role, Y, raw
 from coverlab.estimators.restarts import restarts
 from coverlab.expressions.codegen import Output
@@ -26,6 +27,7 @@ from coverlab_kernels.statistics import restarts as restart_kernels
 
 _ITERATIONS = 300
 _RESTART_ITERATIONS = 60  # a poor start is given up sooner, since there are others
+_EDGE_ITERATIONS = 100  # from the steep side of an exponential, each moves the predictor by only a half
 _LONGEST_STEP = 2.0  # in a logarithm: a longer one could land on a plateau
 
 
@@ -143,6 +145,8 @@ class Fit:
         self._climb(tape, likelihood, _ITERATIONS, before, self.status)
         if family.roles is not None:
             self._find_highest(family.roles, likelihood, before)
+            if self.p > 1 and (far := plateau(family)):
+                self._edge_search(likelihood).record(far, before, self.status)
         if self._is_closed:
             tape.call(newton.close_range, theta=self.theta, scores=self.scores[0], status=self.status)
             self._no_variance_at_the_end(self.root)
@@ -188,11 +192,20 @@ class Fit:
             )
         return before
 
-    def _climb(self, tape: Tape, likelihood: "Likelihood", iterations: int, before: Tile, after: Tile) -> None:
+    def _climb(
+        self,
+        tape: Tape,
+        likelihood: "Likelihood",
+        iterations: int,
+        before: Tile,
+        after: Tile,
+        steps: Tape | None = None,
+    ) -> None:
+        """`steps` evaluate the likelihood, if its own do not."""
         escapes = [status.BOUNDARY if scalar.unbounded else status.NO_MAXIMUM for scalar in self.family.scalars]
         tape.call(
             newton.newton,
-            evaluate=likelihood.steps,
+            evaluate=likelihood.steps if steps is None else steps,
             theta=self.theta,
             loglik=likelihood.value,
             gradient=likelihood.gradient,
@@ -251,6 +264,27 @@ class Fit:
             status=self.status,
         )
 
+    def _edge_search(self, likelihood: "Likelihood") -> EdgeSearch:
+        def climb(tape: Tape, steps: Tape, statuses: Tile) -> None:
+            self._climb(tape, likelihood, _EDGE_ITERATIONS, statuses[:1], statuses[1:], steps)
+
+        assert likelihood.value is not None
+        return EdgeSearch(
+            tape=self.tape,
+            family=self.family,
+            design=self.design,
+            offset=self._offset,
+            objective=likelihood.objective,
+            write=partial(self.write, theta=self.theta),
+            evaluate=likelihood.steps,
+            climb=climb,
+            theta=self.theta,
+            loglik=likelihood.value,
+            gradient=likelihood.gradient,
+            information=self.information,
+            root=self.root,
+        )
+
     @property
     def reach(self) -> np.ndarray:
         """The longest step for each parameter."""
@@ -280,7 +314,8 @@ class Fit:
         """[1]: the weighted sum of (y - mu)^2 / V(mu), for a family with a dispersion."""
         score, information = self.family.scores[0], self.family.working_weight
         assert information
-        return self._evaluate(total_over_rows(self.rows.weight * score * score / information))
+        square = apply("where", score, self.rows.weight * score * score / information, 0)  # on a plateau both vanish
+        return self._evaluate(total_over_rows(square))
 
     @cached_property
     def loglik(self) -> Tile:

@@ -120,7 +120,7 @@ OPERATIONS = {
     "trigamma": Operation(lambda a: special.zeta(2, a), "numerics.special.trigamma", ("nan",), public=False),
     "softplus": Operation(special.softplus, "numerics.special.softplus", ("expit(a)",), increasing=True, public=False),
     "log_pnorm": Operation(special.log_ndtr, "numerics.special.log_pnorm", ("inverse_mills(a)",), public=False),
-    "inverse_mills": _by_kernel("numerics.special.inverse_mills", "-r * (a + r)"),
+    "inverse_mills": Operation(tails.inverse_mills, "numerics.special.inverse_mills", ("-r * (a + r)",), public=False),
     "log1pmx": _by_kernel("numerics.elementary.log1pmx", "-a / (1 + a)"),
     "stirling": _by_kernel("numerics.special.stirling", "stirling1(a)"),
     "stirling1": _by_kernel("numerics.special.stirling1", "stirling2(a)"),
@@ -156,6 +156,13 @@ OPERATIONS = {
     "t_cdf": _tail(tails.t_cdf, "t_cdf", _t_density("a"), _t_by_df("a")),
     "t_quantile": _tail(
         tails.t_quantile, "t_quantile", f"1 / {_t_density('r')}", f"-({_t_by_df('r')}) / {_t_density('r')}"
+    ),
+    "inverse_gaussian_quantile": _tail(
+        tails.inverse_gaussian_quantile,
+        "inverse_gaussian_quantile",
+        "sqrt(2 * pi * r^3 / c) * exp(c * (r - 1)^2 / (2 * r))",
+        "0",
+        "r / c - 2 * sqrt(r^3 / c) / inverse_mills(-sqrt(c / r) * (r + 1))",
     ),
     "count_quantile": _tail(tails.count_quantile, "count_quantile", "0", "0", "0", jump=True),
 }

@@ -78,6 +78,25 @@ def t_quantile(p: np.ndarray, df: np.ndarray) -> np.ndarray:
     return np.copysign(np.exp(log_square / 2), p - 0.5)
 
 
+def inverse_mills(x: np.ndarray) -> np.ndarray:
+    return np.sqrt(2 / np.pi) / special.erfcx(-x / np.sqrt(2))
+
+
+def inverse_gaussian_quantile(u: np.ndarray, v: np.ndarray, shape: np.ndarray) -> np.ndarray:
+    side, p, root = np.where(v < u, 1, -1), np.minimum(u, v), np.sqrt(shape)
+    s = 2 * side * np.arcsinh(-0.5 * special.ndtri(np.where(v < u, p, p / 2)) / root)
+    going = np.isfinite(s)
+    for _ in range(64):
+        inner = root * np.exp(-s / 2)
+        a, b = inner * np.expm1(s), inner * (np.exp(s) + 1)
+        over_phi = 1 / inverse_mills(-side * a) - side / inverse_mills(-b)
+        gap = np.log(p / over_phi) + (a * a + np.log(2 * np.pi)) / 2
+        s = np.where(going, s - side * gap * over_phi / inner, s)
+        if not (going := going & (abs(gap) > 1e-8)).any():
+            break
+    return np.exp(s)
+
+
 def _count_cdf(k: np.ndarray, mean: ArrayLike, size: ArrayLike) -> np.ndarray:
     is_binomial, trials = np.less_equal(size, 0), np.negative(size)
     ratio = (k + 1) / mean * np.where(is_binomial, (trials - mean) / (trials - k), 1)

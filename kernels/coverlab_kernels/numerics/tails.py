@@ -4,7 +4,7 @@ It is that of Z = log((A / a) / (B / b)), for gamma draws A and B of shapes a an
 degrees of freedom. An infinite shape makes its ratio 1. Gamma, chi-square, beta, t and F tails are all tails of Z, and
 so are those of the counts. Swapping the shapes negates Z, which gives the upper tail.
 
-Below, x = A / (A + B) is the beta variable, and its odds are exp(z) a / b.
+Below, x = A / (A + B) is the beta variable, and its odds are exp(z) a / b. The inverse Gaussian's quantile is here too.
 """
 
 import math
@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from coverlab_kernels.numerics.elementary import exp, expm1, log, log1p
-from coverlab_kernels.numerics.special import qnorm, softplus, stirling, stirling1, stirling2
+from coverlab_kernels.numerics.special import inverse_mills, qnorm, softplus, stirling, stirling1, stirling2
 from coverlab_kernels.simd.jit import inline, routine
 from coverlab_kernels.simd.lanes import any_lane, floor, larger, like, smaller, sqrt, where
 from coverlab_kernels.simd.types import Lanes
@@ -154,6 +154,30 @@ def t_quantile(p: Lanes, df: Lanes) -> Lanes:
     outside = 2.0 * smaller(p, 1.0 - p)
     size = exp(0.5 * log_f_quantile(1.0 - outside, outside, like(p, 0.5), 0.5 * df))
     return where(p < 0.5, -size, size)
+
+
+@routine
+def inverse_gaussian_quantile(u: Lanes, v: Lanes, shape: Lanes) -> Lanes:
+    """For a mean of 1, by Newton's method as in `log_f_quantile`, since its logarithm s has a log-concave density too.
+
+    The tail is phi(a) times a sum of Mills' ratios. It is at most Phi(-a) above, and 2 Phi(a) below, which gives a
+    start beyond the root.
+    """
+    side, p, root = where(v < u, 1.0, -1.0), where(v < u, v, u), sqrt(shape)
+    distance = -0.5 * qnorm(where(v < u, p, 0.5 * p)) / root
+    s = 2.0 * side * log1p(distance + distance * distance / (1.0 + sqrt(1.0 + distance * distance)))
+    s = where(p == 0.0, side * math.inf, s)
+    going = abs(s) < math.inf
+    for _ in range(64):
+        inner = root * exp(-0.5 * s)
+        a, b = inner * expm1(s), inner * (exp(s) + 1.0)
+        over_phi = 1.0 / inverse_mills(-side * a) - side / inverse_mills(-b)
+        gap = log(p) - (log(over_phi) - 0.5 * (a * a + math.log(2 * math.pi)))
+        s = where(going, s - side * gap * over_phi / inner, s)
+        going = going & (abs(gap) > 1e-8)
+        if not any_lane(going):
+            break
+    return exp(s)
 
 
 @routine

@@ -33,6 +33,27 @@ _PULL = 1e-6  # towards the first maximum, which settles whatever the rows leave
 _SPIKE = 1e24  # information times value squared: the peak is no wider than the rounding of its own place
 
 
+@inline
+def is_spike(information: In, theta: In) -> Lanes:
+    """A scale that shrinks onto one value makes many likelihoods unbounded, and that is nobody's estimate."""
+    return ~(diagonal_form(information, theta) < _SPIKE)
+
+
+@inline
+def tie(loglik: Lanes) -> Lanes:
+    """Maxima whose heights differ by less are one."""
+    return fma(1e-12, abs(loglik), 1e-8)
+
+
+@inline
+def keep_if_higher(theta: In, height: Lanes, best: InOut, best_height: Lanes) -> Lanes:
+    """Gives the greater height, and leaves its parameters in `best`."""
+    higher = (height > best_height) & (height < math.inf)
+    for j in range(len(theta)):
+        best[j] = where(higher, theta[j], best[j])
+    return where(higher, height, best_height)
+
+
 @kernel
 def running_total(weights: Annotated[In, "n"], out: Annotated[Out, "n"]) -> None:
     """The cumulative sums of the positive weights."""
@@ -65,16 +86,16 @@ def _residual(columns: In, response: In, theta: In, row: Lanes) -> Lanes:
 
 
 @routine
-def _through_rows(columns: In, response: In, totals: In, gram: In, shares: Plain, work: Scratch, theta: InOut) -> None:
-    """Move the coefficients through the p rows at these shares, by least squares on those rows' residuals."""
+def through_rows(columns: In, response: In, rows: In, gram: In, pull: float, work: Scratch, theta: InOut) -> None:
+    """Move the coefficients through these p rows, by least squares on their residuals with a `pull` to stay."""
     p = len(columns)
     matrix, root, change, x = work[:p], work[p : 2 * p], work[2 * p], work[2 * p + 1]
     for j in range(p):
         change[j] = like(change, 0.0)
         for k in range(j + 1):
-            matrix[j, k] = gram[j, k] * (_PULL / len(totals))
+            matrix[j, k] = gram[j, k] * (pull / len(response))
     for i in range(p):
-        row = _row(totals, shares[i])
+        row = rows[i]
         residual = _residual(columns, response, theta, row)
         for j in range(p):
             x[j] = pick(columns[j], row)
@@ -99,7 +120,7 @@ def propose(
     recipes: Annotated[Plain, "start, P - p", FEATURES],
     centre: int,
     turn: Turn,
-    work: Annotated[Scratch, "2 * p + 2, p"],
+    work: Annotated[Scratch, "2 * p + 3, p"],
     theta: Annotated[Out, "P"],
 ) -> None:
     """theta = this turn's start, which is the first maximum but for what its move and its recipes change.
@@ -117,7 +138,10 @@ def propose(
         row = _row(totals, shares[start, 0])
         theta[0] += _residual(columns, working_response, theta, row) / pick(columns[0], row)
     elif moves[start] == ELEMENTAL:
-        _through_rows(columns, working_response, totals, gram, shares[start], work, theta)
+        rows = work[2 * p + 2]
+        for j in range(p):
+            rows[j] = _row(totals, shares[start, j])
+        through_rows(columns, working_response, rows, gram, _PULL, work, theta)
     for j in range(p, len(theta)):
         residual = _residual(columns, working_response, theta, _row(totals, shares[start, j]))
         features = like(theta, 1.0), residual, log(abs(residual)), log(abs(residual - middle)), first_maximum[j]
@@ -165,21 +189,16 @@ def highest_maximum(
         for start in range(ends[r - 1] if r > 0 else 0, ends[r]):
             turn[0] = start
             play(screen)
-            higher = (loglik[0] > start_height) & (loglik[0] < math.inf)
-            start_height = where(higher, loglik[0], start_height)
-            for j in range(len(theta)):
-                best_start[j] = where(higher, theta[j], best_start[j])
+            start_height = keep_if_higher(theta, loglik[0], best_start, start_height)
         copy(best_start, theta)
         attempt[0] = where(searching & (start_height > -math.inf), OK, MISSING)
         play(climb)
 
-        # A scale that shrinks onto one value makes many likelihoods unbounded, and that is nobody's estimate.
-        spike = ~(diagonal_form(information, theta) < _SPIKE)
         # A climb that levels off on its way to infinity counts: above every maximum, it shows that none is the highest.
-        arrived = (attempt[1] < NOT_CONVERGED) & (abs(loglik[0]) < math.inf) & ~spike
-        gain, tie = loglik[0] - best, fma(1e-12, abs(loglik[0]), 1e-8)
-        wins = arrived & (gain > tie)
-        rivalled |= wins | (arrived & (gain < -1e3 * tie) & (gain > -rival_within))
+        arrived = (attempt[1] < NOT_CONVERGED) & (abs(loglik[0]) < math.inf) & ~is_spike(information, theta)
+        gain = loglik[0] - best
+        wins = arrived & (gain > tie(loglik[0]))
+        rivalled |= wins | (arrived & (gain < -1e3 * tie(loglik[0])) & (gain > -rival_within))
         best = where(wins, loglik[0], best)
         state = where(wins, attempt[1], state)
         for j in range(len(theta)):

@@ -128,6 +128,8 @@ class Distribution:
     """The two ends. Neither may fall as a parameter rises."""
 
     discrete: bool = False
+    drawn_first: Mapping[str, str] = field(default_factory=dict)
+    """Names for `draw` to use more than once, since each standard draw that a formula mentions is a new one."""
     defaults: Mapping[str, float] = field(default_factory=dict)
     """Of the parameters that only move or stretch the distribution. The others are its shapes."""
     from_standard: str = "q"

@@ -25,6 +25,7 @@ from coverlab.data.distributions.pieces import (
     gamma_loglik,
     gamma_logs,
     half_line,
+    inverse_gaussian_tail,
     log_gamma_draw,
     log_rising,
     real_line,
@@ -54,6 +55,7 @@ _BETA_BY_RATIO = ByRatio(
         "a * b / (a + b) + 0.5 * (1 - (b / (a + b))^2) + b * b * (stirling2(b) - stirling2(a + b))",
     ),
 )
+_LARGER_ROOT = "(1 + t + sqrt(t * (2 + t)))"
 _F_INFORMATION = (
     "(trigamma({own} / 2) - trigamma((df1 + df2) / 2)) / 4"
     " - {other} * (df1 + df2 + 4) / (2 * {own} * (df1 + df2) * (df1 + df2 + 2))"
@@ -228,6 +230,24 @@ CONTINUOUS = [
         exact_logs=lambda z, rounded, shape, scale: rounded._replace(
             log_y=math.log(scale) + np.log(-special.log_ndtr(-z)) / shape
         ),
+    ),
+    Distribution(
+        "inverse_gaussian",
+        {"mean": POSITIVE, "shape": POSITIVE},
+        # Michael, Schucany and Haas: one of the two values at which shape (y - mean)^2 / (mean^2 y) is a chi-square.
+        drawn_first={"t": "mean / (2 * shape) * standard_normal()^2"},
+        draw=f"mean * where(standard_uniform() * (1 + {_LARGER_ROOT}) < 1, {_LARGER_ROOT}, 1 / {_LARGER_ROOT})",
+        logpdf=f"0.5 * log(shape) - 1.5 * log(y) - shape * (y / mean - 1)^2 / (2 * y) - {_HALF_LOG_2PI}",
+        mean="mean",
+        variance="mean^3 / shape",
+        distribution_function=above_zero(
+            f"where(seam(y < mean), {inverse_gaussian_tail(-1)}, 1 - {inverse_gaussian_tail(1)})"
+        ),
+        quantile="mean * inverse_gaussian_quantile(u, v, shape / mean)",
+        support=half_line,
+        information=("shape / mean^3", "0", "0.5 / shape^2"),
+        fitting=Fitting(start=("m", "1 / mean((y / m - 1)^2 / y)"), several_maxima=None),
+        smooth_scale=_LOG,
     ),
     Distribution(
         "laplace",

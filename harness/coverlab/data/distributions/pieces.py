@@ -63,6 +63,12 @@ def count_cdf(mean: str, size: str) -> str:
     return f"where(seam(y < 0), 0, log_f_cdf(log((floor(y) + 1) / {mean}), {size}, floor(y) + 1))"
 
 
+def inverse_gaussian_tail(side: int) -> str:
+    """Above y if the side is 1, and below it if that is -1. In Mills' ratios, so that nothing overflows."""
+    a, b = (f"((sqrt(y / mean) {sign} sqrt(mean / y)) * sqrt(shape / mean))" for sign in "-+")
+    return f"(exp(-{a}^2 / 2) / sqrt(2 * pi) * (1 / inverse_mills({-side} * {a}) + {-side} / inverse_mills(-{b})))"
+
+
 def gamma_logs(z: np.ndarray, rounded: Quantiles, shape: float, rate: float) -> Quantiles:
     """Near 0 the distribution function is (rate y)^shape / Gamma(shape + 1)."""
     near_zero = (special.log_ndtr(z) + math.lgamma(shape + 1)) / shape - math.log(rate)

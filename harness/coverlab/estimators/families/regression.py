@@ -30,6 +30,8 @@ class Dispersion(NamedTuple):
 
     name: str
     power: int
+    start: str = ""
+    """At the fitted coefficients, if Pearson's estimate may be far from the maximum."""
 
 
 class Size(NamedTuple):
@@ -161,8 +163,10 @@ REGRESSIONS = {
         variance="mu^3",
         responses=ABOVE_ZERO,
         start="log(y + 0.1 * mean(y))",
-        dispersion=Dispersion("shape", -1),
-        loglik="0.5 * log(shape / (2 * pi)) - 1.5 * log(y) - shape * (y / mu - 1)^2 / (2 * y)",
+        dispersion=Dispersion("shape", -1, start="1 / mean((y * exp(-eta) - 1)^2 / y)"),
+        distribution=("inverse_gaussian", "mu", "shape"),
+        # In 1 / mu, since the likelihood levels off as mu overflows.
+        loglik="0.5 * log(shape / (2 * pi)) - 1.5 * log(y) - shape * (y * exp(-eta) - 1)^2 / (2 * y)",
         in_r="inverse.gaussian(link=log)",
         working_weight="exp(-eta)",
         # Multiplied out, so that the search can drop 1 / y, which swamps the rest where a response is near 0.
@@ -228,7 +232,8 @@ def _with_dispersion(family: Family, definition: Regression, dispersion: Dispers
     """The family at a dispersion of 1, which keeps the whole one beside it."""
     assert family.mean
     pearson = mean((Y - family.mean) * (Y - family.mean) / variance)
-    scalar = Scalar(dispersion.name, POSITIVE, apply("power", pearson, 1 / dispersion.power))
+    start = row_formula(dispersion.start) if dispersion.start else apply("power", pearson, 1 / dispersion.power)
+    scalar = Scalar(dispersion.name, POSITIVE, start)
     (unit_loglik,) = substitute([family.loglik], {raw(0): ZERO})
     return replace(
         family,
