@@ -155,3 +155,14 @@ def test_a_censored_likelihood():
 
     best = optimize.minimize(minus_loglik, [2, 1], method="Nelder-Mead", options={"xatol": 1e-8, "fatol": 1e-12})
     assert_allclose(fit.parameters, best.x, rtol=1e-6)
+
+
+def test_in_targets(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["f", "y"])
+    fit = coverlab.fit("y ~ f", table)
+    found = fit.interval("hc0", targets=["cdf(student_t(4), f)"]).iloc[0]
+    law, slope = stats.t(4), fit.coef["f"]
+    assert_allclose([found.estimate, found.se], [law.cdf(slope), law.pdf(slope) * fit.se("hc0")["f"]], rtol=1e-10)
+    data = {"x": "normal()", "y": "normal(2 * x, 1)"}
+    results = study(tmp_path, data, grid={"units": [[1, 10]]}, model="y ~ x", targets=["x * units[1]"])
+    assert_allclose(truths(results), [20])

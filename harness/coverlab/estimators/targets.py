@@ -1,11 +1,13 @@
 """The targets of a model: coefficients, parameters, smooth functions of them, and points on the fitted curve."""
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from coverlab.data.probabilities import OutermostScope
 from coverlab.errors import InputError, unknown
 from coverlab.estimators.families import ETA, Family, raw
 from coverlab.expressions.calculus import gradient
@@ -156,14 +158,15 @@ class Parameters(Scope):
         named = {apart_from(matrix.labels, name): node for name, node in named.items()}
         self.all = [*zip(matrix.labels, inputs, strict=False), *named.items()]
         self.defaults = self.all[:p] or self.all
-        super().__init__(dict(self.all) | aliases, outer)
+        super().__init__(dict(self.all) | aliases, outer or OutermostScope())
         self._by_text = {_squeezed(label): node for label, node in self.variables.items()}
 
     def resolve(self, tree: Syntax) -> Node:
         return self._by_text.get(_squeezed(tree.source)) or super().resolve(tree)
 
     def target(self, text: str) -> Node:
-        if "[" in text and "`" not in text and _squeezed(text) not in self._by_text:
+        has_entry = any(isinstance(self.find(name), Syntax) for name in re.findall(r"(\w+)\s*\[", text))
+        if "[" in text and not has_entry and "`" not in text and _squeezed(text) not in self._by_text:
             raise unknown("target", text, self.variables)
         node = self._by_text.get(_squeezed(text)) or self.resolve(parse(text))
         if not node.random:
