@@ -183,11 +183,11 @@ def order_statistic(ordered: In, count: Lanes, p: Lanes, from_top: bool) -> Lane
 
 @kernel
 def ranks(values: Annotated[In, "n"], ordered: Annotated[In, "room(n)"], out: Annotated[Out, "n"]) -> None:
-    """How many of the ordered values lie below each of the values, by bisection."""
+    """How many of the ordered values lie below each of the values, by bisection. NaN is above them all."""
     for i in range(len(values)):
         below, step = like(out, 0.0), len(ordered) // 2
         while step:
-            below = where(pick(ordered, below + (step - 1.0)) < values[i], below + step, below)
+            below = where(pick(ordered, below + (step - 1.0)) >= values[i], below, below + step)
             step //= 2
         out[i] = smaller(below, len(values) - 1.0)
 

@@ -2,13 +2,14 @@
 
 from typing import Annotated, Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
 from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import any_lane
-from coverlab_kernels.simd.types import Counter, In, Steps
+from coverlab_kernels.simd.types import Counter, In, Plain, Steps
 
 
 @intrinsic
@@ -35,6 +36,12 @@ def repeat(steps: Steps, times: int, turn: Counter) -> None:
     for k in range(times):
         turn[0] = k
         play(steps)
+
+
+@kernel
+def call_back(address: Annotated[Plain, 1, np.int64]) -> None:
+    """Call a C function of one pointer that it does not use, such as one that ctypes has made of a Python function."""
+    _jump(address[0], address[0])
 
 
 @kernel

@@ -11,7 +11,7 @@ from coverlab_kernels.simd.lanes import fma, larger, like, smaller, sqrt, where
 from coverlab_kernels.simd.rows import pick
 from coverlab_kernels.simd.types import In, Lanes, Out, Plain
 from coverlab_kernels.statistics.intervals import ESTIMATE, FIELDS, SE, STATUS, finite, lost_in_rounding
-from coverlab_kernels.statistics.status import BOUNDARY, DEGENERATE, NOT_ESTIMABLE, flag
+from coverlab_kernels.statistics.status import BOUNDARY, DEGENERATE, NOT_ESTIMABLE, OK, flag
 
 
 @kernel
@@ -76,6 +76,22 @@ def _bca_tail(bias: Lanes, acceleration: Lanes, z: float) -> Lanes:
 def _resolved(count: Lanes, tail: Lanes) -> Lanes:
     """Whether so many draws have a quantile there. A new draw lies below them all with probability 1 / (count + 1)."""
     return (count + 1.0) * tail > 1.0 - 1e-6
+
+
+@kernel
+def one_quantile(
+    ordered: Annotated[In, "k"],
+    count: Annotated[In, 1],
+    probability: Annotated[In, 1],
+    out: Annotated[Out, 1],
+    status: Annotated[Out, 1],
+) -> None:
+    """Of the first `count` ordered draws. Beyond them it is the last draw, and the status is BOUNDARY."""
+    p = where((probability[0] >= 0.0) & (probability[0] <= 1.0), probability[0], math.nan)
+    tail = smaller(p, 1.0 - p)
+    low, high = order_statistic(ordered, count[0], tail, False), order_statistic(ordered, count[0], tail, True)
+    out[0] = where(p <= 0.5, low, high)
+    status[0] = where(_resolved(count[0], tail), OK, BOUNDARY)
 
 
 @kernel

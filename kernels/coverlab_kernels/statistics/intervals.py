@@ -51,9 +51,9 @@ def lost_in_rounding(se: Lanes, estimate: Lanes, noise: Lanes, precision: float)
 
 @kernel
 def t_critical(df: Annotated[In, "t"], series: Annotated[Plain, "level, k"], out: Annotated[Out, "t, level"]) -> None:
-    """Student's critical values for df >= 1. `series` has Chebyshev coefficients of their log, in 2 / df - 1."""
+    """Student's critical values, or NaN for df < 1. `series` has Chebyshev coefficients of their log, in 2 / df - 1."""
     for t in range(len(df)):
-        x = 2.0 / larger(1.0, df[t]) - 1.0
+        x = where(df[t] > 1.0 - 1e-6, 2.0 / larger(1.0, df[t]) - 1.0, math.nan)
         for level in range(len(series)):
             later = last = like(df, 0.0)  # Clenshaw's recurrence
             for k in range(series.shape[1] - 1, 0, -1):
@@ -149,6 +149,13 @@ def flag_estimates(
 
 
 @kernel
+def inherit_status(earlier: Annotated[In, 1], status: Annotated[InOut, "t"]) -> None:
+    """An earlier step's failure is the status of all that follows from it, and so is its boundary."""
+    for t in range(len(status)):
+        status[t] = where(earlier[0] > BOUNDARY, earlier[0], larger(earlier[0], status[t]))
+
+
+@kernel
 def take_boundary_values(
     estimates: Annotated[In, "t"],
     estimate_status: Annotated[In, "t"],
@@ -228,6 +235,15 @@ def region(
         out[LOWER, 0, level] = value - critical[level]
         out[UPPER, 0, level] = value
         out[STATUS, 0, level] = status
+
+
+@kernel
+def place_limits(limits: Annotated[In, 2], cell: Annotated[InOut, FIELDS]) -> None:
+    """If one is not a number, or they are the wrong way round, the cell has no interval."""
+    status = flag(cell[STATUS], ~(limits[0] <= limits[1]), NO_LIMIT)
+    cell[STATUS], cell[SE] = status, where(status <= BOUNDARY, cell[SE], math.nan)
+    cell[LOWER] = where(status <= BOUNDARY, limits[0], math.nan)
+    cell[UPPER] = where(status <= BOUNDARY, limits[1], math.nan)
 
 
 @kernel
