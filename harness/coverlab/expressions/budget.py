@@ -38,4 +38,4 @@ def _cost(node: Node) -> int:
     """A function's whole body is inlined at each use."""
     if node.op == "constant" or is_operator(kernel := OPERATIONS[node.op].kernel):
         return 1
-    return _A_FUNCTION if kernel.startswith(("elementary", "special")) else _A_CONDITION
+    return _A_CONDITION if kernel.startswith(("numerics.logic", "simd.")) else _A_FUNCTION

@@ -128,6 +128,8 @@ class _Parser:
         hint = {"=": " (equality is ==)", ",": " (decimals take a point)"}.get(kind, "")
         if kind in ("name", "number", "("):
             hint = " (a product needs *, and backticks quote a name that has spaces, as in `body weight`)"
+        elif self.next and self.tokens[self.next - 1].kind == "%":
+            hint = " (% is a remainder, and backticks quote a name that has one, as in `fat%`)"
         return InputError(f"cannot read '{shorten(self.text)}': expected {expected}, found {seen}{hint}")
 
     def make(self, first: int, kind: str, word: str = "", *args: Syntax) -> Syntax:
