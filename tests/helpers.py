@@ -41,7 +41,7 @@ def assert_near(results, measure, expected, slack=0.0, **where):
 
 def theory(data, **keys):
     (plan,) = studies.plans(studies.read({"n": 200, "data": data, "methods": ["jackknife"], **keys}))
-    return next(iter(plan.theories.values()), None)
+    return next((theories.in_fact for theories in plan.theories.values()), None)
 
 
 def assert_honest(found, expected, precision):

@@ -11,6 +11,7 @@ from coverlab.errors import InputError
 if TYPE_CHECKING:
     from coverlab.api.bootstrap import bootstrap as bootstrap
     from coverlab.api.commands import run as run
+    from coverlab.api.estimate import estimate as estimate
     from coverlab.api.fit import fit as fit
     from coverlab.api.results import load as load
     from coverlab.api.select import select as select
@@ -21,6 +22,7 @@ _HOMES = {
     "api.results": ("load", "Results"),
     "api.summarize": ("summarize", "from_records"),
     "api.fit": ("fit",),
+    "api.estimate": ("estimate",),
     "api.bootstrap": ("bootstrap",),
     "api.select": ("select",),
     "api.distances": (

@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 from coverlab.data.distributions import DISTRIBUTIONS
+from coverlab.data.summaries import SUMMARIES
 from coverlab.estimators.criteria import CRITERIA
 from coverlab.estimators.families.regression import REGRESSIONS
 from coverlab.inference.draws import INTERVALS
@@ -21,6 +22,7 @@ DOCS = Path(__file__).parents[2] / "docs"
     ("table", "page"),
     [
         (REGRESSIONS, "experiments.md"),
+        (SUMMARIES, "experiments.md"),
         (DISTRIBUTIONS, "experiments.md"),
         (STANDARD_ERRORS, "methods.md"),
         (SCHEMES, "methods.md"),

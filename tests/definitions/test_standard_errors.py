@@ -12,11 +12,6 @@ import statsmodels.api as sm
 from scipy import stats
 
 import coverlab
-from coverlab.api.dataset import Dataset
-from coverlab.api.intervals import apply_method, one_data_set
-from coverlab.experiment.document import option
-from coverlab.experiment.models import read_statistics
-from coverlab.expressions.syntax import parse
 from coverlab.inference.standard_errors import STANDARD_ERRORS
 from coverlab.inference.wald import REFERENCES
 
@@ -93,7 +88,8 @@ every_error = pytest.mark.parametrize("name", STANDARD_ERRORS)
 
 def test_every_standard_error_has_an_oracle():
     assert ORACLES.keys() == STANDARD_ERRORS.keys()
-    assert REFERENCES.keys() == {"normal", "t", "bell_mccaffrey"}  # the last is in analysis/test_fit.py
+    # The last two are in analysis/test_fit.py and estimators/test_fits.py.
+    assert REFERENCES.keys() == {"normal", "t", "bell_mccaffrey", "welch"}
 
 
 @every_error
@@ -105,22 +101,21 @@ def test_on_all_the_rows(family, name):
     np.testing.assert_allclose(fit.cov(name), ORACLES[name](textbook), rtol=1e-7)
 
 
-def on_some_rows(estimator_of, method, weighted=True):
-    """Outside the subset the data are not numbers."""
-    dataset = Dataset(TABLE, list(TABLE), "id")
-    estimator, sample = estimator_of(dataset), one_data_set(dataset.process)
-    seen, w = (dataset.resolve(parse(name)) for name in ("seen", "w"))
-    estimator = estimator.on([node * (seen / seen) if node.per_row else node for node in estimator.variables])
-    frame = sample.frame.where(seen).weighted(w) if weighted else sample.frame.where(seen)
-    return apply_method(method, {}, estimator, dataset.models(), sample, 0.9, estimates=estimator.estimate(frame))
+TERMS = ["Intercept", "x", "z"]
+
+
+def on_some_rows(estimates, **keys):
+    """[estimate se lower upper, estimate]. Outside the subset the data are not numbers."""
+    table = TABLE.assign(**{name: TABLE[name].where(TABLE["seen"] > 0) for name in "xyzw"})
+    found = [coverlab.estimate(one, table, cluster="id", level=0.9, subset="seen", **keys) for one in estimates]
+    return np.array([[one.estimate, one.se, one.lower, one.upper] for one in found]).T
 
 
 @every_error
 @pytest.mark.parametrize("family", GLMS)
 def test_on_a_subset_with_weights(family, name):
     textbook = Textbook(TABLE.query("seen > 0 and w > 0"), family)
-    found = on_some_rows(lambda data: data.models(family).model(option("y ~ x + z", "model")), name)
-    estimate, se, _, upper = found.values
+    estimate, se, _, upper = on_some_rows(TERMS, model="y ~ x + z", family=family, weights="w", se=name)
     np.testing.assert_allclose(estimate, textbook.fit.params, rtol=1e-8)
     np.testing.assert_allclose(se, np.sqrt(np.diag(ORACLES[name](textbook))), rtol=1e-7)
     df = textbook.G - 1 if name.startswith("cr") else textbook.n - textbook.p if family == "gaussian" else np.inf
@@ -129,13 +124,13 @@ def test_on_a_subset_with_weights(family, name):
 
 @pytest.mark.parametrize("name", ["fisher", "hc3", "jackknife", "cr1", "cr3"])
 def test_a_mean_of_a_subset_is_that_of_its_rows(name):
-    found = on_some_rows(lambda data: read_statistics([option("mean(y)", "target")], data), name, weighted=False)
+    found = on_some_rows(["mean(y)"], se=name)
     expected = coverlab.fit("y ~ 1", TABLE.query("seen > 0"), cluster="id").interval(name, level=0.9)
-    np.testing.assert_allclose(found.values[:2].T, expected[["estimate", "se"]], rtol=1e-9)
+    np.testing.assert_allclose(found[:2].T, expected[["estimate", "se"]], rtol=1e-9)
 
 
-@pytest.mark.parametrize("method", ["likelihood_ratio", {"posterior": "gaussian"}])
+@pytest.mark.parametrize("method", [{"likelihood_ratio": True}, {"posterior": "gaussian"}])
 def test_other_intervals_of_a_subset_are_those_of_its_rows(method):
-    found = on_some_rows(lambda data: data.models().model(option("y ~ x + z", "model")), method, weighted=False)
+    found = on_some_rows(TERMS, model="y ~ x + z", **method)
     expected = coverlab.fit("y ~ x + z", TABLE.query("seen > 0")).interval(method, level=0.9)
-    np.testing.assert_allclose(found.values.T, expected, rtol=1e-7)
+    np.testing.assert_allclose(found.T, expected, rtol=1e-7)

@@ -45,7 +45,7 @@ def test_errors_and_widths_tend_to_their_limits(run, family):
     study = {"n": 1500, "cluster_size": 5, "replicates": 24, "level": 0.8, "model": "y ~ x", "targets": ["x"]}
     study |= {"data": data, "family": family, "methods": methods}
     results, (plan,) = run(study), studies.plans(studies.read(study))
-    ((estimator, theory),) = plan.theories.items()
+    estimator, theory = plan.spec.estimator, next(iter(plan.theories.values())).in_fact
     limits = rows(results, "asymptotic_model_se").dropna(subset="value")
     assert set(results.summary.method) - set(limits.method) <= {"parametric resamples=199"}
     for method, limit in zip(limits.method, limits.value, strict=True):

@@ -10,7 +10,7 @@ from helpers import LINE, assert_near, rows, value
 def theory(**keys):
     """Without running anything."""
     (plan,) = studies.plans(studies.read({key: item for key, item in (LINE | keys).items() if item is not None}))
-    return next(iter(plan.theories.values()), None)
+    return next((theories.in_fact for theories in plan.theories.values()), None)
 
 
 def normal(**more):

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from coverlab.api.dataset import Dataset
-from coverlab.api.intervals import apply_method, one_data_set
+from coverlab.api.intervals import OneEstimator, apply_method, one_data_set
 from coverlab.errors import InputError
+from coverlab.estimators.statistics import Statistics
 from coverlab.experiment.document import option
-from coverlab.experiment.models import read_statistics
+from coverlab.experiment.estimators import Aims, Estimation, carried
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,14 @@ def bootstrap(
     if given.syntax().kind == "~":
         raise InputError("for a model, use fit(formula, data).interval(bootstrap='pairs')")
     dataset = Dataset(data, given.syntax().names(), cluster, missing)
-    statistics = read_statistics([given], dataset)
-    dataset.check_finite([f"an argument of {statistic}"] * len(statistics.columns), statistics.columns)
+    scope = dataset.analyst()
+    estimation = Estimation(Aims([given]).of_statistics(scope), scope, {})
+    if isinstance(statistics := carried(estimation.estimator), Statistics):
+        dataset.check_finite([f"an argument of {statistic}"] * len(statistics.columns), statistics.columns)
     method = {"bootstrap": "pairs", "interval": interval} | {key.lower(): value for key, value in options.items()}
     counted = {} if resamples is None else {"resamples": resamples}
-    applied = apply_method(method, counted, statistics, dataset.models(), one_data_set(dataset.process, seed), level)
+    sample = one_data_set(dataset.process, seed)
+    applied = apply_method(method, counted, OneEstimator(estimation), dataset.models(), sample, level)
     assert applied.draws is not None and applied.failed is not None
     estimate, se, lower, upper = applied.values[:, 0].tolist()
     return Bootstrapped(

@@ -166,10 +166,13 @@ def fit(
     cluster: Annotated[str | None, Option(help="The column of cluster labels.")] = None,
     se: Annotated[list[str] | None, Option(help="The standard errors to show, with commas between them.")] = None,
     missing: Annotated[str, Option(help="refuse, or drop the rows.")] = "refuse",
+    subset: Annotated[str | None, Option(help="The rows to use, such as 'age > 40'.")] = None,
+    weights: Annotated[str | None, Option(help="A column, or an expression.")] = None,
+    penalty: Annotated[str | None, Option(help="firth, for a logistic or Poisson regression.")] = None,
 ) -> None:
     """Fit a model to a table, with Fisher and sandwich errors side by side."""
     methods = [name.strip() for item in se or () for name in item.split(",")]
-    fitted = coverlab.fit(formula, table, family, cluster, missing)
+    fitted = coverlab.fit(formula, table, family, cluster, missing, subset, weights, penalty)
     print(fitted.describe(methods), end="")
     if fitted.status not in ("ok", "boundary"):
         raise typer.Exit(1)

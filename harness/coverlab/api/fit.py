@@ -12,17 +12,20 @@ import pandas as pd
 
 from coverlab.api import covariance, culprits
 from coverlab.api.dataset import Dataset, Intervals
-from coverlab.api.intervals import Applied, apply_method, one_data_set
+from coverlab.api.intervals import Applied, OneEstimator, apply_method, one_data_set
+from coverlab.data.summaries import SUMMARIES
 from coverlab.data.tables.cells import EXACT, as_typed
 from coverlab.errors import InputError, shorten
 from coverlab.estimators.criteria import CRITERIA
 from coverlab.estimators.families import raw
 from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.estimators.targets import Parameters, Targets, apart_from
-from coverlab.experiment.document import option
+from coverlab.experiment.document import Field, option
+from coverlab.experiment.estimators import Estimation
 from coverlab.experiment.grid import positions
 from coverlab.experiment.models import read_targets
-from coverlab.expressions.graph import evaluate, walk
+from coverlab.experiment.steps import expression
+from coverlab.expressions.graph import ONE, evaluate, walk
 from coverlab.expressions.resolve import fill
 from coverlab.formulas.locations import Locations, Value
 from coverlab.inference.wald import Wald
@@ -69,26 +72,29 @@ def _is_a_float(value: object) -> bool:
 class Fitted:
     """`status` is "ok", "boundary" or the reason that there is no estimate, in which case every number is NaN."""
 
-    def __init__(self, formula: str, data: Any, family: Any, cluster: Any, missing: str) -> None:
+    def __init__(self, formula: str, data: Any, cluster: Any, missing: str, keys: Mapping[str, Field]) -> None:
+        """`keys` are those of a fit, but for its model."""
         given = option(formula, "formula")
         self.formula = formula
-        self._data = data = Dataset(data, given.syntax().names(), cluster, missing)
-        self._models = data.models(family)
-        self._model = self._models.model(given)
+        names = [*given.syntax().names(), *_columns_in(keys)]
+        self._data = data = Dataset(data, names, cluster, missing, _conditions(keys))
+        self._scope = data.analyst()
+        as_data = data.analyst(built_ins=False).as_data()
+        weight = expression(keys["weights"], as_data) if "weights" in keys else ONE
+        self._models = replace(data.models(), family=keys.get("family"))
+        self._model = replace(self._models, scope=as_data, weight=weight, penalty=keys.get("penalty")).model(given)
         data.check_model(self._model)
-        self._frame = one_data_set(data.process).frame
-        self._fit = self._model.fit(self._frame)
+        estimates = self._estimates = self._model.estimate(one_data_set(data.process).frame)
+        self._frame, self._fit = estimates.frame, estimates.fit
         self.status = status.NAMES[int(self._fit.status[0, 0])]
         self.n, self.dropped, self.family = data.process.n, data.dropped, self._model.family.name
+        if self._model.weight is not ONE:
+            self.n = int(np.count_nonzero(np.broadcast_to(evaluate([self._model.weight])[0], self.n)))
         self.k = len(self._model.matrix.columns) + len(self._model.family.full.scalars)
 
     @cached_property
     def _parameters(self) -> Parameters:
         return Parameters(self._model.matrix, self._model.family)
-
-    @cached_property
-    def _estimates(self) -> ModelEstimates:
-        return ModelEstimates(self._frame, self._fit, self._model.targets)
 
     @cached_property
     def _index(self) -> pd.Index:
@@ -156,11 +162,11 @@ class Fitted:
         sample = one_data_set(self._data.process, seed)
         # Resamples belong to their seed, so only a standard error's work can be kept for the next call.
         shared = targets is self._model.targets and isinstance(method, str) and not options.keys() & _NAMING_KEYS
-        estimates = (
-            self._estimates if shared else ModelEstimates(replace(self._frame, source=sample), self._fit, targets)
-        )
+        frame = replace(self._frame, source=sample.frame.source)
+        estimates = self._estimates if shared else ModelEstimates(frame, self._fit, targets)
         model = self._model if targets is self._model.targets else self._model.with_targets(targets)
-        return apply_method(method, options, model, self._models, sample, level, predicting, estimates)
+        estimator = OneEstimator(Estimation(model, self._scope, {}))
+        return apply_method(method, options, estimator, self._models, sample, level, predicting, estimates)
 
     def se(self, method: Any = None, **options: Any) -> pd.Series:
         """Standard errors, NaN where they are undefined; `interval(...).status` says why.
@@ -297,12 +303,47 @@ class Fitted:
         return self.describe()
 
 
-def fit(formula: str, data: Any, family: Any = None, cluster: Any = None, missing: str = "refuse") -> Fitted:
+def _columns_in(keys: Mapping[str, Field]) -> list[str]:
+    """The names in the weights, and those of a log density that are not its own."""
+    names = keys["weights"].syntax().names() if "weights" in keys else []
+    family = keys["family"].value if "family" in keys else None
+    if isinstance(family, dict) and "logpdf" in family:
+        own = {"y", "eta", *(family["parameters"].mapping() if "parameters" in family else ())}
+        names += [name for name in family["logpdf"].syntax().names() if name not in own]
+    return names
+
+
+def _conditions(keys: Mapping[str, Field]) -> list[Field]:
+    """What the rows that are read must meet. Weights that summarise the rows need them all, even those of weight 0."""
+    conditions = [keys["subset"]] if "subset" in keys else []
+    if "weights" in keys and not any(
+        part.word.lower() in SUMMARIES for part in keys["weights"].syntax().walk() if part.kind == "call"
+    ):
+        conditions.append(keys["weights"])
+    return conditions
+
+
+def fit(
+    formula: str,
+    data: Any,
+    family: Any = None,
+    cluster: Any = None,
+    missing: str = "refuse",
+    subset: str | None = None,
+    weights: str | None = None,
+    penalty: str | None = None,
+) -> Fitted:
     """Fit `y ~ x`, or a distribution to `y` alone, by maximum likelihood.
 
     `data` is a DataFrame, a dict of columns, or a CSV or Parquet file. `cluster` is a column's name or a label a row.
-    A missing value is an error unless `missing` is "drop".
+    A missing value is an error unless `missing` is "drop". `subset` and `weights` are expressions in the columns, and
+    `penalty` may be "firth".
     """
     if not isinstance(formula, str):
         raise InputError("the formula comes first, as text: fit('y ~ x', data)")
-    return Fitted(formula, data, family, cluster, missing)
+    keys = {"family": family, "subset": subset, "weights": weights, "penalty": penalty}
+    for key in ("subset", "weights"):
+        if np.ndim(keys[key]):
+            raise InputError(f"'{key}' is a column's name or an expression, as text; put its values in the table")
+    given = {key: option(value, key) for key, value in keys.items() if value is not None}
+    return Fitted(formula, data, cluster, missing, given)

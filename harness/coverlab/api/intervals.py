@@ -11,9 +11,11 @@ from coverlab.data.process import Process
 from coverlab.data.sample import Sample
 from coverlab.errors import InputError
 from coverlab.estimators.estimates import Estimates
-from coverlab.estimators.estimator import Estimator
+from coverlab.experiment.analyst import AnalystScope
 from coverlab.experiment.document import option
-from coverlab.experiment.methods import WORDS, MethodReader
+from coverlab.experiment.estimators import Estimation
+from coverlab.experiment.method_lists import WORDS, Options
+from coverlab.experiment.methods import Estimators, MethodReader
 from coverlab.experiment.models import ModelReader
 from coverlab.inference.base import Analysis, Inference, Records, Setting
 from coverlab_kernels.runtime.tape import Tape
@@ -36,6 +38,26 @@ class Applied:
     inference: Inference
 
 
+@dataclass(frozen=True)
+class OneEstimator:
+    """The `Estimators` of a call that has said what is estimated, so that its method may not."""
+
+    estimation: Estimation
+
+    @property
+    def scope(self) -> AnalystScope:
+        return self.estimation.scope
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.estimation.estimator.labels
+
+    def read(self, own: Options) -> Estimation:
+        for key, field in own.items():
+            raise field.error(f"'{key}' would change what is estimated; give it to fit(), or use estimate()")
+        return self.estimation
+
+
 def one_data_set(process: Process, seed: int = 1) -> Sample:
     return Sample(replace(process, key=(option(seed, "seed").integer(0, 2**64 - 1),)), Tape(1, eager=True))
 
@@ -43,7 +65,7 @@ def one_data_set(process: Process, seed: int = 1) -> Sample:
 def apply_method(
     method: Any,
     options: Mapping[str, Any],
-    estimator: Estimator,
+    estimators: Estimators,
     models: ModelReader,
     sample: Sample,
     level: float,
@@ -55,15 +77,15 @@ def apply_method(
     `estimates` are the estimator's on the sample, if they are at hand.
     """
     levels = (option(level, "level").number(0, 1),)
-    setting = Setting(estimator, sample.process, levels, predicting, on_a_table=True)
-    methods = MethodReader(setting, models).methods(option(_merged(method, options), "method"))
-    label, inference = next((label, one.inference) for label, one in methods.items())
+    setting = Setting(None, sample.process, levels, predicting, on_a_table=True)
+    methods = MethodReader(setting, models, estimators).methods(option(_merged(method, options), "method"))
+    label, one = next(iter(methods.items()))
+    inference, labels = one.inference, one.labels
     if len(methods) > 1 or inference.is_test:
         raise InputError(
             "give one method that makes an interval; lists of options and tests with 'impose_null' are for studies"
         )
-    labels = estimator.labels
-    analysis = Analysis(sample, estimator, labels, levels, np.zeros(len(labels)), predicting, wants_draws=True)
+    analysis = Analysis(sample, one.estimator, labels, levels, np.zeros(len(labels)), predicting, wants_draws=True)
     if estimates:
         analysis.estimates = estimates
     return _read(label, inference, inference.attach(analysis))

@@ -35,5 +35,10 @@ class Clusters:
         """For each row, the first of its cluster."""
         return self.starts[self.labels]
 
+    @cached_property
+    def positions(self) -> np.ndarray:
+        """Each row's number within its cluster, from 1."""
+        return np.arange(self.n) - self.first_rows + 1
+
     def __len__(self) -> int:
         return len(self.starts) - 1

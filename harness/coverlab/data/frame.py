@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from coverlab.data.rows import Rows
+from coverlab.data.summaries import narrowed
 from coverlab.expressions.graph import ONE, Node, apply
 from coverlab.expressions.program import column_in
 from coverlab.expressions.resolve import fill
@@ -42,12 +43,15 @@ class Frame:
 
     def where(self, condition: Node) -> "Frame":
         """Just the rows in which it is not 0."""
-        subset = apply("where", self.subset, fill("a != 0", a=condition), 0)
+        if (subset := narrowed(self.subset, condition)) is self.subset:
+            return self
         rows = replace(self.rows, mask=column_in(self.source.columns([subset])[0]))
         return replace(self, rows=rows, subset=subset)
 
     def weighted(self, weight: Node) -> "Frame":
         """A row of weight 0 is not there, and a negative weight makes the data invalid."""
+        if weight is ONE:
+            return self
         frame = self.where(weight)
         (column,) = frame.columns([fill("where(w < 0, nan, w)", w=weight)])
         return replace(frame, rows=replace(frame.rows, weight=self.rows.weight * column_in(column)))
@@ -55,6 +59,10 @@ class Frame:
     def with_frequencies(self, tape: Tape, frequencies: Tile, sums_to_n: bool) -> "Frame":
         """A resample that has each row so many times [n]."""
         return replace(self, tape=tape, rows=self.rows.repeated(tape, frequencies, sums_to_n))
+
+    def like(self, resample: "Frame") -> "Frame":
+        """With the frequencies of a resample of the same sample."""
+        return replace(self, tape=resample.tape, rows=self.rows.like(resample.rows))
 
     def with_response(self, tape: Tape, response: Tile) -> "Frame":
         """A resample of the same rows."""

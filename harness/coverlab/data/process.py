@@ -8,7 +8,7 @@ from coverlab import limits
 from coverlab.data.clusters import Clusters
 from coverlab.data.user_function import UserFunction
 from coverlab.errors import InputError
-from coverlab.expressions.graph import Node, walk
+from coverlab.expressions.graph import ONE, Node, walk
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class Process:
     key: tuple[object, ...] = ()
     """What its random streams are keyed by."""
     generator: UserFunction | None = None
+    observed: Node = ONE
+    """0 in the rows that do not exist for the analyst."""
 
     @cached_property
     def columns(self) -> int:

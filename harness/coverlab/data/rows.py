@@ -26,11 +26,17 @@ class Rows:
     """A factor of the row's log-likelihood, as in R's `glm`. So it enters the meat squared."""
     sums_to_n: bool = True
     """Whether the frequencies do, in every replicate."""
+    observed: Node = ONE
+    """0 for a row that the analyst does not have, and so cannot resample. It is an expression of the data."""
 
     def repeated(self, tape: Tape, frequencies: Tile, sums_to_n: bool) -> "Rows":
         """Each row so many times [n], which steps on that tape have drawn."""
         frequency = self.frequency * column_in(frequencies)
         return replace(self, tape=tape, frequency=frequency, sums_to_n=sums_to_n and self.frequency is ONE)
+
+    def like(self, resample: "Rows") -> "Rows":
+        """With the frequencies of a resample of the same sample."""
+        return replace(self, tape=resample.tape, frequency=resample.frequency, sums_to_n=resample.sums_to_n)
 
     @property
     def plain(self) -> bool:

@@ -1,11 +1,12 @@
 """The data of a tile of replicates, as the analyses on a tape see it."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from coverlab.data.batch import Batch
+from coverlab.data.evaluation import Evaluation
 from coverlab.data.frame import Frame
 from coverlab.data.generator import Generated
 from coverlab.data.process import Process
@@ -20,7 +21,7 @@ from coverlab_kernels.statistics import intervals
 class Sample:
     """Analyses ask for columns and add steps to `tape`; `finish` puts the draws in front of them.
 
-    With an eager tape there is one data set, all of whose columns are fixed.
+    With an eager tape there is one data set, whose columns are fixed but for the draws of the analyst's steps.
     """
 
     def __init__(self, process: Process, tape: Tape, tiles: int = 1) -> None:
@@ -33,14 +34,16 @@ class Sample:
 
     @cached_property
     def frame(self) -> Frame:
-        return Frame(self, self.tape, Rows(self.tape, self.n, self.process.clusters))
+        return Evaluation(self, Rows(self.tape, self.n, self.process.clusters, observed=self.process.observed)).frame
 
     def columns(self, nodes: Sequence[Node], scratch: int | None = None) -> Tile:
         """Columns [len(nodes), n]. From position `scratch` on they may be changed, so fixed ones are written anew."""
         tile = self.tape.columns(len(nodes), self.n)
         for k, node in enumerate(nodes):
             changes = scratch is not None and k >= scratch and not self.tape.eager
-            if node.random or changes:
+            if node.random and self.tape.eager:
+                Program(self.tape, self.n, start_stream=self.stream).write([(node, tile[k])])
+            elif node.random or changes:
                 self._wanted.append((node, tile[k]))
             else:
                 tile[k] = np.reshape(evaluate([node])[0], (-1, 1))
@@ -68,7 +71,8 @@ class Sample:
         if self.process.generator:
             self._generated = Generated(self.process, main, self.tile, self.tiles)
             inputs = self._generated.columns
-        program = Program(main, self.n, inputs, self.stream("data", tape=main))
+        start_stream = partial(self.stream, tape=main)
+        program = Program(main, self.n, inputs, start_stream("data"), start_stream=start_stream)
         program.write(self._wanted, self.process.variables.values())
         main.extend(self.tape)
         main.call(streams.advance, self.replicate, main.width)

@@ -1,7 +1,7 @@
 """What the expressions under `data` can do beyond arithmetic: draw, hold fixed, and look across rows."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,19 +11,22 @@ from coverlab.data.covariance import correlate
 from coverlab.data.distributions import DISTRIBUTIONS, NORMAL, UNIFORM, Distribution
 from coverlab.data.draws import Draw, categorical, mixture
 from coverlab.data.parameters import parameters_of, probabilities, valid_probabilities
+from coverlab.data.summaries import SUMMARIES, narrowed, read_summary, settled_in_data
 from coverlab.errors import InputError, shorten
 from coverlab.expressions.graph import (
     NAN,
+    ONE,
     Node,
     apply,
+    constant,
     digest,
     evaluate,
-    mean,
     rewrite,
     substitute,
     table,
     walk,
 )
+from coverlab.expressions.program import OwnStream
 from coverlab.expressions.resolve import Scope, arguments
 from coverlab.expressions.syntax import Syntax
 from coverlab_kernels.random.streams import stream_key
@@ -39,7 +42,8 @@ class DataScope(Scope):
     def __init__(self, outer: Scope, n: int, seed: int, clusters: Clusters | None) -> None:
         super().__init__(outer=outer)
         self.n, self.seed, self.clusters = n, seed, clusters
-        self._group, self._member, self._count = "", 0, 0
+        self._group: Hashable = ""
+        self._member, self._count = 0, 0
         self._size = 1
         """How many variables the group has."""
         self.definitions: list[tuple[str, Sequence[str], Syntax]] = []
@@ -51,35 +55,50 @@ class DataScope(Scope):
         """All the columns of each of those calls, where its covariance draws nothing and so is the same for each."""
         self._depth = 0
         """Of mixtures within mixtures."""
+        self._shuffled_rows = ONE
+        """Within per_cluster, the first of each cluster."""
 
     def define(self, group: str, names: Sequence[str], tree: Syntax) -> None:
         self.definitions.append((group, names, tree))
+        self.variables.update(zip(names, self._columns_of(group, names, tree), strict=True))
+
+    def apart(self, stream: OwnStream, tree: Syntax) -> Node:
+        """An expression that is no variable of `data`. Any draws in it move none of the data's."""
+        return self._columns_of(stream, [stream.purpose], tree)[0]
+
+    def _columns_of(self, group: Hashable, names: Sequence[str], tree: Syntax) -> list[Node]:
         self._group, self._size, self._joint_counts = group, len(names), []
         self._correlated.clear()
         nodes = []
         for member in range(len(names)):
             self._member, self._count, self._joint_draws = member, 0, 0
             nodes.append(self.column(tree))
-        self.variables.update(zip(names, nodes, strict=True))
+        return nodes
 
     def find(self, name: str) -> Node | Syntax | None:
         if (defined := super().find(name)) is not None:
             return defined
         if name == "row":
             return table(np.arange(1, self.n + 1))
-        if name == "cluster" and self.clusters:
-            return table(self.clusters.labels + 1)
+        if self.clusters and name in OF_CLUSTERS:
+            return OF_CLUSTERS[name](self.clusters)
         return None
 
+    def is_built_in(self, name: str) -> bool:
+        """Whether nothing of the user's has that name."""
+        return super().find(name) is None
+
     def names(self) -> list[str]:
-        return [*super().names(), "row"]
+        return [*super().names(), "row", *(OF_CLUSTERS if self.clusters else ())]
 
     def functions(self) -> list[str]:
-        return [*super().functions(), *DISTRIBUTIONS, *_SPECIAL]
+        return [*super().functions(), *DISTRIBUTIONS, *SUMMARIES, *_SPECIAL]
 
     def call(self, name: str, tree: Syntax) -> Node:
         if name in DISTRIBUTIONS:
             return self._draw(DISTRIBUTIONS[name], *parameters_of(DISTRIBUTIONS[name], tree, self))
+        if name in SUMMARIES:
+            return self._summary(name, tree)
         return _SPECIAL[name](self, tree) if name in _SPECIAL else super().call(name, tree)
 
     def _draw(self, distribution: Distribution, *parameters: Node | float) -> Node:
@@ -92,14 +111,13 @@ class DataScope(Scope):
     def _argument(self, tree: Syntax) -> Node:
         return self.resolve(arguments(tree, ["x"], 1)["x"])
 
-    def _mean(self, tree: Syntax) -> Node:
-        return mean(self._argument(tree))
+    def _summary(self, name: str, tree: Syntax) -> Node:
+        return settled_in_data(self._read_summary(name, tree, ONE, ONE), self.n)
 
-    def _sd(self, tree: Syntax) -> Node:
-        x = self._argument(tree)
-        mean_square = mean((x - mean(x)) * (x - mean(x)))
-        variance = mean_square * self.n / (self.n - 1)
-        return apply("sqrt", apply("in_sample", variance, mean_square) if x.random else variance)
+    def _read_summary(self, name: str, tree: Syntax, frequency: Node, subset: Node) -> Node:
+        if SUMMARIES[name].draws:
+            subset = narrowed(subset, self._shuffled_rows)
+        return read_summary(name, tree, self, frequency, subset, lambda: self._draw(UNIFORM, 0, 1))
 
     def _linspace(self, tree: Syntax) -> Node:
         low, high = (self.number(arguments(tree, ["from", "to"], 2)[end]) for end in ("from", "to"))
@@ -161,12 +179,14 @@ class DataScope(Scope):
 
     def _fixed(self, tree: Syntax) -> Node:
         node, earlier = self._argument_and_earlier(tree)
-        if earlier:
+        if earlier or node.estimated:
             raise InputError(f"'{shorten(tree.source)}' uses a variable that is not fixed itself")
         return rewrite([node], self._realise)[0]
 
     def _realise(self, node: Node) -> Node:
         """A draw as a fixed column: the quantiles of uniforms, from a stream that is keyed by the draw itself."""
+        if node.op == "summary":
+            return settled_in_data(node, self.n)
         if node.op != "draw":
             return node
         generator = np.random.SFC64(stream_key(self.seed, "fixed", digest([node]), self.n))
@@ -177,8 +197,12 @@ class DataScope(Scope):
     def _per_cluster(self, tree: Syntax) -> Node:
         if not self.clusters:
             raise InputError("per_cluster needs 'cluster_size' at the top of the file")
+        outside_it, self._shuffled_rows = self._shuffled_rows, table(self.clusters.positions == 1)
         node, earlier = self._argument_and_earlier(tree)
-        parts = walk([node], lambda part: not part.random or part.op in ("per_cluster", "mean"))
+        self._shuffled_rows = outside_it
+        if node.estimated:
+            raise InputError(f"'{shorten(tree.source)}' uses something estimated; keep that outside per_cluster()")
+        parts = walk([node], lambda part: not part.random or part.op in ("per_cluster", "mean", "summary"))
         outside = walk(earlier, lambda part: part.op in ("per_cluster", "mean"))
         if any(part.op in ("draw", "table_row", "input") for part in outside):
             raise InputError(f"'{shorten(tree.source)}' uses a variable that changes within a cluster")
@@ -200,8 +224,11 @@ _SPECIAL: dict[str, Callable[[DataScope, Syntax], Node]] = {
     "mvnormal": DataScope._mvnormal,
     "fixed": DataScope._fixed,
     "per_cluster": DataScope._per_cluster,
-    "mean": DataScope._mean,
-    "sd": DataScope._sd,
     "linspace": DataScope._linspace,
 }
-"""The functions that are neither elementwise nor in the table of distributions."""
+"""The functions that are neither elementwise nor in the tables of distributions and summaries."""
+OF_CLUSTERS: dict[str, Callable[[Clusters], Node]] = {
+    "cluster": lambda clusters: table(clusters.labels + 1),
+    "position": lambda clusters: table(clusters.positions),
+    "G": lambda clusters: constant(len(clusters)),
+}

@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from coverlab.data.clusters import Clusters
 from coverlab.data.frame import Frame
+from coverlab.data.rows import Rows
 from coverlab.expressions.graph import Node
 from coverlab.expressions.resolve import fill
 from coverlab_kernels.runtime.control import repeat
@@ -71,8 +73,13 @@ class Estimates(ABC):
     """Whether every resample may really give the same estimate, as for a quantile of tied values."""
 
     def __init__(self, frame: Frame) -> None:
-        self.frame, self.tape, self.rows, self.n = frame, frame.tape, frame.rows, frame.rows.n
+        self.frame, self.tape, self.n = frame, frame.tape, frame.rows.n
         self._shared: dict[Hashable, object] = {}
+
+    @cached_property
+    def rows(self) -> Rows:
+        """Those that its degrees of freedom count."""
+        return self.frame.rows
 
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
         """Work that several methods may want."""
@@ -96,9 +103,27 @@ class Estimates(ABC):
     def rounding(self, refits: int = 0) -> Rounding:
         """For a variance from influences; or with `refits`, one that sums so many squared changes in the estimates."""
 
+    def share_of_the_row_errors(self) -> Tile:
+        """[t]: a `Rounding`'s noise, as a small share of the standard error that independent rows would give."""
+        variances = self.squared_influences(Bread.EXPECTED, self.rows.frequencies)
+        noise = self.tape.values(len(variances))
+        self.tape.call(
+            intervals.root_products,
+            variances=variances,
+            scale=self.tape.constant([1.0]),
+            multiplier=CANCELLED**2,
+            out=noise,
+        )
+        return noise
+
     def no_rounding(self) -> Rounding:
         """For an error that nothing cancels in, such as one from a known sigma."""
         return Rounding(self.tape.values(len(self.values)))
+
+    @cached_property
+    def deletable(self) -> Rows:
+        """The rows that a jackknife leaves out in turn."""
+        return self.rows
 
     @property
     def linear_in_the_response(self) -> bool:
@@ -153,6 +178,12 @@ class Estimates(ABC):
     def reweighted(self, draw: Callable[[Tape], Tile], count: int) -> Tile | None:
         """Likewise for any frequencies, of which `draw(body)` makes a group at a time."""
         return None
+
+
+def one_for_each(tape: Tape, columns: Tile) -> list[Influences]:
+    """From influences [t, n] that are stored whole."""
+    one = tape.constant([[1.0]])
+    return [Influences(columns[:0], columns[t : t + 1], one, slice(t, t + 1)) for t in range(len(columns))]
 
 
 def repeated(tape: Tape, count: int, build: Callable[[Tape, np.ndarray], Tile]) -> Tile:

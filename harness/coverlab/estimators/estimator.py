@@ -8,7 +8,7 @@ from typing import Self
 
 from coverlab.data.frame import Frame
 from coverlab.estimators.estimates import Estimates
-from coverlab.expressions.graph import Node
+from coverlab.expressions.graph import Node, walk
 
 
 class Gives(Enum):
@@ -21,10 +21,18 @@ class Gives(Enum):
     LEVERAGES = "it has no leverages"
     COEFFICIENTS_ALONE = "it serves a regression's coefficients alone"
     LEAST_SQUARES = "it needs a gaussian regression (y ~ 1 for a mean)"
-    DISTRIBUTION = "it needs the family's distribution, and this family is known only by its log-density"
+    DISTRIBUTION = (
+        "it needs the response's distribution, which a log-density or weights without a dispersion do not give"
+    )
     DISPERSION = "it needs a regression with a dispersion, such as a gaussian or gamma one"
     LINEAR_TARGETS = "it needs targets that are linear in the coefficients"
     MEANS_ALONE = "it needs a model, or targets made of means"
+    DELETIONS = "it leaves out rows"
+    RESAMPLES = "it resamples rows"
+    NO_WEIGHTS = "it does not take 'weights' or cbind()"
+    WHOLE_SAMPLE = (
+        "it needs a maximum-likelihood fit to all the rows, with no subset, weights, other columns or earlier steps"
+    )
     # These are the data's to give.
     CLUSTERS = "it needs at least two clusters: 'cluster_size' in a study, 'cluster' for a table"
     SPARE_ROWS = "it needs more rows ({rows}) than parameters ({parameters})"
@@ -61,6 +69,20 @@ class Estimator(ABC):
     @abstractmethod
     def gives(self) -> frozenset[Gives]: ...
 
+    def why_not(self, need: Gives) -> str:
+        """For something that it does not give."""
+        return need.value
+
+    @property
+    def goes_with_t(self) -> bool:
+        """Whether its errors' default reference is t, on the rows less its `size`."""
+        return False
+
+    @property
+    @abstractmethod
+    def is_plain(self) -> bool:
+        """It uses all the rows alike, and nothing that was estimated before. Quadrature then finds its limit."""
+
     @property
     @abstractmethod
     def description(self) -> str:
@@ -75,6 +97,12 @@ class Estimator(ABC):
     @abstractmethod
     def work(self) -> float:
         """Roughly, nanoseconds a row."""
+
+    @property
+    def columns_held(self) -> int:
+        """Roughly, beside the data."""
+        fits = [node for node in walk(self.variables, lambda node: not node.estimated) if node.op in ("fit", "summary")]
+        return self.size + sum(len(node.args) for node in fits)
 
     @abstractmethod
     def with_nodes(self, nodes: tuple[Node, ...], labels: tuple[str, ...] = ()) -> Self:

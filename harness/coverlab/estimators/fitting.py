@@ -14,10 +14,11 @@ from coverlab.data.distributions import REAL
 from coverlab.data.frame import Frame
 from coverlab.estimators.design import Design
 from coverlab.estimators.edges import EdgeSearch, plateau
-from coverlab.estimators.families import ETA, Family, Role, Y, raw
+from coverlab.estimators.families import Family, Role, Y
+from coverlab.estimators.likelihood import FamilyOnRows, Likelihood
 from coverlab.estimators.restarts import restarts
 from coverlab.expressions.codegen import Output
-from coverlab.expressions.graph import ONE, ZERO, Node, apply, substitute, total_over_rows
+from coverlab.expressions.graph import ONE, Node, apply, total_over_rows
 from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab.expressions.resolve import fill
 from coverlab_kernels.numerics import linalg
@@ -31,7 +32,7 @@ _EDGE_ITERATIONS = 100  # from the steep side of an exponential, each moves the 
 _LONGEST_STEP = 2.0  # in a logarithm: a longer one could land on a plateau
 
 
-class Fit:
+class Fit(FamilyOnRows):
     """The maximum of the sum of frequency times weight times each row's log-likelihood.
 
     A fit that has a `start` begins at its parameters, and trusts its response.
@@ -50,12 +51,10 @@ class Fit:
         y: Tile,
         offset: Tile | None = None,
         start: "Fit | None" = None,
+        covariates: Sequence[Tile] = (),
     ) -> None:
-        self.tape, self.family, self.design, self.y, self.offset = tape, family, design, y, offset
-        self.x, self.rows, self.n, self.p = design.x, design.rows, len(y), design.p
-        self.size = self.p + len(family.scalars)
+        super().__init__(tape, family, design, y, offset, covariates)
         self.theta, self.status = tape.values(self.size), tape.values(1)
-        self._offset = ZERO if offset is None else column_in(offset)
         if family.least_squares:
             self._by_least_squares()
         else:
@@ -67,36 +66,7 @@ class Fit:
         if resample.rows is not self.rows:
             design = Design(resample.tape, self.x, resample.rows, parent=self.design)
         y = self.y if resample.response is None else resample.response
-        return Fit(resample.tape, self.family, design, y, self.offset, start=self)
-
-    def write(
-        self, tape: Tape, outputs: Sequence[Output], theta: Tile, stream: Tile | None = None, x: Tile | None = None
-    ) -> None:
-        """Evaluate nodes in Y, ETA and the scalars, at theta; on the columns x, if not on the design's."""
-        inputs = {Y: self.y} | {raw(k): self.scalar(theta, k) for k in range(len(theta) - self.p)}
-        if self.p:
-            inputs[ETA] = tape.columns(self.n)
-            tape.call(linalg.combine, self.x if x is None else x, theta[: self.p], inputs[ETA])
-        nodes = [node for node, _ in outputs]
-        if self.offset is not None:
-            nodes = substitute(nodes, {ETA: ETA + self._offset if self.p else self._offset})
-        tiles = [tile for _, tile in outputs]
-        Program(tape, self.n, inputs, stream).write(list(zip(self.rows.restrict(nodes), tiles, strict=True)))
-
-    def scalar(self, parameters: Tile, k: int) -> Tile:
-        """[1]: the k-th scalar's place in a vector over the parameters."""
-        return parameters[self.p + k : self.p + k + 1]
-
-    def of_response(self, node: Node) -> Tile:
-        """[1]: a number made of sums and means in Y alone."""
-        tile = self.tape.values(1)
-        self._write_of_response([(node, tile)])
-        return tile
-
-    def _write_of_response(self, outputs: Sequence[Output]) -> None:
-        nodes = self.rows.restrict(node for node, _ in outputs)
-        tiles = [tile for _, tile in outputs]
-        Program(self.tape, self.n, {Y: self.y}).write(list(zip(nodes, tiles, strict=True)))
+        return Fit(resample.tape, self.family, design, y, self.offset, self, self.covariates)
 
     def _working_response(self, also: Sequence[Output] = ()) -> Tile:
         """The family's start less the offset [n]. `also` is written in the same pass."""
@@ -137,7 +107,8 @@ class Fit:
 
         # The search's tolerances are in log-likelihood, so it climbs one that does not depend on the response's units.
         scale = None if family.unit is ONE else self.of_response(1 / family.unit)
-        likelihood = Likelihood(self, self.theta, not family.concave, ONE if scale is None else number_in(scale))
+        with_value = family.penalised or not family.concave
+        likelihood = Likelihood(self, self.theta, with_value, ONE if scale is None else number_in(scale))
         self.scores, self.information, self._curvature = likelihood.scores, likelihood.information, likelihood.curvature
         self.root = tape.values(self.size, self.size)
         if family.law is None and not family.by_mean and not start:
@@ -152,7 +123,8 @@ class Fit:
             self._no_variance_at_the_end(self.root)
         if scale is not None:
             tape.call(linalg.copy, tape.constant([1.0]), scale)
-            tape.extend(likelihood.steps)
+        if scale is not None or family.penalised:  # errors come from the likelihood as it is
+            tape.extend(likelihood.unpenalised)
             tape.call(linalg.factor, self.information, self.root)
 
     @property
@@ -195,7 +167,7 @@ class Fit:
     def _climb(
         self,
         tape: Tape,
-        likelihood: "Likelihood",
+        likelihood: Likelihood,
         iterations: int,
         before: Tile,
         after: Tile,
@@ -219,7 +191,7 @@ class Fit:
             status=after,
         )
 
-    def _find_highest(self, roles: tuple[Role, ...], likelihood: "Likelihood", before: Tile) -> None:
+    def _find_highest(self, roles: tuple[Role, ...], likelihood: Likelihood, before: Tile) -> None:
         """Go on from the first maximum to the highest."""
         tape, plan, turn = self.tape, restarts(self.p, roles, self.n), np.zeros(1, np.int64)
         assert likelihood.value is not None
@@ -264,7 +236,7 @@ class Fit:
             status=self.status,
         )
 
-    def _edge_search(self, likelihood: "Likelihood") -> EdgeSearch:
+    def _edge_search(self, likelihood: Likelihood) -> EdgeSearch:
         def climb(tape: Tape, steps: Tape, statuses: Tile) -> None:
             self._climb(tape, likelihood, _EDGE_ITERATIONS, statuses[:1], statuses[1:], steps)
 
@@ -296,8 +268,14 @@ class Fit:
         """With the dispersion as a parameter too, at its maximum-likelihood value."""
         if not self.family.with_dispersion:
             return self
-        assert self.rows.weight is ONE, "a weight divides the dispersion, which this likelihood does not do"
-        return Fit(self.tape, self.family.with_dispersion, self.design, self.y, self.offset, start=self)
+        return Fit(self.tape, self.full_family, self.design, self.y, self.offset, self, self.covariates)
+
+    @property
+    def full_family(self) -> Family:
+        """As in R's `lm`, a weight divides a dispersion."""
+        if self.family.with_dispersion and self.rows.weight is not ONE:
+            return self.family.full_with_precision
+        return self.family.full
 
     def _evaluate(self, node: Node) -> Tile:
         tile = self.tape.columns(self.n) if node.per_row else self.tape.values(1)
@@ -320,9 +298,12 @@ class Fit:
     @cached_property
     def loglik(self) -> Tile:
         """[1], with all its constants."""
-        if self.family.least_squares and self.rows.weight is ONE:
-            return number(self.tape, gaussian_loglik(number_in(self.pearson), self.rows.count))
-        return self.full._evaluate(total_over_rows(self.rows.weight * self.family.full.loglik))
+        if not self.family.least_squares:
+            return self.full._evaluate(total_over_rows(self.full.weight * self.full.family.loglik))
+        loglik = gaussian_loglik(number_in(self.pearson), self.rows.count)
+        if self.rows.weight is ONE:
+            return number(self.tape, loglik)
+        return self.of_response(loglik + total_over_rows(apply("log", self.rows.weight)) / 2)
 
     @cached_property
     def estimate(self) -> Tile:
@@ -384,40 +365,3 @@ class Fit:
 
 def gaussian_loglik(rss: Node, n: Node) -> Node:
     return fill("-n / 2 * (log(rss) + (log(2 * pi / n) + 1))", rss=rss, n=n)
-
-
-class Likelihood:
-    """`steps` that compute `scale` times a fit's log-likelihood (less constants), gradient and information at theta."""
-
-    def __init__(self, fit: Fit, theta: Tile, with_value: bool = True, scale: Node = ONE) -> None:
-        family, p, size = fit.family, fit.p, fit.size
-        factor, frequencies = scale * fit.rows.weight, fit.rows.frequencies
-        self.objective = total_over_rows(factor * family.objective)
-        self.steps = body = fit.tape.body()
-        self.value = body.values(1) if with_value else None
-        self.gradient, self.information = body.values(size), body.values(size, size)
-        self.scores = body.columns(len(family.predictors), fit.n)
-        self.curvature = body.columns(fit.n if p else 0)
-        """In the linear predictor, times each row's frequency."""
-        mixed = body.columns(len(family.scalars), fit.n if p else 0)
-
-        outputs = [(factor * score, column) for score, column in zip(family.scores, self.scores, strict=True)]
-        if self.value is not None:
-            outputs.append((self.objective, self.value))
-        if p:
-            outputs.append((factor * family.curvatures[0][0] * fit.rows.frequency, self.curvature))
-        first_scalar = len(family.predictors) - len(family.scalars)
-        for a, row in enumerate(family.curvatures[first_scalar:]):
-            outputs.append((total_over_rows(factor * family.scores[first_scalar + a]), fit.scalar(self.gradient, a)))
-            for b, curvature in enumerate(row[first_scalar:]):
-                outputs.append((total_over_rows(factor * curvature), fit.scalar(self.information[p + a], b)))
-            if p:
-                outputs.append((factor * row[0], mixed[a]))
-        fit.write(body, outputs, theta)
-        if p:
-            body.call(linalg.cross, columns=fit.x, column=self.scores[0], weights=frequencies, out=self.gradient[:p])
-            body.call(linalg.gram, fit.x, self.curvature, self.information[:p, :p])
-            for a, column in enumerate(mixed):
-                body.call(
-                    linalg.cross, columns=fit.x, column=column, weights=frequencies, out=self.information[p + a, :p]
-                )

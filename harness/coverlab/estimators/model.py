@@ -4,18 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from coverlab.data.evaluation import Evaluation
 from coverlab.data.frame import Frame
 from coverlab.data.process import Process
 from coverlab.errors import InputError
-from coverlab.estimators.design import Design
 from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.families import Family
+from coverlab.estimators.families.variants import grouped
 from coverlab.estimators.fitting import Fit
 from coverlab.estimators.model_estimates import ModelEstimates
-from coverlab.estimators.targets import Parameters, Targets
-from coverlab.expressions.graph import ZERO, Node
+from coverlab.estimators.model_step import ModelColumns, ModelSolution, ModelStep, fit_to
+from coverlab.estimators.readings import parameter
+from coverlab.estimators.targets import Parameters, Targets, form
+from coverlab.expressions.graph import ONE, Node, substitute, total
 from coverlab.expressions.resolve import Scope, levels_of
-from coverlab.formulas.columns import Matrix, matrix, response_of
+from coverlab.formulas.columns import Matrix, counts_of, matrix, response_of
 from coverlab.formulas.terms import Formula
 from coverlab.population.marginals import Population
 
@@ -26,18 +29,37 @@ class Model(Estimator):
     response: Node
     matrix: Matrix
     targets: Targets
+    subset: Node = ONE
+    weight: Node = ONE
+    covariates: tuple[Node, ...] = ()
+    """The other columns that the family reads."""
 
     @staticmethod
-    def of(formula: Formula, family: Family, scope: Scope, process: Process) -> "Model":
+    def of(
+        formula: Formula,
+        family: Family,
+        scope: Scope,
+        process: Process,
+        subset: Node = ONE,
+        weight: Node = ONE,
+        covariates: tuple[Node, ...] = (),
+    ) -> "Model":
         """With every coefficient as a target."""
-        response = response_of(formula, scope, Population(process))
+        population = Population(process, subset).with_weights(weight)
+        if counts := counts_of(formula, scope, population):
+            trials = counts.successes + counts.failures
+            family, response = grouped(family), counts.successes / trials
+            weight, covariates = weight * trials, (trials,)
+        else:
+            response = response_of(formula, scope, population)
         if (levels := levels_of(response)) and (len(levels) != 2 or not family.is_binary):
             raise InputError(
                 f"the response '{formula.response.source}' holds text; only a binary family can take two levels"
             )
-        columns = Matrix() if formula.iid else matrix(formula, scope, Population(process))
+        columns = Matrix() if formula.iid else matrix(formula, scope, population)
         parameters = Parameters(columns, family)
-        return Model(family, response, columns, Targets.of(parameters.defaults, parameters.forms))
+        targets = Targets.of(parameters.defaults, parameters.forms)
+        return Model(family, response, columns, targets, subset, weight, covariates)
 
     def with_targets(self, targets: Targets) -> "Model":
         return replace(self, targets=targets)
@@ -55,11 +77,42 @@ class Model(Estimator):
 
     @property
     def variables(self) -> list[Node]:
-        return [self.response, self.matrix.offset, *self.matrix.columns]
+        """The response, the offset and the columns; then the rest, if the rows are not all alike."""
+        rest = [] if self._rows_are_alike else [self.subset, self.weight, *self.covariates]
+        return [self.response, self.matrix.offset, *self.matrix.columns, *rest]
 
     def on(self, variables: Sequence[Node]) -> "Model":
-        response, offset, *columns = variables
-        return replace(self, response=response, matrix=replace(self.matrix, offset=offset, columns=tuple(columns)))
+        p, (response, offset, *columns) = len(self.matrix.columns), variables
+        subset, weight, *covariates = columns[p:] or (ONE, ONE)
+        matrix = replace(self.matrix, offset=offset, columns=tuple(columns[:p]))
+        return Model(self.family, response, matrix, self.targets, subset, weight, tuple(covariates))
+
+    @property
+    def _rows_are_alike(self) -> bool:
+        return self.subset is self.weight is ONE and not self.covariates
+
+    @cached_property
+    def is_plain(self) -> bool:
+        estimated = any(node.estimated for node in self.variables)
+        return self._rows_are_alike and not (estimated or self.family.penalised)
+
+    @property
+    def _columns(self) -> ModelColumns:
+        matrix = self.matrix
+        return ModelColumns(self.subset, self.weight, self.response, matrix.offset, matrix.columns, self.covariates)
+
+    @cached_property
+    def node(self) -> Node:
+        """The fit, as later steps know it."""
+        return ModelStep(self.family, len(self.matrix.columns)).node(self._columns)
+
+    def in_parameters(self, targets: Targets) -> list[Node]:
+        """The targets as nodes for later steps."""
+        forms = {
+            form(j): total(weight * parameter(self.node, k) for k, weight in enumerate(row) if weight)
+            for j, row in enumerate(targets.rows)
+        }
+        return substitute(targets.nodes, forms)
 
     @property
     def size(self) -> int:
@@ -79,12 +132,25 @@ class Model(Estimator):
             Gives.LEVERAGES: family.working_weight is not None,
             Gives.COEFFICIENTS_ALONE: family.is_regression and not uses_scalars,
             Gives.LEAST_SQUARES: family.least_squares,
-            Gives.DISTRIBUTION: family.full.law is not None,
+            Gives.DISTRIBUTION: family.full.law is not None and self._weights_fit_the_law,
+            Gives.NO_WEIGHTS: self.weight is ONE,
+            Gives.WHOLE_SAMPLE: self.is_plain,
             Gives.DISPERSION: family.with_dispersion is not None,
             Gives.LINEAR_TARGETS: self.targets.linear,
         }
-        always = {Gives.ESTIMATES, Gives.INFLUENCES, Gives.MODEL}
+        always = {Gives.ESTIMATES, Gives.INFLUENCES, Gives.MODEL, Gives.DELETIONS, Gives.RESAMPLES}
         return frozenset(always | {what for what, holds in conditions.items() if holds})
+
+    @property
+    def _weights_fit_the_law(self) -> bool:
+        """They do as precisions, and as the trials of grouped data."""
+        law = self.family.full.law
+        are_trials = law is not None and law.divisor is not ONE and self.weight is self.covariates[0]
+        return self.weight is ONE or self.family.with_dispersion is not None or are_trials
+
+    @property
+    def goes_with_t(self) -> bool:
+        return self.family.least_squares
 
     @property
     def description(self) -> str:
@@ -96,17 +162,12 @@ class Model(Estimator):
 
     @property
     def work(self) -> float:
-        passes = 0.6 if self.family.least_squares else 3 if self.family.concave else 100
-        return (2 + self.size + self.size**2 / 20) * passes
+        return ModelStep(self.family, len(self.matrix.columns)).work
 
     def fit(self, frame: Frame) -> Fit:
-        tape, columns = frame.tape, self.matrix.columns
-        if frame.rows.plain and not any(column.random for column in columns):
-            design = Design(tape.now(), frame.columns(columns), frame.rows)
-        else:  # conditioning changes every column but the first
-            design = Design(tape, frame.columns(columns, scratch=1), frame.rows)
-        offset = None if self.matrix.offset is ZERO else frame.columns([self.matrix.offset])[0]
-        return Fit(tape, self.family, design, frame.columns([self.response])[0], offset)
+        return fit_to(frame, self.family, self._columns).fit
 
     def estimate(self, frame: Frame) -> ModelEstimates:
-        return ModelEstimates(frame, self.fit(frame), self.targets)
+        solution = Evaluation.of(frame).solution(self.node)
+        assert isinstance(solution, ModelSolution)
+        return ModelEstimates(solution.frame, solution.fit, self.targets)

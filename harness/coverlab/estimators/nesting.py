@@ -32,7 +32,7 @@ def _laws(family: Family) -> list[_Law]:
     """The family as a case of each widest distribution that has it. Equal families give equal lists."""
     if not family.full.law:
         return [_Law(family)]
-    distribution, parameters = family.full.law
+    distribution, parameters, _ = family.full.law
     named = zip(distribution.parameters, parameters, strict=True)
     known = {name: node.value for name, node in named if node.op == "constant"}
     laws = _as_special_case(distribution, known) or [_Law(distribution.name, frozenset(known.items()))]

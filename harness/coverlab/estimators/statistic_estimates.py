@@ -8,7 +8,6 @@ import numpy as np
 from coverlab.data.clusters import Clusters
 from coverlab.data.frame import Frame
 from coverlab.estimators.estimates import (
-    CANCELLED,
     ULPS,
     Bread,
     Estimates,
@@ -16,25 +15,15 @@ from coverlab.estimators.estimates import (
     Leverages,
     Rounding,
     finite,
+    one_for_each,
 )
 from coverlab.estimators.summaries import COUNT, Centre, Quantile, Summaries, centred
+from coverlab.expressions.across_rows import sort_columns
 from coverlab.expressions.graph import Node, apply, constant, substitute, total_over_rows
 from coverlab.expressions.program import Program, column_in, number_in
 from coverlab_kernels.numerics import sorting
-from coverlab_kernels.runtime.tape import Tape, Tile
+from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics import design, intervals, resampling
-
-
-def sort_columns(tape: Tape, values: Tile) -> tuple[Tile, Tile]:
-    """values [t, n] in order, NaN last, and how many are not NaN [t].
-
-    One data set is left to NumPy's vectorised sort.
-    """
-    ordered, counts = tape.values(len(values), sorting.room(values.shape[1])), tape.values(len(values))
-    tape.call(sorting.sort_each, values=values, out=ordered, counts=counts, network=not tape.eager)
-    if tape.eager:
-        ordered[:, : values.shape[1]].sort(axis=1)
-    return ordered, counts
 
 
 class SharedColumns:
@@ -123,8 +112,7 @@ class StatisticEstimates(Estimates):
         """Each target has a column to itself."""
         nodes = substitute(self.summaries.influences, self._meaning)
         columns = self._program.columns([apply("where", self.rows.mask, node, 0) for node in nodes])
-        one = self.tape.constant([[1.0]])
-        return [Influences(columns[:0], columns[t : t + 1], one, slice(t, t + 1)) for t in range(len(columns))]
+        return one_for_each(self.tape, columns)
 
     @property
     def leverages(self) -> Leverages:
@@ -135,21 +123,7 @@ class StatisticEstimates(Estimates):
     def rounding(self, refits: int = 0) -> Rounding:
         if self.can_tie:
             return self.no_rounding()
-        return Rounding(self._noise, ULPS * max(refits, 1) ** 0.5)
-
-    @cached_property
-    def _noise(self) -> Tile:
-        """[t]: a small share of the standard error that independent rows would give."""
-        variances = self.squared_influences(Bread.EXPECTED, self.rows.frequencies)
-        noise = self.tape.values(len(variances))
-        self.tape.call(
-            intervals.root_products,
-            variances=variances,
-            scale=self.tape.constant([1.0]),
-            multiplier=CANCELLED**2,
-            out=noise,
-        )
-        return noise
+        return Rounding(self.once("noise", self.share_of_the_row_errors), ULPS * max(refits, 1) ** 0.5)
 
     def _deletions(self, clusters: Clusters | None) -> Tile:
         if clusters or not self.rows.plain:

@@ -1,17 +1,20 @@
-"""The estimator without a model: means, variances, correlations, quantiles, and smooth functions of them."""
+"""The estimator without a model: means, variances, correlations, quantiles, and smooth functions of them.
+
+`Derived` could compute these too. They are told apart since their resamples and limits can be had in quicker ways.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from coverlab.data.frame import Frame
-from coverlab.errors import InputError
+from coverlab.data.summaries import Arguments
 from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.statistic_estimates import SharedColumns, StatisticEstimates
 from coverlab.estimators.summaries import COUNT, Centre, Quantile, Sum, Summaries
-from coverlab.expressions.graph import Node, apply
-from coverlab.expressions.resolve import Scope, arguments, fill
-from coverlab.expressions.syntax import Syntax
+from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, substitute, walk
+from coverlab.expressions.operations import OPERATIONS
+from coverlab.expressions.resolve import fill
 
 
 def _mean(x: int) -> Node:
@@ -24,60 +27,33 @@ def _covariance(x: int, y: int) -> Node:
     return fill(text, xy=Sum(max(x, y), min(x, y)).node, x=Sum(x).node, y=Sum(y).node, n=COUNT)
 
 
-def _quantile(x: int, p: float) -> Node:
-    if not 0 < p < 1:
-        raise InputError(f"the probability of a quantile must be between 0 and 1, not {p:g}")
-    return Quantile(x, p).node
-
-
-@dataclass(frozen=True)
-class _Statistic:
-    node: Callable[..., Node]
-    """From the positions of its columns, then its numbers."""
-    columns: tuple[str, ...] = ("x",)
-    numbers: tuple[str, ...] = ()
-
-
-_STATISTICS = {
-    "mean": _Statistic(_mean),
-    "median": _Statistic(lambda x: _quantile(x, 0.5)),
-    "quantile": _Statistic(_quantile, numbers=("p",)),
-    "var": _Statistic(lambda x: _covariance(x, x)),
-    "sd": _Statistic(lambda x: apply("sqrt", _covariance(x, x))),
-    "cor": _Statistic(
-        lambda x, y: _covariance(x, y) / apply("sqrt", _covariance(x, x) * _covariance(y, y)), ("x", "y")
-    ),
-    "cov": _Statistic(_covariance, ("x", "y")),
+_STATISTICS: dict[str, Callable[..., Node]] = {
+    "mean": _mean,
+    "median": lambda x: Quantile(x, 0.5).node,
+    "quantile": lambda x, p: Quantile(x, p).node,
+    "var": lambda x: _covariance(x, x),
+    "sd": lambda x: apply("sqrt", _covariance(x, x)),
+    "cor": lambda x, y: _covariance(x, y) / apply("sqrt", _covariance(x, x) * _covariance(y, y)),
+    "cov": _covariance,
 }
+"""The summaries that are functions of sums and quantiles, from the positions of their columns and then their shares."""
 
 
-class StatisticScope(Scope):
-    """Reads targets, and gathers the `columns` that they summarise."""
-
-    def __init__(self, data: Scope) -> None:
-        super().__init__(outer=data)
-        self.data = data
-        self.columns: dict[Node, int] = {}
-
-    def functions(self) -> list[str]:
-        return [*super().functions(), *_STATISTICS]
-
-    def call(self, name: str, tree: Syntax) -> Node:
-        if name not in _STATISTICS:
-            return super().call(name, tree)
-        statistic = _STATISTICS[name]
-        names = [*statistic.columns, *statistic.numbers]
-        given = arguments(tree, names, len(names))
-        columns = [self.data.resolve(given[argument]) for argument in statistic.columns]
-        positions = [self.columns.setdefault(column, len(self.columns)) for column in columns]
-        return statistic.node(*positions, *(self.data.number(given[argument]) for argument in statistic.numbers))
-
-    def target(self, tree: Syntax) -> Node:
-        node = self.resolve(tree)
-        if node.per_row or not node.random:
-            example = "such as mean(y), median(y) or cor(x, y)"
-            raise InputError(f"without a 'model' a target is a statistic, {example}, and '{tree.source}' is not one")
-        return node
+def as_statistics(labels: Sequence[str], targets: Sequence[Node], subset: Node = ONE) -> "Statistics | None":
+    """None unless the targets are functions of such summaries of the data, all over that subset."""
+    columns: dict[Node, int] = {}
+    statistics: dict[Node, Node] = {}
+    for node in walk(targets, lambda node: node.op not in OPERATIONS):
+        if node.op in OPERATIONS or node.op == "constant":
+            continue
+        if node.op != "summary" or node.per_row or node.value.name not in _STATISTICS:
+            return None
+        given = Arguments.of(node)
+        if given.frequency is not FREQUENCY or given.subset is not subset or any(x.estimated for x in node.args[1:]):
+            return None
+        positions = [columns.setdefault(column, len(columns)) for column in given.columns]
+        statistics[node] = _STATISTICS[node.value.name](*positions, *node.value.shares)
+    return Statistics(tuple(labels), tuple(substitute(targets, statistics)), tuple(columns), subset)
 
 
 @dataclass(frozen=True)
@@ -85,6 +61,7 @@ class Statistics(Estimator):
     names: tuple[str, ...]
     targets: tuple[Node, ...]
     columns: tuple[Node, ...]
+    subset: Node = ONE
 
     @cached_property
     def summaries(self) -> Summaries:
@@ -103,10 +80,16 @@ class Statistics(Estimator):
 
     @property
     def variables(self) -> list[Node]:
-        return list(self.columns)
+        return list(self.columns) if self.is_plain else [*self.columns, self.subset]
 
     def on(self, variables: Sequence[Node]) -> "Statistics":
-        return replace(self, columns=tuple(variables))
+        if self.is_plain:
+            return replace(self, columns=tuple(variables))
+        return replace(self, columns=tuple(variables[:-1]), subset=variables[-1])
+
+    @property
+    def is_plain(self) -> bool:
+        return self.subset is ONE
 
     @property
     def size(self) -> int:
@@ -114,10 +97,11 @@ class Statistics(Estimator):
 
     @cached_property
     def gives(self) -> frozenset[Gives]:
+        always = {Gives.ESTIMATES, Gives.DELETIONS, Gives.RESAMPLES}
         if self.summaries.quantiles:
-            return frozenset({Gives.ESTIMATES})
+            return frozenset(always)
         # With no likelihood there is one bread, so it counts as the expected one too.
-        smooth = {Gives.ESTIMATES, Gives.INFLUENCES, Gives.EXPECTED_INFORMATION}
+        smooth = always | {Gives.INFLUENCES, Gives.EXPECTED_INFORMATION}
         return frozenset(smooth | {Gives.MEANS_ALONE, Gives.LEVERAGES} if self.summaries.means_alone else smooth)
 
     @property
@@ -133,4 +117,5 @@ class Statistics(Estimator):
         return len(self.summaries.sums) / 2 + 4 * len(self.summaries.quantiles) + len(self.columns)
 
     def estimate(self, frame: Frame) -> StatisticEstimates:
+        frame = frame.where(self.subset)
         return StatisticEstimates(frame, SharedColumns(frame, self.columns, self.summaries))

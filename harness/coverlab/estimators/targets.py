@@ -164,6 +164,9 @@ class Parameters(Scope):
     def resolve(self, tree: Syntax) -> Node:
         return self._by_text.get(_squeezed(tree.source)) or super().resolve(tree)
 
+    def has(self, label: str) -> bool:
+        return _squeezed(label) in self._by_text
+
     def target(self, text: str) -> Node:
         has_entry = any(isinstance(self.find(name), Syntax) for name in re.findall(r"(\w+)\s*\[", text))
         if "[" in text and not has_entry and "`" not in text and _squeezed(text) not in self._by_text:

@@ -1,31 +1,34 @@
 """Reads one scenario of `study: coverage`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from coverlab import limits
 from coverlab.data.process import Process
-from coverlab.errors import InputError, at, unknown
-from coverlab.estimators.estimator import Estimator, Gives
-from coverlab.estimators.targets import Parameters, Targets
+from coverlab.data.scope import DataScope
+from coverlab.errors import at
+from coverlab.estimators.estimator import Estimator
+from coverlab.estimators.model import Model
 from coverlab.experiment import process as processes
+from coverlab.experiment.analyst import AnalystScope
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
-from coverlab.experiment.grid import GridScope, Scenario, points
-from coverlab.experiment.methods import MethodReader, read_reference
-from coverlab.experiment.models import ModelReader, read_statistics, read_targets
-from coverlab.expressions.graph import ZERO, Node, evaluate
-from coverlab.expressions.resolve import Scope
+from coverlab.experiment.estimators import Aims, EstimatorReader, carried, named_keys, with_earlier_known
+from coverlab.experiment.grid import Scenario, points
+from coverlab.experiment.method_lists import read_reference
+from coverlab.experiment.methods import MethodReader
+from coverlab.experiment.models import ModelReader
+from coverlab.experiment.steps import FIT_KEYS, WrittenModel, observed_rows, read_steps
+from coverlab.experiment.truths import TruthReader
+from coverlab.expressions.graph import ONE, Node
 from coverlab.formulas.locations import Locations
 from coverlab.inference.base import Method, Setting
-from coverlab.truth.estimand import Estimand, NewObservation, sources
+from coverlab.truth.estimand import Estimand, LimitOf, NewObservation, Source, Supplied, sources
 
 KEYS = (
     *processes.KEYS,
-    *("model", "family", "targets", "curve", "predict", "methods", "level"),
+    *FIT_KEYS,
+    *("steps", "targets", "curve", "predict", "methods", "level"),
     *("truth", "hypothesis", "compare_to", "joint", "candidates"),
 )
 
@@ -34,7 +37,7 @@ KEYS = (
 class CoverageSpec:
     process: Process
     estimator: Estimator | None
-    """None where the user's own methods do all the estimating."""
+    """The top level's. None where no method and no truth uses it."""
     estimands: tuple[Estimand, ...]
     methods: Mapping[str, Method]
     levels: tuple[float, ...]
@@ -49,120 +52,135 @@ class CoverageSpec:
     """Where each key is written, for messages."""
 
 
-class _Estimation(NamedTuple):
-    estimator: Estimator | None
-    labels: tuple[str, ...]
-    locations: Locations | None = None
-    new_response: Node | None = None
-
-
 def read(experiment: Experiment, scenario: Scenario) -> CoverageSpec:
     keys, levels = experiment.keys, experiment.levels()
-    process, scope = processes.build(experiment, scenario)
-    models = ModelReader(process, scope, scenario, keys.get("family"))
-    estimation = _with_a_model(keys, models) if "model" in keys else _without_a_model(experiment, scope)
-    estimator, labels, locations, new_response = estimation
+    estimators = _estimators(experiment, scenario)
+    models, labels, aims = estimators.models, estimators.labels, estimators.aims
     if len(set(labels)) < len(labels):
         raise (keys.get("targets") or keys.get("curve") or keys["predict"]).error("a target is given twice")
 
-    setting = Setting(estimator, process, levels, predicting=new_response is not None)
-    methods = MethodReader(setting, models, experiment).methods(experiment.need("methods"))
+    setting = Setting(None, models.process, levels, aims.predicting)
+    methods = MethodReader(setting, models, estimators, keys.get("steps"), experiment).methods(
+        experiment.need("methods")
+    )
     if len(methods) * len(labels) * len(levels) > limits.RECORDS_A_REPLICATE:
         raise keys["methods"].error(f"methods times targets times levels may be at most {limits.RECORDS_A_REPLICATE:,}")
     reference = read_reference(keys.get("compare_to"), list(methods))
     if reference and methods[reference].inference.is_test:
         raise keys["compare_to"].error(f"'{reference}' is a test, so it has no interval to compare with")
-    joint = experiment.flag("joint")
-    if joint and not (Gives.MODEL in setting.gives and any(one.inference.has_joint for one in methods.values())):
-        raise keys["joint"].error("'joint' needs a model, and a method with standard errors or likelihood_ratio")
 
-    estimands = _estimands(keys, scope, estimation)
+    is_used = any(one.estimator and not one.has_own_estimator for one in methods.values())
+    needs_default = is_used or ("model" in keys and all(not one.has_own_estimator for one in methods.values()))
+    default = carried(estimators.default.estimator) if needs_default or _lacks_truth(keys, methods) else None
+    if joint := experiment.flag("joint"):
+        _check_joint(keys["joint"], default, methods)
+    new_response = _new_response(keys, estimators, methods) if aims.predicting else None
+    estimands = _estimands(experiment, estimators, default, methods)
     places = {key: scenario.choose(field).place for key, field in keys.items()}
     return CoverageSpec(
-        process, estimator, estimands, methods, levels, reference, locations, new_response, joint, places
+        models.process, default, estimands, methods, levels, reference, aims.points, new_response, joint, places
     )
 
 
-def _without_a_model(experiment: Experiment, scope: Scope) -> _Estimation:
+def _lacks_truth(keys: Mapping[str, Field], methods: Mapping[str, Method]) -> bool:
+    """Then the user's own functions are scored against the statistics that the targets spell."""
+    return "truth" not in keys and not any(one.has_own_estimator for one in methods.values())
+
+
+def _estimators(experiment: Experiment, scenario: Scenario) -> EstimatorReader:
     keys = experiment.keys
-    for key in keys.keys() & {"family", "curve", "predict"}:
-        raise keys[key].error(f"'{key}' needs a 'model'")
-    if "targets" not in keys:
-        raise experiment.root.error("the experiment needs a 'model', or statistics such as mean(y) as its 'targets'")
-    targets = keys["targets"].items()
-    if "truth" in keys and all(map(_is_python, experiment.need("methods").items())):
-        return _Estimation(None, tuple(item.text() for item in targets))
-    statistics = read_statistics(targets, scope)
-    return _Estimation(statistics, statistics.labels)
+    process, outer = processes.build(experiment, scenario)
+    data = outer.outer
+    assert isinstance(data, DataScope)
+    if "subset" in keys:
+        process = replace(process, observed=observed_rows(keys["subset"], data, keys.get("steps")))
+    scope = AnalystScope(data, process, experiment.seed)
+    models = ModelReader(process, outer, scenario, keys.get("family"))
+    read_steps(keys.get("steps"), scope, models)
+    return EstimatorReader(named_keys(keys), scope, models, _aims(experiment, scope))
 
 
-def _is_python(method: Field) -> bool:
-    return callable(method.value) or (isinstance(method.value, dict) and "python" in method.value)
-
-
-def _with_a_model(keys: Mapping[str, Field], models: ModelReader) -> _Estimation:
-    model, n = models.model(keys["model"]), models.process.n
-    if n < model.size:
-        problem = f"the model has more parameters ({model.size}) than there are rows ({n})"
-        raise models.scenario.choose(keys["model"]).error(problem)
+def _aims(experiment: Experiment, scope: AnalystScope) -> Aims:
+    keys, items = experiment.keys, experiment.need("methods").items()
+    written = [item.value for item in items if isinstance(item.value, dict)]
+    if "model" not in keys and not any("model" in method for method in written):
+        for key in keys.keys() & {"family", "weights", "penalty", "curve", "predict"}:
+            raise keys[key].error(f"'{key}' needs a 'model'")
     if "predict" in keys and keys.keys() & {"targets", "curve", "truth", "hypothesis", "joint"}:
         problem = "'predict' is scored against new data, so targets, curves and truths need a study of their own"
         raise keys["predict"].error(problem)
-    parameters = Parameters(model.matrix, model.family, GridScope(models.scenario))
-    targets = read_targets(keys["targets"], parameters) if "targets" in keys else []
-    locations = new_response = None
+    listed = keys["targets"].items() if "targets" in keys else []
     if given := keys.get("curve") or keys.get("predict"):
         with at(given.place):
-            locations = Locations(points(given.mapping(), models.scope), models.scope)
-            named = models.in_scope(locations.named(models.scope)).model(keys["model"])
-            if "predict" in keys:
-                targets += parameters.curve("y", locations, named.matrix, named.response)
-                (new_response,) = locations.at([named.response])
-            else:
-                targets += parameters.curve("mu", locations, named.matrix, ZERO)
-    if targets:
-        model = model.with_targets(Targets.of(targets, parameters.forms))
-    return _Estimation(model, model.labels, locations, new_response)
+            return Aims(listed, Locations(points(given.mapping(), scope), scope), "predict" in keys, given.place)
+    if listed or "model" in keys:
+        return Aims(listed)
+    if "truth" in keys and isinstance(keys["truth"].value, dict):
+        return Aims([Field(label, field.place, "targets") for label, field in keys["truth"].value.items()])
+    if len(written) == len(items) and all("estimate" in method for method in written):
+        return Aims([Field("estimate", keys["methods"].place, "targets")])
+    raise experiment.root.error("the experiment needs a 'model', or statistics such as mean(y) as its 'targets'")
 
 
-def _estimands(keys: Mapping[str, Field], scope: Scope, estimation: _Estimation) -> tuple[Estimand, ...]:
-    estimator, labels, locations, new_response = estimation
-    if new_response is not None:
+def _check_joint(given: Field, default: Estimator | None, methods: Mapping[str, Method]) -> None:
+    if not (isinstance(default, Model) and any(one.inference.has_joint for one in methods.values())):
+        raise given.error("'joint' needs a model, and a method with standard errors or likelihood_ratio")
+    if not default.is_plain or any(one.has_own_estimator for one in methods.values()):
+        raise given.error("'joint' needs one model for all the methods, with no subset, weights, penalty or steps")
+
+
+def _new_response(keys: Mapping[str, Field], estimators: EstimatorReader, methods: Mapping[str, Method]) -> Node:
+    aims, fit = estimators.aims, estimators.top_fit
+    if not isinstance(fit, WrittenModel):
+        raise keys["predict"].error("'predict' needs a 'model' at the top, whose response is the new observation")
+    if any(
+        isinstance(one.estimator, Model) and one.estimator.response is not fit.model.response
+        for one in methods.values()
+    ):
+        raise keys["predict"].error("with 'predict', every method's model must have the same response")
+    assert aims.points
+    with at(aims.place):
+        return aims.points.at([aims.at_the_points(fit).response])[0]
+
+
+def _estimands(
+    experiment: Experiment, estimators: EstimatorReader, default: Estimator | None, methods: Mapping[str, Method]
+) -> tuple[Estimand, ...]:
+    keys, labels, curve = experiment.keys, estimators.labels, estimators.aims.points
+    if estimators.aims.predicting:
         return tuple(Estimand(label, NewObservation()) for label in labels)
-    supplied = _by_target(keys.get("truth"), labels, scope, locations)
-    hypotheses = _by_target(keys.get("hypothesis"), labels, scope, locations)
+    reader = TruthReader(estimators.scope.data, estimators.models, labels, curve, keys.get("steps"), experiment.seed)
+    given, hypotheses = reader.truths(keys.get("truth")), reader.hypotheses(keys.get("hypothesis"))
+    supplied = {label: source.value for label, source in given.items() if isinstance(source, Supplied)}
     with at(keys["truth"].place if "truth" in keys else ""):
-        by_label = sources(labels, estimator, supplied)
-    first_on_curve = len(labels) - len(locations or ())
+        by_label = dict(zip(labels, sources(labels, default, supplied), strict=True)) | given
+    if reason := _why_truth_is_needed(estimators, default, methods):
+        _check_given(by_label, given, reason, keys.get("truth") or keys["methods"])
+    first_on_curve = len(labels) - len(curve or ())
     return tuple(
-        Estimand(label, source, hypothesis=hypotheses.get(label, 0.0), on_curve=t >= first_on_curve)
-        for t, (label, source) in enumerate(zip(labels, by_label, strict=True))
+        Estimand(label, by_label[label], hypothesis=hypotheses.get(label, 0.0), on_curve=t >= first_on_curve)
+        for t, label in enumerate(labels)
     )
 
 
-def _by_target(given: Field | None, labels: Sequence[str], scope: Scope, curve: Locations | None) -> dict[str, float]:
-    """The numbers under `truth` or `hypothesis`. For a curve, `mu` is an expression in its variables."""
-    if given is None:
-        return {}
-    entries = {labels[0]: given} if len(labels) == 1 and not isinstance(given.value, dict) else given.mapping()
-    by_spelling, numbers = {"".join(label.split()): label for label in labels}, dict[str, float]()
-    for key, field in entries.items():
-        with at(field.place):
-            if key == "mu" and curve:
-                own = _along(curve, field, scope)
-            elif label := by_spelling.get("".join(key.split())):
-                own = {label: scope.number(field.syntax())}
-            else:
-                raise unknown("target", key, labels)
-        if not np.isfinite(list(own.values())).all():
-            raise field.error(f"the {given.key} of '{key}' must be finite")
-        numbers |= own
-    return numbers
+def _why_truth_is_needed(estimators: EstimatorReader, default: Estimator | None, methods: Mapping[str, Method]) -> str:
+    """Empty where all the methods have one plain estimator, whose limit will do."""
+    if label := next((label for label, method in methods.items() if method.has_own_estimator), ""):
+        return f"the method '{label}' has an estimator of its own"
+    if estimators.scope.subset is not ONE:
+        return "the analysis uses a subset"
+    fit = estimators.top_fit
+    if fit and (fit.scope.subset is not ONE or fit.weight is not ONE):
+        return "the model has a subset or weights"
+    if default and with_earlier_known(default) != default:
+        return "the estimator has an earlier step"
+    return ""
 
 
-def _along(curve: Locations, given: Field, scope: Scope) -> dict[str, float]:
-    (node,) = curve.at([curve.named(scope).resolve(given.syntax())])
-    if node.random:
-        raise InputError(f"'mu' may use only {', '.join(curve.columns)} and the grid")
-    values = np.broadcast_to(evaluate([node])[0], len(curve)).tolist()
-    return {f"mu({where})": value for where, value in zip(curve.labels, values, strict=True)}
+def _check_given(sources: Mapping[str, Source], given: Mapping[str, Source], reason: str, place: Field) -> None:
+    for label, source in sources.items():
+        if label not in given and isinstance(source, LimitOf):
+            raise place.error(
+                f"'truth' is needed for '{label}', since {reason}, and against its own limit a biased estimator would "
+                "look unbiased. Give a number, an expression such as mean(y1 - y0), own or none"
+            )

@@ -8,7 +8,7 @@ from coverlab.errors import at
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
 from coverlab.experiment.grid import GridScope, Scenario
-from coverlab.experiment.methods import read_reference
+from coverlab.experiment.method_lists import read_reference
 from coverlab.experiment.process import stream_identity
 from coverlab.expressions.graph import constant
 from coverlab.expressions.resolve import Scope

@@ -2,30 +2,37 @@
 
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from coverlab.data.distributions import DISTRIBUTIONS, POSITIVE, PROBABILITY, REAL
 from coverlab.errors import InputError, at, unknown
-from coverlab.estimators.families import ETA, Family, Y, raw
+from coverlab.estimators.families import ETA, Family, Y, covariate, raw
 from coverlab.estimators.families.custom import custom
 from coverlab.estimators.families.iid import iid
 from coverlab.estimators.families.regression import REGRESSIONS, regression
 from coverlab.experiment.document import Field
 from coverlab.expressions.calculus import stabilise
-from coverlab.expressions.graph import ONE, Node, walk
+from coverlab.expressions.graph import ONE, Node, substitute, walk
 from coverlab.expressions.resolve import Scope, arguments, fill
 from coverlab.expressions.syntax import Syntax
 from coverlab.formulas.terms import Formula
 
-_DOMAINS = {"real": REAL, "positive": POSITIVE, "probability": PROBABILITY}
+DOMAINS = {"real": REAL, "positive": POSITIVE, "probability": PROBABILITY}
 
 
-def read_family(given: Field | None, formula: Formula, scope: Scope) -> Family:
+class ReadFamily(NamedTuple):
+    family: Family
+    covariates: tuple[Node, ...] = ()
+    """The other columns that a user's log density reads."""
+
+
+def read_family(given: Field | None, formula: Formula, scope: Scope) -> ReadFamily:
     if given is None:
-        return iid(DISTRIBUTIONS["normal"]) if formula.iid else regression("gaussian")
+        return ReadFamily(iid(DISTRIBUTIONS["normal"]) if formula.iid else regression("gaussian"))
     if isinstance(given.value, dict):
         return _custom(given.mapping(("logpdf", "parameters", "predictor", "start"), ["logpdf"]), formula, scope)
     with at(given.place):
-        return _iid(given.syntax(), scope) if formula.iid else _regression(given.syntax())
+        return ReadFamily(_iid(given.syntax(), scope) if formula.iid else _regression(given.syntax()))
 
 
 def _regression(tree: Syntax) -> Family:
@@ -59,10 +66,10 @@ def _iid(tree: Syntax, scope: Scope) -> Family:
     return iid(law, tuple(held.items()))
 
 
-def _custom(given: Mapping[str, Field], formula: Formula, scope: Scope) -> Family:
+def _custom(given: Mapping[str, Field], formula: Formula, scope: Scope) -> ReadFamily:
     """In a regression the linear predictor is `eta`, or stands in for one parameter through its link."""
     declared = given["parameters"].mapping() if "parameters" in given else {}
-    domains = {name: _DOMAINS[kind.word(_DOMAINS, "kind of parameter")] for name, kind in declared.items()}
+    domains = {name: DOMAINS[kind.word(DOMAINS, "kind of parameter")] for name, kind in declared.items()}
     parameters: dict[str, Node] = {}
     link = None
     if not formula.iid:
@@ -72,12 +79,12 @@ def _custom(given: Mapping[str, Field], formula: Formula, scope: Scope) -> Famil
     elif "predictor" in given:
         raise given["predictor"].error("'predictor' needs a regression, such as y ~ x")
     parameters |= {name: fill(domain.link, a=raw(k)) for k, (name, domain) in enumerate(domains.items())}
-    loglik = _log_density(given["logpdf"], parameters, formula.response, scope)
+    loglik, covariates = _log_density(given["logpdf"], parameters, formula.response, scope)
     starts = {}
     for name, start in (given["start"].mapping(domains) if "start" in given else {}).items():
         with at(start.place):
             starts[name] = scope.number(start.syntax())
-    return custom(loglik, domains, link, starts)
+    return ReadFamily(custom(loglik, domains, link, starts), covariates)
 
 
 def _predictor(given: Mapping[str, Field], parameters: list[str]) -> str:
@@ -88,15 +95,33 @@ def _predictor(given: Mapping[str, Field], parameters: list[str]) -> str:
     return name
 
 
-def _log_density(given: Field, parameters: Mapping[str, Node], response: Syntax, scope: Scope) -> Node:
+class _DensityScope(Scope):
+    def column(self, tree: Syntax, factor: bool = False) -> Node:
+        """A table reads its own columns."""
+        assert self.outer
+        tree = self.expand(tree)
+        is_outside = tree.kind == "name" and tree.word not in self.variables and self.find(tree.word) is not None
+        return self.outer.column(tree, factor) if is_outside else super().column(tree, factor)
+
+
+def _log_density(
+    given: Field, parameters: Mapping[str, Node], response: Syntax, scope: Scope
+) -> tuple[Node, tuple[Node, ...]]:
+    """With `covariate(k)` for each largest part that holds neither the response nor a parameter, and those parts."""
     names = {"y": Y, response.word: Y} if response.kind == "name" else {"y": Y}
     with at(given.place):
-        loglik = stabilise(Scope({**names, **parameters}, scope).resolve(given.syntax()))
-    parts = walk([loglik])
-    inputs = {part for part in parts if part.op == "input"}
+        loglik = _DensityScope({**names, **parameters}, scope).resolve(given.syntax())
+    parts, own = walk([loglik]), {part for part in walk([Y, *parameters.values()]) if part.op == "input"}
     for name, node in [*parameters.items(), (response.source, Y)]:
-        if inputs.isdisjoint(walk([node])):
+        if own.intersection(walk([node])).isdisjoint(parts):
             raise given.error(f"'logpdf' does not use '{name}'")
-    if not parameters or any(part.op in ("draw", "table", "table_row") for part in parts):
-        raise given.error("'logpdf' may use the response, its parameters and the grid; covariates go in 'model'")
-    return loglik
+    if not parameters:
+        raise given.error("'logpdf' needs 'parameters', or a model with terms")
+    for part in parts:
+        if not own.isdisjoint(part.args):
+            own.add(part)
+    others = [
+        part for part in walk([loglik], lambda part: part not in own) if part not in own and part.op != "constant"
+    ]
+    (loglik,) = substitute([loglik], {part: covariate(k) for k, part in enumerate(others)})
+    return stabilise(loglik), tuple(others)

@@ -1,241 +1,172 @@
 """Reads `methods`: each entry becomes one or more checked methods, by label."""
 
-import itertools
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from coverlab import limits
-from coverlab.data.covariance import constant_root
-from coverlab.errors import at, unknown
-from coverlab.estimators.carrying import Curve
-from coverlab.estimators.estimator import Gives
+from coverlab.errors import at
+from coverlab.estimators import dependence
+from coverlab.estimators.derived import Derived
+from coverlab.estimators.estimator import Estimator
+from coverlab.estimators.statistics import Statistics
+from coverlab.experiment.analyst import AnalystScope
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
-from coverlab.experiment.grid import points
-from coverlab.experiment.models import ModelReader, read_criterion
-from coverlab.experiment.user_code import user_function
-from coverlab.expressions.graph import total
-from coverlab.expressions.syntax import Syntax
-from coverlab.formulas.locations import Locations
-from coverlab.inference.after_selection import AfterSelection
+from coverlab.experiment.estimators import ESTIMATOR_KEYS, Estimation, carried, squeezed, with_earlier_known
+from coverlab.experiment.inferences import InferenceReader
+from coverlab.experiment.method_lists import Listed, Options, listed_methods
+from coverlab.experiment.models import ModelReader
+from coverlab.experiment.steps import steps_behind
+from coverlab.expressions.graph import ONE, walk
 from coverlab.inference.base import Inference, Method, Setting
-from coverlab.inference.bootstrap import Bootstrap, NullImposed
-from coverlab.inference.draws import INTERVALS, MOST_DRAWS
-from coverlab.inference.likelihood_ratio import LikelihoodRatio
-from coverlab.inference.options import Entry, OptionError
-from coverlab.inference.plug_in import PlugIn
-from coverlab.inference.posterior import ESTIMATE, JEFFREYS, Posterior
-from coverlab.inference.python import Python
-from coverlab.inference.schemes import SCHEMES
-from coverlab.inference.standard_errors import STANDARD_ERRORS, model_based
-from coverlab.inference.wald import REFERENCES, Wald
+from coverlab.inference.options import OptionError
+from coverlab.inference.schemes import SCHEMES, WILD_WEIGHTS
+from coverlab.inference.standard_errors import STANDARD_ERRORS
 
-E = TypeVar("E", bound=Entry)
-Options = Mapping[str, Field]
+_EXPRESSIONS = ("se", "df", "lower", "upper", "scale", "earlier")
+"""Beside the estimator's keys, the options that an inference's `choices` do not record."""
+
+
+class Estimators(Protocol):
+    """Where a method's estimator comes from."""
+
+    @property
+    def scope(self) -> AnalystScope: ...
+
+    @property
+    def labels(self) -> tuple[str, ...]: ...
+
+    def read(self, own: Options) -> Estimation: ...
+
+
+class _Paired(NamedTuple):
+    estimator: Estimator
+    inference: Inference
+    work: float
 
 
 @dataclass(frozen=True)
 class MethodReader:
-    """For one scenario or table. A table has no experiment."""
+    """For one scenario or table. Each method puts its own estimator in the `setting`. A table has no experiment."""
 
     setting: Setting
     models: ModelReader
+    estimators: Estimators
+    steps: Field | None = None
     experiment: Experiment | None = None
 
     def methods(self, given: Field) -> dict[str, Method]:
-        """A list in an option stands for a method with each of its values."""
-        methods: dict[str, Method] = {}
-        for item in given.items():
-            key, options = _options(item)
-            listed = {
-                name: field.items()
-                for name, field in options.items()
-                if isinstance(field.value, list) and name not in _KINDS[key].whole
-            }
-            if math.prod(map(len, listed.values())) + len(methods) > limits.RECORDS_A_REPLICATE:
-                raise item.error(f"there may be at most {limits.RECORDS_A_REPLICATE:,} methods")
-            for values in itertools.product(*listed.values()):
-                own = options | dict(zip(listed, values, strict=True))
-                if (label := _label(key, own, list(listed))) in methods:
-                    raise item.error(f"two methods are labelled '{label}'; give one a 'name'")
-                methods[label] = self._method(key, own)
-        return methods
+        return {listed.label: self._method(listed) for listed in listed_methods(given)}
 
-    def _method(self, key: str, written: Options) -> Method:
-        options = {name: self.models.scenario.choose(field) for name, field in written.items()}
+    def _method(self, listed: Listed) -> Method:
+        options = {name: self.models.scenario.choose(field) for name, field in listed.options.items()}
+        heading = options.get(listed.kind, listed.item)
         try:
-            with at(options[key].place):
-                inference = _KINDS[key].read(self, options)
-                if self.setting.predicting and not inference.predicts:
-                    problem = f"'{key}' gives no interval for a new observation; use fisher, posterior or plug_in"
-                    raise OptionError(key, problem)
-                inference = inference.settled(self.setting)
+            with at(heading.place):
+                return self._python(listed, options) if listed.kind == "python" else self._estimating(listed, options)
         except OptionError as error:
-            raise options.get(error.key, options[key]).error(error.message) from None
-        plain = {name: field.plain() for name, field in written.items()}
-        return Method(self.setting.estimator, inference, inference.work(self.setting), plain)
+            raise options.get(error.key, heading).error(error.message) from None
 
-    def _number(self, given: Field) -> Field:
-        return self.models.scenario.number(given)
+    def _python(self, listed: Listed, options: Options) -> Method:
+        labels = self.estimators.labels
+        if self.setting.process.observed is not ONE:
+            raise OptionError("python", "a Python method cannot stand under the top level's 'subset'")
+        reader = InferenceReader(self.setting, self.models, self.estimators.scope, labels, self.experiment)
+        inference = reader.read(listed.kind, options).settled(self.setting)
+        return Method(None, inference, inference.work(self.setting), _plain(listed.options), labels, {})
 
-    def _configured(self, entry: E, table: Mapping[str, E], options: Options, what: str) -> E:
-        """The entry with its own options set. Those that belong to others of its table are refused."""
-        for key in _options_of(table):
-            if key in options and key not in entry.options:
-                owners = " or ".join(name for name, other in table.items() if key in other.options)
-                raise OptionError(key, f"'{key}' goes with {what.format(owners)}, not {entry.name}")
-        values: dict[str, Any] = {
-            key: options[key].word(option.words) if option.words else self._number(options[key]).number(0)
-            for key, option in entry.options.items()
-            if key in options
-        }
-        return replace(entry, **values)
+    def _estimating(self, listed: Listed, options: Options) -> Method:
+        own = {key: options[key] for key in ESTIMATOR_KEYS if key in options and not self._is_the_schemes(key, options)}
+        estimation = self.estimators.read(own)
+        rest = {key: field for key, field in options.items() if key not in own}
+        is_known = "earlier" in options and options["earlier"].word(("known", "carried")) == "known"
+        if is_known:
+            _check_has_earlier(estimation, options["earlier"])
+        paired = self._paired(listed.kind, rest, estimation, is_known)
 
-    def wald(self, options: Options) -> Wald:
-        se = model_based(self.setting)
-        if "se" in options:
-            se = STANDARD_ERRORS[options["se"].word(STANDARD_ERRORS, "standard error")]
-        reference = options["reference"].word(REFERENCES) if "reference" in options else ""
-        return Wald(self._configured(se, STANDARD_ERRORS, options, "{} errors"), reference)
+        written = {key: field for key, field in rest.items() if key in _EXPRESSIONS and not _is_a_word(key, field)}
+        defining = {**estimation.keys, **written} if own else written
+        steps = steps_behind([*estimation.keys.values(), *written.values()], self.steps, self.models.scenario.entries)
+        of_steps = {"steps": steps} if steps else {}
+        return Method(
+            paired.estimator,
+            paired.inference,
+            paired.work,
+            _plain(listed.options) | of_steps,
+            estimation.estimator.labels,
+            _without_spacing(_plain(defining) | of_steps),
+            has_own_estimator=bool(own),
+            in_fact=carried(estimation.estimator) if is_known else None,
+        )
 
-    def bootstrap(self, options: Options) -> Bootstrap:
-        scheme = SCHEMES[options["bootstrap"].word(SCHEMES, "bootstrap")]
-        scheme = self._configured(scheme, SCHEMES, options, "the {} bootstrap")
-        kind, interval = Bootstrap, "percentile"
-        if "impose_null" in options and options["impose_null"].flag():
-            kind, interval = NullImposed, "studentized"
-        if "interval" in options:
-            interval = options["interval"].word(INTERVALS)
-        se = STANDARD_ERRORS[options["se"].word(STANDARD_ERRORS, "standard error")] if "se" in options else None
-        return kind(scheme, INTERVALS[interval], self._count(options.get("resamples")), se)
+    def _is_the_schemes(self, key: str, options: Options) -> bool:
+        """With a wild bootstrap, `weights` is the multiplier. With another, a multiplier's name is a mistake."""
+        if key != "weights" or "bootstrap" not in options:
+            return False
+        text, scheme = options[key].text(), SCHEMES[options["bootstrap"].word(SCHEMES, "bootstrap")]
+        return key in scheme.options or (text.lower() in WILD_WEIGHTS and text not in self.estimators.scope.names())
 
-    def _count(self, given: Field | None) -> int:
-        return self._number(given).integer(2, MOST_DRAWS) if given else 0
+    def _paired(self, kind: str, options: Options, estimation: Estimation, is_known: bool) -> _Paired:
+        """An expression in one model's parameters also takes what only a model does, such as hc3."""
+        try:
+            return self._settled(kind, options, estimation, estimation.estimator, is_known)
+        except OptionError:
+            if estimation.as_a_model is None:
+                raise
+        return self._settled(kind, options, estimation, estimation.as_a_model, is_known)
 
-    def posterior(self, options: Options) -> Posterior:
-        options["posterior"].word(["gaussian"], "posterior")
-        posterior = Posterior(draws=self._count(options.get("draws")))
-        if (tau := options.get("tau")) and tau.text().lower() not in ("infinite", "infinity"):
-            tau = self._number(tau)
-            posterior = replace(posterior, tau=math.inf if tau.decimal() == math.inf else tau.number(0))
-        if sigma := options.get("sigma"):
-            word = sigma.text().lower()
-            posterior = replace(
-                posterior, sigma=word if word in (JEFFREYS, ESTIMATE) else self._number(sigma).number(0)
+    def _settled(
+        self, kind: str, options: Options, estimation: Estimation, written: Estimator, is_known: bool
+    ) -> _Paired:
+        written = with_earlier_known(written) if is_known else written
+        estimator = carried(written)
+        # A quantile among the experiment's targets may have a jackknife, which shows its fault. An `estimate` may not.
+        is_a_jump = estimation.is_an_expression and isinstance(written, Derived) and bool(written.jump)
+        judged = written if is_a_jump else estimator
+        setting = replace(self.setting, estimator=judged, of_an_expression=estimation.is_an_expression)
+        reader = InferenceReader(setting, self.models, estimation.scope, estimator.labels, self.experiment, is_known)
+        inference = reader.read(kind, options)
+        if setting.predicting and not inference.predicts:
+            problem = (
+                f"'{kind or 'estimate'}' gives no interval for a new observation; use fisher, posterior or plug_in"
             )
-        if (covariance := options.get("prior_covariance")) and self.setting.estimator:
-            with at(covariance.place):
-                root = constant_root(covariance.syntax(), self.setting.estimator.size, self.models.scope)
-            inverse_root = np.linalg.inv(root)
-            inverse = (inverse_root.T @ inverse_root).tolist()
-            posterior = replace(posterior, inverse_covariance=tuple(map(tuple, inverse)))
-        return posterior
-
-    def after_selection(self, options: Options) -> AfterSelection:
-        self.setting.require("select", "'select'", [Gives.MODEL])
-        keys = self.experiment.keys if self.experiment else {}
-        if (given := options.get("candidates") or keys.get("candidates")) is None:
-            raise OptionError("select", "'select' needs 'candidates'")
-        candidates = self.models.candidates(given)
-        curve = self._curve(keys["curve"], given) if "curve" in keys else None
-        return AfterSelection(read_criterion(options["select"], candidates), candidates, self.wald(options), curve)
-
-    def _curve(self, given: Field, candidates: Field) -> Curve:
-        locations = Locations(points(given.mapping(), self.models.scope), self.models.scope)
-        scope = locations.named(self.models.scope)
-        variables = total(scope.column(Syntax("name", name, source=name)) for name in locations.columns)
-        return Curve(locations, self.models.in_scope(scope).as_listed(candidates), variables)
-
-    def python(self, options: Options) -> Python:
-        return Python(user_function(options["python"], self.experiment, self.models.scenario))
+            raise OptionError(kind, problem)
+        inference = inference.settled(setting)
+        clusters = setting.process.clusters
+        if inference.by_cluster and clusters and not isinstance(estimator, Statistics) and not estimator.is_plain:
+            estimator = estimator.on(dependence.with_clusters_as_units(estimator.variables, clusters))
+        return _Paired(estimator, inference, inference.work(setting))
 
 
-def _options_of(table: Mapping[str, Entry]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(key for entry in table.values() for key in entry.options))
+def _check_has_earlier(estimation: Estimation, given: Field) -> None:
+    """Where a fit that looks earlier is not, the option would leave its uncertainty in, against the user's wish."""
+    estimator = estimation.estimator
+    if not estimation.is_an_expression or with_earlier_known(estimator) != estimator:
+        return
+    summaries = [node for node in walk(estimator.nodes) if node.op == "summary"]
+    if dependence.own_fits(summaries):
+        raise given.error(
+            "no step is earlier here, since a fit that 'estimate' names is the method's own. "
+            "To take its values as known, make them a step, such as e: fitted(ps), and use that"
+        )
 
 
-@dataclass(frozen=True)
-class _Kind:
-    read: Callable[[MethodReader, Options], Inference]
-    options: tuple[str, ...] = ()
-    """Its keys, beside the one that names it."""
-    whole: tuple[str, ...] = ()
-    """The options whose lists are values, and do not expand to several methods."""
-    is_word: bool = False
-    """Its key may stand alone."""
-    heading: str = "{value}"
-    """How its label starts."""
+def _is_a_word(key: str, given: Field) -> bool:
+    """One that an inference's `choices` record, or that is a default written out."""
+    word = given.value.strip().lower() if isinstance(given.value, str) else ""
+    return (key == "se" and word in STANDARD_ERRORS) or (key, word) in (("scale", "none"), ("earlier", "carried"))
 
 
-_OF_ERRORS = ("reference", *_options_of(STANDARD_ERRORS))
-_KINDS = {
-    "bootstrap": _Kind(MethodReader.bootstrap, ("interval", "resamples", "se", "impose_null", *_options_of(SCHEMES))),
-    "posterior": _Kind(
-        MethodReader.posterior,
-        ("tau", "prior_covariance", "sigma", "draws"),
-        ("prior_covariance",),
-        heading="posterior",
-    ),
-    "select": _Kind(
-        MethodReader.after_selection, ("candidates", "se", *_OF_ERRORS), ("candidates",), heading="select {value}"
-    ),
-    "python": _Kind(MethodReader.python),
-    "likelihood_ratio": _Kind(lambda reader, options: LikelihoodRatio(), is_word=True, heading="likelihood_ratio"),
-    "plug_in": _Kind(lambda reader, options: PlugIn(), is_word=True, heading="plug_in"),
-    "se": _Kind(MethodReader.wald, _OF_ERRORS),  # last, because it is also an option of others
-}
-WORDS = tuple(key for key, kind in _KINDS.items() if kind.is_word)
-"""The methods that are written as one word, beside the standard errors."""
-_SHOWN_BARE = ("interval", "reference", "se", "weights", "variance")
-"""The options whose values say in a label what they are."""
+def _plain(options: Options) -> dict[str, object]:
+    return {name: field.plain() for name, field in options.items()}
 
 
-def _options(item: Field) -> tuple[str, dict[str, Field]]:
-    """The key that says what kind of method it is, and all its options."""
-    if callable(item.value):
-        return "python", {"python": item}
-    if not isinstance(item.value, dict):
-        word = item.word([*STANDARD_ERRORS, *WORDS], "method")
-        key = word if word in WORDS else "se"
-        return key, {key: item}
-    options = {name.lower(): field for name, field in item.value.items()}
-    for key, kind in _KINDS.items():
-        if key in options:
-            Field(options, item.place).mapping([key, "name", *kind.options])
-            if kind.is_word and str(options[key].plain()).lower() in ("false", "no", "0"):
-                raise options[key].error(f"'{key}: false' names no method; leave the entry out")
-            return key, options
-    known = {"name", *(name for kind in _KINDS.values() for name in kind.options)}
-    for name in options.keys() - known:
-        raise unknown("key", name, [*_KINDS, *sorted(known)], options[name].place)
-    raise item.error(f"a method needs one of the keys {', '.join(_KINDS)}")
+def _without_spacing(written: Mapping[str, object]) -> dict[str, object]:
+    def tidy(value: object) -> object:
+        if isinstance(value, dict):
+            return _without_spacing(value)
+        if isinstance(value, list):
+            return list(map(tidy, value))
+        return squeezed(value) if isinstance(value, str) else value
 
-
-def _label(key: str, options: Options, listed: list[str]) -> str:
-    """Its name and the listed options; without a name, every option."""
-
-    def shown(name: str) -> str:
-        plain = options[name].plain()
-        if name == "python":
-            return str(plain).rpartition(":")[2]
-        return str(plain).lower() if name in (key, *_SHOWN_BARE) else f"{name}={plain}"
-
-    if "name" in options:
-        return " ".join([options["name"].text(), *(shown(name) for name in listed if name != "name")])
-    rest = [shown(name) for name in options if name != key and name not in _KINDS[key].whole]
-    return " ".join([_KINDS[key].heading.format(value=shown(key)), *rest])
-
-
-def read_reference(given: Field | None, labels: list[str]) -> str:
-    """The label that `compare_to` names, or none."""
-    if given is None:
-        return ""
-    text = given.text()
-    for label in [text] if text in labels else labels:
-        if label.lower() == text.lower():
-            return label
-    raise unknown("method", text, labels, given.place)
+    return {squeezed(key): tidy(written[key]) for key in sorted(written)}

@@ -10,13 +10,14 @@ from coverlab.errors import InputError, at
 from coverlab.estimators import listing, nesting
 from coverlab.estimators.candidates import Candidates
 from coverlab.estimators.criteria import CRITERIA, Criterion
+from coverlab.estimators.estimator import Gives
+from coverlab.estimators.families.variants import with_firths_penalty
 from coverlab.estimators.model import Model
-from coverlab.estimators.statistics import Statistics, StatisticScope
 from coverlab.estimators.targets import Parameters
 from coverlab.experiment.document import Field
 from coverlab.experiment.families import read_family
 from coverlab.experiment.grid import Scenario
-from coverlab.expressions.graph import Node
+from coverlab.expressions.graph import ONE, Node
 from coverlab.expressions.resolve import Scope
 from coverlab.formulas.terms import Formula, formula
 
@@ -36,14 +37,6 @@ def read_targets(given: Field, parameters: Parameters) -> list[tuple[str, Node]]
     return targets
 
 
-def read_statistics(given: Sequence[Field], data: Scope) -> Statistics:
-    scope, targets = StatisticScope(data), []
-    for item in given:
-        with at(item.place):
-            targets.append(scope.target(item.syntax()))
-    return Statistics(tuple(item.text() for item in given), tuple(targets), tuple(scope.columns))
-
-
 def read_criterion(given: Field, candidates: Candidates) -> Criterion:
     criterion = CRITERIA[given.word(CRITERIA, "criterion")]
     if criterion.needs_least_squares and not candidates.gaussian:
@@ -61,6 +54,9 @@ class ModelReader:
     family: Field | None = None
     columns: Sequence[str] | None = None
     """Of a table."""
+    subset: Node = ONE
+    weight: Node = ONE
+    penalty: Field | None = None
 
     def in_scope(self, scope: Scope) -> "ModelReader":
         return replace(self, scope=scope)
@@ -70,16 +66,24 @@ class ModelReader:
         return self._model(read_formula(given, self.columns), given.place)
 
     def _model(self, formula: Formula, place: str) -> Model:
-        family = self.scenario.choose(self.family) if self.family else None
         with at(place):
-            return Model.of(formula, read_family(family, formula, self.scope), self.scope, self.process)
+            family, covariates = read_family(self.family and self.scenario.choose(self.family), formula, self.scope)
+            model = Model.of(formula, family, self.scope, self.process, self.subset, self.weight, covariates)
+        if self.penalty and self.scenario.choose(self.penalty).word(("firth", "none"), "penalty") == "firth":
+            with at(self.penalty.place):
+                return replace(model, family=with_firths_penalty(model.family))
+        return model
+
+    def _as_a_candidate(self, formula: Formula, place: str) -> Model:
+        if not (model := self._model(formula, place)).is_plain:
+            raise InputError(f"a candidate cannot be compared: {Gives.WHOLE_SAMPLE.value}", place)
+        return model
 
     def candidate(self, given: Field) -> Model:
         """A formula, or a mapping with a `model` and its own `family`."""
-        if not isinstance(given.value, dict):
-            return self.model(given)
-        parts = given.mapping(("model", "family"), ["model"])
-        return replace(self, family=parts.get("family", self.family)).model(parts["model"])
+        parts = given.mapping(("model", "family"), ["model"]) if isinstance(given.value, dict) else {"model": given}
+        model, reader = self.scenario.choose(parts["model"]), replace(self, family=parts.get("family", self.family))
+        return reader._as_a_candidate(read_formula(model, self.columns), model.place)
 
     def candidates(self, given: Field) -> Candidates:
         """Of candidates that are one model, `subsets` keeps the first; those that the user listed stay, as repeats."""
@@ -113,4 +117,5 @@ class ModelReader:
         if not formula.terms:
             raise given.error(f"'{kind}' needs a formula with terms")
         with at(given.place):
-            return listing.of_one_formula(kind, formula, self._model(formula, given.place), self.scope, self.process)
+            whole = self._as_a_candidate(formula, given.place)
+            return listing.of_one_formula(kind, formula, whole, self.scope, self.process)

@@ -47,6 +47,8 @@ def _image(node: Node, args: list[Interval]) -> Interval:
             return -1, 1
         case "mean" | "per_cluster":
             return args[0]
+        case "summary" if node.value.name in ("mean", "median", "quantile", "trimmed_mean", "shuffle"):
+            return args[3]  # that of its column
         case "negative":
             return -highs[0], -lows[0]
         case "subtract":

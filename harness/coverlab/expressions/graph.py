@@ -12,6 +12,15 @@ Beside the elementwise `OPERATIONS`, a node's `op` is one of:
     cdf           the distribution function of `value`, at its first argument
     mean, sum     over the rows of a replicate
     per_cluster   its argument at the first row of each cluster; `value` is the `Clusters`
+    summary       such as a median by group; `value` is a `Summary`, which expands to sums and `ACROSS_ROWS`
+
+The analyst's steps add these, which are `estimated`:
+
+    frequency     how often a resample has each row: 1 in the sample itself
+    fit           a model or some equations; `value` solves it on the columns in `args`
+    reading       a parameter of the fit in `args`, or anything else that `value` reads from it
+    unknown       a parameter of the equations that it is part of
+    known         its argument as it is in the sample, even in a resample
 """
 
 import hashlib
@@ -26,8 +35,12 @@ from numpy.typing import ArrayLike
 
 from coverlab.expressions.operations import OPERATIONS
 
-_PER_ROW = {"table", "draw", "noise", "table_row", "per_cluster"}
-_RANDOM = {"input", "tile", "draw", "noise", "table_row"}
+_PER_ROW = {"table", "draw", "noise", "table_row", "per_cluster", "frequency"}
+_PER_ROW |= {"position", "is_first_at", "total_at", "total_before"}
+_ONE_A_REPLICATE = {"mean", "sum", "fit"}
+_AS_THEIR_VALUE_SAYS = {"input", "tile", "summary", "reading"}
+_ESTIMATED = {"frequency", "unknown", "tile"}
+_RANDOM = {"input", "draw", "noise", "table_row", *_ESTIMATED}
 _nodes: "weakref.WeakValueDictionary[Hashable, Node]" = weakref.WeakValueDictionary()
 _lock = threading.Lock()
 
@@ -52,15 +65,19 @@ class Noise(NamedTuple):
 
 
 class Node:
-    """`random` says that it differs between replicates, and `per_row` that it differs between rows."""
+    """`random` says that it differs between replicates, and `per_row` that it differs between rows.
 
-    __slots__ = ("__weakref__", "args", "op", "per_row", "random", "value")
+    What is `estimated` is not data: it is computed from them, after they have been drawn.
+    """
+
+    __slots__ = ("__weakref__", "args", "estimated", "op", "per_row", "random", "value")
     op: str
     args: tuple["Node", ...]
     value: Any
     """Its type depends on `op`, as the table above says."""
     per_row: bool
     random: bool
+    estimated: bool
 
     def __new__(cls, op: str, args: tuple["Node", ...] = (), value: Any = None) -> "Node":
         key = op, args, value.hex() if op == "constant" else value
@@ -70,8 +87,11 @@ class Node:
                 node = _nodes[key] = object.__new__(cls)
                 node.op, node.args, node.value = op, args, value
                 node.random = op in _RANDOM or any(arg.random for arg in args)
-                inherited = op not in ("mean", "sum") and any(arg.per_row for arg in args)
-                node.per_row = inherited or op in _PER_ROW or (op in ("input", "tile") and value.per_row)
+                node.estimated = op in _ESTIMATED or any(arg.estimated for arg in args)
+                if op in _AS_THEIR_VALUE_SAYS:
+                    node.per_row = value.per_row
+                else:
+                    node.per_row = op in _PER_ROW or (op not in _ONE_A_REPLICATE and any(arg.per_row for arg in args))
         return node
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -166,6 +186,7 @@ def variable(name: Hashable, per_row: bool = False) -> Node:
 
 
 ZERO, ONE, NAN = constant(0), constant(1), constant(math.nan)
+FREQUENCY = Node("frequency")
 
 
 def apply(op: str, *operands: Node | float) -> Node:
@@ -225,11 +246,16 @@ def walk(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> l
     return list(done)
 
 
-def rewrite(roots: Iterable[Node], rule: Callable[[Node], Node]) -> list[Node]:
-    """Rebuild the graph from its leaves, passing every node through `rule`."""
+def rewrite(
+    roots: Iterable[Node], rule: Callable[[Node], Node], stop: Callable[[Node], bool] | None = None
+) -> list[Node]:
+    """Rebuild the graph from its leaves, passing every node through `rule`. Nodes that meet `stop` stay as they are."""
     roots, new = list(roots), dict[Node, Node]()
-    for node in walk(roots):
-        new[node] = rule(_with_args(node, tuple([new[arg] for arg in node.args])))
+    for node in walk(roots, stop):
+        if stop and stop(node):
+            new[node] = node
+        else:
+            new[node] = rule(with_args(node, tuple([new[arg] for arg in node.args])))
     return [new[root] for root in roots]
 
 
@@ -237,11 +263,11 @@ def substitute(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> list
     roots, new = list(roots), dict(replacements)
     for node in walk(roots, replacements.__contains__):
         if node not in new:
-            new[node] = _with_args(node, tuple([new[arg] for arg in node.args]))
+            new[node] = with_args(node, tuple([new[arg] for arg in node.args]))
     return [new[root] for root in roots]
 
 
-def _with_args(node: Node, args: tuple[Node, ...]) -> Node:
+def with_args(node: Node, args: tuple[Node, ...]) -> Node:
     if args == node.args:
         return node
     if node.op in OPERATIONS:

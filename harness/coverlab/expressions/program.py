@@ -1,10 +1,12 @@
 """Puts expressions on a tape: draws, sums over rows, and fused kernels between them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from coverlab.expressions.across_rows import ACROSS_ROWS
 from coverlab.expressions.budget import CompileBudget
 from coverlab.expressions.codegen import Output, fuse, summand
 from coverlab.expressions.graph import Node, Noise, evaluate, rewrite, total_over_rows, variable, walk
@@ -24,8 +26,14 @@ _SAMPLERS: dict[str, tuple[Kernel, tuple[str, ...]]] = {
     "binomial": (counts.binomial, ("sizes", "probabilities")),
 }
 """Each kernel, and its names for the parameters."""
-_ACROSS_ROWS = ("sum", "per_cluster")
+_ACROSS_ROWS = ("sum", "per_cluster", *ACROSS_ROWS)
 _DEEPLY_NESTED = 6
+
+
+class OwnStream(NamedTuple):
+    """The first part of the owner of a draw that has a stream to itself, so that it moves no other draw."""
+
+    purpose: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +67,8 @@ class Program:
     """`inputs` gives the tile of each input node, a column [n] or a number [1].
 
     A graph becomes one fused kernel if the `budget` admits it, and else goes `stepwise`, to the same bits. A caller
-    that makes a program for each of many graphs gives them one budget.
+    that makes a program for each of many graphs gives them one budget. `start_stream` makes the stream of a draw that
+    has its own.
     """
 
     def __init__(
@@ -69,8 +78,11 @@ class Program:
         inputs: Mapping[Node, Tile] | None = None,
         stream: Tile | None = None,
         budget: CompileBudget | None = None,
+        start_stream: Callable[..., Tile] | None = None,
     ) -> None:
         self.tape, self.n, self.stream = tape, n, stream
+        self._start_stream = start_stream
+        self._own_streams: dict[Hashable, Tile] = {}
         self.stored = dict(inputs or {})
         self._budget = budget or CompileBudget()
         self._variables: set[Node] = set()
@@ -129,6 +141,12 @@ class Program:
         self._write([(node, tile)], intermediate=True)
         return tile
 
+    def _shared_column(self, node: Node) -> Tile:
+        """Kept, since positions and masses serve several operations across rows."""
+        if node.per_row and node not in self.stored:
+            self.stored[node] = self._materialise(node) if node.op in ACROSS_ROWS else self._column(node)
+        return self._column(node)
+
     def _lower(self, node: Node) -> Node:
         """In terms of what kernels can do: standard draws, sums and elementwise operations."""
         match node.op:
@@ -138,6 +156,8 @@ class Program:
                 return Node("noise", (variable("table row"),), Noise("uniform", 0)) * node.value
             case "mean":
                 return total_over_rows(*node.args) / self.n
+            case "summary":
+                return rewrite([node.value.expand(node.args, self.n)], self._lower)[0]
             case "tile":
                 self.stored[node] = node.value.tile
         return node
@@ -149,7 +169,16 @@ class Program:
         parameters = [self._column(arg) for arg in node.args[1:]]
         self.stored[node] = self.tape.columns(self.n) if home is None else home
         sampler, names = _SAMPLERS[node.value.sampler]
-        self.tape.call(sampler, self.stream, self.stored[node], **dict(zip(names, parameters, strict=True)))
+        stream = self._stream_of(node.args[0].name)
+        self.tape.call(sampler, stream, self.stored[node], **dict(zip(names, parameters, strict=True)))
+
+    def _stream_of(self, owner: Hashable) -> Tile | None:
+        if not (isinstance(owner, tuple) and owner and isinstance(owner[0], OwnStream)):
+            return self.stream
+        if owner not in self._own_streams:
+            assert self._start_stream
+            self._own_streams[owner] = self._start_stream("step", owner[0].purpose, *owner[1:])
+        return self._own_streams[owner]
 
     def _fuse(self, outputs: Sequence[Output], intermediate: bool) -> None:
         if not outputs:
@@ -191,6 +220,10 @@ class Program:
             tile = self.tape.values(1)
             self._fuse([(node, tile)], intermediate=True)
             return tile
+        if node.op in ACROSS_ROWS:
+            columns, tile = {arg: self._shared_column(arg) for arg in node.args}, self.tape.columns(self.n)
+            ACROSS_ROWS[node.op](self.tape, tile, *(columns[arg] for arg in node.args))
+            return tile
         source, tile = self._column(node.args[0]), self.tape.columns(self.n)
         if node.op == "per_cluster":
             self.tape.call(rows.take, source, node.value.first_rows, tile)
@@ -201,7 +234,7 @@ class Program:
 
 
 def _nesting(order: Sequence[Node]) -> int:
-    """How many sums over rows and `per_cluster`s lie within one another, among nodes in the order of `walk`."""
+    """How many operations across rows lie within one another, among nodes in the order of `walk`."""
     depths: dict[Node, int] = {}
     for node in order:
         depths[node] = max([depths.get(arg, 0) for arg in node.args], default=0) + (node.op in _ACROSS_ROWS)

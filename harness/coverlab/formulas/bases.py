@@ -1,4 +1,7 @@
-"""`bs`, `ns` and `scale`: columns whose knots, centre or scale the population settles, once and as plain numbers."""
+"""`bs`, `ns` and `scale`: columns whose knots, centre or scale the population settles, once and as plain numbers.
+
+Those of something estimated are settled afresh in each replicate, from the fit's own rows.
+"""
 
 import itertools
 import math
@@ -9,7 +12,7 @@ import numpy as np
 from coverlab import limits
 from coverlab.errors import InputError, shorten
 from coverlab.expressions.calculus import derivative
-from coverlab.expressions.graph import ONE, ZERO, Node, apply, evaluate, total, variable
+from coverlab.expressions.graph import ONE, ZERO, Node, apply, constant, substitute, total, variable
 from coverlab.expressions.resolve import Scope, arguments, fill
 from coverlab.expressions.syntax import Syntax
 from coverlab.formulas.factors import logical
@@ -43,35 +46,50 @@ def read_ns(call: Syntax, scope: Scope, population: Population) -> list[Node]:
 
 def _breaks(
     call: Syntax, given: Mapping[str, Syntax], x: Node, least_df: int, scope: Scope, population: Population
-) -> list[float]:
+) -> list[Node]:
     """The knots, between the two ends. With no knots the basis has `least_df` columns."""
-    ends = (
-        [scope.number(item) for item in scope.items(given["boundary"])] if "boundary" in given else population.range(x)
-    )
-    if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:
-        raise InputError(f"'{call.source}' needs boundary=[low, high]: its variable has no finite range of its own")
+    ends = _ends(call, given.get("boundary"), x, scope, population)
     if "knots" in given and "df" in given:
         raise InputError(f"'{call.source}' takes df or knots, not both")
     if "knots" in given:
-        knots = sorted(scope.number(item) for item in scope.items(given["knots"]))
+        knots = [constant(knot) for knot in sorted(scope.number(item) for item in scope.items(given["knots"]))]
         check_size(len(knots) + least_df)
     else:
         df = whole_number(given["df"], scope, least_df, limits.COEFFICIENTS) if "df" in given else least_df
         pieces = df - least_df + 1
-        knots = population.knots(x, np.arange(1, pieces) / pieces)
+        probabilities = np.arange(1, pieces) / pieces
+        if x.estimated:
+            knots = [population.of_the_sample("quantile", x, p) for p in probabilities.tolist()]
+        else:
+            knots = [constant(knot) for knot in population.knots(x, probabilities)]
     breaks = [ends[0], *knots, ends[1]]
-    if not all(a < b for a, b in itertools.pairwise(breaks)):
+    numbers = [node.value for node in breaks if not node.random]
+    if not all(a < b for a, b in itertools.pairwise(numbers)):
+        listed = ", ".join(f"{knot.value:.6g}" for knot in knots)
+        span = "its range" if ends[0].random else f"[{ends[0].value:.6g}, {ends[1].value:.6g}]"
         raise InputError(
-            f"the knots of '{call.source}' ({', '.join(f'{k:.6g}' for k in knots)}) are tied, or not strictly inside "
-            f"[{ends[0]:.6g}, {ends[1]:.6g}]; give knots=[...] or a smaller df"
+            f"the knots of '{call.source}' ({listed}) are tied, or not strictly inside {span}; "
+            "give knots=[...] or a smaller df"
         )
     return breaks
 
 
-def b_splines(x: Node, breaks: Sequence[float], degree: int) -> list[Node]:
+def _ends(call: Syntax, boundary: Syntax | None, x: Node, scope: Scope, population: Population) -> list[Node]:
+    if boundary is None and x.estimated:
+        return [population.of_the_sample("quantile", x, p) for p in (0.0, 1.0)]
+    ends = population.range(x) if boundary is None else [scope.number(item) for item in scope.items(boundary)]
+    if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:
+        raise InputError(f"'{call.source}' needs boundary=[low, high]: its variable has no finite range of its own")
+    return [constant(end) for end in ends]
+
+
+def b_splines(x: Node, breaks: Sequence[Node], degree: int) -> list[Node]:
     """Cox and de Boor's recursion. The end pieces include the boundary, and carry on beyond it as polynomials."""
     t = [*[breaks[0]] * degree, *breaks, *[breaks[-1]] * degree]
-    past = [ONE, *(apply("less_equal", knot, x) for knot in breaks[1:-1]), ZERO]
+    beyond_knots = [apply("less_equal", knot, x) for knot in breaks[1:-1]]
+    if x.estimated:  # the pieces join, so a derivative in x is right
+        beyond_knots = [apply("seam", beyond) for beyond in beyond_knots]
+    past = [ONE, *beyond_knots, ZERO]
     basis = [*[ZERO] * degree, *(a - b for a, b in itertools.pairwise(past)), *[ZERO] * degree]
     for d in range(1, degree + 1):
         basis = [
@@ -82,7 +100,7 @@ def b_splines(x: Node, breaks: Sequence[float], degree: int) -> list[Node]:
     return basis
 
 
-def natural_splines(x: Node, breaks: Sequence[float]) -> list[Node]:
+def natural_splines(x: Node, breaks: Sequence[Node]) -> list[Node]:
     """R's basis: the combinations of the cubic B-splines but the first that have no curvature at either end.
 
     Each is 0 at the lower end, and goes on beyond both ends as a straight line.
@@ -90,22 +108,30 @@ def natural_splines(x: Node, breaks: Sequence[float]) -> list[Node]:
     low, high = breaks[0], breaks[-1]
     cubics = b_splines(fill("min(max(x, low), high)", x=x, low=low, high=high), breaks, 3)[1:]
     beyond = [apply("min", 0, x - low), apply("max", 0, x - high)]
-    slopes, curvatures = _at_the_ends(breaks)
-    weights = np.linalg.qr(curvatures + 0.0, mode="complete").Q[:, 2:]  # a pivot of -0 would reflect the other way
-    weights = np.vstack([weights, slopes.T @ weights])
-    return [
-        total(weight * part for weight, part in zip(column, [*cubics, *beyond], strict=True) if weight)
-        for column in weights.T.tolist()
-    ]
-
-
-def _at_the_ends(breaks: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
-    """The first and second derivatives [spline, end] of the cubic B-splines but the first."""
     x = variable("x", per_row=True)
     slopes = [derivative(spline, x) for spline in b_splines(x, breaks, 3)[1:]]
+    for slopes_there, distance in zip((substitute(slopes, {x: end}) for end in (low, high)), beyond, strict=True):
+        cubics = [_plus(cubic, slope, distance) for cubic, slope in zip(cubics, slopes_there, strict=True)]
+    # As in a QR decomposition: two reflections gather the ends' curvatures in the first two functions.
     curvatures = [derivative(slope, x) for slope in slopes]
-    ends = {x: np.array([breaks[0], breaks[-1]])}
-    return np.array(evaluate(slopes, ends)), np.array(evaluate(curvatures, ends))
+    at_low, at_high = (substitute(curvatures, {x: end}) for end in (low, high))
+    cubics, at_high = _reflected(cubics, at_low)[1:], _reflected(at_high, at_low)[1:]
+    return _reflected(cubics, at_high)[1:]
+
+
+def _plus(start: Node, weight: Node, term: Node) -> Node:
+    return start if weight.op == "constant" and weight.value == 0 else start + weight * term
+
+
+def _reflected(vector: Sequence[Node], direction: Sequence[Node]) -> list[Node]:
+    """By Householder's reflection that turns the direction onto the first axis."""
+    length = apply("sqrt", total(entry * entry for entry in direction))
+    normal = [fill("a + where(seam(a < 0), -length, length)", a=direction[0], length=length), *direction[1:]]
+    product = ZERO
+    for weight, entry in zip(normal, vector, strict=True):
+        product = _plus(product, weight, entry)
+    step = product * (-2 / total(entry * entry for entry in normal))
+    return [_plus(entry, weight, step) for entry, weight in zip(vector, normal, strict=True)]
 
 
 def read_scale(call: Syntax, scope: Scope, population: Population) -> Node:
@@ -120,6 +146,10 @@ def read_scale(call: Syntax, scope: Scope, population: Population) -> Node:
         return if_false if logical(given[name], scope) is not None else scope.number(given[name])
 
     centre, spread = chosen("center", 0.0), chosen("scale", 1.0)
+    if x.estimated:
+        centred = x - (population.of_the_sample("mean", x) if centre is None else centre)
+        squares, count = (population.of_the_sample("sum", term) for term in (centred * centred, ONE))
+        return centred / (apply("sqrt", squares / (count - 1)) if spread is None else spread)
     if centre is None:
         centre = population.mean(x)
     if spread is None:

@@ -102,7 +102,12 @@ class _FormulaScope(Scope):
             raise InputError(f"'{shorten(tree.source)}' must be a term of its own, not part of an expression")
         if name == "scale":
             return read_scale(tree, self, self._population)
-        return self.resolve(arguments(tree, ["x"], 1)["x"]) if name == "i" else super().call(name, tree)
+        if name == "i":
+            return self.resolve(arguments(tree, ["x"], 1)["x"])
+        assert self.outer
+        if name not in self.functions() and name in self.outer.functions():  # a summary, or something of a fit
+            return self.outer.call(name, tree)
+        return super().call(name, tree)
 
 
 def _is_a_long_id(tree: Syntax) -> bool:
@@ -112,6 +117,20 @@ def _is_a_long_id(tree: Syntax) -> bool:
 
 def response_of(formula: Formula, scope: Scope, population: Population) -> Node:
     return _FormulaScope(scope, population).column(formula.response)
+
+
+class Counts(NamedTuple):
+    successes: Node
+    failures: Node
+
+
+def counts_of(formula: Formula, scope: Scope, population: Population) -> Counts | None:
+    """Of a response that is written cbind(successes, failures)."""
+    response = formula.response
+    if response.kind != "call" or response.word.lower() != "cbind":
+        return None
+    given = arguments(response, Counts._fields, 2)
+    return Counts(*(_FormulaScope(scope, population).resolve(given[name]) for name in Counts._fields))
 
 
 def matrix(formula: Formula, scope: Scope, population: Population) -> Matrix:
@@ -208,7 +227,8 @@ def _combinations(term: Sequence[_Coding]) -> list[_Positions]:
     fixed = {j: coding.fixed for j, coding in enumerate(term) if coding.fixed}
     if len(fixed) < 2:
         return _product([len(coding.columns) for coding in term])
-    cells = empty_cells.occupied([factor.positions() for factor in fixed.values()])
+    positions = np.array([factor.positions() for factor in fixed.values()])
+    cells = empty_cells.occupied(list(positions[:, (positions >= 0).all(0)]))  # a random subset may lack a level
     others = [j for j in range(len(term)) if j not in fixed]
     pairs = _product([len(cells), *(len(term[j].columns) for j in others)])
     order = np.argsort([*fixed, *others])

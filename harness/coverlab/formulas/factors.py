@@ -9,10 +9,10 @@ import pandas as pd
 
 from coverlab.errors import InputError, shorten, unknown
 from coverlab.expressions.bounds import bounds
-from coverlab.expressions.graph import Node, apply, evaluate, total
+from coverlab.expressions.graph import ONE, Node, apply, total
 from coverlab.expressions.resolve import Scope, arguments, levels_of
 from coverlab.expressions.syntax import Syntax
-from coverlab.population.marginals import Population
+from coverlab.population.marginals import Population, fixed_values
 from coverlab.text import as_decimal
 
 FACTOR_CALLS = ("c", "factor", "as.factor", "relevel")
@@ -24,7 +24,8 @@ class Factor:
     levels: Mapping[str, float]
     """Each level's label and the variable's value there. The first is the baseline."""
     listed: bool
-    """The levels are the user's list, and the data might still hold another."""
+    """The levels are the user's list, or those that a subset was seen to have, so the data might hold another."""
+    subset: Node = ONE
 
     def dummies(self) -> tuple[list[Node], Node]:
         """A column for each level, and a node that is 1 where the value is one of them."""
@@ -42,7 +43,7 @@ class Factor:
 
     def positions(self) -> np.ndarray:
         """[row]: the position among the levels, of a variable that is not random."""
-        return pd.Index(list(self.levels.values())).get_indexer(np.atleast_1d(evaluate([self.variable])[0]))
+        return pd.Index(list(self.levels.values())).get_indexer(fixed_values(self.variable, self.subset))
 
 
 def read_factor(tree: Syntax, name: str, scope: Scope, population: Population) -> Factor:
@@ -64,7 +65,8 @@ def read_factor(tree: Syntax, name: str, scope: Scope, population: Population) -
         values = _values_taken(x, name, population)
     if len(values) < 2:
         raise InputError(f"'{name}' has only one level")
-    factor = Factor(x, dict(zip(_labels(values, x), values, strict=True)), "levels" in given)
+    listed = "levels" in given or not population.is_exact(x)
+    factor = Factor(x, dict(zip(_labels(values, x), values, strict=True)), listed, population.subset)
     if "contrast" in given and (reference := _reference(given["contrast"])):
         return _with_baseline(factor, _value(reference, x, name, scope), name)
     return factor
@@ -119,7 +121,8 @@ def _reference(contrast: Syntax) -> Syntax | None:
 
 def _values_taken(x: Node, name: str, population: Population) -> list[float]:
     """A text column holds each level's position."""
-    values = range(len(levels_of(x))) if levels_of(x) else population.levels(x, name)
+    has_them_all = levels_of(x) and population.subset is ONE
+    values = range(len(levels_of(x))) if has_them_all else population.levels(x, name)
     return [float(value) for value in values]
 
 

@@ -77,10 +77,11 @@ class Locations:
         """The nodes with one row a point. They may still draw, but may not use other fixed columns."""
         given, tables, unambiguous = ", ".join(self.columns), set(self._tables.values()), self._unambiguous()
         refusal = f"at points that give {given}, this cannot be evaluated: it also uses"
+        is_given = {*self._stand_ins.values(), *unambiguous.values()}.__contains__
         if any(
-            part.op == "mean" for part in walk(nodes, {*self._stand_ins.values(), *unambiguous.values()}.__contains__)
+            not is_given(part) and (part.op in ("mean", "summary") or part.estimated) for part in walk(nodes, is_given)
         ):
-            raise InputError(f"{refusal} mean() or sd() over a replicate's rows")
+            raise InputError(f"{refusal} a summary of a replicate's rows, such as mean() or sd(), or a fit to them")
         for variables in (self._stand_ins, unambiguous):
             nodes = substitute(nodes, {node: self._tables[name] for name, node in variables.items()})
         # A draw is known by its `value`, since its parameters may have been replaced.
@@ -124,10 +125,15 @@ class _WithStandIns(DataScope):
 
 def _stand_in(name: str, node: Node) -> Node:
     """Of the same kind as the node where that matters, so that it has the same levels and quantiles."""
-    if node.op in ("table", "lookup"):
-        return Node(node.op, node.args, Column(node.value.values, node.value.levels, shared=False))
     if node.op == "draw":
         return Node("draw", node.args, replace(node.value, owner=(*node.value.owner, "as", name)))
+    return equal_but_apart(name, node)
+
+
+def equal_but_apart(name: str, node: Node) -> Node:
+    """A node with the same values and levels, which no other expression is."""
+    if node.op in ("table", "lookup"):
+        return Node(node.op, node.args, Column(node.value.values, node.value.levels, shared=False))
     return Node("multiply", (node, ONE), name)
 
 

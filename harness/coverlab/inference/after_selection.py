@@ -33,6 +33,7 @@ class AfterSelection(Inference):
     """The candidates, each with the model's targets in its own parameters."""
 
     extra_measures = ("selected", "coverage_if_selected")
+    keeps_the_estimates = False
 
     def settled(self, setting: Setting) -> Self:
         model, candidates = setting.model, self.candidates

@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from coverlab.data.batch import Batch
+from coverlab.data.evaluation import Evaluation
 from coverlab.data.process import Process
 from coverlab.data.sample import Sample
 from coverlab.data.user_function import UserFunction
@@ -34,6 +35,8 @@ class Setting:
     predicting: bool = False
     """The intervals are for a new observation."""
     on_a_table: bool = False
+    of_an_expression: bool = False
+    """The user wrote the estimate as an expression, so no model's degrees of freedom apply to it."""
 
     @cached_property
     def gives(self) -> frozenset[Gives]:
@@ -51,8 +54,12 @@ class Setting:
             raise OptionError(key, f"{what} needs a model or a statistic")
         for need in needs:
             if need not in self.gives:
-                reason = need.value.format(rows=self.process.n, parameters=self.estimator.size)
+                reason = self.estimator.why_not(need).format(rows=self.process.n, parameters=self.estimator.size)
                 raise OptionError(key, f"{what} is not defined for {self.estimator.description}: {reason}{advice}")
+
+    @property
+    def goes_with_t(self) -> bool:
+        return self.estimator is not None and self.estimator.goes_with_t and not self.of_an_expression
 
     @property
     def model(self) -> Model:
@@ -98,6 +105,10 @@ class Analysis:
         assert isinstance(self.estimates, ModelEstimates)
         return self.estimates
 
+    @property
+    def evaluation(self) -> Evaluation:
+        return Evaluation.of(self.sample.frame)
+
     def cells(self) -> Tile:
         return self.sample.tape.values(len(FIELDS), len(self.labels), len(self.levels))
 
@@ -105,14 +116,42 @@ class Analysis:
 class Inference(ABC):
     """A way to make intervals. Subclasses are frozen, and their fields are an experiment's options."""
 
-    predicts: ClassVar[bool] = False
-    """It has an interval for a new observation."""
-    has_joint: ClassVar[bool] = False
-    has_errors: ClassVar[bool] = True
-    is_test: ClassVar[bool] = False
-    """Its limits say only whether the hypothesis is rejected."""
-    extra_measures: ClassVar[tuple[str, ...]] = ()
-    """Those that its extra record serves."""
+    @property
+    def predicts(self) -> bool:
+        """It has an interval for a new observation."""
+        return False
+
+    @property
+    def has_joint(self) -> bool:
+        return False
+
+    @property
+    def has_errors(self) -> bool:
+        return True
+
+    @property
+    def has_limits(self) -> bool:
+        return True
+
+    @property
+    def is_test(self) -> bool:
+        """Its limits say only whether the hypothesis is rejected."""
+        return False
+
+    @property
+    def by_cluster(self) -> bool:
+        """It takes the clusters as its independent units."""
+        return False
+
+    @property
+    def keeps_the_estimates(self) -> bool:
+        """Its records' estimates are the estimator's, so they have that one's limit."""
+        return True
+
+    @property
+    def extra_measures(self) -> tuple[str, ...]:
+        """Those that its extra record serves."""
+        return ()
 
     @abstractmethod
     def settled(self, setting: Setting) -> Self:
@@ -167,12 +206,19 @@ class Method:
     work: float
     """Roughly, in fits."""
     written: Mapping[str, object]
-    """Its options as the experiment gives them."""
+    """Its options as the experiment gives them, and the steps that they use."""
+    labels: tuple[str, ...]
+    """The targets that it has."""
+    definition: Mapping[str, object]
+    """As JSON: what its records depend on beside the inference's choices and the experiment's top level."""
+    has_own_estimator: bool = False
+    in_fact: Estimator | None = None
+    """The estimator with its earlier steps, where the inference takes those as known."""
 
     @cached_property
     def identity(self) -> str:
         """By which a result folder knows it, under any name and any spelling."""
-        return digest(self.inference.choices)
+        return digest(self.inference.choices, self.definition) if self.definition else digest(self.inference.choices)
 
     @property
     def user(self) -> UserFunction | None:

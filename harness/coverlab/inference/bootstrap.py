@@ -39,6 +39,10 @@ class Bootstrap(Inference):
 
     extra_measures = ("failed_resamples",)
 
+    @property
+    def by_cluster(self) -> bool:
+        return self.scheme.by_cluster
+
     def settled(self, setting: Setting) -> Self:
         scheme = self.scheme.suited_to(setting)
         needs = (Gives.CLUSTERS, *scheme.needs) if scheme.by_cluster else scheme.needs
@@ -54,7 +58,8 @@ class Bootstrap(Inference):
         usual = standard_errors.STANDARD_ERRORS["cr1" if scheme.by_cluster else "hc0"]
         se = standard_errors.settled(self.se or usual, setting)
         breaks_clusters = se.by_cluster and not scheme.by_cluster
-        if scheme.by_frequencies and (breaks_clusters or not se.on_frequencies):
+        is_repeatable = se.on_frequencies and not breaks_clusters if scheme.by_frequencies else se.on_new_responses
+        if not is_repeatable:
             raise OptionError("se", f"'{se.name}' cannot studentize the {scheme.name} bootstrap; use {usual.name}")
         return se
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from coverlab.errors import InputError
 from coverlab.estimators.estimates import ULPS, Estimates, Rounding
-from coverlab.estimators.statistic_estimates import sort_columns
+from coverlab.expressions.across_rows import sort_columns
 from coverlab.expressions.graph import table
 from coverlab.expressions.program import Program, column_in
 from coverlab.expressions.resolve import fill

@@ -22,7 +22,7 @@ class PlugIn(Inference):
     def settled(self, setting: Setting) -> Self:
         if not setting.predicting:
             raise OptionError("plug_in", "'plug_in' is an interval for a new observation, so it needs 'predict'")
-        setting.require("plug_in", "'plug_in'", (Gives.MODEL, Gives.DISTRIBUTION))
+        setting.require("plug_in", "'plug_in'", (Gives.MODEL, Gives.DISTRIBUTION, Gives.NO_WEIGHTS))
         return self
 
     @property
@@ -36,7 +36,7 @@ class PlugIn(Inference):
         estimates, sample, fit = analysis.model_estimates, analysis.sample, analysis.model_estimates.fit
         family = fit.family.full
         assert family.law and family.mean
-        law, parameters = family.law
+        law, parameters, _ = family.law
         parameters = tuple(substitute(parameters, {family.mean: Y}))
         means, states, theta = (
             sample.collect(tile[None]) for tile in (estimates.values, estimates.status, fit.estimate)

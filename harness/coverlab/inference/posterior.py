@@ -42,6 +42,8 @@ class Posterior(Inference):
 
     def settled(self, setting: Setting) -> Self:
         setting.require("posterior", "the gaussian posterior", (Gives.MODEL, Gives.LEAST_SQUARES))
+        if setting.predicting:
+            setting.require("posterior", "a predictive interval", (Gives.NO_WEIGHTS,))
         n, size, is_flat = setting.process.n, setting.model.size, self.tau == math.inf
         sigma = self.sigma or (JEFFREYS if is_flat else ESTIMATE)
         if sigma == JEFFREYS and not is_flat:
@@ -68,6 +70,10 @@ class Posterior(Inference):
 
     def work(self, setting: Setting) -> float:
         return 1.0 if self.exact else 1 + self.draws / 20
+
+    @property
+    def keeps_the_estimates(self) -> bool:
+        return self.tau == math.inf
 
     @property
     def draws_held(self) -> int:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from coverlab.estimators.families import Y
-from coverlab.estimators.fitting import Likelihood
+from coverlab.estimators.likelihood import Likelihood
 from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.estimators.targets import Group, Targets, form, position
 from coverlab.expressions.budget import CompileBudget

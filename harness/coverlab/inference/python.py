@@ -25,6 +25,7 @@ class Python(Inference):
     function: UserFunction
 
     predicts = True
+    keeps_the_estimates = False
 
     def settled(self, setting: Setting) -> Self:
         return self

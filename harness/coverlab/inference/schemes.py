@@ -1,5 +1,6 @@
 """The ways to resample, one definition each. A scheme maps a frame to a frame, and the estimator does the rest."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ import numpy as np
 
 from coverlab.data.distributions import DISTRIBUTIONS
 from coverlab.data.draws import Draw
+from coverlab.data.evaluation import Evaluation
 from coverlab.data.frame import Frame
 from coverlab.data.rows import Rows
 from coverlab.estimators.estimates import Bread, Estimates
@@ -17,8 +19,9 @@ from coverlab.estimators.families import ETA
 from coverlab.estimators.fitting import Fit
 from coverlab.estimators.model import Model
 from coverlab.estimators.model_estimates import ModelEstimates
-from coverlab.expressions.graph import ONE, Node, apply, constant, mean, variable
-from coverlab.expressions.program import Program, column_in
+from coverlab.expressions.across_rows import sum_of, total_at, total_before
+from coverlab.expressions.graph import ONE, Node, apply, mean, table, variable
+from coverlab.expressions.program import Program, column_in, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.inference.asymptotics import Asymptotics, Meat
 from coverlab.inference.base import Setting
@@ -85,13 +88,34 @@ class Scheme(Entry, ABC):
         return len(rows.clusters or ()) if self.by_cluster else rows.n
 
 
+def _observed(estimates: Estimates) -> Rows:
+    """All the rows that the analyst has, whichever the estimator uses."""
+    whole = Evaluation.of(estimates.frame).frame
+    return estimates.once("observed", lambda: whole.where(whole.rows.observed).rows)
+
+
+def _drawn_among(there: Node, n: int, tape: Tape) -> tuple[Node, Node]:
+    """Each unit's place among those that are there, which `tape` works out, and a place that is drawn for each unit."""
+    program = Program(tape, n)
+    places = column_in(program.column(total_before(there, table(np.arange(n)), n)))
+    count = number_in(program.numbers([sum_of(there, n)]))
+    return places, apply("floor", count * fill("standard_uniform()", owner=_OWNER))
+
+
+def _for_each_row(by_cluster: Tile, rows: Rows, body: Tape) -> Tile:
+    assert rows.clusters
+    by_row = body.columns(rows.n)
+    body.call(row_kernels.take, by_cluster, rows.clusters.labels, by_row)
+    return by_row
+
+
 @dataclass(frozen=True, kw_only=True)
 class _ByFrequencies(Scheme):
     by_frequencies = True
 
     @property
     def needs(self) -> tuple[Gives, ...]:
-        return (Gives.SPARE_ROWS,)
+        return Gives.RESAMPLES, Gives.SPARE_ROWS
 
     @abstractmethod
     def _draw(self, body: Tape, stream: Tile, out: Tile) -> None:
@@ -127,8 +151,18 @@ class Multinomial(_ByFrequencies):
 
     def resample(self, estimates: Estimates, stream: Tile, body: Tape, turn: np.ndarray) -> Frame:
         rows = estimates.rows
+        if rows.observed is not ONE:
+            return estimates.frame.with_frequencies(body, self._among_the_observed(estimates, stream, body), False)
         equal_sizes = not self.by_cluster or (rows.clusters is not None and len(set(rows.clusters.pattern)) == 1)
         return estimates.frame.with_frequencies(body, self._frequencies(rows, stream, body, turn), equal_sizes)
+
+    def _among_the_observed(self, estimates: Estimates, stream: Tile, body: Tape) -> Tile:
+        """[n]: as many units as the analyst has, drawn from those."""
+        rows, units = _observed(estimates), self._units(estimates.rows)
+        there = column_in(rows.cluster_multiplicities) if self.by_cluster else rows.mask
+        places, drawn = _drawn_among(there, units, estimates.tape)
+        frequencies = Program(body, units, stream=stream).column(there * total_at(there, drawn, places, units))
+        return _for_each_row(frequencies, rows, body) if self.by_cluster else frequencies
 
     def quick_draws(self, estimates: Estimates, stream: Callable[[], Tile], count: int) -> Tile | None:
         draws = None if self.by_cluster else estimates.resampled_pairs(stream, count)
@@ -140,7 +174,7 @@ class Multinomial(_ByFrequencies):
 
 @dataclass(frozen=True, kw_only=True)
 class Dirichlet(_ByFrequencies):
-    """The Bayesian bootstrap: independent gamma frequencies, scaled to sum to n."""
+    """The Bayesian bootstrap: independent gamma frequencies, scaled to sum to the number of rows."""
 
     concentration: float = positive(1.0)
 
@@ -163,8 +197,14 @@ class Dirichlet(_ByFrequencies):
 
     def resample(self, estimates: Estimates, stream: Tile, body: Tape, turn: np.ndarray) -> Frame:
         frequencies = self._frequencies(estimates.rows, stream, body, turn)
+        if estimates.rows.observed is ONE:
+            body.call(resampling.normalise, frequencies, self._in_logarithms)
+            return estimates.frame.with_frequencies(body, frequencies, sums_to_n=True)
+        rows, nothing = _observed(estimates), -math.inf if self._in_logarithms else 0.0
+        frequencies = Program(body, rows.n).column(apply("where", rows.mask, column_in(frequencies), nothing))
         body.call(resampling.normalise, frequencies, self._in_logarithms)
-        return estimates.frame.with_frequencies(body, frequencies, sums_to_n=True)
+        frequencies = Program(body, rows.n).column(column_in(frequencies) * (rows.count / rows.n))
+        return estimates.frame.with_frequencies(body, frequencies, sums_to_n=False)
 
     def quick_draws(self, estimates: Estimates, stream: Callable[[], Tile], count: int) -> Tile | None:
         return None if self._in_logarithms else super().quick_draws(estimates, stream, count)
@@ -195,11 +235,11 @@ class Parametric(Scheme):
 
     def resample(self, estimates: Estimates, stream: Tile, body: Tape, turn: np.ndarray) -> Frame:
         fit, y = _fit_of(estimates), body.columns(estimates.n)
-        assert fit.family.full.law and fit.rows.weight is ONE
-        distribution, parameters = fit.family.full.law
+        assert fit.full_family.law
+        distribution, parameters, divisor = fit.full_family.law
         if self.sigma:
-            parameters = ETA, constant(self.sigma)
-        fit.write(body, [(Draw(distribution, ("resample",)).node(*parameters), y)], fit.estimate, stream)
+            parameters = ETA, self.sigma / apply("sqrt", fit.rows.weight)
+        fit.write(body, [(Draw(distribution, ("resample",)).node(*parameters) / divisor, y)], fit.estimate, stream)
         return estimates.frame.with_response(body, y)
 
     def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
@@ -223,7 +263,10 @@ def _with_noise(estimates: Estimates, body: Tape, residual: Node, noise: Node) -
 
 @dataclass(frozen=True, kw_only=True)
 class Residual(Scheme):
-    """The fitted mean plus residuals drawn with replacement, once centred and scaled by sqrt(n / (n - p))."""
+    """The fitted mean plus residuals drawn with replacement, once centred and scaled by sqrt(n / (n - p)).
+
+    With weights, what is drawn is a residual times the root of its weight.
+    """
 
     assumes_the_model = True
 
@@ -232,17 +275,27 @@ class Residual(Scheme):
         return Gives.MODEL, Gives.LEAST_SQUARES, Gives.SPARE_ROWS
 
     def resample(self, estimates: Estimates, stream: Tile, body: Tape, turn: np.ndarray) -> Frame:
-        fit, drawn = _fit_of(estimates), body.columns(estimates.n)
-        assert fit.rows.plain
-        residual = column_in(fit.residuals)
-        scaled = (residual - mean(residual)) * (fit.n / (fit.n - fit.p)) ** 0.5
-        body.call(resampling.redraw, stream, Program(estimates.tape, fit.n).column(scaled), drawn)
-        return _with_noise(estimates, body, residual, column_in(drawn))
+        fit, rows, n = _fit_of(estimates), estimates.rows, estimates.n
+        residual, root_weight = column_in(fit.residuals), apply("sqrt", rows.weight)
+        pearson = residual * root_weight
+        (scaled,) = rows.restrict([(pearson - mean(pearson)) * apply("sqrt", rows.count / (rows.count - fit.p))])
+        pool = Program(estimates.tape, n).column(scaled)
+        if rows.mask is ONE:
+            drawn = body.columns(n)
+            body.call(resampling.redraw, stream, pool, drawn)
+        else:
+            places, chosen = _drawn_among(rows.mask, n, estimates.tape)
+            drawn = Program(body, n, stream=stream).column(total_at(column_in(pool), places, chosen, n))
+        return _with_noise(estimates, body, residual, apply("where", rows.mask, column_in(drawn) / root_weight, 0))
 
     def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
-        """Without an intercept, centring the residuals changes their variance."""
+        """Without an intercept, or with weights, centring the residuals changes their variance."""
         assert isinstance(estimator, Model)
-        return asymptotics[Meat.INFORMATION, Bread.EXPECTED] if ONE in estimator.matrix.columns else None
+        return (
+            asymptotics[Meat.INFORMATION, Bread.EXPECTED]
+            if ONE in estimator.matrix.columns and estimator.weight is ONE
+            else None
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -265,9 +318,7 @@ class Wild(Scheme):
             fill(WILD_WEIGHTS[self.weights], u=uniform)
         )
         if self.by_cluster:
-            assert rows.clusters
-            by_cluster, multipliers = multipliers, body.columns(rows.n)
-            body.call(row_kernels.take, by_cluster, rows.clusters.labels, multipliers)
+            multipliers = _for_each_row(multipliers, rows, body)
         residual = column_in(residuals)
         return _with_noise(estimates, body, residual, residual * column_in(multipliers))
 

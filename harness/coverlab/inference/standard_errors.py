@@ -1,5 +1,6 @@
 """The standard errors by name, one definition each."""
 
+from coverlab.estimators.derived import Derived
 from coverlab.estimators.estimates import Bread
 from coverlab.estimators.estimator import Gives
 from coverlab.inference.base import Setting
@@ -40,6 +41,8 @@ def settled(asked: Variance, setting: Setting) -> Variance:
 
 def _advice(refused: Variance, setting: Setting) -> str:
     if not {Gives.CLUSTERS, Gives.SPARE_ROWS}.isdisjoint(set(refused.needs) - setting.gives):
+        return ""
+    if isinstance(setting.estimator, Derived):  # its reasons come with their advice
         return ""
     if Gives.INFLUENCES not in setting.gives:
         return "; use the bootstrap"

@@ -11,8 +11,9 @@ from coverlab.estimators.estimates import Bread, Estimates, Rounding
 from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.families import raw
 from coverlab.estimators.model_estimates import ModelEstimates
-from coverlab.expressions.graph import ONE, Node, constant, substitute
-from coverlab.expressions.program import Program, number, number_in
+from coverlab.estimators.statistics import Statistics
+from coverlab.expressions.graph import ONE, Node, apply, constant, substitute
+from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.expressions.syntax import parse
 from coverlab.inference.asymptotics import Asymptotics, Meat
@@ -48,12 +49,30 @@ class Variances(NamedTuple):
 class Variance(Entry, ABC):
     """An estimator of the estimates' variances."""
 
-    by_cluster: ClassVar[bool] = False
     has_satterthwaite: ClassVar[bool] = False
     leaves_out: ClassVar[bool] = False
     """It is defined by the estimates without each row or cluster."""
-    on_frequencies: ClassVar[bool] = True
-    """It is right on a resample that is given as frequencies of the rows."""
+    from_residuals: ClassVar[bool] = True
+    """It comes from the rows' own residuals, so it is truly 0 where those are."""
+
+    @property
+    def by_cluster(self) -> bool:
+        return False
+
+    @property
+    def on_frequencies(self) -> bool:
+        """It is right on a resample that is given as frequencies of the rows."""
+        return True
+
+    @property
+    def on_new_responses(self) -> bool:
+        """It is right on a resample that has another response."""
+        return True
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """For each target, if the user wrote it as an expression."""
+        return ()
 
     @property
     @abstractmethod
@@ -79,7 +98,7 @@ class Variance(Entry, ABC):
 
     def goes_with_t(self, setting: Setting) -> bool:
         """Whether the default reference is a t distribution."""
-        return Gives.LEAST_SQUARES in setting.gives
+        return setting.goes_with_t
 
     def df(self, estimates: Estimates) -> Node:
         """Of that t distribution."""
@@ -108,6 +127,8 @@ class ModelBased(Variance):
     """The root of a known dispersion."""
     of_means: Variance | None = None
     """What its name means where there is no model."""
+
+    from_residuals = False
 
     @property
     def needs(self) -> tuple[Gives, ...]:
@@ -225,11 +246,14 @@ class Sandwich(Variance):
 
     def satterthwaite(self, estimates: ModelEstimates) -> Tile:
         fit, tape, (omega, _) = estimates.fit, estimates.tape, self._omega(estimates)
-        assert fit.rows.weight is fit.rows.frequency is ONE
+        assert fit.rows.frequency is ONE
+        columns = fit.x
+        if fit.rows.weight is not ONE:  # the errors' variances are taken to be as the weights say
+            columns = Program(tape, fit.n).columns([apply("sqrt", fit.rows.weight) * column_in(x) for x in fit.x])
         omega = tape.constant(np.ones(fit.n)) if omega is None else omega
         directions, df = estimates.solved(self.bread).directions, tape.values(len(estimates.values))
         estimates.target_tape.call(
-            sandwich.bell_mccaffrey, columns=fit.x, root=fit.root, directions=directions, omega=omega, df=df
+            sandwich.bell_mccaffrey, columns=columns, root=fit.root, directions=directions, omega=omega, df=df
         )
         return df
 
@@ -247,7 +271,7 @@ def jackknife(estimates: Estimates, by_cluster: bool) -> Jackknifed:
     """The variances from leaving out each row, or each cluster."""
 
     def build() -> Jackknifed:
-        rows, out = estimates.rows, estimates.tape.values(3, len(estimates.values))
+        rows, out = estimates.deletable, estimates.tape.values(3, len(estimates.values))
         assert rows.frequency is ONE, "a unit that is there twice would have to be left out once"
         changes, present = estimates.deletions(rows.clusters if by_cluster else None), None
         if rows.mask is not ONE:
@@ -267,7 +291,7 @@ class Jackknife(Variance):
 
     @property
     def needs(self) -> tuple[Gives, ...]:
-        return (Gives.SPARE_ROWS,)
+        return Gives.DELETIONS, Gives.SPARE_ROWS
 
     def compute(self, estimates: Estimates) -> Variances:
         return Variances.of(estimates.tape, jackknife(estimates, by_cluster=False).about_the_mean)
@@ -290,7 +314,8 @@ class Jackknife(Variance):
 
 def takes_refits(setting: Setting) -> bool:
     """Whether the estimates without a row or a cluster have no closed form."""
-    return Gives.MODEL in setting.gives and not setting.gives >= {Gives.LEAST_SQUARES, Gives.LINEAR_TARGETS}
+    is_linear = setting.gives >= {Gives.LEAST_SQUARES, Gives.LINEAR_TARGETS}
+    return not (is_linear or isinstance(setting.estimator, Statistics))
 
 
 def only_lane(tile: Tile) -> np.ndarray:

@@ -19,6 +19,8 @@ from coverlab.inference.asymptotics import Asymptotics
 from coverlab.inference.base import Analysis, Inference, Records, Setting
 from coverlab.inference.options import OptionError
 from coverlab.inference.variances import ModelBased, Variance, Variances
+from coverlab.inference.welch import check_welch, welch_df
+from coverlab.inference.written_errors import WrittenError
 from coverlab.inference.zero_errors import restore_zero_errors
 from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.tape import Tape, Tile
@@ -45,12 +47,17 @@ def _t_for_each_target(analysis: Analysis, tape: Tape, df: Tile) -> Tile:
     return critical
 
 
-def t_critical(analysis: Analysis, df: Node) -> np.ndarray | Tile:
-    """[level] for degrees of freedom that are the same in every replicate, and else a tile [target, level]."""
-    if df.op == "constant":
-        return critical_values(analysis.levels, df.value)
-    tape, count = analysis.sample.tape, len(analysis.labels)
-    return _t_for_each_target(analysis, tape, Program(tape, 1).numbers([df] * count))
+def t_critical(analysis: Analysis, *df: Node) -> np.ndarray | Tile:
+    """From one df, or one for each target: an array if they are the same in every replicate, and else a tile."""
+    if all(one.op == "constant" for one in df):
+        return critical_values(analysis.levels, np.array([[one.value] for one in df]))
+    by_target = df * len(analysis.labels) if len(df) == 1 else df
+    return _t_for_each_target(analysis, analysis.sample.tape, analysis.evaluation.numbers(by_target))
+
+
+def _welch(analysis: Analysis, se: Variance) -> np.ndarray | Tile:
+    assert isinstance(analysis.estimator, Model)
+    return _t_for_each_target(analysis, analysis.sample.tape, welch_df(analysis.estimator, analysis.model_estimates))
 
 
 def _bell_mccaffrey(analysis: Analysis, se: Variance) -> Tile:
@@ -64,17 +71,20 @@ class Reference:
     critical: Callable[[Analysis, Variance], np.ndarray | Tile]
     needs: tuple[Gives, ...] = ()
     by_satterthwaite: bool = False
+    check: Callable[[Setting, Variance], None] = lambda setting, se: None
+    """Raises an `OptionError` for anything else that it needs."""
 
 
 REFERENCES = {
     "normal": Reference(lambda analysis, se: critical_values(analysis.levels)),
     "t": Reference(lambda analysis, se: t_critical(analysis, se.df(analysis.estimates)), (Gives.SPARE_ROWS,)),
     "bell_mccaffrey": Reference(_bell_mccaffrey, (Gives.MODEL, Gives.LEAST_SQUARES), by_satterthwaite=True),
+    "welch": Reference(_welch, (Gives.MODEL, Gives.LEAST_SQUARES, Gives.NO_WEIGHTS), True, check_welch),
 }
 
 
 def wald_cells(tape: Tape, values: Tile, statuses: Tile, variances: Variances, critical: np.ndarray | Tile) -> Tile:
-    """[FIELDS, target, level]. `critical` is [level], or a tile [target, level]."""
+    """[FIELDS, target, level]. `critical` is a tile [target, level], or an array that broadcasts to that."""
     if not isinstance(critical, Tile):
         critical = tape.constant(np.broadcast_to(critical, (len(values), critical.shape[-1])))
     cells = tape.values(len(intervals.FIELDS), *critical.shape[:2])
@@ -120,16 +130,32 @@ def of_new_observations(tape: Tape, of_means: Variances, dispersion: Node) -> Va
 class Wald(Inference):
     se: Variance
     reference: str = ""
+    df: tuple[Node, ...] = ()
+    """The user's own, for each target."""
 
-    predicts = has_joint = True
+    @property
+    def predicts(self) -> bool:
+        return not isinstance(self.se, WrittenError)
+
+    @property
+    def has_joint(self) -> bool:
+        return not isinstance(self.se, WrittenError)
+
+    @property
+    def by_cluster(self) -> bool:
+        return self.se.by_cluster
 
     def settled(self, setting: Setting) -> Self:
         se = standard_errors.settled(self.se, setting)
-        name = self.reference or ("t" if se.goes_with_t(setting) else "normal")
+        if self.df and self.reference not in ("", "t"):
+            raise OptionError("df", f"'df' is for a t reference, not {self.reference}")
+        name = self.reference or ("t" if self.df or se.goes_with_t(setting) else "normal")
         reference = REFERENCES[name]
         if setting.predicting:
-            setting.require("se", "a prediction interval from standard errors", (Gives.MODEL, Gives.LEAST_SQUARES))
+            needs = Gives.MODEL, Gives.LEAST_SQUARES, Gives.NO_WEIGHTS
+            setting.require("se", "a prediction interval from standard errors", needs)
         setting.require("reference", f"the {name} reference", reference.needs)
+        reference.check(setting, se)
         if reference.by_satterthwaite and setting.predicting:
             raise OptionError("reference", f"the {name} reference is not defined for a new observation")
         if reference.by_satterthwaite and not se.has_satterthwaite:
@@ -153,15 +179,22 @@ class Wald(Inference):
         if analysis.predicting:
             noise = self.se if isinstance(self.se, ModelBased) else standard_errors.FISHER
             variances = of_new_observations(estimates.tape, variances, noise.dispersion(analysis.model_estimates))
-        critical = REFERENCES[self.reference].critical(analysis, self.se)
+        critical = t_critical(analysis, *self.df) if self.df else REFERENCES[self.reference].critical(analysis, self.se)
         values, _ = estimates.at_the_boundary
         records = wald_records(analysis, values, variances, critical, self.se.rounding(estimates))
-        if not isinstance(self.se, ModelBased):
+        if self.se.from_residuals:
             restore_zero_errors(analysis, records.cells)
+        for written in filter(None, (self.df, self.se.nodes)):
+            for node, statuses in zip(written, records.cells[intervals.STATUS], strict=True):
+                analysis.evaluation.inherit_statuses([node], statuses)
         return records
 
     def asymptotic_variance(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
         return self.se.asymptotic(asymptotics, estimator)
+
+    def asymptotic_interval_variance(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
+        """The user's own degrees of freedom need not grow with n."""
+        return None if self.df else self.asymptotic_variance(asymptotics, estimator)
 
     def joint(self, analysis: Analysis, whole: Model, truth: np.ndarray) -> tuple[Tile, Tile]:
         tape, estimates, size = analysis.sample.tape, analysis.model_estimates, len(truth)

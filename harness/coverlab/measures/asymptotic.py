@@ -10,6 +10,11 @@ from coverlab.measures.definition import Basis, Group, Table, measure
 from coverlab.measures.sums import LargeSample
 
 
+@measure(Group.ASYMPTOTIC, "the estimator's limit less the truth", needs_truth=True, basis=Basis.THEORY)
+def asymptotic_bias(theory: LargeSample) -> np.ndarray:
+    return theory.bias
+
+
 @measure(Group.ASYMPTOTIC, "the estimator's standard error in large samples", basis=Basis.THEORY)
 def asymptotic_se(theory: LargeSample) -> np.ndarray:
     return theory.se

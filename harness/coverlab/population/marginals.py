@@ -2,70 +2,146 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from coverlab import limits
+from coverlab.data.batch import Batch
 from coverlab.data.process import Process
+from coverlab.data.sample import Sample
+from coverlab.data.summaries import narrowed, summary
 from coverlab.errors import InputError
 from coverlab.expressions.bounds import bounds
-from coverlab.expressions.graph import Node, evaluate
+from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, evaluate, walk
 from coverlab.expressions.operations import OPERATIONS
 from coverlab.population.conditional import moments, without_clusters
 from coverlab.population.existence import has_finite_products
 from coverlab.population.points import Points
-from coverlab.population.scores import REACH, mean_and_error
+from coverlab.population.scores import REACH, UNKNOWN_POPULATION, can_be_integrated, mean_and_error
 from coverlab.population.simple import simplest
+from coverlab.population.sobol import SCRAMBLINGS
+from coverlab_kernels.runtime.tape import Tape
+
+_SIMULATED_ROWS = 2**14
+
+
+def fixed_values(x: Node, subset: Node) -> np.ndarray:
+    """Of a fixed column, in the rows that a subset may have."""
+    values = np.atleast_1d(evaluate([x])[0])
+    if subset.random or not (subset.per_row and x.per_row):
+        return values
+    return values[evaluate([subset])[0] != 0]
+
+
+def _known_values(x: Node, subset: Node) -> np.ndarray:
+    """Without a table's missing ones. Their rows make the fit invalid, whatever its basis."""
+    values = fixed_values(x, subset)
+    return values[~np.isnan(values)]
 
 
 class Population:
-    """What a basis needs to know of a variable. For a fixed column, that is the column itself."""
+    """What a basis needs to know of a variable in a subset's rows. For a fixed column, that is the column itself."""
 
-    def __init__(self, process: Process) -> None:
-        self.process = process
+    def __init__(self, process: Process, subset: Node = ONE) -> None:
+        self.process, self.subset = process, subset
+
+    def with_weights(self, weight: Node) -> "Population":
+        """A row of weight 0 is outside the subset."""
+        if weight is ONE or weight.estimated or (weight.random and self.process.generator):
+            return self
+        values = _known_values(weight, self.subset) if self._is_fixed(weight) else self._possible(weight)
+        return self if values.all() else Population(self.process, narrowed(self.subset, weight))
+
+    def of_the_sample(self, name: str, x: Node, *shares: float) -> Node:
+        """The analyst's summary of that name, for a basis that is settled afresh in each replicate."""
+        return summary(name, FREQUENCY, self.subset, [x], *shares)
+
+    def is_exact(self, x: Node) -> bool:
+        """Whether the variable's own formula tells its distribution here."""
+        return self.subset is ONE and can_be_integrated([x])
+
+    def _is_fixed(self, x: Node) -> bool:
+        return not (x.random or self.subset.random)
 
     def sample(self, nodes: Sequence[Node], size: int) -> tuple[list[np.ndarray], np.ndarray]:
-        points = Points(self.process, nodes, size)
-        return [np.broadcast_to(value, points.weights.shape) for value in points.values(nodes)], points.weights
+        """Values and weights [point, scrambling]."""
+        nodes = [*nodes, self.subset]
+        if can_be_integrated(nodes):
+            points = Points(self.process, nodes, size)
+            weights = points.weights
+            *values, inside = (np.broadcast_to(value, weights.shape) for value in points.values(nodes))
+            if self.subset is ONE:
+                return values, weights
+        else:
+            *values, inside = self._simulated(nodes)
+            weights = np.where(np.isnan([*values, inside]).any(0), 0.0, 1.0)  # as where a step has failed
+        weights = np.where(inside != 0, weights, 0)
+        if not weights.any(0).all():
+            raise InputError("hardly any row is in the subset, so the formula's levels and knots cannot be settled")
+        usual = np.argmax(weights)
+        return [np.where(weights > 0, value, value.flat[usual]) for value in values], weights / weights.sum(0)
+
+    def _simulated(self, nodes: Sequence[Node]) -> np.ndarray:
+        """[node, row, scrambling]: the rows of some replicates, from a stream that is the same for every study."""
+        if self.process.generator:
+            raise InputError(UNKNOWN_POPULATION)
+        tiles = -(-_SIMULATED_ROWS // self.process.n)
+        sample = Sample(replace(self.process, key=("marginals",)), Tape(SCRAMBLINGS), tiles)
+        collected = sample.collect(sample.frame.columns(nodes))
+        sample.play(sample.finish(), batch := Batch(0, tiles * SCRAMBLINGS))
+        return collected(batch).reshape(len(nodes), -1, SCRAMBLINGS)
 
     def range(self, x: Node) -> list[float]:
-        return list(bounds(x))
+        if x.random:
+            return list(bounds(x))
+        values = _known_values(x, self.subset)
+        return [float(values.min()), float(values.max())] if len(values) else [math.nan, math.nan]
 
     def mean(self, x: Node) -> float:
         """NaN if it is not finite."""
-        if not x.random:
-            return float(np.mean(evaluate([x])[0]))
-        exact = moments(without_clusters([x])[0], []).mean
-        return self._integral(x) if exact.random else float(np.mean(evaluate([exact])[0]))
+        if self._is_fixed(x):
+            return float(np.mean(_known_values(x, self.subset)))
+        if self.is_exact(x) and not (exact := moments(without_clusters([x])[0], []).mean).random:
+            return float(np.mean(evaluate([exact])[0]))
+        return self._integral(x)
 
     def spread(self, x: Node, centre: float) -> float:
         """The root mean square about the centre. For a fixed column the divisor is n - 1, and rounding counts as 0."""
-        if not x.random:
-            values = np.atleast_1d(evaluate([x])[0])
-            squares = np.sum(np.square(values - centre)) if (values != values[0]).any() else 0.0
+        if self._is_fixed(x):
+            values = _known_values(x, self.subset)
+            squares = np.sum(np.square(values - centre)) if (values != values[:1]).any() else 0.0
             return math.sqrt(squares / max(1, len(values) - 1))
-        mean, variance = moments(without_clusters([x])[0], [])
-        exact = variance + (mean - centre) * (mean - centre)
-        if exact.random:
-            return math.sqrt(self._integral((x - centre) * (x - centre)))
-        return math.sqrt(np.mean(evaluate([exact])[0]))
+        if self.is_exact(x):
+            mean, variance = moments(without_clusters([x])[0], [])
+            if not (exact := variance + (mean - centre) * (mean - centre)).random:
+                return math.sqrt(np.mean(evaluate([exact])[0]))
+        return math.sqrt(self._integral((x - centre) * (x - centre)))
 
     def _integral(self, x: Node) -> float:
         """As a simple number where its error allows, as `knots` are."""
         (values,), weights = self.sample([x], 2**14)
+        inside = apply("where", self.subset, x, 0)
         with np.errstate(all="ignore"):
-            if not has_finite_products(x, [], self.process.n, REACH):
+            if can_be_integrated([inside]) and not has_finite_products(inside, [], self.process.n, REACH):
                 return math.nan
             value, error = mean_and_error(np.where(weights > 0, weights * values, 0).sum(0))
         return simplest(float(value), 6 * float(error))
 
     def levels(self, x: Node, name: str) -> list[float]:
-        if x.random and not math.isfinite(bounds(x)[1] - bounds(x)[0]):
+        may_be_bounded = not can_be_integrated([x]) or x in walk([self.subset])
+        if x.random and not may_be_bounded and not math.isfinite(bounds(x)[1] - bounds(x)[0]):
             raise InputError(f"'{name}' has no fixed set of levels; pool the high ones, as in C(min(g, 3))")
-        values = np.unique(self._possible(x) if x.random else evaluate([x])[0])
+        values = np.unique(_known_values(x, self.subset) if self._is_fixed(x) else self._possible(x))
         if x.random and len(values) > limits.COEFFICIENTS:
             raise InputError(f"'{name}' takes more than {limits.COEFFICIENTS:,} values, so it is not a factor")
         return list(values)
+
+    def may_have_two_values(self, x: Node) -> bool:
+        """Or fewer. What a Python generator makes is not known."""
+        if self._is_fixed(x):
+            return len(np.unique(_known_values(x, self.subset))) <= 2
+        return self.process.generator is not None or len(np.unique(self._possible(x))) <= 2
 
     def _possible(self, x: Node) -> np.ndarray:
         (values,), weights = self.sample([x], 4096)
@@ -76,9 +152,9 @@ class Population:
         no_error = np.zeros(len(probabilities))
         if not len(probabilities):
             return np.empty(0), no_error
-        if not x.random:
-            return np.quantile(evaluate([x])[0], probabilities), no_error
-        if (exact := _exact_quantiles(without_clusters([x])[0], probabilities)) is not None:
+        if self._is_fixed(x):
+            return np.quantile(_known_values(x, self.subset), probabilities), no_error
+        if self.is_exact(x) and (exact := _exact_quantiles(without_clusters([x])[0], probabilities)) is not None:
             return exact, no_error
         (values,), weights = self.sample([x], 2**16)
         return _quantiles_of_points(values, weights, probabilities)

@@ -18,6 +18,7 @@ FAR_REACH = 24.0
 """How far out they go if an integrand dies away slowly."""
 SAMPLED_REACH = 7.5
 """How far out a study goes: one draw in 10^13 is further."""
+UNKNOWN_POPULATION = "the population behind a Python generator is unknown, so this must be given in the file"
 _KNOTS = np.arange(-64 * REACH - 4, 64 * REACH + 5) / 64
 
 
@@ -32,7 +33,11 @@ class Sources:
     def of(nodes: Iterable[Node]) -> "Sources":
         parts = walk(nodes, lambda node: not node.random)
         if any(node.op == "input" for node in parts):
-            raise InputError("the population behind a Python generator is unknown, so this must be given in the file")
+            raise InputError(UNKNOWN_POPULATION)
+        if not can_be_integrated(parts):
+            raise InputError(
+                "this needs the data's distribution, which is not worked out for ranks, groups or shuffles"
+            )
         draws = [node for node in parts if node.op in ("draw", "table_row")]
         return Sources(draws, [node for node in parts if node.per_row and not node.random])
 
@@ -56,6 +61,11 @@ class Sources:
             return args[0] if node.op == "per_cluster" else draw(node, args)
 
         return [np.asarray(value) for value in evaluate(nodes, fixed | dict(given or {}), random_part)]
+
+
+def can_be_integrated(nodes: Iterable[Node]) -> bool:
+    """Whether a row's values are functions of its own draws, its cluster's, and means."""
+    return not any(node.estimated or node.op == "summary" for node in walk(nodes, lambda node: not node.random))
 
 
 def is_clustered(draw: Node) -> bool:

@@ -21,7 +21,18 @@ ARITHMETIC = 2
 before they are added to.
 """
 
-_NOT_OF_THE_DESIGN = ("name", "description", "replicates", "grid", "scenarios", "exclude", "methods", "criteria")
+_NOT_OF_THE_DESIGN = (
+    "name",
+    "description",
+    "replicates",
+    "grid",
+    "scenarios",
+    "exclude",
+    "methods",
+    "criteria",
+    "steps",
+)
+"""A method is known by the steps that it uses, and so is a truth."""
 _OF_CELLS = ("keep", "targets", "curve", "predict", "joint", "level", "compare_to", "truth", "hypothesis")
 """These say which cells there are and how they are scored, and each cell's keys take that in."""
 _IN_ORDER = ("data", "candidates", "curve", "predict", "parameters")

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import cycle, repeat
+from typing import NamedTuple
 
 import numpy as np
 
+from coverlab.estimators.estimator import Estimator
 from coverlab.inference.base import Method
 from coverlab.inference.wald import critical_values
 from coverlab.measures import in_groups
@@ -15,17 +17,23 @@ from coverlab.population.scores import mean_and_error, with_error
 from coverlab.studies.intervals import Scored
 from coverlab.studies.plan import Row
 from coverlab.studies.summary import rows_of
+from coverlab.truth.estimand import InSample, LimitOf, OwnLimit
 from coverlab.truth.theory import Theory
+
+
+class Theories(NamedTuple):
+    """Of one method. They differ where it takes its earlier steps as known."""
+
+    in_fact: Theory
+    as_assumed: Theory
 
 
 @np.errstate(all="ignore")
 def asymptotic_rows(
-    label: str, method: Method, theory: Theory, scored: Sequence[Scored], n: int, levels: Sequence[float]
+    label: str, method: Method, theories: Theories, scored: Sequence[Scored], n: int, levels: Sequence[float]
 ) -> list[Row]:
-    """`theory` is that of the method's estimator. The errors are the quadrature's, and no replicate is used."""
-    limits = _large_sample(method, theory, scored, n, levels)
-    if limits is None:
-        return []
+    """`scored` has the method's targets. The errors are the theory's own, and no replicate is used."""
+    limits = _large_sample(method, theories, scored, n, levels)
     rows, shape = [], (len(levels), *limits.se.shape)
     targets = [estimand.label for estimand, _ in scored for _ in levels]
     for measure in in_groups(Group.ASYMPTOTIC):
@@ -37,23 +45,31 @@ def asymptotic_rows(
 
 
 def _large_sample(
-    method: Method, theory: Theory, scored: Sequence[Scored], n: int, levels: Sequence[float]
-) -> LargeSample | None:
-    """None if no limit is known for the method."""
-    inference = method.inference
+    method: Method, theories: Theories, scored: Sequence[Scored], n: int, levels: Sequence[float]
+) -> LargeSample:
+    inference, asymptotics = method.inference, theories.as_assumed.asymptotics
     assert method.estimator
-    if inference.is_test:
-        return None
-    model_variance = inference.asymptotic_variance(theory.asymptotics, method.estimator)
-    interval_variance = inference.asymptotic_interval_variance(theory.asymptotics, method.estimator)
-    if model_variance is None and interval_variance is None:
-        return None
+    model_variance = inference.asymptotic_variance(asymptotics, method.estimator)
+    interval_variance = inference.asymptotic_interval_variance(asymptotics, method.estimator)
     model_se = half_width = None
     if model_variance is not None:
         model_se = np.sqrt(model_variance / n)
     if interval_variance is not None:
         half_width = critical_values(levels)[:, None, None] * np.sqrt(interval_variance / n)
-    # A computed truth is the limit itself, so their errors cancel.
-    bias_error = np.where([truth.is_supplied for _, truth in scored], theory.error, 0)
-    bias = with_error(theory.truth - [truth.value for _, truth in scored], bias_error)
-    return LargeSample(np.sqrt(np.maximum(theory.variance, 0) / n), bias, model_se, half_width)
+    # Against each replicate's own truth, the measures are of a difference whose variance is not known.
+    is_a_difference = np.array([isinstance(estimand.source, InSample) for estimand, _ in scored])[:, None]
+    se = np.sqrt(np.maximum(theories.in_fact.variance, 0) / n)
+    bias = _bias(method.in_fact or method.estimator, theories.in_fact, scored)
+    return LargeSample(
+        np.where(is_a_difference, np.nan, se), np.where(is_a_difference, np.nan, bias), model_se, half_width
+    )
+
+
+def _bias(estimator: Estimator, theory: Theory, scored: Sequence[Scored]) -> np.ndarray:
+    """[target, scrambling]. It is exactly 0 where the truth is the estimator's own limit."""
+    biases, errors = np.zeros((2, len(scored)))
+    for t, (estimand, truth) in enumerate(scored):
+        source = estimand.source
+        if not (isinstance(source, OwnLimit) or source == LimitOf(estimator)):
+            biases[t], errors[t] = theory.truth[t] - truth.value, np.hypot(theory.error[t], truth.error)
+    return with_error(biases, errors)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from coverlab.data.evaluation import Evaluation
 from coverlab.data.process import check_size
 from coverlab.data.sample import Sample
 from coverlab.digests import digest
@@ -21,13 +22,13 @@ from coverlab.expressions.program import Program
 from coverlab.inference.base import Analysis, Inference, Method, Records
 from coverlab.measures import MEASURES, in_groups
 from coverlab.measures.definition import Group
-from coverlab.studies.asymptotics import asymptotic_rows
-from coverlab.studies.intervals import JOINT, USUAL, IntervalPlan, Scored
+from coverlab.studies.asymptotics import Theories, asymptotic_rows
+from coverlab.studies.intervals import JOINT, POINT, USUAL, IntervalPlan, Scored
 from coverlab.studies.plan import Finish, Frozen, Memory, Row
 from coverlab.studies.running_sums import EXTRA
 from coverlab.studies.summary import Measures
 from coverlab.studies.truths import Truths
-from coverlab.truth.estimand import Estimand, LimitOf, Supplied, Truth
+from coverlab.truth.estimand import Estimand, InSample, LimitOf, OwnLimit, Supplied, Truth
 from coverlab.truth.theory import Theory
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.simd import rows
@@ -49,25 +50,33 @@ class CoveragePlan(IntervalPlan):
 
     def __init__(self, spec: CoverageSpec, memory: Memory, frozen: Frozen) -> None:
         self.spec = spec
-        with at(spec.places.get("model") or spec.places["targets"]):
+        places = [spec.places[key] for key in ("model", "targets", "truth", "methods") if key in spec.places]
+        is_written = any(isinstance(one.source, OwnLimit) or _is_an_expression(one) for one in spec.estimands)
+        with at(spec.places["truth"] if is_written else places[0]):
             truths = Truths(spec.estimands, spec.process, memory, frozen.get("truths", {}))
+            scored = [Scored(*pair) for pair in zip(spec.estimands, truths.values, strict=True)]
+            self._scored = {label: _scored_for(label, one, scored, truths) for label, one in spec.methods.items()}
             self.theories = self._theories(truths)
-        scored = [Scored(*pair) for pair in zip(spec.estimands, truths.values, strict=True)]
-        super().__init__(spec.process, spec.methods, scored, spec.levels, spec.reference)
+        in_sample = {one.label: one.source.definition for one in spec.estimands if isinstance(one.source, InSample)}
+        super().__init__(spec.process, spec.methods, scored, spec.levels, spec.reference, in_sample)
         if spec.new_response is not None or any(method.inference.extra_measures for method in spec.methods.values()):
             self.fields = max(self.fields, EXTRA + 1)
-        self.frozen = Frozen(truths=truths.frozen())
+        self.frozen = Frozen(truths=truths.frozen)
         if any(method.user for method in spec.methods.values()):
             self.frozen["order"] = _order_of([one.label for one in spec.estimands], frozen.get("order", ()))
         self.parameters = self._parameters(memory, frozen.get("parameters", {})) if spec.joint else None
         check_size(self.doubles, spec.places["methods"])
 
-    def _theories(self, truths: Truths) -> dict[Estimator, Theory]:
-        """For the methods' estimators that have one."""
-        if self.spec.new_response is not None:
-            return {}
-        estimators = {method.estimator for method in self.spec.methods.values() if method.estimator}
-        return {one: theory for one in estimators if isinstance(theory := truths.theory(one), Theory)}
+    def _theories(self, truths: Truths) -> dict[str, Theories]:
+        """For the methods whose estimates have one, by label."""
+        theories = {}
+        for label, method in self.spec.methods.items():
+            inference = method.inference
+            if method.estimator and inference.keeps_the_estimates and not (inference.is_test or self.spec.new_response):
+                in_fact, as_assumed = truths.theory(method.in_fact or method.estimator), truths.theory(method.estimator)
+                if isinstance(in_fact, Theory) and isinstance(as_assumed, Theory):
+                    theories[label] = Theories(in_fact, as_assumed)
+        return theories
 
     def _parameters(self, memory: Memory, frozen: Mapping[str, Sequence[float]]) -> _AllParameters:
         model = self.spec.estimator
@@ -81,12 +90,12 @@ class CoveragePlan(IntervalPlan):
         except InputError:
             problem = "a parameter has no pseudo-true value, so 'joint' needs each as a target with a 'truth'"
             raise InputError(problem, self.spec.places["joint"]) from None
-        self.frozen["parameters"] = truths.frozen()
+        self.frozen["parameters"] = truths.frozen
         return _AllParameters(model, np.array([truth.value for truth in truths.values]))
 
     def scored_by(self, label: str) -> Sequence[Scored]:
         has_region = self.parameters and self.methods[label].inference.has_joint
-        return [*self.scored, _REGION] if has_region else self.scored
+        return [*self._scored[label], _REGION] if has_region else self._scored[label]
 
     @property
     def design(self) -> Hashable:
@@ -125,30 +134,40 @@ class CoveragePlan(IntervalPlan):
             groups = Group.TESTS
         elif self.spec.new_response is not None:
             groups = Group.INTERVALS
+        elif not inference.has_limits:
+            groups = POINT
         else:
             groups = USUAL | Group.ERRORS if inference.has_errors else USUAL
         return *in_groups(groups), *(MEASURES[name] for name in inference.extra_measures)
 
     @property
     def nanoseconds(self) -> float:
-        fit = self.spec.estimator.work if self.spec.estimator else 1
-        fits = 1 + sum(method.work for method in self.methods.values())
-        return self.process.n * (len(self.process.variables) / 2 + fit * fits / 3)
+        fits: dict[Estimator | None, float] = {}
+        for method in self.methods.values():
+            estimator = method.estimator or self.spec.estimator
+            fits[estimator] = fits.get(estimator, 1) + method.work
+        work = sum((estimator.work if estimator else 1) * count for estimator, count in fits.items())
+        return self.process.n * (len(self.process.variables) / 2 + work / 3)
 
     @property
     def doubles(self) -> int:
         draws = 3 * len(self.scored) * sum(method.inference.draws_held for method in self.methods.values())
-        return super().doubles + self.process.n * (self.spec.estimator.size if self.spec.estimator else 0) + draws
+        estimators = {method.estimator for method in self.methods.values()}
+        return super().doubles + self.process.n * sum(one.columns_held for one in estimators if one) + draws
 
     def attach(self, sample: Sample, records: Tile) -> list[Finish]:
-        labels = tuple(estimand.label for estimand in self.spec.estimands)
-        hypotheses = np.array([estimand.hypothesis for estimand in self.spec.estimands])
         new_response = self.spec.new_response
         observations = None if new_response is None else self._new_observations(sample, new_response)
-        analyses = {
-            estimator: Analysis(sample, estimator, labels, self.levels, hypotheses, observations is not None)
-            for estimator in {method.estimator for method in self.methods.values()}
-        }
+        analyses: dict[Estimator | None, Analysis] = {}
+        for label, method in self.methods.items():
+            if method.estimator not in analyses:
+                hypotheses = np.array([estimand.hypothesis for estimand, _ in self._scored[label]])
+                predicting = observations is not None
+                analyses[method.estimator] = Analysis(
+                    sample, method.estimator, method.labels, self.levels, hypotheses, predicting
+                )
+        if self.sample_truths:
+            self.record_truths(sample, self._in_sample(sample), records)
         finishes = []
         for label, span in self.spans().items():
             method, part = self.methods[label], records[:, span]
@@ -161,6 +180,12 @@ class CoveragePlan(IntervalPlan):
                 region = _region(method.inference, analysis, self.parameters)
                 self.record(sample, region, part[:, -len(self.levels) :])
         return finishes
+
+    def _in_sample(self, sample: Sample) -> dict[str, Tile]:
+        """Each replicate's truths [1], by target."""
+        evaluation = Evaluation.of(sample.frame)
+        sources = {estimand.label: estimand.source for estimand in self.spec.estimands}
+        return {label: evaluation.numbers([one.node]) for label, one in sources.items() if isinstance(one, InSample)}
 
     def _new_observations(self, sample: Sample, new_response: Node) -> Tile:
         """[target, level]."""
@@ -179,8 +204,8 @@ class CoveragePlan(IntervalPlan):
     def summary(self, sums: np.ndarray, centres: np.ndarray, count: int) -> list[Row]:
         summary = super().summary(sums, centres, count)
         for label, method in self.methods.items():
-            if method.estimator and (theory := self.theories.get(method.estimator)):
-                summary += asymptotic_rows(label, method, theory, self.scored, self.process.n, self.levels)
+            if theories := self.theories.get(label):
+                summary += asymptotic_rows(label, method, theories, self._scored[label], self.process.n, self.levels)
         return summary
 
     def facts(self) -> dict[str, Any]:
@@ -190,6 +215,20 @@ class CoveragePlan(IntervalPlan):
         columns = locations.columns.items()
         points = {label: {name: values[k] for name, values in columns} for k, label in enumerate(labels)}
         return super().facts() | {"points": points}
+
+
+def _is_an_expression(estimand: Estimand) -> bool:
+    return isinstance(estimand.source, LimitOf) and bool(estimand.source.definition)
+
+
+def _scored_for(name: str, method: Method, scored: Sequence[Scored], truths: Truths) -> list[Scored]:
+    """The targets that a method has, each with its truth for that method."""
+    labels = set(method.labels)
+    return [
+        Scored(estimand, truths.own(estimand.label, name, method) if isinstance(estimand.source, OwnLimit) else truth)
+        for estimand, truth in scored
+        if estimand.label in labels
+    ]
 
 
 def _region(inference: Inference, analysis: Analysis, parameters: _AllParameters) -> Records:

@@ -1,5 +1,6 @@
 """The truths of a coverage study's estimands. Those that are computed serve all the scenarios that share them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -8,11 +9,16 @@ import numpy as np
 from coverlab.data.process import Process
 from coverlab.errors import InputError
 from coverlab.estimators.estimator import Estimator
+from coverlab.expressions.graph import ONE
+from coverlab.inference.base import Method
+from coverlab.studies.intervals import NO_TRUTH, SAMPLE_TRUTH
 from coverlab.studies.plan import Memory
 from coverlab.truth.checked import is_simple
 from coverlab.truth.computed import computed
-from coverlab.truth.estimand import Estimand, LimitOf, NewObservation, Supplied, Truth
+from coverlab.truth.estimand import Estimand, InSample, LimitOf, NewObservation, NoTruth, OwnLimit, Supplied, Truth
 from coverlab.truth.theory import NoTruthError, Theory
+
+_OWN = "each method's own limit"
 
 
 class Truths:
@@ -25,53 +31,64 @@ class Truths:
         memory: Memory,
         frozen: Mapping[str, Sequence[float]],
     ) -> None:
-        self._estimands, self._process, self._memory, self._frozen = estimands, process, memory, frozen
-        self._theories: dict[int, Theory | NoTruthError] = {}
+        self._estimands, self._process, self._memory, self._earlier = estimands, process, memory, frozen
+        self._theories: dict[tuple[int, bool], tuple[Estimator, Theory | NoTruthError]] = {}
         """By the estimator's id, since one with thousands of targets is slow to hash."""
+        self.frozen: dict[str, tuple[float, float]] = {}
+        """Each computed truth with its error, under its target's label and whatever else says which truth it is."""
         self.values = [self._truth(estimand) for estimand in estimands]
 
-    def theory(self, estimator: Estimator) -> Theory | NoTruthError:
+    def theory(self, estimator: Estimator, sees_every_row: bool = False) -> Theory | NoTruthError:
         """Where no truth rests on it, it is only as accurate as the asymptotic measures need."""
-        if id(estimator) not in self._theories:
-            refine = any(estimand.source == LimitOf(estimator) for estimand in self._estimands)
-            theory = computed(estimator, self._process, refine, self._memory)
-            self._theories[id(estimator)] = self._thawed(theory, estimator) if isinstance(theory, Theory) else theory
-        return self._theories[id(estimator)]
-
-    def _thawed(self, theory: Theory, estimator: Estimator) -> Theory:
-        truth, error = theory.truth.copy(), theory.error.copy()
-        sources = {estimand.label: estimand.source for estimand in self._estimands}
-        for t, label in enumerate(estimator.labels):
-            if label in self._frozen and sources.get(label) == LimitOf(estimator):
-                truth[t], error[t] = self._frozen[label]
-        return replace(theory, truth=truth, error=error)
+        if (key := (id(estimator), sees_every_row)) not in self._theories:
+            sources = [estimand.source for estimand in self._estimands]
+            refine = sees_every_row or OwnLimit() in sources or LimitOf(estimator) in sources
+            process = replace(self._process, observed=ONE) if sees_every_row else self._process
+            self._theories[key] = estimator, computed(estimator, process, refine, self._memory)
+        return self._theories[key][1]
 
     def _truth(self, estimand: Estimand) -> Truth:
+        label = estimand.label
         match estimand.source:
             case Supplied(value):
                 return Truth(value)
             case NewObservation():  # records are measured from it
                 return Truth(0.0, "a new observation")
-            case LimitOf(estimator):
-                return self._limit(estimand.label, estimator)
+            case InSample():
+                return SAMPLE_TRUTH
+            case NoTruth():
+                return NO_TRUTH
+            case OwnLimit():  # see `own`
+                return Truth(math.nan, _OWN)
+            case LimitOf(None):
+                raise _unknown(label, f"the population value of '{label}' is not known")
+            case LimitOf(estimator, definition):
+                assert estimator
+                if not definition:
+                    return self._limit(label, self.theory(estimator), estimator, label, estimator.kind_of_limit)
+                theory = self.theory(estimator, sees_every_row=True)
+                return self._limit(label, theory, estimator, f"{label} as {definition}", "population")
 
-    def _limit(self, label: str, estimator: Estimator | None) -> Truth:
-        if estimator is None:
-            raise _unknown(label, f"the population value of '{label}' is not known")
-        theory = self.theory(estimator)
+    def own(self, label: str, name: str, method: Method) -> Truth:
+        """What the estimate of the method with that name tends to."""
+        estimator = method.in_fact or method.estimator
+        if estimator is None or not method.inference.keeps_the_estimates:
+            raise _unknown(label, f"the limit of the method '{name}' is not known")
+        try:
+            return self._limit(label, self.theory(estimator), estimator, f"{label} of {method.identity}", _OWN)
+        except InputError as error:
+            raise InputError(f"for the method '{name}', {error.message}") from None
+
+    def _limit(self, label: str, theory: Theory | NoTruthError, estimator: Estimator, key: str, kind: str) -> Truth:
         if isinstance(theory, NoTruthError):
             raise _unknown(label, theory.message)
         t = estimator.positions[label]
-        value, error = float(theory.truth[t]), float(theory.error[t])
+        value, error = self._earlier.get(key) or (float(theory.truth[t]), float(theory.error[t]))
         if np.isnan(value):
             raise _unknown(label, f"the population value of '{label}' {theory.why_not}")
-        return Truth(value, estimator.kind_of_limit, error, is_simple(value, error))
-
-    def frozen(self) -> dict[str, tuple[float, float]]:
-        """Each computed truth with its error, by label."""
-        pairs = zip(self._estimands, self.values, strict=True)
-        return {one.label: (truth.value, truth.error) for one, truth in pairs if isinstance(one.source, LimitOf)}
+        self.frozen[key] = value, error
+        return Truth(value, kind, error, is_simple(value, error))
 
 
 def _unknown(label: str, problem: str) -> InputError:
-    return InputError(f"{problem}. To run the study anyway, say what '{label}' should cover under 'truth'")
+    return InputError(f"{problem}. To run the study anyway, give '{label}' a number under 'truth'")

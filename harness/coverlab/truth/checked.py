@@ -69,7 +69,7 @@ def checked(theory: Theory, estimator: Estimator, process: Process, refine: bool
     theory = _from_the_samples(theory, ladder, wrong, rough)
     theory = theory.without_truths(split, NOT_UNIQUE).without_truths(too_rare, TOO_RARE)
     variance_lacks = theory.missed_by_variance.in_the_variance(likeliest) > 0.05 * theory.variance.mean(1)
-    return _simplified(theory, standard_error).without_variances(wrong | too_rare | too_variable | variance_lacks)
+    return simplified(theory, standard_error).without_variances(wrong | too_rare | too_variable | variance_lacks)
 
 
 class _Ladder:
@@ -128,7 +128,7 @@ def checked_at_its_own_size(
         enough_fits = samples.count > count / 2  # a group may still be separated
     slack = bias + 4.5 * samples.error + 6 * theory.error + 1e-9 * (1 + abs(theory.truth))
     wrong = testable & enough_fits & (abs(samples.mean - theory.truth) > slack)
-    return _simplified(theory.without_truths(wrong, _DISAGREE), standard_error)
+    return simplified(theory.without_truths(wrong, _DISAGREE), standard_error)
 
 
 def _disagrees(theory: Theory, samples: LargeSamples) -> np.ndarray:
@@ -163,11 +163,11 @@ def _has_several_limits(theory: Theory, earlier: LargeSamples, samples: LargeSam
 
 
 def is_simple(truth: float, error: float) -> bool:
-    """Whether a truth with an error is exactly such a fraction, as only `_simplified` makes it."""
+    """Whether a truth with an error is exactly such a fraction, as only `simplified` makes it."""
     return error > 0 and nearest_fraction(truth, error / 100) == truth
 
 
-def _simplified(theory: Theory, standard_error: np.ndarray) -> Theory:
+def simplified(theory: Theory, standard_error: np.ndarray) -> Theory:
     """A truth of 0, 1/2 or 3/10 has to be exactly that, because a limit can be exactly that too.
 
     So a fraction is taken if it lies within the error, and is too simple to do so by chance. It must also lie so close

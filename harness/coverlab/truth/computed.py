@@ -1,4 +1,4 @@
-"""An estimator's truth in a process: by quadrature, then checked."""
+"""An estimator's truth in a process: by quadrature, then checked; or where that cannot reach, by sampling."""
 
 from collections.abc import Callable, Hashable, MutableMapping
 from dataclasses import replace
@@ -12,8 +12,11 @@ from coverlab.estimators.model import Model
 from coverlab.estimators.statistics import Statistics
 from coverlab.estimators.summaries import COUNT
 from coverlab.expressions.graph import Node, rewrite, walk
+from coverlab.population.scores import can_be_integrated
 from coverlab.truth import fixed_effects
+from coverlab.truth.by_sampling import by_sampling
 from coverlab.truth.checked import checked, size_class
+from coverlab.truth.enlarging import without_sample_corrections
 from coverlab.truth.fixed_rows import with_fixed_rows_stretched
 from coverlab.truth.groupings import small_groups
 from coverlab.truth.of_models import ModelInPopulation
@@ -36,9 +39,13 @@ def computed(
         return NoTruthError(
             f"a truth is computed for at most {limits.TRUTH_COEFFICIENTS:,} coefficients, and the model has {count:,}"
         )
+    if isinstance(estimator, Model) and estimator.family.penalised:  # the penalty does not grow with n
+        estimator = replace(estimator, family=replace(estimator.family, penalised=False))
+    if not (estimator.is_plain and can_be_integrated(estimator.variables)):
+        return _by_sampling(estimator, process, refine, memory)
     key = "truth", estimator, process.clusters, refine
     if (checked_key := (key, size_class(process.n))) not in memory:
-        in_the_limit = estimator.on(rewrite(estimator.variables, _without_sample_corrections))
+        in_the_limit = estimator.on(rewrite(estimator.variables, without_sample_corrections))
         if isinstance(in_the_limit, Statistics):
             in_the_limit = with_fixed_rows_stretched(in_the_limit, process)
         route = _Route(in_the_limit, process)
@@ -54,8 +61,18 @@ def computed(
     return result
 
 
-def _without_sample_corrections(node: Node) -> Node:
-    return node.args[1] if node.op == "in_sample" else node
+def _by_sampling(
+    estimator: Estimator, process: Process, refine: bool, memory: MutableMapping[Hashable, object]
+) -> Theory | NoTruthError:
+    key = "limit", estimator, process.observed, process.clusters, process.n, refine
+    if key not in memory:
+        try:
+            memory[key] = by_sampling(estimator, process, refine)
+        except NoTruthError as error:
+            memory[key] = error
+    result = memory[key]
+    assert isinstance(result, Theory | NoTruthError)
+    return result
 
 
 class _Route:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from coverlab.errors import InputError
 from coverlab.estimators.estimator import Estimator
-from coverlab.expressions.graph import constant, substitute
+from coverlab.expressions.graph import Node, constant, substitute
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,27 @@ class LimitOf:
     """What this estimator's target of the same label tends to."""
 
     estimator: Estimator | None
+    definition: str = ""
+    """If it stands for an expression that the user wrote as the truth: a digest of that."""
+
+
+@dataclass(frozen=True)
+class OwnLimit:
+    """For each method, what its own estimate tends to."""
+
+
+@dataclass(frozen=True)
+class InSample:
+    """An expression's value in each replicate."""
+
+    node: Node
+    definition: str
+    """A digest of it as it is written."""
+
+
+@dataclass(frozen=True)
+class NoTruth:
+    """The estimate is a loss, of which only the mean and the spread are wanted."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +47,7 @@ class NewObservation:
     """It is drawn afresh in each replicate."""
 
 
-Source = Supplied | LimitOf | NewObservation
+Source = Supplied | LimitOf | OwnLimit | InSample | NoTruth | NewObservation
 
 
 @dataclass(frozen=True)

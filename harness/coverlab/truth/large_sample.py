@@ -9,8 +9,9 @@ from coverlab.data.clusters import Clusters
 from coverlab.data.process import Process
 from coverlab.data.sample import Batch, Sample
 from coverlab.estimators.estimator import Estimator
-from coverlab.expressions.graph import Column, Node, evaluate, rewrite, substitute
+from coverlab.expressions.graph import Node, rewrite
 from coverlab.population.scores import Sources
+from coverlab.truth.enlarging import rearranged
 from coverlab_kernels.runtime.tape import WIDTH, Tape
 
 SAMPLES = 16
@@ -88,7 +89,7 @@ def _enlarged(process: Process, rows: int, has_fixed_rows: bool) -> tuple[Proces
     if clusters:
         clusters = Clusters(tuple(np.diff(clusters.starts).tolist()), len(order))
 
-    return Process(len(order), {}, clusters, key), lambda nodes: _rearranged(nodes, order, clusters)
+    return Process(len(order), {}, clusters, key), lambda nodes: rearranged(nodes, order, clusters)
 
 
 def with_copies(
@@ -99,7 +100,7 @@ def with_copies(
     of_a_row, clusters = Clusters((copies,), len(order)), process.clusters
     if clusters:
         clusters = Clusters(tuple(copies * size for size in clusters.pattern), len(order))
-    nodes = _rearranged(estimator.variables, order, clusters)
+    nodes = rearranged(estimator.variables, order, clusters)
     shared = {draw.value for draw in Sources.of(estimator.variables).draws if draw not in fresh}
 
     def once_for_a_row(node: Node) -> Node:
@@ -107,14 +108,3 @@ def with_copies(
         return Node("per_cluster", (node,), of_a_row) if is_shared else node
 
     return estimator.on(rewrite(nodes, once_for_a_row)), Process(len(order), {}, clusters)
-
-
-def _rearranged(nodes: list[Node], order: np.ndarray, clusters: Clusters | None) -> list[Node]:
-    """With each fixed column's rows taken in that order, and with these clusters."""
-    fixed = Sources.of(nodes).fixed
-    columns = [Node("table", (), Column(values[order], shared=False)) for values in evaluate(fixed)]
-
-    def in_the_new_clusters(node: Node) -> Node:
-        return Node("per_cluster", node.args, clusters) if node.op == "per_cluster" else node
-
-    return rewrite(substitute(nodes, dict(zip(fixed, columns, strict=True))), in_the_new_clusters)

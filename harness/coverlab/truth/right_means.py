@@ -28,7 +28,7 @@ def if_the_log_mean_is_spanned(model: Model, process: Process) -> Theory | None:
         return None
     coefficients = space.express([p], range(p))[:, 0]
     # The scalars are known only if the response is drawn from the family itself.
-    scalars, (distribution, parameters) = [np.nan] * len(family.scalars), family.full.law
+    scalars, (distribution, parameters, _) = [np.nan] * len(family.scalars), family.full.law
     if response.op == "draw" and response.value.distribution is distribution:
         drawn_with = dict(zip(parameters, response.args, strict=True))
         values = [drawn_with.get(family.natural(k), ZERO) for k in range(len(scalars))]

@@ -4,16 +4,23 @@ Its scores and curvatures come from that by exact differentiation.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from coverlab.data.distributions import Distribution, Domain, Role
 from coverlab.expressions.calculus import derivative, sharing_exponentials, split_terms, stabilise
-from coverlab.expressions.graph import ONE, Node, variable, walk
+from coverlab.expressions.graph import ONE, Node, apply, substitute, variable, walk
 from coverlab.expressions.resolve import fill
 
 Y, ETA = variable("y", per_row=True), variable("eta", per_row=True)
+PRECISION = variable("precision", per_row=True)
+"""A row's weight, where that divides the dispersion."""
+
+
+def covariate(k: int) -> Node:
+    """The k-th of the other columns that a likelihood reads."""
+    return variable(("covariate", k), per_row=True)
 
 
 def raw(k: int) -> Node:
@@ -53,6 +60,7 @@ class Responses:
 
 ANY_NUMBER = Responses("any number", ONE)
 BINARY = Responses("0 or 1", row_formula("(y == 0) + (y == 1)"))
+SHARE = Responses("between 0 and 1", row_formula("(0 <= y) * (y <= 1)"))
 ZERO_OR_MORE = Responses("zero or more", row_formula("0 <= y"))
 ABOVE_ZERO = Responses("positive", row_formula("0 < y"))
 
@@ -62,6 +70,8 @@ class Law(NamedTuple):
 
     distribution: Distribution
     parameters: tuple[Node, ...]
+    divisor: Node = ONE
+    """The response is a draw over this."""
 
 
 @dataclass(frozen=True)
@@ -98,10 +108,22 @@ class Family:
     """The score and curvature in ETA, where they have a shorter form than differentiation finds."""
     roles: tuple[Role, ...] | None = None
     """One for each scalar, if the likelihood can have several maxima."""
+    penalised: bool = False
+    """By Firth's penalty, half the log determinant of the information."""
+    has_precision: bool = False
+    """A row's weight is the `PRECISION` in its log-likelihood, and not a factor of that."""
 
     @property
     def full(self) -> "Family":
         return self.with_dispersion or self
+
+    @cached_property
+    def full_with_precision(self) -> "Family":
+        """`full`, where each row's dispersion is divided by its weight."""
+        full, power = self.full, derivative(stabilise(apply("log", self.dispersion)), raw(0))
+        shifted = {raw(0): raw(0) - apply("log", PRECISION) / power}
+        law = full.law and full.law._replace(parameters=tuple(substitute(full.law.parameters, shifted)))
+        return replace(full, loglik=substitute([full.loglik], shifted)[0], law=law, has_precision=True)
 
     @property
     def is_regression(self) -> bool:

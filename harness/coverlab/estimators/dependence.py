@@ -1,0 +1,110 @@
+"""How an estimate depends on the analyst's steps: which are earlier, and what cannot be carried through them."""
+
+from collections.abc import Sequence
+
+from coverlab.data.clusters import Clusters
+from coverlab.data.evaluation import is_data, is_settled, varies
+from coverlab.data.summaries import Arguments, settled_in_data
+from coverlab.estimators.readings import Reading
+from coverlab.expressions.calculus import jumps_in
+from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, rewrite, substitute, table, walk
+from coverlab.expressions.operations import OPERATIONS
+
+
+def known(node: Node) -> Node:
+    """As data: a resampled row keeps its value."""
+    return Node("known", (node,)) if varies([node]) else node
+
+
+def with_earlier_known(nodes: Sequence[Node]) -> list[Node]:
+    """What feeds a fit, a subset or a step that is a column is earlier. It leaves them as they are if nothing is."""
+
+    def rule(node: Node) -> Node:
+        if node.op == "step":
+            return known(node)
+        if node.op == "fit":
+            return Node("fit", (FREQUENCY, *map(_known_parts, node.args[1:])), node.value)
+        if node.op == "summary":
+            given = Arguments.of(node)
+            return given._replace(subset=known(given.subset)).summarised(node.value.name, *node.value.shares)
+        return node
+
+    return rewrite(nodes, rule, is_settled)
+
+
+def _known_parts(column: Node) -> Node:
+    """All of it, but for the unknowns of an equation."""
+    parts = walk([column], lambda node: node.op not in OPERATIONS)
+    if not any(part.op == "unknown" for part in parts):
+        return known(column)
+    return substitute([column], {part: known(part) for part in parts if part.op not in OPERATIONS})[0]
+
+
+def own_fits(nodes: Sequence[Node]) -> list[Node]:
+    return [
+        node for node in walk(nodes, lambda node: is_settled(node) or node.op in ("fit", "step")) if node.op == "fit"
+    ]
+
+
+def with_slopes(nodes: Sequence[Node]) -> list[Node]:
+    """The parts that a derivative in the frequencies passes through, each after its arguments."""
+    return [node for node in walk(nodes, _has_no_slope) if not _has_no_slope(node)]
+
+
+def _has_no_slope(node: Node) -> bool:
+    return is_settled(node) or node.op == "held"
+
+
+def first_jump(nodes: Sequence[Node]) -> str:
+    """In words, a part that moves in jumps; empty if there is none."""
+    for node in with_slopes(nodes):
+        if node.op == "summary" and node.value.definition.by_order:
+            return "a quantile or a basis's knots" if node.value.name == "quantile" else f"{node.value.name}()"
+        if node.op == "summary" and not is_settled(Arguments.of(node).by):
+            return "groups that are estimated"
+    if any(map(_moves, jumps_in(nodes, _has_no_slope))):
+        return "a comparison or rounding of something estimated"
+    return ""
+
+
+def _moves(node: Node) -> bool:
+    return any(part.op in ("frequency", "unknown") for part in walk([node], is_settled))
+
+
+def without_derivative(nodes: Sequence[Node]) -> str:
+    """In words, a smooth part whose derivative is not taken; empty if there is none."""
+    parts = (node.value.no_derivative for node in with_slopes(nodes) if node.op in ("reading", "fit"))
+    return next(filter(None, parts), "")
+
+
+def readings_in(nodes: Sequence[Node]) -> list[Reading]:
+    """Those that a resample repeats."""
+    return [node.value for node in walk(nodes, is_settled) if node.op == "reading"]
+
+
+def shuffles_estimates(nodes: Sequence[Node]) -> bool:
+    """A resample's rows could then be given values from rows that it lacks."""
+    return any(
+        node.op == "summary" and node.value.definition.draws and varies([node]) for node in walk(nodes, is_settled)
+    )
+
+
+def with_clusters_as_units(nodes: Sequence[Node], clusters: Clusters) -> list[Node]:
+    """A cluster that is drawn twice counts as two, so a summary of groups within clusters ignores frequencies."""
+    labels, n = table(clusters.labels), clusters.n
+
+    def rule(node: Node) -> Node:
+        given = Arguments.of(node) if node.op == "summary" else None
+        if given is None or given.frequency is not FREQUENCY or not given.by.per_row or not is_data(given.by):
+            return node
+        observed = given.subset if is_data(given.subset) else ONE
+        in_groups = Arguments(ONE, observed, given.by, (labels,))
+        distance = apply("abs", labels - settled_in_data(in_groups.summarised("mean"), n))
+        mean_distance = Arguments(ONE, observed, ONE, (distance,)).summarised("mean")
+        nested = apply("equal", settled_in_data(mean_distance, n), 0)
+        node = given._replace(frequency=apply("where", nested, 1, FREQUENCY)).summarised(
+            node.value.name, *node.value.shares
+        )
+        return settled_in_data(node, n) if is_data(node) else node
+
+    return rewrite(nodes, rule, is_settled)

@@ -1,0 +1,188 @@
+"""The estimator that is written as expressions of summaries and fits, such as a model with estimated weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from coverlab.data.evaluation import Evaluation, is_data
+from coverlab.data.frame import Frame
+from coverlab.data.rows import Rows
+from coverlab.data.summaries import narrowed
+from coverlab.estimators import dependence, stacking
+from coverlab.estimators.estimates import ULPS, Bread, Estimates, Influences, Leverages, Rounding, one_for_each
+from coverlab.estimators.estimator import Estimator, Gives
+from coverlab.estimators.model import Model
+from coverlab.expressions.graph import FREQUENCY, ONE, Node, walk
+from coverlab_kernels.numerics import linalg
+from coverlab_kernels.statistics import intervals
+
+_STACKED = "sandwich, hc0, hc1, cr0 or cr1"
+_REPEATED = "the pairs, cluster or bayesian bootstrap"
+
+
+@dataclass(frozen=True)
+class Derived(Estimator):
+    names: tuple[str, ...]
+    targets: tuple[Node, ...]
+    subset: Node = ONE
+    """The rows that its degrees of freedom count. Its steps may use others."""
+    parameters: int = 1
+    model: str = ""
+    """The description of the model whose targets these are, if they are a model's."""
+    student: bool = False
+    carried: bool = True
+    """Whether its influences go back through the columns of its fits."""
+
+    @staticmethod
+    def of_model(model: Model) -> "Derived":
+        """So that the uncertainty in its columns is carried."""
+        targets, rows = tuple(model.in_parameters(model.targets)), narrowed(model.subset, model.weight)
+        return Derived(model.labels, targets, rows, model.size, model.description, model.goes_with_t)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.names
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return self.targets
+
+    def with_nodes(self, nodes: tuple[Node, ...], labels: tuple[str, ...] = ()) -> "Derived":
+        return replace(self, names=labels or ("",) * len(nodes), targets=nodes)
+
+    @property
+    def variables(self) -> list[Node]:
+        return [*self.targets, self.subset]
+
+    def on(self, variables: Sequence[Node]) -> "Derived":
+        return replace(self, targets=tuple(variables[:-1]), subset=variables[-1])
+
+    @property
+    def size(self) -> int:
+        return self.parameters
+
+    @property
+    def goes_with_t(self) -> bool:
+        return self.student
+
+    @property
+    def is_plain(self) -> bool:
+        return False
+
+    @cached_property
+    def jump(self) -> str:
+        return dependence.first_jump(self.targets)
+
+    @cached_property
+    def _lacking(self) -> dict[Gives, str]:
+        """Why it does not give what an expression usually does."""
+        lacking: dict[Gives, str] = {}
+        has_earlier = dependence.with_earlier_known(self.targets) != list(self.targets)
+        advice = f"use {_REPEATED}" + (", or 'earlier: known'" if has_earlier else "")
+        if part := dependence.without_derivative(self.targets):
+            lacking[Gives.INFLUENCES] = f"the derivative of {part} is not taken; {advice}"
+        if self.jump:
+            reason = f"it would go through {self.jump}, which moves in jumps; {advice}"
+            lacking |= dict.fromkeys((Gives.INFLUENCES, Gives.DELETIONS), reason)
+        readings = dependence.readings_in(self.targets)
+        if dependence.shuffles_estimates(self.targets):
+            reason = "a shuffle() of something estimated cannot be repeated on a resample"
+            lacking |= dict.fromkeys((Gives.RESAMPLES, Gives.DELETIONS), reason)
+        elif any(reading.by_cluster or not reading.on_frequencies for reading in readings):
+            reason = "an se() by cluster or by the jackknife cannot be repeated on a resample"
+            lacking |= dict.fromkeys((Gives.RESAMPLES, Gives.DELETIONS), reason)
+        return lacking
+
+    @cached_property
+    def gives(self) -> frozenset[Gives]:
+        usual = {Gives.ESTIMATES, Gives.INFLUENCES, Gives.EXPECTED_INFORMATION, Gives.DELETIONS, Gives.RESAMPLES}
+        return frozenset(usual - self._lacking.keys())
+
+    def why_not(self, need: Gives) -> str:
+        if need in self._lacking or need in (Gives.CLUSTERS, Gives.SPARE_ROWS):
+            return self._lacking.get(need, need.value)
+        ways = f"{_STACKED}, the jackknife, or {_REPEATED}" if Gives.INFLUENCES in self.gives else _REPEATED
+        if self.model:
+            return f"it would leave out their uncertainty. Use {ways}; or say 'earlier: known'"
+        return f"it needs a 'model'. Use {ways}; or write the 'se' as an expression"
+
+    @property
+    def description(self) -> str:
+        return f"{self.model} after earlier steps" if self.model else "this estimate"
+
+    @property
+    def kind_of_limit(self) -> str:
+        return "population"
+
+    @property
+    def work(self) -> float:
+        work = 1.0
+        for node in walk(self.targets, is_data):
+            if node.op == "fit":
+                work += node.value.work
+            elif node.op == "summary":
+                work += 20 if node.value.definition.by_order else 5 if node.per_row else 1
+        return work
+
+    def estimate(self, frame: Frame) -> "DerivedEstimates":
+        return DerivedEstimates(Evaluation.of(frame), self)
+
+
+class DerivedEstimates(Estimates):
+    def __init__(self, evaluation: Evaluation, estimator: Derived) -> None:
+        super().__init__(evaluation.frame)
+        self._evaluation, self._estimator, self.p = evaluation, estimator, estimator.parameters
+        self.can_tie = bool(estimator.jump)
+        self.values, self.status = evaluation.numbers(estimator.targets), self.tape.values(len(estimator.targets))
+        for t, target in enumerate(estimator.targets):
+            of_steps = self.tape.values(1)
+            self.tape.call(linalg.copy, self.tape.values(1), of_steps)
+            evaluation.inherit_statuses([target], of_steps)
+            self.tape.call(
+                intervals.flag_estimates,
+                estimates=self.values[t : t + 1],
+                fit_status=of_steps,
+                blocked=None,
+                status=self.status[t : t + 1],
+            )
+
+    @cached_property
+    def rows(self) -> Rows:
+        """Those of the subset. Rows outside it have influences too, through the steps."""
+        frame, subset = self.frame, self._estimator.subset
+        if self._evaluation.is_a_resample and subset.estimated:
+            frame = frame.where(FREQUENCY)
+        return frame.where(subset).rows
+
+    @cached_property
+    def deletable(self) -> Rows:
+        return self.frame.where(self.frame.rows.observed).rows
+
+    def on(self, resample: Frame) -> "DerivedEstimates":
+        return self._estimator.estimate(resample)
+
+    def influences(self, bread: Bread) -> list[Influences]:
+        evaluation, estimator = self._evaluation, self._estimator
+        own = dependence.own_fits(evaluation.expanded(estimator.targets))
+        if all(fit.value.has_one_bread for fit in own):
+            bread = Bread.OBSERVED
+
+        def build() -> list[Influences]:
+            columns = [
+                stacking.influence(evaluation, target, own, bread, estimator.carried) for target in estimator.targets
+            ]
+            return one_for_each(self.tape, evaluation.columns(columns))
+
+        return self.once(("influences", bread), build)
+
+    @property
+    def leverages(self) -> Leverages:
+        raise TypeError("an expression has no leverages")
+
+    def rounding(self, refits: int = 0) -> Rounding:
+        precision = ULPS * max(refits, 1) ** 0.5
+        if self.can_tie:
+            return self.no_rounding()
+        if refits or Gives.INFLUENCES not in self._estimator.gives:
+            return Rounding(self.no_rounding().noise, precision)
+        return Rounding(self.once("noise", self.share_of_the_row_errors), precision)

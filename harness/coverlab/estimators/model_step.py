@@ -1,0 +1,150 @@
+"""A model as one of the analyst's steps: its fit to a frame, and what later steps read from that."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from coverlab.data.evaluation import Evaluation, varies
+from coverlab.data.frame import Frame
+from coverlab.estimators.design import Design
+from coverlab.estimators.estimates import Bread
+from coverlab.estimators.families import ETA, Family, Y, covariate, raw
+from coverlab.estimators.fitting import Fit
+from coverlab.estimators.model_estimates import ModelEstimates
+from coverlab.estimators.readings import Linearised, Objective, Reading, Solved
+from coverlab.estimators.targets import Targets, form
+from coverlab.expressions.calculus import derivative
+from coverlab.expressions.graph import FREQUENCY, NAN, ZERO, Node, apply, substitute, total
+from coverlab.expressions.program import column_in, number_in
+from coverlab_kernels.numerics import linalg
+from coverlab_kernels.statistics import sandwich
+
+
+class ModelColumns(NamedTuple):
+    subset: Node
+    weight: Node
+    response: Node
+    offset: Node
+    columns: tuple[Node, ...]
+    covariates: tuple[Node, ...]
+
+
+class ModelSolution(Solved):
+    """`frame` has just the fit's rows, with their weights."""
+
+    def __init__(self, frame: Frame, fit: Fit, given: ModelColumns) -> None:
+        self.frame, self.fit, self.status, self.given = frame, fit, fit.status, given
+
+    @cached_property
+    def parameters(self) -> ModelEstimates:
+        """The coefficients of the model's own columns, then its scalars on their unconstrained scale."""
+        size = self.fit.size
+        every = Targets(("",) * size, tuple(map(form, range(size))), tuple(map(tuple, np.eye(size).tolist())))
+        return ModelEstimates(self.frame, self.fit, every)
+
+    def parameter(self, k: int) -> Node:
+        values, _ = self.parameters.at_the_boundary
+        return number_in(values, k)
+
+    def linearised(self, slopes: Mapping[int, Node], bread: Bread) -> Linearised:
+        """The influence is the slopes times the bread times the row's score."""
+        fit, tape, forms = self.fit, self.frame.tape, self.parameters.forms
+        by_parameter = Evaluation.of(self.frame).numbers([slopes.get(k, ZERO) for k in range(fit.size)])
+        gradient, direction, unconditioned = tape.values(3, 1, fit.size)
+        tape.call(linalg.multiply, by_parameter[None], forms.swapaxes(0, 1), gradient)
+        root = fit.expected_root if bread is Bread.EXPECTED else fit.root
+        tape.call(linalg.solve_each, root=root, vectors=gradient, out=direction, quadratic_forms=tape.values(1))
+        influence = tape.columns(fit.n)
+        tape.call(sandwich.influences, columns=fit.x, scores=fit.scores, direction=direction[0], out=influence)
+        tape.call(linalg.multiply, direction, forms, unconditioned)
+        score = self._score_along([number_in(unconditioned[0], k) for k in range(fit.size)])
+        term = apply("where", fit.rows.mask, fit.rows.frequency * self.given.weight * score, 0)
+        return Linearised(column_in(influence), term)
+
+    def _score_along(self, direction: list[Node]) -> Node:
+        """A row's score times the direction, in the model's columns, with the parameters held at their estimates."""
+        fit, family, given = self.fit, self.fit.family, self.given
+
+        def combination(coefficients: list[Node]) -> Node:
+            return total(b * column for b, column in zip(coefficients, given.columns, strict=False))
+
+        along = [combination(direction), *direction[fit.p :]] if family.is_regression else direction
+        score = total(d * derivative(family.loglik, by) for d, by in zip(along, family.predictors, strict=True))
+        values = {Y: given.response, ETA: given.offset + combination([self.parameter(j) for j in range(fit.p)])}
+        values |= {raw(k): number_in(fit.theta, fit.p + k) for k in range(len(family.scalars))}
+        values |= {covariate(k): column for k, column in enumerate(given.covariates)}
+        return substitute([score], values)[0]
+
+
+def fit_to(frame: Frame, family: Family, given: ModelColumns) -> ModelSolution:
+    frame, tape = frame.where(given.subset).weighted(given.weight), frame.tape
+    if frame.rows.plain and not any(column.random for column in given.columns):
+        design = Design(tape.now(), frame.columns(given.columns), frame.rows)
+    else:  # conditioning changes every column but the first
+        design = Design(tape, frame.columns(given.columns, scratch=1), frame.rows)
+    offset = None if given.offset is ZERO else frame.columns([given.offset])[0]
+    (y,), covariates = frame.columns([given.response]), frame.columns(given.covariates) if given.covariates else ()
+    return ModelSolution(frame, Fit(tape, family, design, y, offset, covariates=list(covariates)), given)
+
+
+@dataclass(frozen=True)
+class ModelStep(Objective):
+    family: Family
+    p: int
+
+    def node(self, given: ModelColumns) -> Node:
+        subset, weight, response, offset, columns, covariates = given
+        return Node("fit", (FREQUENCY, subset, weight, response, offset, *columns, *covariates), self)
+
+    def columns_of(self, fit: Node) -> ModelColumns:
+        _, subset, weight, response, offset, *rest = fit.args
+        return ModelColumns(subset, weight, response, offset, tuple(rest[: self.p]), tuple(rest[self.p :]))
+
+    def solve(self, evaluation: Evaluation, fit: Node) -> ModelSolution:
+        given = self.columns_of(fit)
+        if not evaluation.is_a_resample:
+            return fit_to(evaluation.frame, self.family, given)
+        if varies(fit.args[1:]):  # a row that the resample lacks may have no value in what is estimated from it
+            return fit_to(evaluation.frame.where(FREQUENCY), self.family, given)
+        original = solution_of(evaluation.on_the_sample, fit)
+        frame = original.frame.like(evaluation.frame)
+        return ModelSolution(frame, original.fit.on(frame), given)
+
+    @property
+    def has_one_bread(self) -> bool:
+        return self.family.canonical or not self.family.has_expected_information
+
+    @property
+    def work(self) -> float:
+        family, size = self.family, self.p + len(self.family.scalars)
+        passes = 0.6 if family.least_squares else 3 if family.concave else 100
+        return (2 + size + size**2 / 20) * passes * (1 + size**2 / 2 if family.penalised else 1)
+
+
+def solution_of(evaluation: Evaluation, fit: Node) -> ModelSolution:
+    solution = evaluation.solution(fit)
+    assert isinstance(solution, ModelSolution)
+    return solution
+
+
+@dataclass(frozen=True)
+class Loglik(Reading):
+    no_derivative = "loglik()"
+    power_of_n = 1.0
+
+    def read(self, evaluation: Evaluation, fit: Node) -> Node:
+        return number_in(solution_of(evaluation, fit).fit.loglik)
+
+
+@dataclass(frozen=True)
+class Hatvalues(Reading):
+    per_row = True
+    no_derivative = "hatvalues()"
+    power_of_n = -1.0
+
+    def read(self, evaluation: Evaluation, fit: Node) -> Node:
+        solution = solution_of(evaluation, fit)
+        return apply("where", solution.fit.rows.mask, solution.parameters.leverages.h, NAN)

@@ -1,0 +1,77 @@
+"""The stacked sandwich's influences, through every step, by the chain rule.
+
+A row's influence on a target is the target's derivative in that row's frequency. Only sums and fits bring rows
+together, so those are taken from the last to the first. Each has been *pulled* on by all that uses it: the pull is the
+target's derivative in it. It passes the pull on to the frequencies, and to the earlier sums and fits in its columns.
+"""
+
+from collections import defaultdict
+from collections.abc import Container
+
+from coverlab.data.evaluation import Evaluation
+from coverlab.estimators.dependence import with_slopes
+from coverlab.estimators.estimates import Bread
+from coverlab.estimators.readings import solved
+from coverlab.expressions.across_rows import sum_of, total_at
+from coverlab.expressions.calculus import gradient
+from coverlab.expressions.graph import FREQUENCY, ONE, ZERO, Node, apply
+
+
+def influence(
+    evaluation: Evaluation, target: Node, breads: Container[Node], bread: Bread, carried: bool = True
+) -> Node:
+    """A column. The fits in `breads` take that `bread`, and others the exact derivative of their scores.
+
+    Unless `carried`, the columns of the target's fits are taken as data.
+    """
+    (target,) = evaluation.expanded([target])
+    parts = with_slopes([target])
+    pulls = _Pulls(evaluation.n, {node for node in parts if node.op in ("sum", "total_at", "reading", "frequency")})
+    pulls.add(target, ONE)
+    for node in reversed(parts):
+        if node.op == "fit":
+            slopes = {one.value.position: pull for one, pull in pulls.of_parameters(node).items()}
+            if slopes:
+                own = solved(evaluation, node).linearised(slopes, bread if node in breads else Bread.OBSERVED)
+                pulls.on[FREQUENCY] += own.influence
+                if carried:
+                    pulls.add_sum(own.term, ONE)
+        elif node.op in ("sum", "total_at") and node in pulls.on:
+            pulls.pass_on(node)
+    column = pulls.on[FREQUENCY]
+    return _centred(column, evaluation) if any(node.op == "sum" for node in parts) else column
+
+
+class _Pulls:
+    """The pull on a number is a number, and that on a column is a column."""
+
+    def __init__(self, n: int, leaves: set[Node]) -> None:
+        self._n, self._leaves = n, leaves
+        self.on: defaultdict[Node, Node] = defaultdict(lambda: ZERO)
+
+    def of_parameters(self, fit: Node) -> dict[Node, Node]:
+        return {node: pull for node, pull in self.on.items() if node.op == "reading" and node.args[0] is fit}
+
+    def add(self, number: Node, pull: Node) -> None:
+        for leaf, slope in gradient(number, self._leaves).items():
+            self.on[leaf] += pull * slope
+
+    def add_sum(self, term: Node, pull: Node) -> None:
+        """For the sum over the rows of the pull times the term."""
+        for leaf, slope in gradient(term, self._leaves).items():
+            self.on[leaf] += pull * slope if leaf.per_row else sum_of(pull * slope, self._n)
+
+    def pass_on(self, node: Node) -> None:
+        pull = self.on[node]
+        if node.op == "total_at":  # a value reaches every row that reads its position
+            _, positions, at = node.args
+            pull = total_at(pull, at, positions, self._n)
+        self.add_sum(node.args[0], pull)
+
+
+def _centred(column: Node, evaluation: Evaluation) -> Node:
+    """A total grows with every row's frequency, but the number of rows is given."""
+    observed, n = evaluation.rows.observed, evaluation.n
+    column, mass = apply("kept", column), apply("where", observed, FREQUENCY, 0)
+    centre = sum_of(apply("where", mass, mass * column, 0), n) / sum_of(mass, n)
+    return apply("where", mass, column - centre, 0)

@@ -1,0 +1,191 @@
+"""Reads the part of a method that makes its interval."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from coverlab.data.covariance import constant_root
+from coverlab.errors import at
+from coverlab.estimators import dependence
+from coverlab.estimators.carrying import Curve
+from coverlab.estimators.estimator import Gives
+from coverlab.experiment.analyst import AnalystScope
+from coverlab.experiment.description import Experiment
+from coverlab.experiment.document import Field
+from coverlab.experiment.estimators import by_target, number
+from coverlab.experiment.grid import points
+from coverlab.experiment.limits import read_limits
+from coverlab.experiment.method_lists import POINT, Options, options_of
+from coverlab.experiment.models import ModelReader, read_criterion
+from coverlab.experiment.user_code import user_function
+from coverlab.expressions.graph import ONE, Node, total
+from coverlab.expressions.syntax import Syntax
+from coverlab.formulas.locations import Locations
+from coverlab.inference.after_selection import AfterSelection
+from coverlab.inference.base import Inference, Setting
+from coverlab.inference.bootstrap import Bootstrap, NullImposed
+from coverlab.inference.draws import INTERVALS, MOST_DRAWS
+from coverlab.inference.likelihood_ratio import LikelihoodRatio
+from coverlab.inference.options import Entry, OptionError
+from coverlab.inference.plug_in import PlugIn
+from coverlab.inference.point import PointEstimate
+from coverlab.inference.posterior import ESTIMATE, JEFFREYS, Posterior
+from coverlab.inference.python import Python
+from coverlab.inference.scales import SCALES, OnScale
+from coverlab.inference.schemes import SCHEMES
+from coverlab.inference.standard_errors import STANDARD_ERRORS, model_based
+from coverlab.inference.variances import Variance
+from coverlab.inference.wald import REFERENCES, Wald
+from coverlab.inference.written_errors import WrittenError
+from coverlab.inference.written_limits import WrittenLimits
+
+E = TypeVar("E", bound=Entry)
+
+
+@dataclass(frozen=True)
+class InferenceReader:
+    """For one method, with the targets `labels`. Its expressions are read in `scope`. A table has no experiment."""
+
+    setting: Setting
+    models: ModelReader
+    scope: AnalystScope
+    labels: Sequence[str]
+    experiment: Experiment | None = None
+    earlier_known: bool = False
+
+    def read(self, kind: str, options: Options) -> Inference:
+        """It is not yet settled."""
+        inference = _READERS[kind](self, options)
+        if options.keys() & {"lower", "upper"}:
+            for key in options.keys() & {"interval", "impose_null", "reference", "df"}:
+                raise OptionError(key, f"'{key}' would do nothing, since 'lower' and 'upper' make the interval")
+            sides = (
+                read_limits(side, options, self.labels, self.setting.levels, self.scope) for side in ("lower", "upper")
+            )
+            inference = WrittenLimits(inference, *sides)
+        if "scale" in options and (scale := options["scale"].word([*SCALES, "none"])) != "none":
+            inference = OnScale(inference, SCALES[scale])
+        return inference
+
+    def _number(self, given: Field) -> Field:
+        return self.models.scenario.number(given)
+
+    def _configured(self, entry: E, table: Mapping[str, E], options: Options, what: str) -> E:
+        """The entry with its own options set. Those that belong to others of its table are refused."""
+        for key in options_of(table):
+            if key in options and key not in entry.options:
+                owners = " or ".join(name for name, other in table.items() if key in other.options)
+                raise OptionError(key, f"'{key}' goes with {what.format(owners)}, not {entry.name}")
+        values: dict[str, Any] = {
+            key: options[key].word(option.words) if option.words else self._number(options[key]).number(0)
+            for key, option in entry.options.items()
+            if key in options
+        }
+        return replace(entry, **values)
+
+    def _for_each_target(self, given: Field) -> tuple[Node, ...]:
+        entries, nodes = by_target(given, self.labels), []
+        for label in self.labels:
+            if label not in entries:
+                raise given.error(f"'{given.key}' lacks the target '{label}'")
+            if self.scope.subset is not ONE and _mentions_n(entries[label].syntax(), self.scope):
+                raise entries[label].error(
+                    f"under a subset n is not the number of rows; in '{given.key}' write count()"
+                )
+            node = number(entries[label], self.scope)
+            if node.op == "constant" and not (node.value > 0 or (node.value == 0 and given.key == "se")):
+                raise entries[label].error(f"'{given.key}' must be positive, not {node.value:g}")
+            nodes.append(node)
+        return tuple(dependence.with_earlier_known(nodes) if self.earlier_known else nodes)
+
+    def _error(self, given: Field) -> Variance:
+        """A word, or else an expression. A name that is neither is taken for a misspelt word."""
+        if isinstance(given.value, str):
+            text = given.text()
+            if text.lower() in STANDARD_ERRORS or (text.isidentifier() and text not in self.scope.names()):
+                return STANDARD_ERRORS[given.word(STANDARD_ERRORS, "standard error")]
+        return WrittenError(errors=self._for_each_target(given))
+
+    def wald(self, options: Options) -> Wald:
+        se = self._error(options["se"]) if "se" in options else model_based(self.setting)
+        reference = options["reference"].word(REFERENCES) if "reference" in options else ""
+        df = self._for_each_target(options["df"]) if "df" in options else ()
+        return Wald(self._configured(se, STANDARD_ERRORS, options, "{} errors"), reference, df)
+
+    def bootstrap(self, options: Options) -> Bootstrap:
+        scheme = SCHEMES[options["bootstrap"].word(SCHEMES, "bootstrap")]
+        scheme = self._configured(scheme, SCHEMES, options, "the {} bootstrap")
+        kind, interval = Bootstrap, "percentile"
+        if "impose_null" in options and options["impose_null"].flag():
+            kind, interval = NullImposed, "studentized"
+        if "interval" in options:
+            interval = options["interval"].word(INTERVALS)
+        se = self._error(options["se"]) if "se" in options else None
+        clusters = self.setting.process.clusters
+        if isinstance(se, WrittenError) and clusters and scheme.suited_to(self.setting).by_cluster:
+            se = replace(se, errors=tuple(dependence.with_clusters_as_units(se.errors, clusters)))
+        return kind(scheme, INTERVALS[interval], self._count(options.get("resamples")), se)
+
+    def _count(self, given: Field | None) -> int:
+        return self._number(given).integer(2, MOST_DRAWS) if given else 0
+
+    def posterior(self, options: Options) -> Posterior:
+        options["posterior"].word(["gaussian"], "posterior")
+        posterior = Posterior(draws=self._count(options.get("draws")))
+        if (tau := options.get("tau")) and tau.text().lower() not in ("infinite", "infinity"):
+            tau = self._number(tau)
+            posterior = replace(posterior, tau=math.inf if tau.decimal() == math.inf else tau.number(0))
+        if sigma := options.get("sigma"):
+            word = sigma.text().lower()
+            posterior = replace(
+                posterior, sigma=word if word in (JEFFREYS, ESTIMATE) else self._number(sigma).number(0)
+            )
+        if (covariance := options.get("prior_covariance")) and self.setting.estimator:
+            with at(covariance.place):
+                root = constant_root(covariance.syntax(), self.setting.estimator.size, self.models.scope)
+            inverse_root = np.linalg.inv(root)
+            inverse = (inverse_root.T @ inverse_root).tolist()
+            posterior = replace(posterior, inverse_covariance=tuple(map(tuple, inverse)))
+        return posterior
+
+    def after_selection(self, options: Options) -> AfterSelection:
+        self.setting.require("select", "'select'", [Gives.MODEL, Gives.WHOLE_SAMPLE])
+        keys = self.experiment.keys if self.experiment else {}
+        if (given := options.get("candidates") or keys.get("candidates")) is None:
+            raise OptionError("select", "'select' needs 'candidates'")
+        if isinstance((wald := self.wald(options)).se, WrittenError):
+            raise OptionError("se", "after selection 'se' must be a word, since it is that of the chosen model")
+        candidates = self.models.candidates(given)
+        curve = self._curve(keys["curve"], given) if "curve" in keys else None
+        return AfterSelection(read_criterion(options["select"], candidates), candidates, wald, curve)
+
+    def _curve(self, given: Field, candidates: Field) -> Curve:
+        locations = Locations(points(given.mapping(), self.models.scope), self.models.scope)
+        scope = locations.named(self.models.scope)
+        variables = total(scope.column(Syntax("name", name, source=name)) for name in locations.columns)
+        return Curve(locations, self.models.in_scope(scope).as_listed(candidates), variables)
+
+    def python(self, options: Options) -> Python:
+        return Python(user_function(options["python"], self.experiment, self.models.scenario))
+
+
+def _mentions_n(tree: Syntax, scope: AnalystScope) -> bool:
+    """Itself, or through an expression in the grid."""
+    macros = (scope.data.find(name) for name in tree.names() if name in scope.data.names() and name != "n")
+    return "n" in tree.names() or any(isinstance(macro, Syntax) and _mentions_n(macro, scope) for macro in macros)
+
+
+_READERS: dict[str, Callable[[InferenceReader, Options], Inference]] = {
+    "bootstrap": InferenceReader.bootstrap,
+    "posterior": InferenceReader.posterior,
+    "select": InferenceReader.after_selection,
+    "python": InferenceReader.python,
+    "likelihood_ratio": lambda reader, options: LikelihoodRatio(),
+    "plug_in": lambda reader, options: PlugIn(),
+    "se": InferenceReader.wald,
+    POINT: lambda reader, options: PointEstimate(),
+}
+"""For each of `KINDS`."""

@@ -1,0 +1,109 @@
+"""Standard errors in expressions: a method's `se` that is written as one, and `se(fit, x)` within one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from coverlab.data.evaluation import Evaluation
+from coverlab.estimators import dependence
+from coverlab.estimators.derived import Derived
+from coverlab.estimators.equations import unknown
+from coverlab.estimators.estimates import Estimates, Rounding
+from coverlab.estimators.estimator import Estimator, Gives
+from coverlab.estimators.model_estimates import ModelEstimates
+from coverlab.estimators.model_step import solution_of
+from coverlab.estimators.readings import Reading, parameter
+from coverlab.estimators.targets import Targets
+from coverlab.expressions.graph import NAN, Node, apply, substitute
+from coverlab.expressions.program import number_in
+from coverlab.expressions.resolve import fill
+from coverlab.inference.asymptotics import Asymptotics
+from coverlab.inference.variances import Variance, Variances
+from coverlab_kernels.statistics import status
+
+
+@dataclass(frozen=True, kw_only=True)
+class WrittenError(Variance):
+    """It is taken as written. A negative one is no error."""
+
+    errors: tuple[Node, ...]
+    name: str = "an expression"
+
+    from_residuals = on_new_responses = False
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return self.errors
+
+    @property
+    def by_cluster(self) -> bool:
+        return any(reading.by_cluster for reading in dependence.readings_in(self.errors))
+
+    @property
+    def on_frequencies(self) -> bool:
+        readings = dependence.readings_in(self.errors)
+        return all(reading.on_frequencies for reading in readings) and not dependence.shuffles_estimates(self.errors)
+
+    @property
+    def needs(self) -> tuple[Gives, ...]:
+        return ()
+
+    def compute(self, estimates: Estimates) -> Variances:
+        squares = [fill("where(se < 0, nan, se * se)", se=error) for error in self.errors]
+        return Variances.of(estimates.tape, Evaluation.of(estimates.frame).numbers(squares))
+
+    def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> None:
+        return None
+
+    def factors(self, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
+        raise TypeError("an expression gives no covariances")
+
+    def rounding(self, estimates: Estimates) -> Rounding:
+        return estimates.no_rounding()
+
+
+@dataclass(frozen=True)
+class _ErrorOfAFit(Reading):
+    """With the fit's columns taken as data, as R would report it."""
+
+    variance: Variance
+
+    no_derivative = "se()"
+    power_of_n = -0.5
+
+    @property
+    def on_frequencies(self) -> bool:
+        return self.variance.on_frequencies
+
+    @property
+    def by_cluster(self) -> bool:
+        return self.variance.by_cluster
+
+    def _error(self, estimates: Estimates) -> Node:
+        variances = self.variance.of(estimates)
+        error = apply("sqrt", number_in(variances.values) * variances.factor)
+        worst = apply("max", number_in(estimates.status), number_in(variances.status))
+        return apply("where", apply("less_equal", worst, status.BOUNDARY), error, NAN)
+
+
+@dataclass(frozen=True)
+class ErrorOfAModel(_ErrorOfAFit):
+    target: Targets
+
+    def read(self, evaluation: Evaluation, fit: Node) -> Node:
+        solution = solution_of(evaluation, fit)
+        return self._error(ModelEstimates(solution.frame, solution.fit, self.target))
+
+
+@dataclass(frozen=True)
+class ErrorOfEquations(_ErrorOfAFit):
+    target: Node
+    """In the equations' unknowns."""
+
+    def read(self, evaluation: Evaluation, fit: Node) -> Node:
+        return self._error(self.estimator(fit).estimate(evaluation.frame))
+
+    def estimator(self, fit: Node) -> Derived:
+        equations = fit.value
+        (target,) = substitute([self.target], {unknown(k): parameter(fit, k) for k in range(equations.size)})
+        return Derived(("",), (target,), equations.rows_of(fit), equations.size, carried=False)

@@ -1,0 +1,196 @@
+"""The limit of an estimator that quadrature cannot reach: one with steps, a subset, weights, ranks or groups.
+
+The study's own samplers and estimator are run on samples of two sizes. There is a limit if the estimates draw
+together from the one to the other, and do not drift. The streams are the same for every study.
+"""
+
+import math
+import warnings
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from coverlab import limits
+from coverlab.data.batch import Batch
+from coverlab.data.process import Process
+from coverlab.data.sample import Sample
+from coverlab.estimators.estimates import Bread, Estimates
+from coverlab.estimators.estimator import Estimator, Gives
+from coverlab.estimators.model_estimates import ModelEstimates
+from coverlab.expressions.graph import Node, walk
+from coverlab.expressions.program import number
+from coverlab.inference.asymptotics import Meat
+from coverlab.inference.standard_errors import FISHER
+from coverlab.population.scores import with_error
+from coverlab.population.sobol import SCRAMBLINGS
+from coverlab.truth.checked import simplified
+from coverlab.truth.enlarging import Enlarging
+from coverlab.truth.large_influences import LargeInfluences
+from coverlab.truth.theory import NoTruthError, Theory
+from coverlab_kernels.runtime.tape import Tape, Tile
+
+_SAMPLES, _SAMPLES_FOR_A_SPREAD = 64, 1024
+_SMALL_ROWS, _LEAST_GROWTH, _AMPLE_ROWS = 512, 16, 2**16
+_NO_LIMIT = "could not be found: the estimates do not settle as the sample grows"
+
+
+class _Effort(NamedTuple):
+    """Of work on the large samples, in nanoseconds."""
+
+    usual: float
+    most: float
+    times_n: int
+    """The rows that they should have in all, as a multiple of the study's."""
+
+
+_FOR_THE_MEASURES = _Effort(4e7, 1e9, 0)
+_FOR_A_TRUTH = _Effort(5e8, 2e10, 400)  # its error is then at most a twentieth of a standard error
+
+
+class _Sizes(NamedTuple):
+    small_rows: int
+    small_count: int
+    large_rows: int
+    large_count: int
+
+
+def by_sampling(estimator: Estimator, process: Process, refine: bool) -> Theory:
+    """`refine` is on where a truth rests on it."""
+    enlarging = Enlarging(estimator, process)
+    has_influences = Gives.INFLUENCES in estimator.gives
+    rows_are_apart = not any(map(_ties_rows_together, walk([*estimator.variables, process.observed])))
+    sizes = _sizes(
+        estimator, process, enlarging, _FOR_A_TRUTH if refine else _FOR_THE_MEASURES, has_influences and rows_are_apart
+    )
+    small = _Samples(*enlarging.to(sizes.small_rows), sizes.small_count, with_influences=False)
+    large = _Samples(*enlarging.to(sizes.large_rows), sizes.large_count, has_influences)
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):  # of a target that has no estimate
+        theory, variance = _limits(small, large), _variance_of_estimates(small)
+        if has_influences:
+            found = LargeInfluences(large.influences, large.process, process.n if enlarging.has_fixed_rows else None)
+            theory = replace(theory, asymptotics={**theory.asymptotics, **found.sandwiches, **large.model_based()})
+            variance = found.variance if rows_are_apart else variance
+        theory = replace(theory, variance=_if_like(variance, large))
+        theory = _only_with_a_limit(theory)
+        return simplified(theory, np.sqrt(large.variance / process.n)) if refine else theory
+
+
+def _ties_rows_together(node: Node) -> bool:
+    """A summary of random data that is itself data. The influences do not pass through it."""
+    return node.op in ("mean", "summary") and node.random and not node.estimated
+
+
+def _sizes(
+    estimator: Estimator, process: Process, enlarging: Enlarging, effort: _Effort, by_influences: bool
+) -> _Sizes:
+    """Unless the variance comes `by_influences`, it takes many of the small samples."""
+    parts = walk(estimator.variables)
+    draws, across = sum(node.op == "draw" for node in parts), sum(map(_ties_rows_together, parts))
+    cost, doubles = estimator.work + 2 * draws + 15 * across, 16 + draws + 4 * estimator.columns_held
+    small_rows = max(_SMALL_ROWS, process.n if enlarging.has_a_design else min(process.n, 4 * _SMALL_ROWS))
+    all_rows = max(effort.usual / cost, min(effort.times_n * process.n, effort.most / cost))
+    rows = int(max(_LEAST_GROWTH * small_rows, min(all_rows / _SAMPLES, _AMPLE_ROWS)))
+    if _SAMPLES * rows * cost > effort.most or 8 * SCRAMBLINGS * rows * doubles > limits.REPLICATE_BYTES:
+        raise NoTruthError("the samples that would show the estimator's limit are too large")
+    for_a_spread = not by_influences and _SAMPLES_FOR_A_SPREAD * small_rows * cost <= effort.most
+    return _Sizes(
+        small_rows, _SAMPLES_FOR_A_SPREAD if for_a_spread else _SAMPLES, rows, max(_SAMPLES, int(all_rows / rows))
+    )
+
+
+class _Samples:
+    """So many samples of a process. The properties are [target]."""
+
+    def __init__(self, estimator: Estimator, process: Process, count: int, with_influences: bool) -> None:
+        self.process, self.rows, tape = process, process.n, Tape(SCRAMBLINGS)
+        self._sample = Sample(process, tape, -(-count // tape.width))
+        estimates = estimator.estimate(self._sample.frame)
+        collected, of_estimates = self._sample.collect(estimates.values[None]), len(tape.steps)
+        self._influences = _influences(estimates) if with_influences else {}
+        self._model_based = _model_based(estimates) if with_influences else {}
+        # The steps after the estimates' go on a tape of their own, since few of the samples need them.
+        self._afterwards = tape.body()
+        self._afterwards.steps, tape.steps = tape.steps[of_estimates:], tape.steps[:of_estimates]
+        self._main = self._sample.finish()
+        self._sample.play(self._main, batch := Batch(0, count))
+        self.estimates = collected(batch)[0].copy()
+        """[target, sample], NaN where there is none."""
+
+    def influences(self, turn: int) -> dict[Bread, np.ndarray]:
+        """[target, row, scrambling]. At turn 0 they are the last samples', which are still in their tiles."""
+        if turn:
+            self._sample.play(self._main, Batch((turn - 1) * SCRAMBLINGS, SCRAMBLINGS))
+        self._afterwards.play()
+        return {bread: np.asarray(columns) for bread, columns in self._influences.items()}
+
+    def model_based(self) -> dict[tuple[Meat, Bread], np.ndarray]:
+        """[target, scrambling], scaled to one row, in the samples whose influences were taken last."""
+        return {
+            kind: self.rows * np.asarray(one) * np.asarray(factor) for kind, (one, factor) in self._model_based.items()
+        }
+
+    @property
+    def count(self) -> np.ndarray:
+        return np.isfinite(self.estimates).sum(1)
+
+    @property
+    def range(self) -> np.ndarray:
+        """From the first decile to the last, which is 2.563 standard deviations of a normal."""
+        return np.ptp(np.nanquantile(self.estimates, [0.1, 0.9], axis=1), axis=0)
+
+    @property
+    def variance(self) -> np.ndarray:
+        """Scaled to one row."""
+        return self.rows * np.nanvar(self.estimates, axis=1, ddof=1)
+
+
+def _influences(estimates: Estimates) -> dict[Bread, Tile]:
+    """The expected bread's only if they are not the observed one's."""
+    directions = {bread: [part.directions for part in estimates.influences(bread)] for bread in Bread}
+    are_the_same = all(a is b for a, b in zip(*directions.values(), strict=True))
+    return {bread: estimates.influence_columns(bread) for bread in ([Bread.OBSERVED] if are_the_same else Bread)}
+
+
+def _model_based(estimates: Estimates) -> dict[tuple[Meat, Bread], tuple[Tile, Tile]]:
+    """Variances [t], and a factor [1] of them."""
+    if not isinstance(estimates, ModelEstimates):
+        return {}
+    dispersion, one = number(estimates.tape, FISHER.dispersion(estimates)), estimates.tape.constant([1.0])
+    factors = {Meat.INFORMATION: dispersion, Meat.UNIT_INFORMATION: one}
+    return {(meat, bread): (estimates.solved(bread).variances, factors[meat]) for meat in factors for bread in Bread}
+
+
+def _limits(small: _Samples, large: _Samples) -> Theory:
+    """Their errors allow for a bias that falls as slowly as one over the root of the rows."""
+    growth, mean = large.rows / small.rows, np.nanmean(large.estimates, axis=1)
+    drift = abs(np.nanmedian(small.estimates, axis=1) - mean)
+    draw_together = large.range <= small.range / growth**0.25 + 1e-12 * abs(mean)
+    stay = drift <= 4 * small.range + 0.01 * abs(mean)
+    exist = (large.count >= 0.95 * large.estimates.shape[1]) & (small.count >= _SAMPLES / 4)
+    bias = np.maximum(0, drift - small.range / np.sqrt(small.count)) / (math.sqrt(growth) - 1)
+    error = np.hypot(np.sqrt(large.variance / (large.rows * large.count)), bias)
+    truth = np.where(draw_together & stay & exist, mean, np.nan)
+    return replace(Theory.of_truths(truth, error, np.nan_to_num(np.sqrt(large.variance))), why_not=_NO_LIMIT)
+
+
+def _variance_of_estimates(small: _Samples) -> np.ndarray:
+    """[target, scrambling]. NaN unless there are many estimates, and their deciles are about a normal's."""
+    squares = small.rows * np.square(small.estimates - np.nanmean(small.estimates, axis=1, keepdims=True))
+    is_normal = abs(np.log(small.range / (2.563 * np.sqrt(small.variance / small.rows)))) < 0.15
+    usable = is_normal & (small.count >= 0.99 * _SAMPLES_FOR_A_SPREAD)
+    return with_error(np.where(usable, small.variance, np.nan), np.nanstd(squares, axis=1) / np.sqrt(small.count))
+
+
+def _if_like(variance: np.ndarray, large: _Samples) -> np.ndarray:
+    """The variance, where the large samples' estimates do not contradict it."""
+    allowed = 4.5 * np.sqrt(2 / large.count + 2 / _SAMPLES_FOR_A_SPREAD)
+    return np.where(abs(np.log(variance.mean(1) / large.variance))[:, None] < allowed[:, None], variance, np.nan)
+
+
+def _only_with_a_limit(theory: Theory) -> Theory:
+    def kept(variances: np.ndarray) -> np.ndarray:
+        return np.where(np.isfinite(theory.truth)[:, None], variances, np.nan)
+
+    asymptotics = {kind: kept(limit) for kind, limit in theory.asymptotics.items()}
+    return replace(theory, variance=kept(theory.variance), asymptotics=asymptotics)

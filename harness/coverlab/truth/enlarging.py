@@ -1,0 +1,117 @@
+"""An estimator with steps, in a sample much larger than the study's, but on the study's own scale.
+
+The design is repeated, with more clusters. Sums, counts and ranks are divided by the number of repeats, so that
+`sum(y) / n` and `rank(x) <= n / 2` keep their meaning. Groups grow with the sample, but for small fixed ones, such as
+clusters, of which there are more.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from coverlab.data.clusters import Clusters
+from coverlab.data.process import Process
+from coverlab.data.summaries import Arguments
+from coverlab.errors import InputError
+from coverlab.estimators.estimator import Estimator
+from coverlab.estimators.model import Model
+from coverlab.expressions.graph import Column, Node, apply, evaluate, rewrite, substitute, walk
+from coverlab.population.marginals import Population
+from coverlab.truth.theory import NoTruthError
+
+
+def fixed_columns(nodes: list[Node]) -> list[Node]:
+    return [node for node in walk(nodes, lambda node: not node.random) if node.per_row and not node.random]
+
+
+def rearranged(nodes: list[Node], order: np.ndarray, clusters: Clusters | None) -> list[Node]:
+    """With each fixed column's rows taken in that order, and with these clusters."""
+    fixed = fixed_columns(nodes)
+    columns = [_column(values[order]) for values in evaluate(fixed)]
+
+    def in_the_new_clusters(node: Node) -> Node:
+        return Node("per_cluster", node.args, clusters) if node.op == "per_cluster" else node
+
+    return rewrite(substitute(nodes, dict(zip(fixed, columns, strict=True))), in_the_new_clusters)
+
+
+def without_sample_corrections(node: Node) -> Node:
+    return node.args[1] if node.op == "in_sample" else node
+
+
+def _column(values: np.ndarray) -> Node:
+    return Node("table", (), Column(values, shared=False))
+
+
+class Enlarging:
+    def __init__(self, estimator: Estimator, process: Process) -> None:
+        """It raises `NoTruthError` where a larger sample could mean several things."""
+        self._estimator, self._process = estimator, process
+        self._nodes = rewrite([*estimator.variables, process.observed], without_sample_corrections)
+        self.has_fixed_rows = bool(fixed_columns(self._nodes))
+        self.has_a_design = self.has_fixed_rows or process.clusters is not None
+        """Then a larger sample has a whole number of repeats."""
+        parts = walk([*self._nodes, *_fit_of(estimator)], lambda node: not node.random)
+        for node in parts:
+            if node.op == "fit":
+                self._check_dummies(node)
+            elif node.op == "summary" and Arguments.of(node).by.random:
+                self._check_random_groups(Arguments.of(node).by)
+
+    def _check_dummies(self, fit: Node) -> None:
+        """The repeats would share a dummy that stands for one cluster, or for one of many small groups."""
+        fixed = [arg for arg in fit.args[3:] if arg.per_row and not arg.random]
+        clusters = self._process.clusters
+        for values in evaluate(fixed):
+            rows = np.flatnonzero(values)
+            is_small = len(fixed) ** 2 > self._process.n and len(rows) ** 2 < self._process.n
+            if is_small or (clusters and len(set(clusters.labels[rows])) == 1):
+                raise NoTruthError("a fit has a coefficient for a cluster or a small group, so it has no one limit")
+
+    def _check_random_groups(self, by: Node) -> None:
+        try:
+            count = len(Population(self._process).levels(by, "by"))
+        except InputError:
+            count = self._process.n
+        if count**2 > self._process.n and (count >= self._process.n or fixed_columns([by])):
+            raise NoTruthError("a summary is by many groups that are random, so it has no one limit")
+
+    def to(self, rows: int) -> tuple[Estimator, Process]:
+        """About so many rows."""
+        process, n, nodes = self._process, self._process.n, self._nodes
+        clusters = process.clusters
+        if self.has_a_design:
+            rows = n * math.ceil(rows / n)
+            clusters = clusters and Clusters(tuple(np.diff(clusters.starts).tolist()), rows)
+            nodes = rearranged(nodes, np.arange(rows) % n, clusters)
+        *variables, observed = rewrite(nodes, lambda node: self._on_scale(node, rows / n))
+        large = replace(process, n=rows, variables={}, clusters=clusters, key=("limit", rows), observed=observed)
+        return self._estimator.on(variables), large
+
+    def _on_scale(self, node: Node, repeats: float) -> Node:
+        if node.op == "reading":
+            return node / repeats**node.value.power_of_n
+        if node.op != "summary":
+            return node
+        given = Arguments.of(node)
+        if given.by.per_row and not given.by.random and (apart := self._apart(given.by)):
+            return given._replace(by=apart).summarised(node.value.name, *node.value.shares)
+        if not node.value.definition.grows_with_n:
+            return node
+        return apply("min", node / repeats, self._process.n) if node.value.name == "rank" else node / repeats
+
+    def _apart(self, by: Node) -> Node | None:
+        """With other groups in each repeat, if they lie within clusters or are many and small."""
+        n, clusters = self._process.n, self._process.clusters
+        values = evaluate([by])[0]
+        distinct, groups = np.unique(values[:n], return_inverse=True)
+        is_nested = clusters is not None and len(set(zip(groups, clusters.labels, strict=True))) == len(distinct)
+        if not (is_nested or len(distinct) ** 2 > n):
+            return None
+        rows = np.arange(len(values))
+        return _column(groups[rows % n] + len(distinct) * (rows // n))
+
+
+def _fit_of(estimator: Estimator) -> list[Node]:
+    return [estimator.node] if isinstance(estimator, Model) else []

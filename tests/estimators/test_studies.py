@@ -1,0 +1,141 @@
+"""Studies that compare estimators: their subsets, truths and theory, and what their folders notice."""
+
+import numpy as np
+import pytest
+import statsmodels.formula.api as smf
+from scipy import stats
+
+import coverlab
+from helpers import assert_near, records, rows, value
+
+MISSING = {
+    "replicates": 600,
+    "n": 60,
+    "data": {"x": "normal(0, 1)", "full": "1 + x + normal(0, 1)", "y": "where(x < 0.5, full, 0 / 0)"},
+    "subset": "x < 0.5",
+    "steps": {"line": {"model": "y ~ x"}},
+    "targets": ["average"],
+    "truth": "mean(full)",
+    "methods": [
+        {"name": "complete", "estimate": "mean(y)", "se": "sd(y) / sqrt(count())", "df": "count() - 1"},
+        {"name": "total", "estimate": "sum(y * 0 + 1)", "bootstrap": "pairs", "resamples": 39},
+        {"name": "line", "estimate": "coef(line, Intercept)"},
+    ],
+}
+SHARE = stats.norm.cdf(0.5)
+SHIFT = -stats.norm.pdf(0.5) / SHARE
+"""The mean of x in the subset."""
+
+
+@pytest.fixture(scope="module")
+def missing(tmp_path_factory):
+    return coverlab.run(MISSING, tmp_path_factory.mktemp("missing") / "run")
+
+
+def test_the_analyst_has_only_the_subset(missing):
+    data = coverlab.replay(missing.path, 0, 3).data.query("x < 0.5")
+    found = records(missing).query("replicate == 3").set_index("method")
+    expected = stats.ttest_1samp(data.y, 0).confidence_interval()
+    np.testing.assert_allclose(found.loc["complete", ["lower", "upper"]].tolist(), expected, rtol=1e-9)
+    assert found.estimate["line"] == pytest.approx(smf.ols("y ~ x", data).fit().params["Intercept"])
+    # Rows that do not exist are not resampled, so every resample has as many as the sample.
+    assert found.loc["total", ["estimate", "lower", "upper"]].tolist() == [len(data)] * 3
+
+
+def test_the_truth_sees_every_row_and_theory_sees_the_bias(missing):
+    assert value(missing, "truth", method="complete") == 1
+    assert_near(missing, "bias", SHIFT, method="complete")
+    assert_near(missing, "asymptotic_bias", SHIFT, method="complete")
+    assert_near(missing, "asymptotic_bias", 0, method="line")
+    variance = 1 + (1 + 0.5 * SHIFT - SHIFT**2)
+    assert_near(missing, "asymptotic_se", np.sqrt(variance / (60 * SHARE)), method="complete")
+    assert_near(missing, "asymptotic_bias", 60 * SHARE - 1, method="total")
+    assert rows(missing, "asymptotic_bias", method="complete")["mcse"].item() < 0.003
+
+
+def test_a_point_estimator_has_not_failed_and_has_no_coverage(missing):
+    assert value(missing, "failed", method="line") == 0
+    assert missing.summary.query("method == 'line' and measure == 'coverage'")["value"].isna().all()
+
+
+def test_each_kind_of_truth(run):
+    estimates = dict.fromkeys(["own", "sample", "none", "nested"], "mean(y)")
+    truth = {"own": "own", "sample": "sample(mean(full))", "none": "none", "nested": "mean(fitted(all)^2)"}
+    study = MISSING | {"steps": {"all": {"model": "full ~ x"}}, "targets": list(truth), "truth": truth}
+    results = run(
+        study, methods=[{"name": "m", "estimate": estimates}, {"name": "one", "estimate": {"own": "mean(x)"}}]
+    )
+    assert_near(results, "truth", 1 + SHIFT, method="m", target="own")
+    assert_near(results, "truth", SHIFT, method="one")
+    assert_near(results, "truth", 2, target="nested")
+    assert_near(results, "bias", SHIFT, target="sample")
+    found = records(results).query("method == 'm' and target == 'sample'")
+    assert value(results, "empirical_se", target="sample") == pytest.approx((found.estimate - found.truth).std())
+    assert found.truth.iloc[3] == pytest.approx(coverlab.replay(results.path, 0, 3).data.full.mean())
+    assert set(rows(results, "mean", method="one").target) == {"own"}
+    assert results.summary.query("target == 'none' and measure == 'bias'")["value"].isna().all()
+
+
+def test_no_limit_is_made_up(run):
+    study = {"n": 50, "replicates": 50, "data": {"x": "normal(0, 1)", "y": "normal(0, 1)"}, "targets": ["ratio"]}
+    study |= {"methods": [{"name": "ratio", "estimate": "sum(y) / sum(x)"}]}
+    summary = run(study, truth=0).summary
+    assert summary[summary.measure.str.startswith("asymptotic")]["value"].isna().all()
+    with pytest.raises(coverlab.InputError, match="do not settle"):
+        run(study, truth="own")
+
+
+def test_small_groups_stay_small_in_the_limit(run):
+    """Centring in pairs halves the variance, however many pairs there are."""
+    study = {"n": 20, "cluster_size": 2, "replicates": 50, "data": {"y": "normal(0, 1)"}, "targets": ["v"], "truth": 1}
+    results = run(study, methods=[{"name": "within", "estimate": "mean((y - mean(y, by=cluster))^2)"}])
+    assert_near(results, "asymptotic_bias", -0.5)
+    assert_near(results, "asymptotic_se", np.sqrt(0.5 / 10))
+
+
+def test_a_step_draws_from_its_own_stream(run, missing):
+    steps = {"noise": "normal(0, 1)"} | MISSING["steps"]
+    methods = [{"name": "noisy", "estimate": "mean(y + noise)"}, MISSING["methods"][2]]
+    found = records(run(MISSING, steps=steps, methods=methods, truth=1))
+    assert (
+        found.query("method == 'line'").estimate.tolist()
+        == records(missing).query("method == 'line'").estimate.tolist()
+    )
+    noise = (
+        found.query("method == 'noisy'").estimate.to_numpy() - records(missing).query("method == 'complete'").estimate
+    )
+    assert noise.std() == pytest.approx(1 / np.sqrt(60 * SHARE), rel=0.12)
+
+
+def test_an_edited_step_is_never_mixed_with_old_results(tmp_path):
+    study = MISSING | {"replicates": 20, "truth": 1}
+    before = records(coverlab.run(study, tmp_path))
+    edited = study | {"steps": {"line": {"model": "y ~ x", "subset": "x < 0"}}}
+    with pytest.raises(coverlab.InputError, match="line"):
+        coverlab.run(edited, tmp_path)
+    after = records(coverlab.run(edited, tmp_path, redo="line"))
+    assert (after.estimate != before.estimate).groupby(after.method).all().to_dict() == {
+        "complete": False,
+        "line": True,
+        "total": False,
+    }
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"truth": None}, "'truth' is needed"),
+        ({"truth": None, "subset": None}, "estimator of its own"),
+        ({"steps": {"full": "1"}}, "also a variable"),
+        ({"steps": {"early": "late", "late": "1"}}, "unknown name 'late'"),
+        ({"subset": "resid(line) < 1"}, "before every step"),
+        ({"methods": [{"estimate": "mean(y + normal(0, 1))"}]}, "only 'data' and a step may draw"),
+        ({"methods": [{"estimate": "line"}]}, "is a fit"),
+        ({"methods": [{"estimate": "mean(y)", "df": 3}]}, "needs one of the keys se"),
+        ({"methods": [{"estimate": "mean(y)", "lower": "estimate - se"}]}, "needs one"),
+        ({"truth": "full"}, "must be one number"),
+    ],
+)
+def test_mistakes_are_named(changes, message):
+    with pytest.raises(coverlab.InputError, match=message):
+        coverlab.check({key: item for key, item in (MISSING | changes).items() if item is not None})
