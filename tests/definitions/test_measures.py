@@ -136,7 +136,7 @@ HAVE_NO_ERROR = {"effective_estimates", "effective_errors", "effective_widths"}
 # The residual's variance is exp(x), and E exp(x) = sqrt(e), E x^2 exp(x) = 2 sqrt(e).
 FROM_THEORY = {
     "truth": (SLOPE, TRUTH),
-    "asymptotic_bias": (("fisher", "x"), 0.5 - TRUTH),
+    "asymptotic_bias": (("fisher", "mu(x=0, z=0)"), 1 - TRUTH),
     "asymptotic_se": (("fisher", "x"), (2 * np.e**0.5 / 50) ** 0.5),
     "asymptotic_model_se": (("fisher", "x"), (np.e**0.5 / 50) ** 0.5),
     "asymptotic_coverage": (("fisher", "x"), 2 * stats.norm.cdf(stats.norm.ppf(0.975) / 2**0.5) - 1),
