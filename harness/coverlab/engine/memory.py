@@ -1,6 +1,5 @@
 """How much memory a run needs, and how many threads the machine has room for."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -137,8 +136,7 @@ def _tape_bytes(plan: Plan, batch: int) -> int:
 
     That is cheap, since zeros take no memory until they are used. It stops once they could not fit.
     """
-    built_in = copy.copy(plan)
-    built_in.methods = {label: method for label, method in plan.methods.items() if not method.user}
+    built_in = plan.with_methods({label: method for label, method in plan.methods.items() if not method.user})
     arrays: dict[int, np.ndarray] = {}
     total, most = 0, capacity()
 

@@ -76,7 +76,8 @@ def average(terms: Terms | Powers) -> Measured:
 def error_of_the_mean(terms: Terms) -> np.ndarray:
     """0 where there are too few terms to tell."""
     with np.errstate(all="ignore"):
-        return np.nan_to_num(average(terms).mcse, posinf=0.0)
+        error = average(terms).mcse
+    return np.where(np.isfinite(error), error, 0.0)
 
 
 def ratio(pairs: Pairs) -> Measured:

@@ -2,10 +2,10 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,6 +56,8 @@ class Scored(NamedTuple):
 class IntervalPlan(Plan):
     """A method's cells are its targets, each at every level, then any joint region."""
 
+    BY_CELL = (*Plan.BY_CELL, "_by_cell", "_standards")
+
     def __init__(
         self,
         process: Process,
@@ -89,6 +91,7 @@ class IntervalPlan(Plan):
     def cells_of(self, label: str) -> list[Cell]:
         return [Cell(label, estimand.label, level) for estimand, _ in self.scored_by(label) for level in self.levels]
 
+    @cached_property
     def _by_cell(self) -> list[Scored]:
         return [scored for label in self.methods for scored in self.scored_by(label) for _ in self.levels]
 
@@ -135,7 +138,7 @@ class IntervalPlan(Plan):
     def record_truths(self, sample: Sample, truths: Mapping[str, Tile], records: Tile) -> None:
         """Put each cell's truth in the whole records [field, cell, tile]. `truths` has one number for each target."""
         tape = sample.tape
-        for c, (estimand, truth) in enumerate(self._by_cell()):
+        for c, (estimand, truth) in enumerate(self._by_cell):
             tile = truths[estimand.label] if estimand.label in self.sample_truths else tape.constant(truth.value)
             tape.call(intervals.record, tile.reshape(1, 1, tape.width), sample.tile, records[TRUTH, None, c : c + 1])
 
@@ -143,7 +146,7 @@ class IntervalPlan(Plan):
         keys = super().record_keys(origin)
         if not self.sample_truths:
             return keys
-        truths = [self.sample_truths.get(estimand.label, truth.value) for estimand, truth in self._by_cell()]
+        truths = [self.sample_truths.get(estimand.label, truth.value) for estimand, truth in self._by_cell]
         return list(map(digest, keys, truths))
 
     def published(self, records: np.ndarray) -> Published:
@@ -159,7 +162,7 @@ class IntervalPlan(Plan):
             records[TRUTH] = published.truths
 
     def scorings(self, record_keys: Sequence[str]) -> list[Scoring]:
-        cells, scored = self.cells, self._by_cell()
+        cells, scored = self.cells, self._by_cell
         alone = [
             digest(key, truth.value, truth.error_in_coverage, truth.slack, estimand.hypothesis)
             for key, (estimand, truth) in zip(record_keys, scored, strict=True)
@@ -182,15 +185,9 @@ class IntervalPlan(Plan):
             standards[estimand.label] = Standard(value, truth.is_supplied, estimand.hypothesis, of_sample)
         return standards
 
-    def only(self, labels: Iterable[str]) -> Self:
-        part = super().only(labels)
-        if len(part.methods) < len(self.methods):
-            vars(part).pop("_standards", None)
-        return part
-
     @cached_property
     def _standards(self) -> Standards:
-        scored, cells = self._by_cell(), self.cells
+        scored, cells = self._by_cell, self.cells
         bands = list(self._bands(cells, scored).values())
         longest = max(map(len, bands), default=0)
         return Standards(
@@ -239,7 +236,7 @@ class IntervalPlan(Plan):
         return bands
 
     def summary(self, sums: np.ndarray, centres: np.ndarray, count: int) -> list[Row]:
-        scored, cells = self._by_cell(), self.cells
+        scored, cells = self._by_cell, self.cells
         standards = self._standards._replace(truth_error=np.array([truth.error for _, truth in scored], float))
         named = named_sums(sums, centres, np.full(len(cells), count), standards, head_share=min(1.0, HEAD / count))
         own = self._own_measures(cells)

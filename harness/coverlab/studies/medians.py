@@ -20,6 +20,8 @@ _REACH = 6
 _AT_ONCE = 256  # windows, of which narrowing makes a copy
 _SCORES = np.array([NormalDist().inv_cdf((k + 0.5) / 16) for k in range(16)])
 _SCORES /= _SCORES.std()
+# The two middle ranks, and then one for each score.
+_HALF_SCORES, _BACK = np.r_[0, 0, _SCORES / 2], np.r_[0.5, 0, np.zeros_like(_SCORES)]
 
 
 def room_for(count: int) -> int:
@@ -31,7 +33,8 @@ class Medians:
     def __init__(self, series: int, room: int) -> None:
         """With more room than a series has values, they may come in any order."""
         self._window = np.empty((series, room))
-        self._bounds = np.full((series, 2), (-np.inf, np.inf))
+        self._bounds = np.empty((series, 2))
+        self._bounds[:] = -np.inf, np.inf
         self._counts = np.zeros((series, len(medians.COUNTS)), np.int64)
 
     def add(self, values: np.ndarray) -> None:
@@ -62,20 +65,23 @@ class Medians:
 
         The error is the spread of the values at such ranks, which needs no density and so suits discrete values too.
         """
-        held, seen = self._counts[:, HELD, None], self._counts[:, SEEN, None]
-        window = self._window[:, : held.max() + 1]
-        window[np.arange(window.shape[1]) >= held] = np.inf
+        n = self._counts[:, SEEN]
+        held = self._counts[:, HELD, None]
+        window = np.where(np.arange(self._window.shape[1]) < held, self._window, self._bounds[:, 1:])
         window.sort()
-        ranks = np.concatenate([seen - 1, seen, seen + _SCORES * np.sqrt(seen)], axis=1) / 2
-        values = _at_ranks(np.minimum(np.maximum(ranks, 0), seen - 1), window, self._counts, self._bounds)
-        median, n = (values[:, 0] + values[:, 1]) / 2, seen[:, 0]
-        error = (values[:, 2:] - median[:, None]).std(1)
+        ranks = n[:, None] / 2 + np.sqrt(n)[:, None] * _HALF_SCORES - _BACK
+        values = _at_ranks(np.minimum(ranks, n[:, None] - 1), window, self._counts, self._bounds)
+        median = (values[:, 0] + values[:, 1]) / 2
+        distances = values[:, 2:] - median[:, None]
+        distances -= distances.sum(1, keepdims=True) / len(_SCORES)
+        error = np.sqrt((distances * distances).sum(1) / len(_SCORES))
         return Measured(np.where(n > 0, median, np.nan), np.where(n > 1, error, np.nan), n)
 
 
 def _at_ranks(ranks: np.ndarray, window: np.ndarray, counts: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """The values at ranks [series, k], from 0 and rounded down. Those beyond a sorted window tie with its bounds."""
-    places = np.floor(ranks).astype(np.int64) - counts[:, BELOW, None]
-    is_below, is_above = places < 0, places >= counts[:, HELD, None]
-    inside = window[np.arange(len(window))[:, None], np.where(is_below | is_above, 0, places)]
-    return np.where(is_below, bounds[:, :1], np.where(is_above, bounds[:, 1:], inside))
+    """The values at ranks [series, k], from 0 and rounded down. A rank below a sorted window ties with its lower
+    bound, and one above it with its upper bound.
+    """
+    places = np.maximum(ranks, 0).astype(np.int64) - counts[:, BELOW, None]
+    inside = window[np.arange(len(window))[:, None], places % window.shape[1]]
+    return np.where(places < 0, bounds[:, :1], np.where(places < window.shape[1], inside, bounds[:, 1:]))

@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self, TypedDict, TypeVar
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypedDict, TypeVar
 
 import numpy as np
 
@@ -115,13 +116,15 @@ class Plan(ABC):
     methods: Mapping[str, Method]
     fields: int
     frozen: Frozen
+    BY_CELL: ClassVar[tuple[str, ...]] = ("cells",)
+    """Its cached properties that depend on which methods it has."""
     published_fields: tuple[int, ...] = tuple(range(len(intervals.FIELDS)))
     """The fields that a stored record's columns show."""
 
     @abstractmethod
     def cells_of(self, label: str) -> list[Cell]: ...
 
-    @property
+    @cached_property
     def cells(self) -> list[Cell]:
         return [cell for label in self.methods for cell in self.cells_of(label)]
 
@@ -131,8 +134,17 @@ class Plan(ABC):
 
     def only(self, labels: Iterable[str]) -> Self:
         """For these methods, and any that they are compared with."""
-        wanted, part = {*labels, *self.references}, copy.copy(self)
-        part.methods = {label: method for label, method in self.methods.items() if label in wanted}
+        wanted = {*labels, *self.references}
+        return self.with_methods({label: method for label, method in self.methods.items() if label in wanted})
+
+    def with_methods(self, methods: Mapping[str, Method]) -> Self:
+        """Some of its own. What was worked out from them all is forgotten."""
+        if len(methods) == len(self.methods):
+            return self
+        part = copy.copy(self)
+        part.methods = methods
+        for name in self.BY_CELL:
+            vars(part).pop(name, None)
         return part
 
     @property

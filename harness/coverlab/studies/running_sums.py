@@ -59,7 +59,7 @@ class _Spans:
     """Calls kernels on records [field, cell, replicate]."""
 
     def __init__(self, records: np.ndarray) -> None:
-        self.tape = Tape(eager=True)
+        self.records, self.tape = records, Tape(eager=True)
         self.tiles = self.tape.tiles(whole_tiles(records))
         self.shape = -(-records.shape[2] // tally.SPAN), records.shape[1]
 
@@ -104,7 +104,8 @@ def running_sums(records: np.ndarray, centres: np.ndarray, head: int, standards:
     steps *= np.sqrt(np.minimum(tally.SPAN, records.shape[2] - tally.SPAN * np.arange(len(sums))) / head)[:, None]
     add(tally.sets, tally.SETS, hypothesis=standards.hypothesis, steps=steps, **rounding)
     of("near step")[:] = steps * of("has set")
-    add(tally.statuses, STATUS_SUMS)
+    if spans.records[intervals.STATUS].any():
+        add(tally.statuses, STATUS_SUMS)
     add_at_each_truth(tally.covering, tally.COVERING)
     if (reference := standards.reference) is not None:
         add(tally.paired_moments, tally.PAIRED_MOMENTS, centre=centres, reference=reference)
