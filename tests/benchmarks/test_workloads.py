@@ -1,4 +1,4 @@
-"""The six workloads beside their peers, at the reference sizes and at others."""
+"""The workloads beside their peers, at the reference sizes and at others."""
 
 import tempfile
 from functools import partial
@@ -17,6 +17,7 @@ ANSWERS = {
     "bootstrap": "coverage",
     "bands": "width",
     "kl": "mean",
+    "ipw": "coverage",
 }
 
 
@@ -55,6 +56,7 @@ SIZES = [
     *(("subsets", {"n": n, "k": k}) for n, k in ((20, 4), (60, 14), (2000, 8))),
     *(("bootstrap", {"n": n, "resamples": b}) for n, b in ((10, 199), (500, 1999), (20_000, 199))),
     *(("bands", {"n": n, "resamples": b}) for n, b in ((500, 199), (50, 1999))),
+    *(("ipw", {"n": n, "k": k}) for n, k in ((100, 2), (5000, 10))),
     *(("kl", {"n": n}) for n in (100, 1_000_000)),
 ]
 

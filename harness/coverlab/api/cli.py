@@ -198,7 +198,7 @@ def kl(
 @command()
 def bench(
     names: Annotated[
-        list[str] | None, typer.Argument(help="Workloads or experiment files. Default: the six workloads.")
+        list[str] | None, typer.Argument(help="Workloads or experiment files. Default: the reference workloads.")
     ] = None,
     out: Annotated[Path, Option(help="Where the timings go.")] = Path("results/bench.parquet"),
     threads: Threads = None,

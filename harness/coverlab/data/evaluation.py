@@ -140,7 +140,7 @@ class Evaluation:
                 values[node] = self._leaf(node)
                 continue
             values[node] = self._rebuilt(node, [values[arg] for arg in node.args])
-            if node.op in _STORED and node.per_row:
+            if node.op in _STORED:
                 values[node] = self._values[node] = self._values[node.args[0]] = self._stored(values[node].args[0])
         return [values[node] for node in nodes]
 

@@ -52,9 +52,10 @@ class Frame:
         """A row of weight 0 is not there, and a negative weight makes the data invalid."""
         if weight is ONE:
             return self
-        frame = self.where(weight)
-        (column,) = frame.columns([fill("where(w < 0, nan, w)", w=weight)])
-        return replace(frame, rows=replace(frame.rows, weight=self.rows.weight * column_in(column)))
+        subset = narrowed(self.subset, weight)
+        valid = apply("where", subset, fill("where(w < 0, nan, w)", w=weight), 0)
+        mask, column = map(column_in, self.source.columns([subset, valid]))
+        return replace(self, rows=replace(self.rows, mask=mask, weight=self.rows.weight * column), subset=subset)
 
     def with_frequencies(self, tape: Tape, frequencies: Tile, sums_to_n: bool) -> "Frame":
         """A resample that has each row so many times [n]."""

@@ -22,7 +22,10 @@ def narrowed(subset: Node, condition: Node) -> Node:
     """1 where both hold. Outside the subset the condition does not matter, even if it is NaN."""
     if condition is ONE or condition is subset:
         return subset
-    return apply("where", subset, apply("where", condition, 1, 0), 0)
+    is_0_or_1 = condition.op in ("less", "less_equal", "equal") or (
+        condition.op == "where" and condition.args[1:] == (ONE, ZERO)
+    )
+    return apply("where", subset, condition if is_0_or_1 else apply("where", condition, 1, 0), 0)
 
 
 def whole(count: Node) -> Node:

@@ -8,13 +8,17 @@ target's derivative in it. It passes the pull on to the frequencies, and to the 
 from collections import defaultdict
 from collections.abc import Container
 
-from coverlab.data.evaluation import Evaluation
+from coverlab.data.evaluation import Evaluation, is_settled
 from coverlab.estimators.dependence import with_slopes
 from coverlab.estimators.estimates import Bread
 from coverlab.estimators.readings import solved
 from coverlab.expressions.across_rows import sum_of, total_at
 from coverlab.expressions.calculus import gradient
-from coverlab.expressions.graph import FREQUENCY, ONE, ZERO, Node, apply
+from coverlab.expressions.graph import FREQUENCY, ONE, ZERO, Node, apply, rewrite, walk
+
+
+_PASSING_ON = ("sum", "total_at", "step", "kept")
+"""The last two are stored columns. Gathering their pulls first saves repeating what follows them for each parameter."""
 
 
 def influence(
@@ -26,7 +30,7 @@ def influence(
     """
     (target,) = evaluation.expanded([target])
     parts = with_slopes([target])
-    pulls = _Pulls(evaluation.n, {node for node in parts if node.op in ("sum", "total_at", "reading", "frequency")})
+    pulls = _Pulls(evaluation.n, set(parts))
     pulls.add(target, ONE)
     for node in reversed(parts):
         if node.op == "fit":
@@ -36,7 +40,7 @@ def influence(
                 pulls.on[FREQUENCY] += own.influence
                 if carried:
                     pulls.add_sum(own.term, ONE)
-        elif node.op in ("sum", "total_at") and node in pulls.on:
+        elif node.op in _PASSING_ON and node in pulls.on:
             pulls.pass_on(node)
     column = pulls.on[FREQUENCY]
     return _centred(column, evaluation) if any(node.op == "sum" for node in parts) else column
@@ -45,8 +49,9 @@ def influence(
 class _Pulls:
     """The pull on a number is a number, and that on a column is a column."""
 
-    def __init__(self, n: int, leaves: set[Node]) -> None:
-        self._n, self._leaves = n, leaves
+    def __init__(self, n: int, parts: set[Node]) -> None:
+        self._n, self._parts = n, parts
+        self._leaves = {node for node in parts if node.op in (*_PASSING_ON, "reading", "frequency")}
         self.on: defaultdict[Node, Node] = defaultdict(lambda: ZERO)
 
     def of_parameters(self, fit: Node) -> dict[Node, Node]:
@@ -59,7 +64,31 @@ class _Pulls:
     def add_sum(self, term: Node, pull: Node) -> None:
         """For the sum over the rows of the pull times the term."""
         for leaf, slope in gradient(term, self._leaves).items():
-            self.on[leaf] += pull * slope if leaf.per_row else sum_of(pull * slope, self._n)
+            change = pull * self._cheaper(slope)
+            if pull.per_row:  # a row that nothing uses may have no slope
+                change = apply("where", pull, change, 0)
+            self.on[leaf] += change if leaf.per_row else sum_of(change, self._n)
+
+    def _cheaper(self, slope: Node) -> Node:
+        """With no second division by the same number, and no exponential beside one that is at hand."""
+
+        def is_at_hand(node: Node) -> bool:
+            return node in self._leaves or is_settled(node)
+
+        parts = set(walk([slope], is_at_hand))
+
+        def rule(node: Node) -> Node:
+            if node.op == "divide" and (inverse := 1 / node.args[1]) in parts:
+                return node.args[0] * inverse
+            if (
+                node.op == "expit"
+                and node not in self._parts
+                and (other := apply("expit", -node.args[0])) in self._parts
+            ):
+                return 1 - other
+            return node
+
+        return rewrite([slope], rule, is_at_hand)[0]
 
     def pass_on(self, node: Node) -> None:
         pull = self.on[node]

@@ -141,7 +141,7 @@ class WrittenModel(_Written):
         if family.mean is None:
             raise InputError("a fitted value needs a regression, such as y ~ x, or y ~ 1 for a mean")
         offset, has_levels, *columns = self._columns_with(changes)
-        eta = offset + total(parameter(fit, j) * column for j, column in enumerate(columns))
+        eta = apply("kept", offset + total(parameter(fit, j) * column for j, column in enumerate(columns)))
         return apply("kept", apply("where", has_levels, substitute([family.mean], {ETA: eta})[0], NAN))
 
     def _columns_with(self, changes: Mapping[str, Callable[[Node], Node]]) -> list[Node]:

@@ -109,6 +109,25 @@ def ols(rng: Random, replicates: int, n: int, k: int) -> Array:
 
 
 @tuned
+def _fit_logistic(
+    x: Array, y: Array, beta: Array, inverse: Array, step: Array, eta: Array, residual: Array, weights: Array
+) -> None:
+    k, n = len(x) - 1, len(y)
+    beta[:] = 0
+    for _ in range(25):
+        _mix(beta, x, eta)
+        for i in range(n):
+            chance = 1 / (1 + math.exp(-eta[i]))
+            residual[i], weights[i] = y[i] - chance, chance * (1 - chance)
+        _solve(x, weights, residual, inverse, step)
+        longest = 0.0
+        for j in range(k + 1):
+            beta[j], longest = beta[j] + step[j], max(longest, abs(step[j]))
+        if longest < 1e-8:
+            break
+
+
+@tuned
 def logistic(rng: Random, replicates: int, n: int, k: int) -> Array:
     x, inverse, beta, step, covered = (
         np.ones((k + 1, n)),
@@ -122,18 +141,7 @@ def logistic(rng: Random, replicates: int, n: int, k: int) -> Array:
         _fill(rng, x)
         for i in range(n):
             y[i] = rng.standard_normal() < 0.5 * x[1, i] - 0.3 * x[2, i]
-        beta[:] = 0
-        for _ in range(25):
-            _mix(beta, x, eta)
-            for i in range(n):
-                chance = 1 / (1 + math.exp(-eta[i]))
-                residual[i], weights[i] = y[i] - chance, chance * (1 - chance)
-            _solve(x, weights, residual, inverse, step)
-            longest = 0.0
-            for j in range(k + 1):
-                beta[j], longest = beta[j] + step[j], max(longest, abs(step[j]))
-            if longest < 1e-8:
-                break
+        _fit_logistic(x, y, beta, inverse, step, eta, residual, weights)
         _mix(inverse[1], x, eta)
         for i in range(n):
             eta[i] *= residual[i]
@@ -285,3 +293,39 @@ def kl(rng: Random, replicates: int, n: int) -> Array:
         estimate = sums[1] / n
         answers += estimate, (estimate - KL) ** 2 <= Z * Z * (sums[2] / n - estimate**2) / (n - 1)
     return answers / replicates
+
+
+@tuned
+def _ipw(rng: Random, replicates: int, n: int, k: int, t: float) -> Array:
+    x, inverse, covered = np.ones((k + 1, n)), np.empty((k + 1, k + 1)), np.zeros(1)
+    beta, step, pull = np.empty(k + 1), np.empty(k + 1), np.empty(k + 1)
+    z, y, eta, residual, weights, own = np.empty(n), np.empty(n), np.empty(n), np.empty(n), np.empty(n), np.empty(n)
+    for _ in range(replicates):
+        _fill(rng, x)
+        for i in range(n):
+            z[i] = rng.random() * (1 + math.exp(0.3 * x[2, i] - 0.5 * x[1, i])) < 1
+            y[i] = z[i] + x[1, i] + 0.5 * x[2, i] + rng.standard_normal()
+        _fit_logistic(x, z, beta, inverse, step, eta, residual, weights)
+        treated = control = treated_y = control_y = 0.0
+        for i in range(n):
+            w = weights[i] = 1 / (1 - abs(residual[i]))
+            treated, treated_y = treated + z[i] * w, treated_y + z[i] * w * y[i]
+            control, control_y = control + (1 - z[i]) * w, control_y + (1 - z[i]) * w * y[i]
+        mean1, mean0 = treated_y / treated, control_y / control
+        for i in range(n):  # a weight's derivative in eta is minus the weight times the residual
+            own[i] = weights[i] * (z[i] * (y[i] - mean1) / treated - (1 - z[i]) * (y[i] - mean0) / control)
+            eta[i] = -own[i] * residual[i]
+        for j in range(k + 1):
+            pull[j] = _inner(x[j], eta)
+        for j in range(k + 1):
+            step[j] = _inner(inverse[j], pull)
+        _mix(step, x, eta)
+        variance = 0.0
+        for i in range(n):
+            variance += (own[i] + eta[i] * residual[i]) ** 2
+        covered[0] += (mean1 - mean0 - 1) ** 2 <= t * t * variance
+    return covered / replicates
+
+
+def ipw(rng: Random, replicates: int, n: int, k: int) -> Array:
+    return _ipw(rng, replicates, n, k, special.stdtrit(n - 2, 0.975))

@@ -39,13 +39,20 @@ def ols(rng: Random, batch: int, n: int, k: int) -> Array:
     return ((beta[:, 1, 0] - 0.5) ** 2 <= special.stdtrit(n - k - 1, 0.975) ** 2 * variances).mean(1)
 
 
-def logistic(rng: Random, batch: int, n: int, k: int) -> Array:
-    x, beta = _design(rng, batch, n, k), np.zeros((batch, k + 1, 1))
-    y = rng.standard_normal((batch, 1, n)) < 0.5 * x[:, 1:2] - 0.3 * x[:, 2:3]
+def _fit_logistic(x: Array, y: Array) -> tuple[Array, Array, Array]:
+    """The coefficients, the fitted chances and the inverse information."""
+    beta = np.zeros((*x.shape[:2], 1))
     for _ in range(6):
         chance = 1 / (1 + np.exp(-(beta.mT @ x)))
         inverse = np.linalg.inv((chance * (1 - chance) * x) @ x.mT)
         beta += inverse @ (x @ (y - chance).mT)
+    return beta, chance, inverse
+
+
+def logistic(rng: Random, batch: int, n: int, k: int) -> Array:
+    x = _design(rng, batch, n, k)
+    y = rng.standard_normal((batch, 1, n)) < 0.5 * x[:, 1:2] - 0.3 * x[:, 2:3]
+    beta, chance, inverse = _fit_logistic(x, y)
     variances = np.array([inverse[:, 1, 1], np.square(inverse[:, 1:2] @ x * (y - chance)).sum((1, 2))])
     return ((beta[:, 1, 0] - LOGISTIC_SLOPE) ** 2 <= Z * Z * variances).mean(1)
 
@@ -114,3 +121,16 @@ def kl(rng: Random, batch: int, n: int) -> Array:
     terms = 3 * np.log(y) - y + (y - 4) ** 2 / 8 + KL_CONSTANT
     estimates = terms.mean(1)
     return np.array([estimates.mean(), np.mean((estimates - KL) ** 2 <= Z * Z * terms.var(1, ddof=1) / n)])
+
+
+def ipw(rng: Random, batch: int, n: int, k: int) -> Array:
+    x = _design(rng, batch, n, k)
+    z = rng.random((batch, 1, n)) < 1 / (1 + np.exp(0.3 * x[:, 2:3] - 0.5 * x[:, 1:2]))
+    y = z + x[:, 1:2] + 0.5 * x[:, 2:3] + rng.standard_normal((batch, 1, n))
+    _, chance, inverse = _fit_logistic(x, z)
+    treated, control = (w / w.sum(2, keepdims=True) for w in (z / chance, ~z / (1 - chance)))
+    mean1, mean0 = ((w * y).sum(2, keepdims=True) for w in (treated, control))
+    own, residual = treated * (y - mean1) - control * (y - mean0), z - chance
+    influences = own - (own * residual) @ x.mT @ inverse @ x * residual
+    variances = np.square(influences).sum(2, keepdims=True)
+    return np.array([np.mean((mean1 - mean0 - 1) ** 2 <= special.stdtrit(n - 2, 0.975) ** 2 * variances)])

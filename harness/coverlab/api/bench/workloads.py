@@ -1,4 +1,4 @@
-"""The six reference workloads, at any size."""
+"""The reference workloads, at any size."""
 
 from collections.abc import Callable
 from typing import Any
@@ -68,6 +68,20 @@ def kl(n: int = 10_000) -> Study:
     }
 
 
+def ipw(n: int = 500, k: int = 3) -> Study:
+    data = {
+        f"x1..x{k}": "normal(0, 1)",
+        "z": "bernoulli(expit(0.5 * x1 - 0.3 * x2))",
+        "y": "normal(z + x1 + 0.5 * x2, 1)",
+    }
+    steps = {
+        "ps": {"model": f"z ~ {_terms(k)}", "family": "logistic"},
+        "w": "z / fitted(ps) + (1 - z) / (1 - fitted(ps))",
+    }
+    estimator = {"steps": steps, "model": "y ~ z", "weights": "w", "targets": ["z"], "truth": 1}
+    return {"replicates": 500_000, "n": n, "data": data, **estimator, "methods": ["sandwich"]}
+
+
 WORKLOADS: dict[str, Callable[..., Study]] = {
-    make.__name__: make for make in (ols, logistic, subsets, bootstrap, bands, kl)
+    make.__name__: make for make in (ols, logistic, subsets, bootstrap, bands, kl, ipw)
 }

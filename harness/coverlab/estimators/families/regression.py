@@ -224,8 +224,13 @@ def regression(name: str) -> Family:
         concave=definition.concave,
         roles=None if definition.concave else (),
         least_squares=definition.least_squares,
-        slopes=(formula(definition.slopes[0]), formula(definition.slopes[1])) if definition.slopes else None,
+        slopes=_as_written(*definition.slopes) if definition.slopes else None,
     )
+
+
+def _as_written(score: str, curvature: str) -> tuple[Node, Node]:
+    """Not rewritten for the tails, which would take their one exponential three times."""
+    return fill(score, y=Y, eta=ETA), fill(curvature, y=Y, eta=ETA)
 
 
 def _with_dispersion(family: Family, definition: Regression, dispersion: Dispersion, variance: Node) -> Family:
