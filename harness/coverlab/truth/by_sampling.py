@@ -31,7 +31,7 @@ from coverlab.truth.theory import NoTruthError, Theory
 from coverlab_kernels.runtime.tape import Tape, Tile
 
 _SAMPLES, _SAMPLES_FOR_A_SPREAD = 64, 1024
-_SMALL_ROWS, _LEAST_GROWTH, _AMPLE_ROWS = 512, 16, 2**16
+_SMALL_ROWS, _LEAST_GROWTH = 512, 16
 _NO_LIMIT = "could not be found: the estimates do not settle as the sample grows"
 
 
@@ -42,10 +42,12 @@ class _Effort(NamedTuple):
     most: float
     times_n: int
     """The rows that they should have in all, as a multiple of the study's."""
+    ample_rows: int
+    """In one of them. A longer sample has less bias, and takes longer a row once it outgrows the cache."""
 
 
-_FOR_THE_MEASURES = _Effort(4e7, 1e9, 0)
-_FOR_A_TRUTH = _Effort(5e8, 2e10, 400)  # its error is then at most a twentieth of a standard error
+_FOR_THE_MEASURES = _Effort(3e7, 1e9, 0, 2**13)
+_FOR_A_TRUTH = _Effort(5e8, 2e10, 400, 2**15)  # its error is then at most a twentieth of a standard error
 
 
 class _Sizes(NamedTuple):
@@ -90,7 +92,7 @@ def _sizes(
     cost, doubles = estimator.work + 2 * draws + 15 * across, 16 + draws + 4 * estimator.columns_held
     small_rows = max(_SMALL_ROWS, process.n if enlarging.has_a_design else min(process.n, 4 * _SMALL_ROWS))
     all_rows = max(effort.usual / cost, min(effort.times_n * process.n, effort.most / cost))
-    rows = int(max(_LEAST_GROWTH * small_rows, min(all_rows / _SAMPLES, _AMPLE_ROWS)))
+    rows = int(max(_LEAST_GROWTH * small_rows, min(all_rows / _SAMPLES, effort.ample_rows)))
     if _SAMPLES * rows * cost > effort.most or 8 * SCRAMBLINGS * rows * doubles > limits.REPLICATE_BYTES:
         raise NoTruthError("the samples that would show the estimator's limit are too large")
     for_a_spread = not by_influences and _SAMPLES_FOR_A_SPREAD * small_rows * cost <= effort.most

@@ -8,13 +8,14 @@ import numpy as np
 from coverlab.data.process import Process
 from coverlab.estimators.estimates import Bread
 from coverlab.inference.asymptotics import Meat
+from coverlab.population.sobol import SCRAMBLINGS
 
 _IN_THE_TAIL = 200
-_LIGHT_TAIL, _HEAVY_TAIL = 4.0, 2.5
+_LIGHT_TAIL, _HEAVY_TAIL = 3.0, 2.5
 """A tail's index is the degrees of freedom of a t like it. Above the first it surely has a variance, and below the
 second it may have none. The index of a lognormal tail rises further out, so in between more samples are drawn.
 """
-_MOST_TURNS = 16
+_ENOUGH_ROWS, _MOST_ROWS = 2**18, 2**21
 
 
 class SquaredUnits:
@@ -28,7 +29,9 @@ class SquaredUnits:
     def add(self, units: np.ndarray, rows: int) -> None:
         """units [target, unit, scrambling] are from samples of so many rows."""
         self._sums.append(rows * np.einsum("tus,tus->ts", units, units))
-        sizes = np.abs(units.reshape(len(units), -1))
+        # Two of the largest seldom share a bunch of eight, so the bunches' largest will do, and are quicker to order.
+        bunches = units.reshape(len(units), units.shape[-1], -1)
+        sizes = np.maximum(bunches.max(1), -bunches.min(1))
         self._nonzero += int(np.count_nonzero(sizes, axis=1).min())
         kept = min(_IN_THE_TAIL + 1, sizes.shape[1])
         self._largest.append(np.partition(sizes, -kept, axis=1)[:, -kept:])
@@ -36,7 +39,7 @@ class SquaredUnits:
     @property
     def tail_index(self) -> np.ndarray:
         """[target]: Hill's estimate."""
-        count = max(20, min(_IN_THE_TAIL, self._nonzero // 200))
+        count = max(20, min(_IN_THE_TAIL, self._nonzero // 100))
         largest = np.sort(np.concatenate(self._largest, axis=1), axis=1)[:, -count - 1 :]
         return 1 / np.log(largest[:, 1:] / largest[:, :1]).mean(1)
 
@@ -58,10 +61,13 @@ class LargeInfluences:
         self._process, self._design_rows = process, design_rows
         self._meats: dict[tuple[Meat, Bread], SquaredUnits] = {}
         self._of_the_estimator = SquaredUnits()
-        for turn in range(_MOST_TURNS):
+        if not design_rows:
+            self._meats[Meat.CLUSTERS if process.clusters else Meat.ROWS, Bread.OBSERVED] = self._of_the_estimator
+        turn_rows = SCRAMBLINGS * process.n
+        for turn in range(-(-_MOST_ROWS // turn_rows)):
             self._add(influences(turn))
             index = self._of_the_estimator.tail_index
-            if not ((index > _HEAVY_TAIL - 1) & (index < _LIGHT_TAIL)).any():
+            if (turn + 1) * turn_rows >= _ENOUGH_ROWS and not ((index > _HEAVY_TAIL - 1) & (index < _LIGHT_TAIL)).any():
                 break
 
     def _add(self, influences: Mapping[Bread, np.ndarray]) -> None:
@@ -72,14 +78,12 @@ class LargeInfluences:
             if clusters:
                 units = np.add.reduceat(by_row, clusters.starts[:-1], axis=1)
                 self._meats.setdefault((Meat.CLUSTERS, bread), SquaredUnits()).add(units, rows)
-            if bread is Bread.OBSERVED:
-                self._of_the_estimator.add(self._random_part(units), rows)
+            if bread is Bread.OBSERVED and self._design_rows:
+                self._of_the_estimator.add(self._random_part(units, self._design_rows), rows)
 
-    def _random_part(self, units: np.ndarray) -> np.ndarray:
+    def _random_part(self, units: np.ndarray, design_rows: int) -> np.ndarray:
         """Where the design is fixed, that is a unit's departure from the mean of its repeats."""
-        if not self._design_rows:
-            return units
-        repeats = self._process.n // self._design_rows
+        repeats = self._process.n // design_rows
         by_repeat = units.reshape(len(units), repeats, -1, units.shape[-1])
         departures = by_repeat - by_repeat.mean(1, keepdims=True)
         return departures.reshape(units.shape) * math.sqrt(repeats / (repeats - 1))

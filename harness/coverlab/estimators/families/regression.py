@@ -74,7 +74,7 @@ class Regression:
 
 
 _SHARE = "(0.02 + 0.96 * mean(y))"
-_WORKING_LOGIT = f"(logit({_SHARE}) + (y - {_SHARE}) / ({_SHARE} * (1 - {_SHARE})))"
+_WORKING_LOGIT = f"(logit({_SHARE}) + (y - {_SHARE}) * (1 / ({_SHARE} * (1 - {_SHARE}))))"
 _WORKING_LOG = "log(0.7 * y + 0.4 * mean(y) + 1e-9)"
 _LARGER = "(1 / (1 + exp(-abs(eta))))"  # of the two outcomes' probabilities
 _SMALLER = f"(exp(-abs(eta)) * {_LARGER})"
