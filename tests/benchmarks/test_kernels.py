@@ -1,4 +1,4 @@
-"""Every family of kernels through a small study, and the arithmetic floor of the six workloads."""
+"""Every family of kernels through a small study, and the arithmetic floor of six workloads."""
 
 import os
 import subprocess
