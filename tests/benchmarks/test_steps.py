@@ -53,7 +53,9 @@ def test_an_edit_to_an_estimate(table, tmp_path):
 @pytest.mark.parametrize("rows", [500, 1_000_000])
 def test_on_a_table(table, seconds, rows):
     rng = np.random.default_rng(1)
-    frame = pd.DataFrame(rng.normal(size=(rows, 4)), columns=["x1", "x2", "x3", "y"]).assign(z=rng.integers(2, size=rows))
+    frame = pd.DataFrame(rng.normal(size=(rows, 4)), columns=["x1", "x2", "x3", "y"]).assign(
+        z=rng.integers(2, size=rows)
+    )
     steps = ipw()["steps"] | {"weighted": {"model": "y ~ z", "weights": "w"}}
     spent = seconds(partial(coverlab.estimate, "coef(weighted, z)", frame, steps, se="sandwich"))
     table("steps", case=f"coverlab.estimate of ipw, {rows:,} rows", measured=f"{1e3 * spent:,.1f} ms")

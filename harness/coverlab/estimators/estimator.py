@@ -98,7 +98,7 @@ class Estimator(ABC):
     def work(self) -> float:
         """Roughly, nanoseconds a row."""
 
-    @property
+    @cached_property
     def columns_held(self) -> int:
         """Roughly, beside the data."""
         fits = [node for node in walk(self.variables, lambda node: not node.estimated) if node.op in ("fit", "summary")]

@@ -160,7 +160,7 @@ class Model(Estimator):
     def kind_of_limit(self) -> str:
         return "pseudo-true"
 
-    @property
+    @cached_property
     def work(self) -> float:
         return ModelStep(self.family, len(self.matrix.columns)).work
 

@@ -18,7 +18,7 @@ from coverlab.experiment.document import Field
 from coverlab.experiment.estimators import by_target, number
 from coverlab.experiment.grid import points
 from coverlab.experiment.limits import read_limits
-from coverlab.experiment.method_lists import POINT, Options, options_of
+from coverlab.experiment.method_lists import POINT, Options
 from coverlab.experiment.models import ModelReader, read_criterion
 from coverlab.experiment.user_code import user_function
 from coverlab.expressions.graph import ONE, Node, total
@@ -75,8 +75,8 @@ class InferenceReader:
 
     def _configured(self, entry: E, table: Mapping[str, E], options: Options, what: str) -> E:
         """The entry with its own options set. Those that belong to others of its table are refused."""
-        for key in options_of(table):
-            if key in options and key not in entry.options:
+        for key in options:
+            if key not in entry.options and any(key in other.options for other in table.values()):
                 owners = " or ".join(name for name, other in table.items() if key in other.options)
                 raise OptionError(key, f"'{key}' goes with {what.format(owners)}, not {entry.name}")
         values: dict[str, Any] = {
@@ -84,7 +84,7 @@ class InferenceReader:
             for key, option in entry.options.items()
             if key in options
         }
-        return replace(entry, **values)
+        return replace(entry, **values) if values else entry
 
     def _for_each_target(self, given: Field) -> tuple[Node, ...]:
         entries, nodes = by_target(given, self.labels), []

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from coverlab.errors import InputError
@@ -35,7 +36,7 @@ class Entry:
     name: str = ""
     """Its key in the table."""
 
-    @property
+    @cached_property
     def options(self) -> dict[str, Option]:
         return {one.name: one.metadata[Option] for one in fields(self) if Option in one.metadata}
 

@@ -34,13 +34,14 @@ def asymptotic_rows(
 ) -> list[Row]:
     """`scored` has the method's targets. The errors are the theory's own, and no replicate is used."""
     limits = _large_sample(method, theories, scored, n, levels)
-    rows, shape = [], (len(levels), *limits.se.shape)
-    targets = [estimand.label for estimand, _ in scored for _ in levels]
-    for measure in in_groups(Group.ASYMPTOTIC):
-        if (by_scrambling := measure.formula(limits)) is not None:
-            values, errors = mean_and_error(np.broadcast_to(by_scrambling, shape))
-            measured = Measured(values.T.ravel(), errors.T.ravel(), used=np.zeros(len(targets)))
-            rows += rows_of(repeat(label), targets, cycle(levels), measure, measured)
+    known = {one: values for one in in_groups(Group.ASYMPTOTIC) if (values := one.formula(limits)) is not None}
+    by_scrambling = np.empty((len(known), len(levels), *limits.se.shape))
+    for k, values in enumerate(known.values()):
+        by_scrambling[k] = values
+    rows, targets = [], [estimand.label for estimand, _ in scored for _ in levels]
+    for measure, values, errors in zip(known, *mean_and_error(by_scrambling), strict=True):
+        measured = Measured(values.T.ravel(), errors.T.ravel(), used=np.zeros(len(targets)))
+        rows += rows_of(repeat(label), targets, cycle(levels), measure, measured)
     return rows
 
 

@@ -113,6 +113,10 @@ class Family:
     has_precision: bool = False
     """A row's weight is the `PRECISION` in its log-likelihood, and not a factor of that."""
 
+    def __hash__(self) -> int:
+        """Quickly, since every scenario looks its family up many times."""
+        return hash(self.loglik)
+
     @property
     def full(self) -> "Family":
         return self.with_dispersion or self
