@@ -70,6 +70,19 @@ def test_a_long_run_has_the_medians_of_its_head(run, tmp_path, monkeypatch):
     assert_same(run(study, threads=2), kept)
 
 
+@pytest.mark.parametrize("targets", [["x"], []])
+def test_a_long_curve_has_none_until_it_is_shortened(run, tmp_path, targets):
+    study = {key: item for key, item in (LINE | {"targets": targets}).items() if item}
+    long = coverlab.run(study | {"curve": {"x": list(range(101))}}, tmp_path / "out")
+    assert set(long.summary.query("measure == 'median_width'")["target"]) == set(targets)
+    short = run(study, curve={"x": [0, 1]})
+    for target in targets:
+        assert (
+            rows(long, "median_width")["value"].tolist() == rows(short, "median_width", target=target)["value"].tolist()
+        )
+    assert_same(coverlab.run(study | {"curve": {"x": [0, 1]}}, tmp_path / "out"), short)
+
+
 def test_a_precision_for_a_median_ends_with_the_head(run):
     wanted = {"mcse": 1e-6, "measure": "median_bias"}
     assert rows(run(LINE, n=10, keep="none", replicates=wanted), "bias")["used"].max() == HEAD

@@ -22,7 +22,6 @@ from coverlab.studies.medians import room_for
 from coverlab.studies.plan import Plan
 from coverlab_kernels.runtime.step import Step
 from coverlab_kernels.runtime.tape import Tape, Tile
-from coverlab_kernels.statistics.medians import RANKED
 from coverlab_kernels.statistics.tally import HEAD, SPAN
 
 # Bytes, as measured on Linux.
@@ -114,9 +113,9 @@ def _cost(plan: Plan, replicates: int, keep: int, shared: int) -> _Cost:
     if head > HEAD_BYTES:
         # It is not held. What is kept of it comes back and is written a batch at a time, and is read again by spans.
         head, returned = (record * longest, batch) if keep else (0, 0)
-        # The medians have their windows, and their values come back with each chunk.
-        head += 8 * len(RANKED) * cells * room_for(min(HEAD, replicates))
-        returned = max(returned, longest * len(RANKED) // plan.fields)
+        # The medians have their windows and a sorted copy, and their values come back with each chunk.
+        head += 2 * 8 * plan.ranked_series * room_for(min(HEAD, replicates))
+        returned = max(returned, longest * plan.ranked_series // (plan.fields * cells))
         if HEAD >= min(keep, replicates) > min(HEAD, replicates) / 2:
             encoded = min(batch, keep)
     # A thread has its batch, its chunk and a copy of the estimates, and the tasks that wait have their records.

@@ -36,8 +36,11 @@ from coverlab.studies.summary import Measures, interval_rows, measure_rows, own_
 from coverlab.truth.estimand import Estimand, Truth
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics import intervals
+from coverlab_kernels.statistics.medians import RANKED
 from coverlab_kernels.statistics.tally import HEAD
 
+_LONG_CURVE = 100
+"""The points of a longer one have no medians, which would add half to its time and double its memory."""
 JOINT, BAND = "(joint)", "(band)"
 POINT = Group.ESTIMATES | Group.SPREAD
 """The measures of a point estimator."""
@@ -56,7 +59,7 @@ class Scored(NamedTuple):
 class IntervalPlan(Plan):
     """A method's cells are its targets, each at every level, then any joint region."""
 
-    BY_CELL = (*Plan.BY_CELL, "_by_cell", "_standards")
+    BY_CELL = (*Plan.BY_CELL, "_by_cell", "_standards", "_has_medians")
 
     def __init__(
         self,
@@ -103,11 +106,11 @@ class IntervalPlan(Plan):
         """
 
     def _own_measures(self, cells: Sequence[Cell]) -> list[Measures]:
-        lacks_truth = np.isnan(self._standards.truth).tolist()
-        kinds = [(cell.method, cell.target == JOINT, lacks) for cell, lacks in zip(cells, lacks_truth, strict=True)]
+        has_truth, has_medians = (~np.isnan(self._standards.truth)).tolist(), self._has_medians.tolist()
+        kinds = [(cell.method, cell.target == JOINT, has_truth[c], has_medians[c]) for c, cell in enumerate(cells)]
         measures = {
-            (label, is_region, lacks): own_measures(self.measures_of(label, is_region), has_truth=not lacks)
-            for label, is_region, lacks in set(kinds)
+            (label, is_region, truth, medians): own_measures(self.measures_of(label, is_region), truth, medians)
+            for label, is_region, truth, medians in set(kinds)
         }
         return [measures[kind] for kind in kinds]
 
@@ -167,6 +170,8 @@ class IntervalPlan(Plan):
             digest(key, truth.value, truth.error_in_coverage, truth.slack, estimand.hypothesis)
             for key, (estimand, truth) in zip(record_keys, scored, strict=True)
         ]
+        for c in np.flatnonzero(~self._has_medians):
+            alone[c] = digest(alone[c], "no medians")
         partners = ["" if other in (-1, c) else alone[other] for c, other in enumerate(self._partners(cells))]
         for members in self._bands(cells, scored).values():  # a band's sums are in its first cell
             alone[members[0]] = digest([alone[c] for c in members])
@@ -208,11 +213,31 @@ class IntervalPlan(Plan):
     def tally(self, records: np.ndarray, centres: np.ndarray, head: int) -> np.ndarray:
         return running_sums(records, centres, head, self._standards)
 
+    @cached_property
+    def _has_medians(self) -> np.ndarray:
+        """[cell]."""
+        is_short = sum(estimand.on_curve for estimand, _ in self.scored) <= _LONG_CURVE
+        return np.array([is_short or not estimand.on_curve for estimand, _ in self._by_cell])
+
+    @property
+    def ranked_series(self) -> int:
+        return len(RANKED) * int(self._has_medians.sum())
+
     def ranked(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        return ranked_values(records, centres, self._standards)
+        if (chosen := self._has_medians).all():
+            return ranked_values(records, centres, self._standards)
+        if not chosen.any():
+            return super().ranked(records, centres)
+        varies = self._standards.has_sample_truth
+        standards = self._standards._replace(
+            truth=self._standards.truth[chosen], has_sample_truth=None if varies is None else varies[chosen]
+        )
+        return ranked_values(np.ascontiguousarray(records[:, chosen]), centres[chosen], standards)
 
     def median_sums(self, medians: Medians) -> np.ndarray:
-        return median_sums(medians)
+        sums = np.zeros((len(self.cells), len(SUM_NAMES)))
+        sums[self._has_medians] = median_sums(medians)
+        return sums
 
     def medians_among(self, sums: np.ndarray) -> np.ndarray:
         return np.where(IS_A_MEDIAN, sums, 0.0)

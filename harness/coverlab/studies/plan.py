@@ -234,6 +234,11 @@ class Plan(ABC):
     def tally(self, records: np.ndarray, centres: np.ndarray, head: int) -> np.ndarray:
         """Sums [span, cell, k], for each `tally.SPAN` of replicates. The centres are means of `head` replicates."""
 
+    @property
+    def ranked_series(self) -> int:
+        """How many series `ranked` gives."""
+        return 0
+
     def ranked(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
         """[series, replicate]: the values whose medians it needs."""
         return np.empty((0, records.shape[2]))

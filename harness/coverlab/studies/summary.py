@@ -60,10 +60,13 @@ def failure_rows(cells: Sequence[Cell], counts: np.ndarray, attempted: Sequence[
 
 
 @cache
-def own_measures(offered: Measures, has_truth: bool = True, lacking: Group = Group.PAIRED) -> Measures:
+def own_measures(
+    offered: Measures, has_truth: bool = True, has_medians: bool = True, lacking: Group = Group.PAIRED
+) -> Measures:
     """Those that a cell has by itself, if it is in none of the groups that are `lacking`."""
     lacking |= Group.PAIRED
-    return tuple(one for one in offered if not one.groups & lacking and (has_truth or not one.needs_truth))
+    possible = [one for one in offered if (has_truth or not one.needs_truth) and (has_medians or not one.median_of)]
+    return tuple(one for one in possible if not one.groups & lacking)
 
 
 @cache
