@@ -34,9 +34,18 @@ def asymptotic_model_se(theory: LargeSample) -> np.ndarray | None:
     column=8,
 )
 def asymptotic_coverage(theory: LargeSample) -> np.ndarray | None:
-    """The chance that a normal estimate lies within half a width of the truth."""
+    """The chance that a normal estimate lies within half a width of the truth.
+
+    It is curved in the bias, so the scramblings' mean would be too low. They give its error alone.
+    """
     from scipy.special import ndtr  # showing stored results starts sooner without SciPy
 
     if theory.half_width is None:
         return None
-    return ndtr((theory.half_width - theory.bias) / theory.se) - ndtr((-theory.half_width - theory.bias) / theory.se)
+
+    def chance(half_width: np.ndarray, bias: np.ndarray, se: np.ndarray) -> np.ndarray:
+        return ndtr((half_width - bias) / se) - ndtr((-half_width - bias) / se)
+
+    by_scrambling = chance(theory.half_width, theory.bias, theory.se)
+    at_the_mean = chance(theory.half_width, theory.bias.mean(-1, keepdims=True), theory.se)
+    return by_scrambling + (at_the_mean - by_scrambling).mean(-1, keepdims=True)
