@@ -4,6 +4,7 @@ import pandas as pd
 
 from coverlab.measures import MEASURES
 from coverlab.measures.definition import Table
+from coverlab.reporting.marks import heavy_tailed
 from coverlab.store.results import StoredResults
 
 
@@ -16,10 +17,29 @@ def _columns(tables: Table) -> list[str]:
     return sorted(places, key=places.__getitem__)
 
 
+def uses_levels(summary: pd.DataFrame) -> bool:
+    """Whether some method has an interval or a test."""
+    return bool(summary["measure"].isin(["width", "rejection", "coverage"]).any())
+
+
 def has_point_estimators(summary: pd.DataFrame) -> bool:
     """Whether some method has estimates that vary, and no interval."""
     methods, measures = summary["method"], summary["measure"]
     return not set(methods[measures == "empirical_se"]) <= set(methods[measures == "width"])
+
+
+def _lacks_a_truth(summary: pd.DataFrame) -> bool:
+    """Whether some target's estimates can be judged only by their mean."""
+    targets, measures = summary["target"][summary["value"].notna()], summary["measure"]
+    return not set(targets[measures == "mean"]) <= set(targets[measures == "bias"])
+
+
+def _medians_wanted(summary: pd.DataFrame) -> dict[str, str]:
+    """The median that goes beside each mean, where the estimates' tails are heavy and so the means may not exist."""
+    of_estimates = summary[summary["measure"].isin(["bias", "empirical_se", "effective_estimates"])]
+    if not heavy_tailed(of_estimates)[of_estimates["measure"] == "bias"].any():
+        return {}
+    return {"bias": "median_bias", "rmse": "median_absolute_error", "width": "median_width"}
 
 
 def main_measure(results: StoredResults) -> str:
@@ -47,8 +67,11 @@ def usual_measures(results: StoredResults) -> list[str]:
     else:
         tables = Table.TESTS if main == "rejection" else Table.INTERVALS
         columns = _columns(tables | Table.ESTIMATES if has_point_estimators(summary) else tables)
-        if "bias" not in shown:  # there is no truth
-            columns.insert(0, "mean")
+        if _lacks_a_truth(summary):
+            columns.insert(columns.index("bias"), "mean")
+        for mean, median in _medians_wanted(summary).items():
+            if mean in columns:
+                columns.insert(columns.index(mean) + 1, median)
     return [name for name in columns if name in shown] + troubles(summary) or ["failed"]
 
 
@@ -77,5 +100,8 @@ def drawn_measures(results: StoredResults, rows: pd.DataFrame) -> list[str]:
         places["mean" if "quadratic" in set(rows["method"]) else "rmse"] = -0.5
     elif has_point_estimators(rows):
         places |= {"empirical_se": 0.1, "rmse": 0.2}
+    if _lacks_a_truth(rows):
+        places.setdefault("mean", 0.05)
+    places |= {median: places[mean] + 0.01 for mean, median in _medians_wanted(rows).items() if mean in places}
     known = _names(rows, rows["value"].notna())
     return sorted(known & places.keys(), key=places.__getitem__)

@@ -1,9 +1,11 @@
 """What the report says of a study's design, in the order of ADEMP: aims, data, estimands and methods."""
 
-from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
-from coverlab.experiment.document import read_yaml
+from coverlab.errors import InputError
+from coverlab.experiment.document import Field, read_yaml
+from coverlab.experiment.method_lists import listed_methods
 from coverlab.reporting.layout import CANDIDATES, label
 from coverlab.store import disk
 from coverlab.store import folder as files
@@ -17,8 +19,9 @@ _AIMS = {
     "selection": "To measure which model each criterion chooses, and what the choice costs.",
     "divergence": "To measure how Monte Carlo estimates of a divergence behave against its exact value.",
 }
-_OF_DATA = ("p", "q", "n", "cluster_size", "covariates")
-_OF_ESTIMANDS = ("model", "family", "targets", "curve", "predict", "truth", "hypothesis", "candidates", "true_model")
+_OF_DATA = ("p", "q", "n", "cluster_size", "covariates", "subset")
+_OF_THE_FIT = ("model", "family", "weights", "penalty")
+_OF_ESTIMANDS = (*_OF_THE_FIT, "targets", "curve", "predict", "truth", "hypothesis", "candidates", "true_model")
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Design:
     data: Pairs
     grid: Pairs
     estimands: Pairs
+    steps: Pairs
     methods: Pairs
     options: Pairs
     source: str
@@ -36,7 +40,10 @@ class Design:
 def in_words(value: object) -> str:
     """A part of an experiment or a manifest, on one line."""
     if isinstance(value, dict):
-        return "; ".join(f"{key}: {in_words(item)}" for key, item in value.items())
+        parts = {
+            key: f"({in_words(item)})" if isinstance(item, dict) else in_words(item) for key, item in value.items()
+        }
+        return "; ".join(f"{key}: {part}" for key, part in parts.items())
     if isinstance(value, list):
         return ", ".join(f"[{in_words(item)}]" if isinstance(item, list | dict) else in_words(item) for item in value)
     return str(value)
@@ -44,9 +51,10 @@ def in_words(value: object) -> str:
 
 def design_of(results: StoredResults) -> Design:
     source = _source(results)
-    keys = {}
+    fields: dict[str, Field] = {}
     if source:
-        keys = read_yaml(source, files.EXPERIMENT, refuse_tags=False).plain()  # any stored file must open
+        fields = read_yaml(source, files.EXPERIMENT, refuse_tags=False).value  # any stored file must open
+    keys = {name: field.plain() for name, field in fields.items()}
 
     def given(*names: str) -> Pairs:
         return [(name, in_words(keys[name])) for name in names if name in keys]
@@ -56,7 +64,8 @@ def design_of(results: StoredResults) -> Design:
         data=[(name, in_words(line)) for name, line in keys.get("data", {}).items()] + given(*_OF_DATA),
         grid=[(name, _grid_values(results, name)) for name in results.grid] + given("exclude"),
         estimands=given(*_OF_ESTIMANDS),
-        methods=_methods(results),
+        steps=[(name, in_words(step)) for name, step in (keys.get("steps") or {}).items()],
+        methods=_methods(results, fields.get("methods")),
         options=given("level", "compare_to"),
         source=decode(source),
     )
@@ -75,12 +84,15 @@ def _grid_values(results: StoredResults, name: str) -> str:
     return ", ".join(values if len(values) <= 30 else [*values[:20], "...", values[-1]])
 
 
-def _methods(results: StoredResults) -> Pairs:
-    written: Mapping[str, object] = results.manifest.get("request", {}).get("methods", {})
-    methods = []
-    for method in results.summary["method"].unique():
-        pairs = written.get(method)
-        options = {key: value for key, value in pairs if key != "name"} if isinstance(pairs, list) else {}
-        if method != CANDIDATES:
-            methods.append((method, in_words(options)))
-    return methods
+def _methods(results: StoredResults, given: Field | None) -> Pairs:
+    """The manifest has their options without spaces, so a coverage study's expressions are taken from its file."""
+    stored = results.manifest.get("request", {}).get("methods", {})
+    options = {method: dict(pairs) for method, pairs in stored.items() if isinstance(pairs, list)}
+    if given and results.manifest["study"] == "coverage":
+        with suppress(InputError):  # any stored file must open
+            options |= {one.label: Field(dict(one.options), "").plain() for one in listed_methods(given)}
+    return [
+        (method, in_words({key: value for key, value in options.get(method, {}).items() if key != "name"}))
+        for method in results.summary["method"].unique()
+        if method != CANDIDATES
+    ]

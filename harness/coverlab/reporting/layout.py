@@ -7,7 +7,7 @@ import pandas as pd
 
 from coverlab.errors import InputError, unknown
 from coverlab.reporting import marks
-from coverlab.reporting.defaults import measures_at_a_glance, troubles, usual_measures
+from coverlab.reporting.defaults import measures_at_a_glance, troubles, uses_levels, usual_measures
 from coverlab.reporting.entry import Entry
 from coverlab.reporting.notes import ERRORS_NOTE, kinds_of_truth, mark_notes, run_notes, title
 from coverlab.store.results import StoredResults
@@ -81,8 +81,9 @@ def layout(
     rows, columns = _sides(shown, dimensions, results.grid, rows, columns)
     row_keys, column_keys, entries = _keys(shown, rows), _keys(shown, columns), _entries(summary, shown.index)
     with_shares = not (shown["measure"] == "failed").any()
+    constant = [name for name in dimensions if name not in rows + columns and (name != "level" or uses_levels(summary))]
     return Layout(
-        title=title(results) + _constants(shown, [name for name in dimensions if name not in rows + columns]),
+        title=title(results) + _constants(shown, constant),
         row_names=rows,
         column_names=columns,
         rows=_in_order(row_keys, rows, shown, chosen),

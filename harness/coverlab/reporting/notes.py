@@ -15,7 +15,8 @@ _TRUTHS = {
     "supplied": "as supplied",
     "exact": "the exact value",
     "sample": "each replicate's own, so the truth shown is a mean and the measures are of differences from it",
-    "own": "each method's own large-sample limit (computed), so a method that is confounded shows no bias",
+    "each method's own limit": "each method's own large-sample limit (computed), so confounding shows no bias",
+    "none": "none, so there is no bias or coverage",
 }
 
 
@@ -42,7 +43,7 @@ def kinds_of_truth(results: StoredResults) -> str:
         targets_by_kind.setdefault(_TRUTHS.get(kind, kind), []).append(target)
     if len(targets_by_kind) == 1:
         return next(iter(targets_by_kind))
-    return "; ".join(f"{kind} for {_first_few(targets, 4, ', ')}" for kind, targets in targets_by_kind.items())
+    return "; ".join(f"for {_first_few(targets, 4, ', ')}, {kind}" for kind, targets in targets_by_kind.items())
 
 
 def truth_note(results: StoredResults) -> str:

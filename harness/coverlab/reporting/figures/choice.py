@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,17 +13,21 @@ from matplotlib.figure import Figure
 
 from coverlab.errors import InputError, unknown
 from coverlab.measures import stored_measure
+from coverlab.measures.definition import Group, Measure
 from coverlab.reporting.defaults import drawn_measures, has_point_estimators, main_measure
 from coverlab.reporting.figures import measures, records
 from coverlab.reporting.figures.arrangement import OF_A_MEASURE, arranged
 from coverlab.reporting.figures.style import styled
-from coverlab.reporting.layout import label
-from coverlab.reporting.marks import PARTIAL, SHARE, percent, share_used
+from coverlab.reporting.marks import PARTIAL, SHARE, heavy_tailed, percent, share_used
 from coverlab.store.results import StoredResults
 
-_MOST_SCENARIOS = 6
+_MOST_SCENARIOS, _MOST_ESTIMATORS, _MOST_NORMALS = 6, 8, 4
+_HEAVY = "(heavy tails)"
+"""A column for `heavy_tailed`."""
 _CELL = ["scenario", "method", "target"]
 _BARS = "Bars and shading are 1.96 Monte Carlo errors."
+_BARS_AND_SPREAD = "Bars are 1.96 Monte Carlo errors, and broad shading is one empirical standard error."
+_ABBREVIATIONS = {"se": "SE", "mse": "MSE", "rmse": "RMSE", "kl": "KL"}
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,27 @@ class Picture:
     draw: Callable[[], Figure]
 
 
+def _caption(measure: Measure[Any], rows: pd.DataFrame) -> str:
+    subject = " ".join(_ABBREVIATIONS.get(word, word) for word in measure.title.split())
+    level = rows["level"].iloc[0]
+    if not (math.isnan(level) or measure.groups & (Group.ESTIMATES | Group.SPREAD | Group.ERRORS)):
+        subject += f" at level {level:g}"
+    caption = f"{subject[0].upper()}{subject[1:]}. {_BARS_AND_SPREAD if measures.SPREAD in rows else _BARS}"
+    if len(heavy := rows["method"][rows[_HEAVY]].unique()):
+        caption += f" Heavy tails may put some values and bars far out, for {', '.join(heavy)}."
+    return caption
+
+
+def _agree(estimates: pd.Series, others: pd.Series) -> bool:
+    both = estimates.notna() & others.notna()
+    return bool(both.any()) and np.allclose(estimates[both], others[both], rtol=1e-6, atol=0)
+
+
 class View:
     """The results, narrowed by `where`: values of grid names, scenario, method, target or level."""
 
     def __init__(self, results: StoredResults, **where: object) -> None:
-        summary = results.summary.assign(**{SHARE: share_used(results.summary)})
+        summary = results.summary.assign(**{SHARE: share_used(results.summary), _HEAVY: heavy_tailed(results.summary)})
         dimensions = ["scenario", "method", "target", "level", *results.grid]
         for name, wanted in where.items():
             if name not in dimensions:
@@ -63,10 +84,7 @@ class View:
             spreads = self.rows("empirical_se").set_index(_CELL)["value"]
             rows = rows.join(spreads.rename(measures.SPREAD), on=_CELL)
         theory = self.summary[self.summary["measure"] == record.theory]
-        subject, level = record.title.capitalize(), rows["level"].iloc[0]
-        if not math.isnan(level):
-            subject += f" at level {level:g}"
-        return Picture(measure, f"{subject}. {_BARS}", arranged(rows, theory, grid, kind, x))
+        return Picture(measure, _caption(record, rows), arranged(rows, theory, grid, kind, x))
 
     def selection(self) -> Picture:
         rows, subject = self.rows("selected"), "The candidates chosen most often"
@@ -87,7 +105,7 @@ class View:
 
     @property
     def _place(self) -> str:
-        values = ", ".join(f"{name} = {label(self.focus[name])}" for name in self.results.grid)
+        values = ", ".join(measures.panel_title(name, self.focus[name]) for name in self.results.grid)
         return f" in the scenario {values}" if values else ""
 
     def _in_focus(self, measure: str) -> pd.DataFrame:
@@ -107,11 +125,11 @@ class View:
         return kept
 
     def _with_one_truth(self, first: int) -> tuple[pd.DataFrame, float]:
-        """The first records of the target in focus, and its truth. If they have several, each is less its own."""
+        """The first records of the target in focus, and its truth or NaN. With several, each is less its own."""
         target, truths = self.focus["target"], self._in_focus("truth")
         kept, truths = self._records(first, [target]), truths[truths["target"] == target].dropna(subset="value")
         if truths.empty:
-            raise InputError("this figure needs a target with a truth")
+            return kept, math.nan
         own = kept["method"].astype(str).map(truths.set_index("method")["value"])
         own = kept["truth"].fillna(own) if "truth" in kept else own
         if own.nunique() <= 1:
@@ -121,6 +139,8 @@ class View:
 
     def zip(self) -> Picture:
         kept, truth = self._with_one_truth(1000)
+        if math.isnan(truth):
+            raise InputError("this figure needs a target with a truth")
         with_intervals = kept[kept["method"].isin(self.rows("coverage")["method"])]
         caption = (
             f"The first intervals for {kept['target'].iloc[0]}{self._place}. The dotted line is the nominal level."
@@ -129,17 +149,31 @@ class View:
 
     def distribution(self) -> Picture:
         kept, truth = self._with_one_truth(20_000)
-        target, name = self.focus["target"], kept["target"].iloc[0]
-        first_method = kept.dropna(subset="estimate")["method"].iloc[0]
-        estimates = kept["estimate"][kept["method"] == first_method].to_numpy()
+        name, estimators = kept["target"].iloc[0], self._estimators(kept)[:_MOST_ESTIMATORS]
+        caption = f"Estimates of {name}{self._place}"
+        if any(estimator.errors for estimator in estimators):
+            caption += ", against the normals that the methods' standard errors imply"
+        caption += "." if math.isnan(truth) else ". The dotted line is the truth."
+        return Picture("distribution", caption, partial(records.distributions, estimators, name, truth))
+
+    def _estimators(self, kept: pd.DataFrame) -> list[records.Estimator]:
+        """Methods whose estimates agree wherever both have one are one estimator, with several standard errors."""
         errors = self._in_focus("model_se")
-        errors = errors[(errors["target"] == target) & errors["value"].between(0, np.inf, inclusive="neither")]
-        normals = {}
-        for method, se, share in errors[["method", "value", SHARE]].head(4).itertuples(index=False):
-            normals[f"{method} {PARTIAL} of {percent(share)} of the replicates" if share < 1 else method] = se
-        caption = f"Estimates of {name}{self._place}, against the normals that the methods' standard errors imply."
-        draw = partial(records.distribution, estimates, name, truth, normals)
-        return Picture("distribution", caption, draw)
+        errors = errors[(errors["target"] == self.focus["target"]) & errors["value"].between(0, np.inf, "neither")]
+        by_method = kept.astype({"method": str}).pivot(index="replicate", columns="method", values="estimate")
+        groups: dict[str, list[str]] = {}
+        for method in self.summary["method"].unique():
+            if method in by_method and by_method[method].notna().any():
+                first = next((other for other in groups if _agree(by_method[other], by_method[method])), method)
+                groups.setdefault(first, []).append(method)
+        estimators = []
+        for first, methods in groups.items():
+            own = errors[errors["method"].isin(methods)].head(_MOST_NORMALS)
+            normals = {}
+            for method, se, share in own[["method", "value", SHARE]].itertuples(index=False):
+                normals[f"{method} {PARTIAL} of {percent(share)} of the replicates" if share < 1 else method] = se
+            estimators.append(records.Estimator(methods, by_method[first].to_numpy(), normals))
+        return estimators
 
     def curve(self) -> Picture:
         """Along the first number that varies between the points, with any others at their first values."""

@@ -44,7 +44,7 @@ def _name(rows: pd.DataFrame) -> str:
     return plain(stored_measure(rows["measure"].iloc[0]).title)
 
 
-def _panel_title(name: str, value: object) -> str:
+def panel_title(name: str, value: object) -> str:
     return label(value) if name in ("target", "scenario_name") else f"{name} = {label(value)}"
 
 
@@ -52,7 +52,7 @@ def _groups(frame: pd.DataFrame, names: Sequence[str]) -> list[tuple[str, pd.Dat
     """Each panel's title and rows."""
     if not names:
         return [("", frame)]
-    return [(", ".join(map(_panel_title, names, key)), rows) for key, rows in frame.groupby(list(names), sort=False)]
+    return [(", ".join(map(panel_title, names, key)), rows) for key, rows in frame.groupby(list(names), sort=False)]
 
 
 def _pages(methods: list[str], most: int) -> list[list[str]]:

@@ -1,7 +1,7 @@
 """Figures of individual replicates, and of curves."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -73,25 +73,61 @@ def _view(limits: np.ndarray, truth: float) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def distribution(estimates: np.ndarray, target: str, truth: float, errors: Mapping[str, float]) -> Figure:
-    """The estimates, against the normal around the truth that each method's typical error implies."""
-    known = np.isfinite(estimates)
-    simulated = "simulated" if known.all() else f"simulated {PARTIAL} {percent(known.mean())} have an estimate"
-    estimates = estimates[known]
-    figure, (axes,) = panels(1, 2.3)
-    low, high = np.quantile(estimates, [0.001, 0.999])
-    reach = 3.2 * max(errors.values(), default=0)
-    x = np.linspace(min(low, truth - reach), max(high, truth + reach) + 1e-12 * (1 + abs(truth)), 300)
-    counts, edges = np.histogram(estimates, 60, (x[0], x[-1]))
-    density = counts / (len(estimates) * np.diff(edges))
-    handles: list[Artist] = [axes.stairs(density, edges, fill=True, color="#D0D0D0")]
-    for k, se in enumerate(errors.values()):
-        normal = np.exp(-(((x - truth) / se) ** 2) / 2) / (se * np.sqrt(2 * np.pi))
-        handles += axes.plot(x, normal, **series(k, marked=False))
-    axes.axvline(truth, **GUIDE)
-    axes.set(xlabel=plain(f"estimate of {target}"), ylabel="density")
-    legend(figure, handles, [simulated, *errors])
+class Estimator(NamedTuple):
+    """Methods that have the same estimates."""
+
+    methods: list[str]
+    estimates: np.ndarray
+    errors: Mapping[str, float]
+    """Each method's typical standard error, under its entry in the legend."""
+
+
+def distributions(estimators: Sequence[Estimator], target: str, truth: float) -> Figure:
+    """A panel for each, with the normal around the truth that each typical error implies. The truth may be NaN."""
+    is_alone = len(estimators) == 1
+    figure, grid = panels(len(estimators), 2.3 if is_alone else 1.9, across=4, sharex=True)
+    ranges = np.array([_range(estimator, truth) for estimator in estimators])
+    x = np.linspace(ranges.min(), ranges.max() + 1e-12 * (1 + abs(ranges.max())), 600)
+    for axes, estimator, (low, high) in zip(grid, estimators, ranges, strict=True):
+        known = np.isfinite(estimator.estimates)
+        edges = np.linspace(low, high + 1e-12 * (1 + abs(high)), 61)
+        density = np.histogram(estimator.estimates[known], edges)[0] / (known.sum() * np.diff(edges))
+        simulated = "simulated" if known.all() else f"simulated {PARTIAL} {percent(known.mean())} have an estimate"
+        entries: dict[str, Artist] = {simulated: axes.stairs(density, edges, fill=True, color="#D0D0D0")}
+        centre = _centre(estimator, truth)
+        for k, (method, se) in enumerate(estimator.errors.items()):
+            normal = np.exp(-(((x - centre) / se) ** 2) / 2) / (se * np.sqrt(2 * np.pi))
+            (entries[method],) = axes.plot(x, normal, **series(k, marked=False))
+        if not np.isnan(truth):
+            axes.axvline(truth, **GUIDE)
+        if is_alone:
+            legend(figure, list(entries.values()), list(entries))
+        else:
+            axes.set_title(plain(", ".join(estimator.methods), 28))
+            _own_legend(axes, estimator, entries)
+    figure.supxlabel(plain(f"estimate of {target}"), fontsize=8)
+    figure.supylabel("density", fontsize=8)
     return figure
+
+
+def _own_legend(axes: Axes, estimator: Estimator, entries: Mapping[str, Artist]) -> None:
+    """Only of what the panel's title does not say."""
+    plain_entries = ["simulated", *estimator.methods] if len(estimator.methods) == 1 else ["simulated"]
+    if shown := [text for text in entries if text not in plain_entries]:
+        axes.legend([entries[text] for text in shown], [plain(text, 24) for text in shown], fontsize=6)
+
+
+def _centre(estimator: Estimator, truth: float) -> float:
+    return float(np.median(estimator.estimates[np.isfinite(estimator.estimates)])) if np.isnan(truth) else truth
+
+
+def _range(estimator: Estimator, truth: float) -> tuple[float, float]:
+    """That of the estimates and the normals, but for the far ones of heavy tails."""
+    centre = _centre(estimator, truth)
+    low, high = _view(estimator.estimates, centre)
+    reaches = [3.2 * se for se in estimator.errors.values() if se < high - low]
+    reach = max(reaches, default=0)
+    return min(low, centre - reach), max(high, centre + reach)
 
 
 def _band(axes: Axes, x: np.ndarray, band: pd.DataFrame, draws: np.ndarray) -> list[Artist]:
