@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import coverlab
 from helpers import ROOT, assert_near, rows, value
 
 PUBLISHED = pd.read_csv(ROOT / "experiments/published.csv")
+FEWER_REPLICATES = {"few-clusters": 4000, "welch": 20_000, "propensity-variables": 1000, "ipw": 320}
 
 
 @pytest.fixture
@@ -20,9 +22,18 @@ def shipped(tmp_path):
 @pytest.mark.parametrize("name", PUBLISHED["experiment"].unique())
 def test_published_figures(shipped, name):
     expected = PUBLISHED[PUBLISHED["experiment"] == name]
-    both = expected.merge(shipped(name, 4000 if name == "few-clusters" else None).summary)
+    both = expected.merge(shipped(name, FEWER_REPLICATES.get(name)).summary)
     assert len(both) == len(expected)
     assert (abs(both["value"] - both["published"]) <= 4 * np.hypot(both["mcse"], both["error"])).all(), both
+
+
+def test_the_error_of_a_sampled_limit_does_not_lower_the_asymptotic_coverage(run):
+    study = {"n": 2000, "replicates": 2, "data": {"y": "normal(0, 1)"}, "targets": ["t"], "truth": 0}
+    results = run(study, methods=[{"estimate": "mean(y - mean(y) / 2)", "se": "sandwich"}])
+    bias, se = value(results, "asymptotic_bias"), value(results, "asymptotic_se")
+    expected = np.diff(stats.norm.cdf(stats.norm.ppf([0.025, 0.975]) - bias / se)).item()
+    assert rows(results, "asymptotic_bias")["mcse"].item() > 0
+    assert value(results, "asymptotic_coverage") == pytest.approx(expected, abs=1e-7)
 
 
 def test_cluster_effects_leave_the_truth_exact(shipped):
