@@ -129,6 +129,7 @@ def _nanoseconds(plan: Plan) -> float:
 @dataclass(frozen=True)
 class Replay:
     data: pd.DataFrame
+    """The variables, then `(subset)` if the top level has one, then the steps."""
     fits: pd.DataFrame
     """Its records, computed again."""
 

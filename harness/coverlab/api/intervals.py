@@ -86,9 +86,11 @@ def apply_method(
             "give one method that makes an interval; lists of options and tests with 'impose_null' are for studies"
         )
     analysis = Analysis(sample, one.estimator, labels, levels, np.zeros(len(labels)), predicting, wants_draws=True)
-    if estimates:
+    if estimates and not one.user:
         analysis.estimates = estimates
-    return _read(label, inference, inference.attach(analysis))
+    records = inference.attach(analysis)
+    sample.callbacks.check()
+    return _read(label, inference, records, sample.batch)
 
 
 def _merged(method: Any, options: Mapping[str, Any]) -> Any:
@@ -101,8 +103,8 @@ def _merged(method: Any, options: Mapping[str, Any]) -> Any:
     return {method if method in WORDS else "se": method, **options}
 
 
-def _read(label: str, inference: Inference, records: Records) -> Applied:
-    cells, batch = np.array(records.cells), Batch(0, 1)
+def _read(label: str, inference: Inference, records: Records, batch: Batch) -> Applied:
+    cells = np.array(records.cells)
     if records.finish:
         records.finish(batch, cells)
     draws = failed = None

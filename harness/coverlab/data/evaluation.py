@@ -77,6 +77,10 @@ class Evaluation:
         return self._original or self
 
     @property
+    def data(self) -> Source:
+        return self._data
+
+    @property
     def is_a_resample(self) -> bool:
         return self._original is not None
 

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from coverlab.data.batch import Batch
+from coverlab.data.callbacks import Callbacks
 from coverlab.data.evaluation import Evaluation
 from coverlab.data.frame import Frame
 from coverlab.data.generator import Generated
@@ -29,6 +30,8 @@ class Sample:
         self.process, self.tape, self.n, self.tiles = process, tape, process.n, tiles
         self.replicate = tape.values(1, dtype=np.uint64)
         self.tile = np.zeros(1, np.int64)
+        self.batch, self.callbacks = Batch(0, 1), Callbacks()
+        """The replicates that are being played, and the steps that run Python on them."""
         self._generated: Generated | None = None
         self._wanted: list[tuple[Node, Tile]] = []
 
@@ -61,10 +64,6 @@ class Sample:
         self.tape.call(intervals.record, values, self.tile, kept)
         return lambda batch: np.asarray(kept).reshape(*values.shape[:2], -1)[..., : batch.count]
 
-    def collect_data(self) -> Callable[[Batch], np.ndarray]:
-        """As `collect`, for all the variables [variable, row]."""
-        return self.collect(self.columns(list(self.process.variables.values())))
-
     def finish(self) -> Tape:
         """The whole tape for one tile."""
         main, inputs = self.tape.body(), {}
@@ -79,7 +78,9 @@ class Sample:
         return main
 
     def play(self, main: Tape, batch: Batch) -> None:
+        self.batch = batch
         if self._generated:
             self._generated.fill(batch)
         self.replicate[0] = np.arange(batch.first, batch.first + main.width)
         main.play(-(-batch.count // main.width), self.tile)
+        self.callbacks.check()

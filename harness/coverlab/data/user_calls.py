@@ -1,19 +1,19 @@
 """Calls the user's function once a replicate: in a compiled loop if it is `@njit`, else from Python."""
 
 import ctypes
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba import literal_unroll
+from numba.extending import overload
 
 from coverlab.data.batch import Batch
 from coverlab.data.process import Process
 from coverlab.data.user_function import UserFunction
 from coverlab.errors import InputError
-from coverlab.expressions.resolve import levels_of
 from coverlab_kernels.random import streams
 from coverlab_kernels.runtime.tape import Tape
 from coverlab_kernels.simd.blocks import ROWS
@@ -54,90 +54,114 @@ class Generators:
         return states[: batch.count]
 
 
+class Raised(NamedTuple):
+    """In place of the result of a call."""
+
+    error: BaseException
+
+
+class Packed(NamedTuple):
+    """A batch's data for a compiled loop."""
+
+    names: tuple[str, ...]
+    data: np.ndarray
+    """[replicate, variable, row]."""
+    counts: np.ndarray
+    """[replicate]: the function gets its first so many rows."""
+
+
 class Caller:
     """`offered` names the arguments that the function may ask for, besides `rng` and the grid's entries.
 
-    `purpose` keys its random stream. If it wants `data`, then `collect_data()` is called once, and gives the function
-    from a batch to its data [variable, row, replicate].
+    `purpose` keys its random stream.
     """
 
-    def __init__(
-        self,
-        user: UserFunction,
-        process: Process,
-        offered: list[str],
-        purpose: tuple[object, ...],
-        collect_data: Callable[[], Callable[[Batch], np.ndarray]] | None = None,
-    ) -> None:
+    def __init__(self, user: UserFunction, process: Process, offered: list[str], purpose: tuple[object, ...]) -> None:
         self.user, self.function, self.generators = user, user.load(), Generators(process, purpose)
         self.wanted = user.wants([*offered, "n"])
         self.fixed = {"n": process.n} | user.defaults() | {"rng": self.generators.generator}
-        if collect_data and "data" in self.wanted.values():
-            self.names = tuple(process.variables)
-            self.levels = [np.array(levels_of(node)) for node in process.variables.values()]
-            self._columns = collect_data()
 
-    def data(self, batch: Batch) -> np.ndarray:
-        """[replicate, variable, row]: a copy, which the function may change."""
-        return np.array(np.moveaxis(self._columns(batch), -1, 0), order="C")
+    @staticmethod
+    def of_a_method(user: UserFunction, process: Process) -> "Caller":
+        return Caller(user, process, ["data", "rng", "level"], ("method", user.name))
+
+    def takes(self, role: str) -> bool:
+        return role in self.wanted.values()
+
+    def _once(self, given: Mapping[str, object]) -> Any:
+        try:
+            return self.function(**{name: given[role] for name, role in self.wanted.items()})
+        except numba.core.errors.TypingError as error:
+            raise self._not_compiled(error) from None
+        except (Exception, SystemExit) as error:
+            return Raised(error)
+
+    def continuing(self, state: np.ndarray, given: Mapping[str, object]) -> Any:
+        """One call's result, or `Raised`. Its generator goes on from state [4], which is then brought up to date."""
+        words = self.generators.state
+        words[:4], words[4] = state, 0
+        result = self._once({**self.fixed, **given})
+        state[:] = words[:4]
+        return result
 
     def each(
-        self, batch: Batch, take: Callable[[int, Any], None], shared: Mapping[str, Any], **by_replicate: np.ndarray
+        self,
+        batch: Batch,
+        take: Callable[[int, Any], None],
+        shared: Mapping[str, object],
+        of_replicate: Callable[[int], Mapping[str, object]] = lambda r: {},
+        skipped: Iterable[int] = (),
     ) -> dict[int, float]:
-        """Hand each result to `take`, and give the failures. The `by_replicate` arguments have a row for each."""
+        """Hand each replicate's result to `take`, and give the failures."""
         states, failures, given = self.generators.states(batch), dict(batch.broken), self.fixed | dict(shared)
-        data = self.data(batch) if "data" in self.wanted.values() else None
-        for r in range(batch.count):
-            if r in failures:
-                continue
-            if data is not None:
-                given["data"] = self._mapping(data[r])
-            given.update({name: rows[r] for name, rows in by_replicate.items()})
+        for r in sorted(set(range(batch.count)).difference(failures, skipped)):
+            given.update(of_replicate(r))
             self.generators.state[:] = states[r]
-            try:
-                result = self.function(**{name: given[role] for name, role in self.wanted.items()})
-            except numba.core.errors.TypingError as error:
-                raise self._not_compiled(error) from None
-            except (Exception, SystemExit) as error:
-                failures[r] = error_code(batch, error)
+            if isinstance(result := self._once(given), Raised):
+                failures[r] = error_code(batch, result.error)
             else:
                 take(r, result)
         return failures
 
-    def _mapping(self, columns: np.ndarray) -> Mapping[str, np.ndarray]:
-        if self.user.compiled:
-            return _typed(self.names, columns)
-        return {
-            name: levels[column.astype(int)] if len(levels) else column
-            for name, column, levels in zip(self.names, columns, self.levels, strict=True)
-        }
-
     def _not_compiled(self, error: Exception) -> InputError:
         return InputError(f"Numba cannot compile {self.user.name}, or use what it returns:\n{error}", self.user.place)
 
-    def compiled(self, batch: Batch, out: np.ndarray, shared: Mapping[str, Any]) -> tuple[int, dict[int, float]]:
-        """For a function of (data, ...) that returns a tuple: fill out [replicate, part, target].
+    def compiled(
+        self, batch: Batch, packed: Packed, out: np.ndarray, shared: Mapping[str, object], skipped: Iterable[int] = ()
+    ) -> tuple[int, dict[int, float]]:
+        """For a function of (data, ...) that returns a tuple, or one part alone: fill out [replicate, part, target].
 
-        Gives the tuple's length, and the failures. The loop keeps its place in `progress`, so that it can go on after
+        Gives the number of parts, and the failures. The loop keeps its place in `progress`, so that it can go on after
         a replicate has raised an exception.
         """
         given, failures, progress = self.fixed | dict(shared), dict(batch.broken), np.zeros(2, np.int64)
         more = tuple(given[role] for role in list(self.wanted.values())[1:])
-        parts = self.names, self.data(batch), self.generators.states(batch), self.generators.state
+        counts = packed.counts.copy()
+        counts[[*failures, *skipped]] = 0
+        parts = packed.names, packed.data, counts, self.generators.states(batch), self.generators.state
         while progress[_REPLICATE] < batch.count:
             try:
                 _loop(self.function)(*parts, more, progress, out)
             except numba.core.errors.TypingError as error:
                 raise self._not_compiled(error) from None
             except Exception as error:
-                failures.setdefault(int(progress[_REPLICATE]), error_code(batch, error))
+                failures[int(progress[_REPLICATE])] = error_code(batch, error)
                 progress[_REPLICATE] += 1
         return int(progress[_LENGTH]), failures
 
 
 @numba.njit
-def _typed(names: Sequence[str], columns: np.ndarray) -> Mapping[str, np.ndarray]:
+def typed_dict(names: Sequence[str], columns: np.ndarray) -> Mapping[str, np.ndarray]:
     return {name: columns[k] for k, name in enumerate(names)}
+
+
+def _as_a_tuple(result: Any) -> tuple[Any, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+@overload(_as_a_tuple)
+def _as_a_tuple_compiled(result):  # type: ignore[no-untyped-def]  # Numba wants the signature of the lambdas
+    return (lambda result: result) if isinstance(result, numba.types.BaseTuple) else (lambda result: (result,))
 
 
 @cache
@@ -146,6 +170,7 @@ def _loop(function: Callable[..., Any]) -> Callable[..., None]:
     def loop(
         names: Sequence[str],
         data: np.ndarray,
+        counts: np.ndarray,
         states: np.ndarray,
         state: np.ndarray,
         more: tuple[object, ...],
@@ -153,14 +178,21 @@ def _loop(function: Callable[..., Any]) -> Callable[..., None]:
         out: np.ndarray,
     ) -> None:
         columns = data[0].copy()
-        mapping = _typed(names, columns)
+        mapping = typed_dict(names, columns)
         while progress[_REPLICATE] < len(data):
             r = progress[_REPLICATE]
-            for k in range(columns.size):
-                columns.flat[k] = data[r].flat[k]
+            if counts[r] == 0:
+                progress[_REPLICATE] += 1
+                continue
+            if counts[r] != columns.shape[1]:
+                columns = np.empty((len(columns), counts[r]))
+                mapping = typed_dict(names, columns)
+            for k in range(len(columns)):
+                for i in range(counts[r]):
+                    columns[k, i] = data[r, k, i]
             for k in range(len(state)):
                 state[k] = states[r, k]
-            result, k = function(mapping, *more), 0
+            result, k = _as_a_tuple(function(mapping, *more)), 0
             progress[_LENGTH] = len(result)
             for part in literal_unroll(result):
                 out[r, min(k, 3), :] = part

@@ -47,6 +47,11 @@ class UserFunction:
     modules: tuple[Module, ...] = ()
     """Its own file, then the user's others that it imports. They travel with it, so workers need no shared disk."""
     function: Callable[..., Any] | None = None
+    given: tuple[str, ...] = ()
+    """The names in a method's `with`. The values of those that are constants are in `grid`."""
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.place, self.code))
 
     def load(self) -> Callable[..., Any]:
         function, raised = self._imported(), _raised.get()
@@ -65,17 +70,27 @@ class UserFunction:
     def compiled(self) -> bool:
         return hasattr(self.load(), "py_func")
 
-    def _parameters(self) -> list[inspect.Parameter]:
+    def _signature(self) -> list[inspect.Parameter]:
         function = self.load()
-        found = inspect.signature(getattr(function, "py_func", function)).parameters.values()
-        return [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        return list(inspect.signature(getattr(function, "py_func", function)).parameters.values())
+
+    def _parameters(self) -> list[inspect.Parameter]:
+        return [p for p in self._signature() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+    def _check_takes_what_is_given(self) -> None:
+        names = [parameter.name for parameter in self._parameters()]
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in self._signature())
+        for name in self.given:
+            if name not in names and not takes_any:
+                raise unknown(f"argument of {self.name}", name, names, self.place)
 
     def wants(self, offered: list[str]) -> dict[str, str]:
-        """What to pass for each parameter: something on offer, a grid entry, or its default.
+        """What to pass for each parameter: something on offer or `given`, a grid entry, or its default.
 
         The first two may have any names.
         """
-        wanted = {}
+        self._check_takes_what_is_given()
+        wanted, offered = {}, [*offered, *self.given]
         for position, parameter in enumerate(self._parameters()):
             if parameter.name in (*offered, *self.grid) or parameter.default is not parameter.empty:
                 wanted[parameter.name] = parameter.name
@@ -83,7 +98,7 @@ class UserFunction:
                 wanted[parameter.name] = offered[position]
             else:
                 raise unknown(f"argument of {self.name}", parameter.name, [*offered, *self.grid], self.place)
-        return wanted
+        return wanted | {name: name for name in self.given}
 
     def defaults(self) -> dict[str, Any]:
         return {p.name: p.default for p in self._parameters() if p.default is not p.empty} | dict(self.grid)

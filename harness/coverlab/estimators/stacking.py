@@ -16,7 +16,6 @@ from coverlab.expressions.across_rows import sum_of, total_at
 from coverlab.expressions.calculus import gradient
 from coverlab.expressions.graph import FREQUENCY, ONE, ZERO, Node, apply, rewrite, walk
 
-
 _PASSING_ON = ("sum", "total_at", "step", "kept")
 """The last two are stored columns. Gathering their pulls first saves repeating what follows them for each parameter."""
 

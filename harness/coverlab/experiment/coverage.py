@@ -18,6 +18,7 @@ from coverlab.experiment.grid import Scenario, points
 from coverlab.experiment.method_lists import read_reference
 from coverlab.experiment.methods import MethodReader
 from coverlab.experiment.models import ModelReader
+from coverlab.experiment.step_columns import step_columns
 from coverlab.experiment.steps import FIT_KEYS, WrittenModel, observed_rows, read_steps
 from coverlab.experiment.truths import TruthReader
 from coverlab.expressions.graph import ONE, Node
@@ -50,6 +51,8 @@ class CoverageSpec:
     joint: bool
     places: Mapping[str, str]
     """Where each key is written, for messages."""
+    steps: Mapping[str, Node]
+    """Their columns, for a replay."""
 
 
 def read(experiment: Experiment, scenario: Scenario) -> CoverageSpec:
@@ -69,7 +72,7 @@ def read(experiment: Experiment, scenario: Scenario) -> CoverageSpec:
     if reference and methods[reference].inference.is_test:
         raise keys["compare_to"].error(f"'{reference}' is a test, so it has no interval to compare with")
 
-    is_used = any(one.estimator and not one.has_own_estimator for one in methods.values())
+    is_used = any(one.estimator and not (one.has_own_estimator or one.user) for one in methods.values())
     needs_default = is_used or ("model" in keys and all(not one.has_own_estimator for one in methods.values()))
     default = carried(estimators.default.estimator) if needs_default or _lacks_truth(keys, methods) else None
     if joint := experiment.flag("joint"):
@@ -77,8 +80,9 @@ def read(experiment: Experiment, scenario: Scenario) -> CoverageSpec:
     new_response = _new_response(keys, estimators, methods) if aims.predicting else None
     estimands = _estimands(experiment, estimators, default, methods)
     places = {key: scenario.choose(field).place for key, field in keys.items()}
+    steps = step_columns(keys.get("steps"), estimators.scope)
     return CoverageSpec(
-        models.process, default, estimands, methods, levels, reference, aims.points, new_response, joint, places
+        models.process, default, estimands, methods, levels, reference, aims.points, new_response, joint, places, steps
     )
 
 

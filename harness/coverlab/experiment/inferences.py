@@ -12,6 +12,7 @@ from coverlab.errors import at
 from coverlab.estimators import dependence
 from coverlab.estimators.carrying import Curve
 from coverlab.estimators.estimator import Gives
+from coverlab.estimators.user_estimator import UserEstimator
 from coverlab.experiment.analyst import AnalystScope
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
@@ -20,8 +21,8 @@ from coverlab.experiment.grid import points
 from coverlab.experiment.limits import read_limits
 from coverlab.experiment.method_lists import POINT, Options
 from coverlab.experiment.models import ModelReader, read_criterion
-from coverlab.experiment.user_code import user_function
-from coverlab.expressions.graph import ONE, Node, total
+from coverlab.expressions.calculus import derivative
+from coverlab.expressions.graph import ONE, Node, apply, substitute, total, variable
 from coverlab.expressions.syntax import Syntax
 from coverlab.formulas.locations import Locations
 from coverlab.inference.after_selection import AfterSelection
@@ -33,7 +34,6 @@ from coverlab.inference.options import Entry, OptionError
 from coverlab.inference.plug_in import PlugIn
 from coverlab.inference.point import PointEstimate
 from coverlab.inference.posterior import ESTIMATE, JEFFREYS, Posterior
-from coverlab.inference.python import Python
 from coverlab.inference.scales import SCALES, OnScale
 from coverlab.inference.schemes import SCHEMES
 from coverlab.inference.standard_errors import STANDARD_ERRORS, model_based
@@ -124,6 +124,8 @@ class InferenceReader:
         if "interval" in options:
             interval = options["interval"].word(INTERVALS)
         se = self._error(options["se"]) if "se" in options else None
+        if se is None and INTERVALS[interval].of_pivots and isinstance(self.setting.estimator, UserEstimator):
+            se = WrittenError(errors=_returned_errors(self.setting.estimator, options))
         clusters = self.setting.process.clusters
         if isinstance(se, WrittenError) and clusters and scheme.suited_to(self.setting).by_cluster:
             se = replace(se, errors=tuple(dependence.with_clusters_as_units(se.errors, clusters)))
@@ -168,8 +170,15 @@ class InferenceReader:
         variables = total(scope.column(Syntax("name", name, source=name)) for name in locations.columns)
         return Curve(locations, self.models.in_scope(scope).as_listed(candidates), variables)
 
-    def python(self, options: Options) -> Python:
-        return Python(user_function(options["python"], self.experiment, self.models.scenario))
+
+def _returned_errors(estimator: UserEstimator, options: Options) -> tuple[Node, ...]:
+    """A Python function's own, taken to the interval's scale by the delta method."""
+    if "scale" not in options or (scale := options["scale"].word([*SCALES, "none"])) == "none":
+        return estimator.errors
+    x = variable("estimate")
+    slope = derivative(apply(SCALES[scale].there, x), x)
+    pairs = zip(estimator.targets, estimator.errors, strict=True)
+    return tuple(error * substitute([slope], {x: estimate})[0] for estimate, error in pairs)
 
 
 def _mentions_n(tree: Syntax, scope: AnalystScope) -> bool:
@@ -182,10 +191,9 @@ _READERS: dict[str, Callable[[InferenceReader, Options], Inference]] = {
     "bootstrap": InferenceReader.bootstrap,
     "posterior": InferenceReader.posterior,
     "select": InferenceReader.after_selection,
-    "python": InferenceReader.python,
     "likelihood_ratio": lambda reader, options: LikelihoodRatio(),
     "plug_in": lambda reader, options: PlugIn(),
     "se": InferenceReader.wald,
     POINT: lambda reader, options: PointEstimate(),
 }
-"""For each of `KINDS`."""
+"""For each of `KINDS` that takes an estimator."""

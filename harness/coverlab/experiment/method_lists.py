@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from coverlab import limits
@@ -44,7 +44,7 @@ KINDS = {
         ("tau", "prior_covariance", "sigma", "draws", *_OF_ESTIMATES), ("prior_covariance",), heading="posterior"
     ),
     "select": Kind(("candidates", "se", *_OF_ERRORS), ("candidates",), heading="select {value}"),
-    "python": Kind(),
+    "python": Kind(("with", "subset")),
     "likelihood_ratio": Kind(_OF_ESTIMATES, is_word=True, heading="likelihood_ratio"),
     "plug_in": Kind(_OF_ESTIMATES, is_word=True, heading="plug_in"),
     "se": Kind((*_OF_ERRORS, "df", *_OF_ESTIMATES, *_LIMITS)),  # late, because it is also an option of others
@@ -55,6 +55,7 @@ WORDS = tuple(key for key, kind in KINDS.items() if kind.is_word)
 _SHOWN_BARE = ("interval", "reference", "se", "weights", "variance")
 """The options whose values say in a label what they are, if they are words."""
 _AS_WRITTEN = ("model", "estimate")
+_ARGUMENT = "with."
 
 
 class Listed(NamedTuple):
@@ -69,6 +70,7 @@ def listed_methods(given: Field) -> Iterator[Listed]:
     labels: set[str] = set()
     for item in given.items():
         kind, options = _options(item)
+        options = _with_arguments_apart(options)
         lists = {
             name: field.items()
             for name, field in options.items()
@@ -81,7 +83,30 @@ def listed_methods(given: Field) -> Iterator[Listed]:
             if (label := _label(kind, own, list(lists))) in labels:
                 raise item.error(f"two methods are labelled '{label}'; give one a 'name'")
             labels.add(label)
-            yield Listed(label, kind, own, item)
+            yield Listed(label, kind, _with_arguments_together(own), item)
+
+
+def _with_arguments_apart(options: dict[str, Field]) -> dict[str, Field]:
+    """Each entry of `with` as an option, so that it is listed and labelled like the others."""
+    apart: dict[str, Field] = {}
+    for key, field in options.items():
+        if key == "with" and isinstance(field.value, dict):
+            apart |= {_ARGUMENT + name: argument for name, argument in field.value.items()}
+        else:
+            apart[key] = field
+    return apart
+
+
+def _with_arguments_together(options: dict[str, Field]) -> dict[str, Field]:
+    together = {key: field for key, field in options.items() if not key.startswith(_ARGUMENT)}
+    if arguments := {key.removeprefix(_ARGUMENT): field for key, field in options.items() if key not in together}:
+        together["with"] = replace(next(iter(arguments.values())), value=arguments, key="with")
+    return together
+
+
+def inference_of_a_function(options: Options) -> str:
+    """The kind of method that a Python function stands under; "python" if it stands alone."""
+    return next((key for key in ("bootstrap", "se") if key in options), "python")
 
 
 def _options(item: Field) -> tuple[str, dict[str, Field]]:
@@ -93,6 +118,9 @@ def _options(item: Field) -> tuple[str, dict[str, Field]]:
         key = word if word in WORDS else "se"
         return key, {key: item}
     options = {name.lower(): field for name, field in item.value.items()}
+    if "python" in options:
+        _check_python(item, options)
+        return "python", options
     key = next((key for key in KINDS if key in options), POINT)
     if key == POINT:
         _check_point(item, options)
@@ -100,6 +128,19 @@ def _options(item: Field) -> tuple[str, dict[str, Field]]:
     if KINDS[key].is_word and str(options[key].plain()).lower() in ("false", "no", "0"):
         raise options[key].error(f"'{key}: false' names no method; leave the entry out")
     return key, options
+
+
+def _check_python(item: Field, options: Options) -> None:
+    kind = inference_of_a_function(options)
+    for name, field in options.items():
+        owners = [f"'{key}'" for key in ("bootstrap", "se") if name in KINDS[key].options]
+        if kind == "python" and owners and name not in ESTIMATOR_KEYS:
+            raise field.error(f"a Python method with '{name}' needs {' or '.join(owners)}")
+    of_inference = [key for key in KINDS[kind].options if key not in ESTIMATOR_KEYS or key in options_of(SCHEMES)]
+    if kind == "se":  # only a wild bootstrap has weights of its own
+        of_inference.remove("weights")
+    allowed = ["python", "name", *KINDS["python"].options, "bootstrap", "se", *of_inference]
+    Field(options, item.place).mapping(allowed)
 
 
 def _check_point(item: Field, options: Options) -> None:
@@ -125,8 +166,8 @@ def _label(kind: str, options: Options, listed: list[str]) -> str:
             return str(plain).rpartition(":")[2]
         if name in _AS_WRITTEN and isinstance(plain, str):
             return plain
-        is_word = _is_a_word(name, plain, kind) if name in _SHOWN_BARE else name == kind
-        return str(plain).lower() if is_word else f"{name}={plain}"
+        is_word = _is_a_word(name, plain, kind) if name in _SHOWN_BARE else name in (kind, "bootstrap")
+        return str(plain).lower() if is_word else f"{name.removeprefix(_ARGUMENT)}={plain}"
 
     if "name" in options:
         return " ".join([options["name"].text(), *(shown(name) for name in listed if name != "name")])

@@ -1,9 +1,10 @@
 """Reads `methods`: each entry becomes one or more checked methods, by label."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
+from coverlab.data.user_inputs import Inputs
 from coverlab.errors import at
 from coverlab.estimators import dependence
 from coverlab.estimators.derived import Derived
@@ -14,12 +15,15 @@ from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
 from coverlab.experiment.estimators import ESTIMATOR_KEYS, Estimation, carried, squeezed, with_earlier_known
 from coverlab.experiment.inferences import InferenceReader
-from coverlab.experiment.method_lists import Listed, Options, listed_methods
+from coverlab.experiment.method_lists import KINDS, Listed, Options, inference_of_a_function, listed_methods
 from coverlab.experiment.models import ModelReader
-from coverlab.experiment.steps import steps_behind
-from coverlab.expressions.graph import ONE, walk
+from coverlab.experiment.steps import condition, steps_behind
+from coverlab.experiment.user_code import user_function
+from coverlab.experiment.user_methods import resampled, with_arguments
+from coverlab.expressions.graph import walk
 from coverlab.inference.base import Inference, Method, Setting
 from coverlab.inference.options import OptionError
+from coverlab.inference.python import OfAFunction, Python
 from coverlab.inference.schemes import SCHEMES, WILD_WEIGHTS
 from coverlab.inference.standard_errors import STANDARD_ERRORS
 
@@ -68,26 +72,49 @@ class MethodReader:
             raise options.get(error.key, heading).error(error.message) from None
 
     def _python(self, listed: Listed, options: Options) -> Method:
-        labels = self.estimators.labels
-        if self.setting.process.observed is not ONE:
-            raise OptionError("python", "a Python method cannot stand under the top level's 'subset'")
-        reader = InferenceReader(self.setting, self.models, self.estimators.scope, labels, self.experiment)
-        inference = reader.read(listed.kind, options).settled(self.setting)
-        return Method(None, inference, inference.work(self.setting), _plain(listed.options), labels, {})
+        labels, scope, scenario = self.estimators.labels, self.estimators.scope, self.models.scenario
+        if "subset" in options:
+            scope = scope.narrowed(condition(options["subset"], scope))
+        user = user_function(options["python"], self.experiment, scenario)
+        user, arguments = with_arguments(user, options.get("with"), scope, scenario)
+        inputs = Inputs.of(self.setting.process, scope.subset, arguments)
+        own = {key: options[key] for key in KINDS["python"].options if key in options}
+        rest = {key: field for key, field in options.items() if key not in own}
+
+        estimator: Estimator | None = None
+        inference: Inference = Python(user, inputs)
+        if (kind := inference_of_a_function(options)) != "python":
+            estimation = Estimation(resampled(user, inputs, labels, rest, self.setting), scope, own, True)
+            estimator, inference, _ = self._paired(kind, rest, estimation, _is_known(options))
+            inference = OfAFunction(inference, user)
+        defining = own | _written(rest)
+        of_steps = self._steps(defining.values())
+        return Method(
+            estimator,
+            inference,
+            inference.work(replace(self.setting, estimator=estimator)),
+            _plain(listed.options) | of_steps,
+            labels,
+            _without_spacing(_plain(defining) | of_steps),
+            has_own_estimator="subset" in own,
+        )
+
+    def _steps(self, fields: Iterable[Field]) -> dict[str, object]:
+        """Those behind the fields, as an entry of a method's definition."""
+        steps = steps_behind(fields, self.steps, self.models.scenario.entries)
+        return {"steps": steps} if steps else {}
 
     def _estimating(self, listed: Listed, options: Options) -> Method:
         own = {key: options[key] for key in ESTIMATOR_KEYS if key in options and not self._is_the_schemes(key, options)}
         estimation = self.estimators.read(own)
         rest = {key: field for key, field in options.items() if key not in own}
-        is_known = "earlier" in options and options["earlier"].word(("known", "carried")) == "known"
-        if is_known:
+        if is_known := _is_known(options):
             _check_has_earlier(estimation, options["earlier"])
         paired = self._paired(listed.kind, rest, estimation, is_known)
 
-        written = {key: field for key, field in rest.items() if key in _EXPRESSIONS and not _is_a_word(key, field)}
+        written = _written(rest)
         defining = {**estimation.keys, **written} if own else written
-        steps = steps_behind([*estimation.keys.values(), *written.values()], self.steps, self.models.scenario.entries)
-        of_steps = {"steps": steps} if steps else {}
+        of_steps = self._steps([*estimation.keys.values(), *written.values()])
         return Method(
             paired.estimator,
             paired.inference,
@@ -149,6 +176,14 @@ def _check_has_earlier(estimation: Estimation, given: Field) -> None:
             "no step is earlier here, since a fit that 'estimate' names is the method's own. "
             "To take its values as known, make them a step, such as e: fitted(ps), and use that"
         )
+
+
+def _is_known(options: Options) -> bool:
+    return "earlier" in options and options["earlier"].word(("known", "carried")) == "known"
+
+
+def _written(options: Options) -> dict[str, Field]:
+    return {key: field for key, field in options.items() if key in _EXPRESSIONS and not _is_a_word(key, field)}
 
 
 def _is_a_word(key: str, given: Field) -> bool:

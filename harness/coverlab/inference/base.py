@@ -139,6 +139,11 @@ class Inference(ABC):
         return False
 
     @property
+    def may_have_p_values(self) -> bool:
+        """Then its cells have a field for them after the status, which is NaN where its limits decide."""
+        return False
+
+    @property
     def by_cluster(self) -> bool:
         """It takes the clusters as its independent units."""
         return False

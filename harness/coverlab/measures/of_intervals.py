@@ -86,7 +86,7 @@ def median_width(sums: IntervalSums) -> Measured:
 
 @measure(
     Group.CONFIDENCE_SETS | Group.TESTS,
-    "the share of intervals that leave out the hypothesis",
+    "the share of intervals that leave out the hypothesis, or of p-values at most 1 - level",
     counts_events=True,
     ideal=lambda level: 1 - level,
     tables=Table.TESTS,
@@ -94,7 +94,7 @@ def median_width(sums: IntervalSums) -> Measured:
     headline=4,
 )
 def rejection(sums: IntervalSums) -> Measured:
-    return share(sums.rejections, sums.sets)
+    return share(sums.rejections, sums.tests)
 
 
 @measure(
@@ -125,9 +125,9 @@ def bias_eliminated_coverage(sums: IntervalSums) -> Measured:
     return Measured(p, np.sqrt(np.maximum(variance, 0)), used)
 
 
-def _paired_difference(sums: IntervalSums, gained: np.ndarray, lost: np.ndarray) -> Measured:
+def _paired_difference(used: np.ndarray, gained: np.ndarray, lost: np.ndarray) -> Measured:
     """Of two shares, where a replicate's difference is 1, -1 or 0."""
-    return average(Terms(sums.paired_widths.used, total=gained - lost, squares=gained + lost))
+    return average(Terms(used, total=gained - lost, squares=gained + lost))
 
 
 @measure(
@@ -139,7 +139,8 @@ def _paired_difference(sums: IntervalSums, gained: np.ndarray, lost: np.ndarray)
     ideal=lambda level: 0.0,
 )
 def coverage_difference(sums: IntervalSums) -> Measured:
-    return _at_the_truth(sums, lambda hits: _paired_difference(sums, hits.covering_alone, hits.missing_alone))
+    used = sums.paired_widths.used
+    return _at_the_truth(sums, lambda hits: _paired_difference(used, hits.covering_alone, hits.missing_alone))
 
 
 @measure(
@@ -150,7 +151,7 @@ def coverage_difference(sums: IntervalSums) -> Measured:
     ideal=lambda level: 0.0,
 )
 def rejection_difference(sums: IntervalSums) -> Measured:
-    return _paired_difference(sums, sums.rejecting_alone, sums.accepting_alone)
+    return _paired_difference(sums.paired_tests, sums.rejecting_alone, sums.accepting_alone)
 
 
 @measure(

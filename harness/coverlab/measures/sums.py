@@ -112,6 +112,8 @@ class IntervalSums:
     """How many replicates have one."""
     bounded_widths: Powers
     median_width: Measured
+    tests: np.ndarray
+    """How many replicates have a set or a p-value."""
     rejections: np.ndarray
     at_the_centre: AtTheCentre
     hits: Hits
@@ -121,6 +123,7 @@ class IntervalSums:
     paired_estimates: PairedEstimates
     paired_widths: Pairs
     """This method's and the reference method's."""
+    paired_tests: np.ndarray
     rejecting_alone: np.ndarray
     """Replicates in which this method rejects the hypothesis and the reference method does not."""
     accepting_alone: np.ndarray

@@ -42,6 +42,12 @@ def _medians_wanted(summary: pd.DataFrame) -> dict[str, str]:
     return {"bias": "median_bias", "rmse": "median_absolute_error", "width": "median_width"}
 
 
+def _has_tests(summary: pd.DataFrame) -> bool:
+    """Whether some method rejects a hypothesis with no interval, and so would have an empty row."""
+    methods, measures = summary["method"], summary["measure"]
+    return not set(methods[measures == "rejection"]) <= set(methods[measures == "width"])
+
+
 def main_measure(results: StoredResults) -> str:
     """The one that the study is about: a test's rejection, a lone candidate's optimism, or the first `headline`."""
     summary = results.summary
@@ -72,6 +78,8 @@ def usual_measures(results: StoredResults) -> list[str]:
         for mean, median in _medians_wanted(summary).items():
             if mean in columns:
                 columns.insert(columns.index(mean) + 1, median)
+        if main != "rejection" and _has_tests(summary):
+            columns.append("rejection")
     return [name for name in columns if name in shown] + troubles(summary) or ["failed"]
 
 

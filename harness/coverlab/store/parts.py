@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from coverlab.digests import digest
 from coverlab.store import disk
-from coverlab.store.records import SCHEMA, TRUTH, arrow_array, dictionary
+from coverlab.store.records import P_VALUE, SCHEMA, TRUTH, arrow_array, dictionary
 from coverlab.studies.plan import Cell, Plan, Published
 from coverlab_kernels.statistics import intervals, status
 
@@ -104,7 +104,10 @@ def table(part: Part, plan: Plan, records: np.ndarray, messages: Sequence[str]) 
         ],
         schema=SCHEMA,
     )
-    return rows if published.truths is None else rows.append_column(TRUTH, arrow_array(published.truths, TRUTH.type))
+    for field, further in ((TRUTH, published.truths), (P_VALUE, plan.p_values(records, chosen))):
+        if further is not None:
+            rows = rows.append_column(field, arrow_array(further, field.type))
+    return rows
 
 
 def encode(

@@ -14,6 +14,8 @@ _TYPES |= dict.fromkeys(("estimate", "se", "lower", "upper"), pa.float64()) | {"
 SCHEMA = pa.schema([pa.field(name, kind, nullable=False) for name, kind in _TYPES.items()])
 TRUTH = pa.field("truth", pa.float64(), nullable=False)
 """A last column, where a truth differs between replicates."""
+P_VALUE = pa.field("p_value", pa.float64(), nullable=False)
+"""Likewise, in a file where some record has one."""
 ROW_BYTES = 41
 
 

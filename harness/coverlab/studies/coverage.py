@@ -59,7 +59,8 @@ class CoveragePlan(IntervalPlan):
             self.theories = self._theories(truths)
         in_sample = {one.label: one.source.definition for one in spec.estimands if isinstance(one.source, InSample)}
         super().__init__(spec.process, spec.methods, scored, spec.levels, spec.reference, in_sample)
-        if spec.new_response is not None or any(method.inference.extra_measures for method in spec.methods.values()):
+        self.steps, inferences = spec.steps, [method.inference for method in spec.methods.values()]
+        if spec.new_response is not None or any(one.extra_measures or one.may_have_p_values for one in inferences):
             self.fields = max(self.fields, EXTRA + 1)
         self.frozen = Frozen(truths=truths.frozen)
         if any(method.user for method in spec.methods.values()):
@@ -96,6 +97,9 @@ class CoveragePlan(IntervalPlan):
     def scored_by(self, label: str) -> Sequence[Scored]:
         has_region = self.parameters and self.methods[label].inference.has_joint
         return [*self._scored[label], _REGION] if has_region else self._scored[label]
+
+    def may_have_p_values(self, label: str) -> bool:
+        return self.methods[label].inference.may_have_p_values and self.spec.new_response is None
 
     @property
     def design(self) -> Hashable:

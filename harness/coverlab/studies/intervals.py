@@ -18,10 +18,12 @@ from coverlab.measures import in_groups
 from coverlab.measures.definition import Group
 from coverlab.measures.of_intervals import coverage
 from coverlab.studies.medians import Medians
+from coverlab.studies.p_values import P_VALUE, has_p_value
 from coverlab.studies.plan import Cell, Finish, Method, Plan, Published, Row, Scoring, Standard
 from coverlab.studies.running_sums import (
     EXTRA,
     IS_A_MEDIAN,
+    OF_P_VALUES,
     SUM_NAMES,
     Standards,
     median_sums,
@@ -91,6 +93,9 @@ class IntervalPlan(Plan):
         """A method may lack some targets, and may have truths of its own."""
         return self.scored
 
+    def may_have_p_values(self, label: str) -> bool:
+        return False
+
     def cells_of(self, label: str) -> list[Cell]:
         return [Cell(label, estimand.label, level) for estimand, _ in self.scored_by(label) for level in self.levels]
 
@@ -159,6 +164,12 @@ class IntervalPlan(Plan):
             else super().published(records)
         )
 
+    def p_values(self, records: np.ndarray, cells: Sequence[int]) -> np.ndarray | None:
+        sizes = self._standards.sizes
+        if sizes is None or not (has_one := has_p_value(records, sizes[list(cells)])).any():
+            return None
+        return np.where(has_one, records[P_VALUE], np.nan)
+
     def restore(self, published: Published, records: np.ndarray) -> None:
         super().restore(published, records)
         if self.sample_truths:
@@ -195,7 +206,9 @@ class IntervalPlan(Plan):
         scored, cells = self._by_cell, self.cells
         bands = list(self._bands(cells, scored).values())
         longest = max(map(len, bands), default=0)
+        testing = set(filter(self.may_have_p_values, self.methods))
         return Standards(
+            sizes=np.array([1 - c.level if c.method in testing else np.nan for c in cells]) if testing else None,
             truth=np.array([truth.value for _, truth in scored], float),
             truth_error=np.array([truth.error_in_coverage for _, truth in scored], float),
             hypothesis=np.array([estimand.hypothesis for estimand, _ in scored], float),
@@ -249,7 +262,7 @@ class IntervalPlan(Plan):
     @property
     def optional_sums(self) -> set[str]:
         unused = unused_sums(bool(self.reference), self.has_bands, self.fields > EXTRA, bool(self.sample_truths))
-        return super().optional_sums | unused
+        return super().optional_sums | unused | set(OF_P_VALUES)
 
     @staticmethod
     def _bands(cells: Sequence[Cell], scored: Sequence[Scored]) -> dict[Cell, list[int]]:

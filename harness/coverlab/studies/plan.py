@@ -6,15 +6,19 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypedDict, TypeVar
 
 import numpy as np
 
 from coverlab.data.batch import Batch
+from coverlab.data.evaluation import Evaluation
 from coverlab.data.process import Process
 from coverlab.data.sample import Sample
 from coverlab.data.user_function import UserFunction
+from coverlab.data.user_inputs import values_of
 from coverlab.digests import digest
+from coverlab.expressions.graph import ONE, Node
 from coverlab.measures.definition import Measure
 from coverlab.studies.medians import Medians
 from coverlab_kernels.runtime.tape import Tape, Tile
@@ -25,6 +29,7 @@ Finish = Callable[[Batch, np.ndarray], None]
 Memory = MutableMapping[Hashable, Any]
 """What has been worked out for one scenario and may serve others."""
 T = TypeVar("T")
+SUBSET_COLUMN = "(subset)"
 STATUS_SUMS = tuple(f"status {name}" for name in status.NAMES)
 
 
@@ -116,6 +121,8 @@ class Plan(ABC):
     methods: Mapping[str, Method]
     fields: int
     frozen: Frozen
+    steps: Mapping[str, Node] = MappingProxyType({})
+    """The columns and numbers of the analyst's steps, by the names that `data` gives them."""
     BY_CELL: ClassVar[tuple[str, ...]] = ("cells",)
     """Its cached properties that depend on which methods it has."""
     published_fields: tuple[int, ...] = tuple(range(len(intervals.FIELDS)))
@@ -212,11 +219,19 @@ class Plan(ABC):
         """Add the steps that fill records [field, cell, tile]."""
 
     def data(self, replicate: int) -> dict[str, np.ndarray]:
-        """One replicate's variables."""
-        sample = Sample(self.process, Tape(1))
-        columns = sample.columns(list(self.process.variables.values()))
+        """One replicate's variables; which rows the analyst has, if not all; and the steps, NaN in the other rows."""
+        sample, observed = Sample(self.process, Tape(1)), self.process.observed
+        evaluation = Evaluation.of(sample.frame)
+        variables = sample.columns(list(self.process.variables.values()))
+        subset, steps = sample.columns([observed]), [values_of(evaluation, node) for node in self.steps.values()]
         sample.play(sample.finish(), Batch(replicate, 1))
-        return dict(zip(self.process.variables, np.array(columns)[..., 0], strict=True))
+        columns = dict(zip(self.process.variables, np.array(variables)[..., 0], strict=True))
+        is_observed = np.asarray(subset)[0, :, 0] != 0
+        if observed is not ONE:
+            columns[SUBSET_COLUMN] = is_observed.astype(int)
+        for name, values in zip(self.steps, steps, strict=True):
+            columns[name] = np.where(is_observed, np.asarray(values)[:, 0], np.nan)
+        return columns
 
     def estimates(self, records: np.ndarray) -> np.ndarray:
         """[cell, replicate], as they are scored."""
@@ -270,6 +285,10 @@ class Plan(ABC):
 
     def published(self, records: np.ndarray) -> Published:
         return Published(list(records[: intervals.STATUS]))
+
+    def p_values(self, records: np.ndarray, cells: Sequence[int]) -> np.ndarray | None:
+        """[cell, replicate], from the records of the cells at those positions; None if there is no p-value."""
+        return None
 
     def restore(self, published: Published, records: np.ndarray) -> None:
         """Put back in records what `published` took from them."""

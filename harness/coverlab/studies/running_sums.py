@@ -7,6 +7,7 @@ import numpy as np
 from coverlab.measures.monte_carlo import Measured, Pairs, Powers, Terms, error_of_the_mean
 from coverlab.measures.sums import AtTheCentre, Hits, IntervalSums, PairedEstimates, WithErrors
 from coverlab.studies.medians import Medians
+from coverlab.studies.p_values import as_limits, has_p_value
 from coverlab.studies.plan import STATUS_SUMS
 from coverlab.studies.sample_truths import TRUTH, differences, offsets
 from coverlab_kernels.runtime.signature import Kernel
@@ -19,6 +20,8 @@ _CENTRE_ERRORS = ("own centre less truth", "reference centre less truth")
 _PAIRED_HOLDING = ("accepts alone", "rejects alone")
 _PAIRED = (*tally.PAIRED_MOMENTS, *_CENTRE_ERRORS, *tally.PAIRED_SETS, *_PAIRED_HOLDING)
 _OF_SAMPLE_TRUTHS = ("sample truth", "sample truth * deviation", "sample truth^2")
+OF_P_VALUES = ("tests without a set", "both test without sets")
+"""What p-values add to "has set" and to "both have sets", for the rejections."""
 _MEDIANS = tuple(f"median {term} {part}" for term in medians.RANKED for part in Measured._fields)
 """These are not sums. They are 0 in every span, and are added once, for the head."""
 _AT_A_TRUTH = (*tally.COVERING, *tally.PAIRED_COVERING, *tally.TOGETHER, *tally.IF_SELECTED)
@@ -27,6 +30,7 @@ _SHIFTS = (0, -1, 1)
 SUM_NAMES = (
     *(*tally.MOMENTS, *tally.SETS, "near step", *_MEDIANS, *_PAIRED, *tally.EXTRAS, *_OF_SAMPLE_TRUTHS),
     *(f"{name} at {shift}" for shift in _SHIFTS for name in _AT_A_TRUTH),
+    *OF_P_VALUES,
     *STATUS_SUMS,
 )
 IS_A_MEDIAN = np.isin(SUM_NAMES, _MEDIANS)
@@ -48,6 +52,8 @@ class Standards(NamedTuple):
     """[band, member]: the cells that must cover together."""
     has_sample_truth: np.ndarray | None = None
     """Where each replicate has its own truth, in the records' field `TRUTH`."""
+    sizes: np.ndarray | None = None
+    """1 - level where the records may have p-values, and else NaN."""
 
 
 def whole_tiles(records: np.ndarray) -> np.ndarray:
@@ -125,6 +131,15 @@ def running_sums(records: np.ndarray, centres: np.ndarray, head: int, standards:
         put(_OF_SAMPLE_TRUTHS[0], _of_sample_truths(truths, records[intervals.ESTIMATE] - truths - centres[:, None]))
         accepting = as_recorded.summed(tally.covering, len(tally.COVERING), truth=standards.hypothesis, **rounding)
         of("rejects")[:] = of("has set") - accepting[..., 0]
+    if standards.sizes is not None and has_p_value(records, standards.sizes).any():
+        tests = _Spans(as_limits(as_recorded.records, standards.sizes, standards.hypothesis))
+        of_tests = tests.summed(tally.sets, len(tally.SETS), hypothesis=standards.hypothesis, steps=steps, **rounding)
+        of("rejects")[:] = of_tests[..., tally.SETS.index("rejects")]
+        of("tests without a set")[:] = of_tests[..., tally.SETS.index("has set")] - of("has set")
+        if reference is not None:
+            of_pairs = tests.summed(tally.paired_sets, len(tally.PAIRED_SETS), centre=centres, reference=reference)
+            of("both test without sets")[:] = of_pairs[..., 0] - of("both have sets")
+            put(_PAIRED_HOLDING[0], tests.summed(tally.paired_covering, len(_PAIRED_HOLDING), **tested, **rounding))
     return sums
 
 
@@ -204,6 +219,7 @@ def named_sums(
         sets=of("has set"),
         bounded_widths=Powers(*starting_at("has bounded width", 5)),
         median_width=Measured(*starting_at("median width value", 3)),
+        tests=of("has set") + of("tests without a set"),
         rejections=of("rejects"),
         at_the_centre=AtTheCentre(*starting_at("holds centre", 5)),
         head_share=head_share,
@@ -223,6 +239,7 @@ def named_sums(
             products=of("own * reference width"),
             second_squares=of("reference width^2"),
         ),
+        paired_tests=of("both have sets") + of("both test without sets"),
         rejecting_alone=of("rejects alone"),
         accepting_alone=of("accepts alone"),
         endpoint_distances=Terms(*starting_at("has endpoint distance", 3)),

@@ -11,7 +11,7 @@ from coverlab.measures import MEASURES, in_groups
 from coverlab.measures.definition import Group, Measure
 from coverlab.measures.failures import boundary, failed, failed_for
 from coverlab.measures.monte_carlo import Measured
-from coverlab.measures.of_intervals import width
+from coverlab.measures.of_intervals import rejection, width
 from coverlab.measures.of_tails import any_are_heavy
 from coverlab.measures.sums import CandidateSums, ChoiceSums, IntervalSums, Statuses
 from coverlab.studies.plan import Cell, Row
@@ -90,13 +90,16 @@ def interval_rows(
 ) -> list[Row]:
     """Of each cell: those of its `own_measures` that apply, the paired ones, any that explain these, and its failures.
 
-    A cell that has results and no set is a point estimator's, and has no measure of intervals.
+    A cell that has results and no set is a point estimator's, and has no measure of intervals. With p-values it
+    has `rejection`.
     """
     own = list(offered)
     for c in (sums.sets == 0).nonzero()[0]:
         if statuses[c, int(status.BOUNDARY) + 1 :].sum() < sums.attempted[c]:
             lacking = _OF_SETS if sums.model_variances.used[c] else _OF_SETS | Group.ERRORS
             own[c] = own_measures(own[c], lacking=lacking)
+            if sums.tests[c]:
+                own[c] = (*own[c], rejection) if sums.deviations.used[c] else (rejection,)
     wanted = with_paired(own, reference)
     for c in sums.unbounded_sets.nonzero()[0]:
         if width in wanted[c]:

@@ -8,6 +8,7 @@ from coverlab.data.batch import Batch
 from coverlab.data.sample import Sample
 from coverlab.data.user_calls import Caller
 from coverlab.data.user_function import UserFunction
+from coverlab.data.user_inputs import Collected, Inputs
 from coverlab.errors import InputError
 from coverlab.estimators.contest import Contest, has_supremum
 from coverlab_kernels.runtime.tape import Tile
@@ -25,7 +26,8 @@ class UserCriterion:
     def __init__(self, user: UserFunction, sample: Sample, contest: Contest, cell: int) -> None:
         self._user, self._sample, self._cell = user, sample, cell
         self._labels, self._k = tuple(contest.candidates.labels), contest.candidates.k.astype(float)
-        self._caller = Caller(user, sample.process, _OFFERED, ("criterion", user.name), sample.collect_data)
+        self._caller = Caller(user, sample.process, _OFFERED, ("criterion", user.name))
+        self._collected = Collected(sample, Inputs.of(sample.process), self._caller)
         self._kept: dict[str, np.ndarray] = {}
         """[replicate, candidate], by name."""
         self.tape = sample.tape.body()
@@ -61,7 +63,8 @@ class UserCriterion:
         logliks = np.ascontiguousarray(np.where(has_supremum(statuses), logliks, np.nan))
         self._kept["values"][:] = np.nan
         shared = {"k": self._k.copy(), "n": self._sample.n, "candidates": self._labels}
-        failures = self._caller.each(batch, self._take, shared, loglik=logliks)
+        data = self._collected.by_replicate(batch)
+        failures = self._caller.each(batch, self._take, shared, lambda r: data(r) | {"loglik": logliks[r]})
         self.tape.play(-(-batch.count // self.tape.width), self._sample.tile)
         records[selection.STATE, self._cell, list(failures)] = list(failures.values())
 
