@@ -92,6 +92,16 @@ def test_on_a_table_the_estimate_is_the_functions_and_exceptions_are_failures():
     assert fit.se(mean, se="jackknife").item() == pytest.approx(stats.sem(TABLE["y"]))
 
 
+def test_on_a_table_covariances_come_from_the_draws_or_are_refused():
+    def means(data):
+        return np.array([data["y"].mean(), data["g"].mean()])
+
+    fit = coverlab.fit("y ~ g", TABLE)
+    np.testing.assert_allclose(fit.cov(means, **PAIRS), fit.interval(means, **PAIRS).draws.cov())
+    with pytest.raises(InputError, match="only from a bootstrap's draws"):
+        fit.cov(means, se="jackknife")
+
+
 def test_random_numbers_and_statuses_are_the_same_in_worker_processes(run):
     def noisy(data, rng):
         if data["y"][0] > 1:

@@ -190,6 +190,8 @@ class Fitted:
             matrix = covariance.from_factors(*applied.inference.se.factors(self._estimates), se)
         elif applied.draws is not None:
             matrix = covariance.from_draws(applied.draws, se)
+        if matrix is None and applied.inference.user and len(se) > 1:  # it cannot be asked for other targets
+            raise InputError("a Python function's covariances come only from a bootstrap's draws, not studentized")
         if matrix is None:
             matrix = covariance.from_pairs(self._model.targets, se, errors)
         frame = pd.DataFrame(matrix, self._index, self._index)
