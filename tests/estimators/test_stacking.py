@@ -196,3 +196,40 @@ def test_a_failed_step_gives_its_status():
     }
     assert coverlab.estimate("coef(logit, b)", TABLE, steps).status == "no_maximum"
     assert np.isnan(coverlab.estimate("coef(none, b)", TABLE, steps).estimate)
+
+
+@pytest.mark.parametrize(("subset", "kept"), [(None, ONES > 0), ("x > 1", x > 1)])
+def test_sizes_follow_a_deletion(subset, kept):
+    means = TABLE[kept].groupby("id").y.mean()
+    options = {"cluster": "id", "se": "cr3"} | ({"subset": subset} if subset else {})
+    found = coverlab.estimate("sum((y + 100) / count(by=id)) / G", TABLE, **options)
+    assert (found.estimate, found.se) == pytest.approx((means.mean() + 100, means.sem()), rel=1e-9)
+
+
+def test_a_sum_over_n_is_a_mean():
+    estimate = "sum(y + 100, subset=z == 1) / n"
+    terms = pd.Series((y + 100) * z)
+    assert coverlab.estimate(estimate, TABLE, se="jackknife").se == pytest.approx(terms.sem(), rel=1e-9)
+    by_cluster = coverlab.estimate(estimate, TABLE, cluster="id", se="cr3")
+    assert by_cluster.se == pytest.approx(terms.groupby(ids).mean().sem(), rel=1e-9)
+    with pytest.raises(coverlab.InputError, match="grows with the rows"):
+        coverlab.estimate("sum(y + 100)", TABLE, cluster="id", se="cr3")
+
+
+def test_fractional_frequencies_keep_variances_positive_and_ranks_in_range():
+    def draws(estimate):
+        return coverlab.estimate(estimate, TABLE.assign(pair=np.arange(N) // 2), bootstrap="bayesian").draws
+
+    # A pair's variance is at most half the square of its distance, which equal frequencies give.
+    variances = draws("var(y, subset=pair == 0)")
+    assert variances.min() > 0 and variances.max() == pytest.approx((y[0] - y[1]) ** 2 / 2, rel=1e-3)
+    assert (draws("mean(rank(x) <= 0 or rank(x) > n)") == 0).all()
+
+
+@pytest.mark.parametrize("scheme", ["wild", "parametric"])
+def test_a_written_error_follows_a_new_response(scheme):
+    options = {"model": "y ~ x", "bootstrap": scheme, "interval": "studentized", "resamples": 99}
+    steps = {"plain": STEPS["plain"]}
+    written = coverlab.estimate("x", TABLE, steps, se="se(plain, x)", **options)
+    named = coverlab.estimate("x", TABLE, steps, se="fisher", **options)
+    assert (written.lower, written.upper) == pytest.approx((named.lower, named.upper), rel=1e-9)

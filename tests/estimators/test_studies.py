@@ -139,3 +139,56 @@ def test_an_edited_step_is_never_mixed_with_old_results(tmp_path):
 def test_mistakes_are_named(changes, message):
     with pytest.raises(coverlab.InputError, match=message):
         coverlab.check({key: item for key, item in (MISSING | changes).items() if item is not None})
+
+
+def test_an_edit_to_a_step_that_only_a_target_names_is_noticed(tmp_path):
+    study = {"replicates": 20, "n": 10, "data": {"y": "normal(0, 1)"}, "targets": ["mean(w)"], "methods": ["hc0"]}
+    before = records(coverlab.run(study | {"truth": 1, "steps": {"w": "y + 1"}}, tmp_path))
+    after = records(coverlab.run(study | {"truth": 1, "steps": {"w": "y + 2"}}, tmp_path))
+    np.testing.assert_allclose(after.estimate, before.estimate + 1)
+
+
+def test_small_sample_corrections_vanish_in_the_limit(run):
+    methods = [{"name": "variance", "estimate": "sum((x - mean(x))^2) / (n - 1)"}]
+    results = run({"n": 10, "data": {"x": "normal(0, 1)"}, "targets": ["v"], "truth": 1, "methods": methods})
+    assert_near(results, "asymptotic_bias", 0)
+    assert rows(results, "asymptotic_bias")["mcse"].item() < 0.01
+
+
+def test_written_limits_and_scales_keep_a_bootstraps_estimates_at_every_target_and_level(run):
+    plain = {"bootstrap": "pairs", "resamples": 39}
+    methods = [
+        plain | {"name": "plain"},
+        plain | {"name": "limits", "lower": "estimate - se", "upper": "estimate + se"},
+        plain | {"name": "scale", "scale": "log"},
+    ]
+    data = {"x": "normal(0, 1)", "y": "5 + 5 * x + normal(0, 1)"}
+    study = {"replicates": 16, "n": 30, "data": data, "model": "y ~ x", "level": [0.8, 0.9], "methods": methods}
+    found = {name: group.reset_index() for name, group in records(run(study)).groupby("method")}
+    np.testing.assert_allclose(found["scale"].estimate, found["plain"].estimate, rtol=1e-12)
+    np.testing.assert_allclose(found["limits"].upper, found["plain"].estimate + found["plain"].se, rtol=1e-12)
+
+
+def test_a_generators_names_do_not_matter(run):
+    def found(first, second):
+        def generate(n, rng):
+            return dict(zip((first, second, "v"), rng.normal(size=(3, n)), strict=True))
+
+        study = {
+            "replicates": 8,
+            "n": 40,
+            "data": {"python": generate, "columns": [first, second, "v"]},
+            "steps": {"line": {"model": f"{first} ~ {second}"}},
+            "model": f"v ~ {second} + ns(resid(line), df=2, boundary=[-9, 9])",
+            "targets": [second],
+            "truth": 0,
+            "methods": [
+                {"name": "plain", "estimate": second},
+                {"name": "stacked", "model": f"v ~ {second} + resid(line)", "se": "hc0"},
+            ],
+        }
+        return records(run(study))[["estimate", "se"]]
+
+    usual, unusual = found("x", "y"), found("a", "b")
+    assert usual.estimate.notna().all()
+    np.testing.assert_allclose(usual, unusual, rtol=1e-12)

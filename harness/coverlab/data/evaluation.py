@@ -4,6 +4,7 @@ Each is computed once, when it is first asked for. What is not estimated is data
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Protocol
 
@@ -13,7 +14,7 @@ from coverlab.expressions.across_rows import ACROSS_ROWS, across, sum_of
 from coverlab.expressions.budget import CompileBudget
 from coverlab.expressions.graph import FREQUENCY, Node, rewrite, walk, with_args
 from coverlab.expressions.program import Program, column_in, number_in
-from coverlab_kernels.runtime.tape import Tile
+from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import intervals
 
 _COMPILE_BUDGET = 5000
@@ -41,7 +42,7 @@ def is_settled(node: Node) -> bool:
 
 def varies(nodes: Sequence[Node]) -> bool:
     """Whether a resample has other values of them."""
-    return FREQUENCY in walk(nodes, is_settled)
+    return any(node.op in ("frequency", "redrawn") for node in walk(nodes, is_settled))
 
 
 def fits_behind(nodes: Sequence[Node]) -> list[Node]:
@@ -58,19 +59,20 @@ class Evaluation:
         self._values: dict[Node, Node] = {FREQUENCY: rows.frequency}
         """Those that are in tiles already."""
         self._solutions: dict[Node, Solution] = {}
-        self._resamples: dict[Node, Evaluation] = {}
-        self._expanded: dict[Node, Node] = original._expanded if original else {}
+        self._resamples: dict[Tape, Evaluation] = {}
+        self._expanded: dict[Node, Node] = {}
 
     @staticmethod
     def of(frame: Frame) -> "Evaluation":
         """The one for the frame's frequencies, on all the rows that the analyst has."""
-        assert isinstance(frame.source, Evaluation) and frame.response is None
-        sample, frequency = frame.source.on_the_sample, frame.rows.frequency
-        if frequency is sample.rows.frequency:
+        assert isinstance(frame.source, Evaluation)
+        sample = frame.source.on_the_sample
+        if frame.rows.frequency is sample.rows.frequency and (frame.tape.eager or frame.tape is sample.tape):
             return sample
-        if frequency not in sample._resamples:
-            sample._resamples[frequency] = Evaluation(sample._data, sample.rows.like(frame.rows), sample)
-        return sample._resamples[frequency]
+        if frame.tape not in sample._resamples:
+            rows = replace(sample.rows.like(frame.rows), tape=frame.tape)
+            sample._resamples[frame.tape] = Evaluation(sample._data, rows, sample)
+        return sample._resamples[frame.tape]
 
     @property
     def on_the_sample(self) -> "Evaluation":
@@ -118,10 +120,10 @@ class Evaluation:
             if node.op != "summary" or is_data(node):
                 return node
             if node not in self._expanded:
-                self._expanded[node] = node.value.expand(node.args, self.n)
+                self._expanded[node] = node.value.expand(node.args, self.n, self.rows.fractional)
             return self._expanded[node]
 
-        return rewrite(nodes, expand, is_data)
+        return rewrite(nodes, expand, is_settled if self._original else is_data)
 
     def _canonical(self, nodes: Sequence[Node]) -> list[Node]:
         """Expanded. On the sample, what is taken as known is the same as what is not, so they share their work."""

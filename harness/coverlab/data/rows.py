@@ -26,6 +26,8 @@ class Rows:
     """A factor of the row's log-likelihood, as in R's `glm`. So it enters the meat squared."""
     sums_to_n: bool = True
     """Whether the frequencies do, in every replicate."""
+    fractional: bool = False
+    """The frequencies need not be whole numbers."""
     observed: Node = ONE
     """0 for a row that the analyst does not have, and so cannot resample. It is an expression of the data."""
 
@@ -36,7 +38,7 @@ class Rows:
 
     def like(self, resample: "Rows") -> "Rows":
         """With the frequencies of a resample of the same sample."""
-        return replace(self, tape=resample.tape, frequency=resample.frequency, sums_to_n=resample.sums_to_n)
+        return replace(resample, mask=self.mask, weight=self.weight)
 
     @property
     def plain(self) -> bool:

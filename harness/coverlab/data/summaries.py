@@ -36,7 +36,8 @@ def whole(count: Node) -> Node:
 class Over:
     """The rows that a summary is taken over. With `by`, each result is a column with the value of the row's group."""
 
-    def __init__(self, n: int, frequency: Node, subset: Node, by: Node) -> None:
+    def __init__(self, n: int, frequency: Node, subset: Node, by: Node, fractional: bool = False) -> None:
+        """`fractional` frequencies are scaled to add up to the number of rows, which a divisor such as m - 1 needs."""
         self.n, self.subset, self.by = n, subset, by
         self.in_data = frequency is ONE and not by.per_row
         """Then its sums are written as means, which a computed truth knows how to integrate."""
@@ -44,6 +45,9 @@ class Over:
         """How often each row counts."""
         if by.per_row:
             self.mass = self._weighted(apply("held", apply("equal", by, by)))  # NaN where the group is
+        if fractional:
+            rows = apply("where", subset, 1, 0)
+            self.mass = self._weighted(apply("held", self._add_up(rows) / self.count()))
 
     @cached_property
     def groups(self) -> Node:
@@ -122,7 +126,9 @@ class Over:
 
     def rank(self, x: Node) -> Node:
         _, below, tied = self._order(x)
-        return apply("where", self.subset, (below + (tied + 1) / 2) * apply("equal", x, x), NAN)
+        # The minima matter only to fractional frequencies, under which a rank could pass the count.
+        rank = fill("min(below + (tied + min(tied, 1)) / 2, count)", below=below, tied=tied, count=whole(self.count()))
+        return apply("where", self.subset, rank * apply("equal", x, x), NAN)
 
     def shuffle(self, x: Node, uniform: Node) -> Node:
         """Rows outside the subset keep their values."""
@@ -154,15 +160,21 @@ class Definition:
     grows_with_n: bool = False
     draws: bool = False
     """It takes a uniform draw for each row, after its columns."""
+    has_divisor: bool = False
+    """It divides by one less than the count."""
+
+    @property
+    def counts_rows(self) -> bool:
+        return self.by_order or self.has_divisor
 
 
 SUMMARIES = {
     "mean": Definition(Over.mean),
     "sum": Definition(Over.sum, grows_with_n=True),
     "count": Definition(Over.count, columns=(), grows_with_n=True),
-    "var": Definition(Over.var),
-    "sd": Definition(Over.sd),
-    "cov": Definition(Over.cov, columns=("x", "y")),
+    "var": Definition(Over.var, has_divisor=True),
+    "sd": Definition(Over.sd, has_divisor=True),
+    "cov": Definition(Over.cov, columns=("x", "y"), has_divisor=True),
     "cor": Definition(Over.cor, columns=("x", "y")),
     "median": Definition(lambda over, x: over.quantile(x, 0.5), by_order=True),
     "quantile": Definition(Over.quantile, share=Share("the probability of a quantile", 1), by_order=True),
@@ -185,9 +197,10 @@ class Summary(NamedTuple):
     def definition(self) -> Definition:
         return SUMMARIES[self.name]
 
-    def expand(self, args: Sequence[Node], n: int) -> Node:
+    def expand(self, args: Sequence[Node], n: int, fractional: bool = False) -> Node:
         frequency, subset, by, *columns = args
-        return self.definition.formula(Over(n, frequency, subset, by), *columns, *self.shares)
+        over = Over(n, frequency, subset, by, fractional and self.definition.counts_rows and frequency is not ONE)
+        return self.definition.formula(over, *columns, *self.shares)
 
 
 class Arguments(NamedTuple):

@@ -68,7 +68,7 @@ def first_jump(nodes: Sequence[Node]) -> str:
 
 
 def _moves(node: Node) -> bool:
-    return any(part.op in ("frequency", "unknown") for part in walk([node], is_settled))
+    return any(part.op in ("frequency", "unknown") for part in walk([node], _has_no_slope))
 
 
 def without_derivative(nodes: Sequence[Node]) -> str:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
 
-from coverlab.data.evaluation import Evaluation, is_data
+from coverlab.data.evaluation import Evaluation, is_data, is_settled
 from coverlab.data.frame import Frame
 from coverlab.data.rows import Rows
 from coverlab.data.summaries import narrowed
@@ -12,7 +12,8 @@ from coverlab.estimators import dependence, stacking
 from coverlab.estimators.estimates import ULPS, Bread, Estimates, Influences, Leverages, Rounding, one_for_each
 from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.model import Model
-from coverlab.expressions.graph import FREQUENCY, ONE, Node, walk
+from coverlab.estimators.sizes import grows_with_n
+from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, walk
 from coverlab_kernels.numerics import linalg
 from coverlab_kernels.statistics import intervals
 
@@ -74,6 +75,15 @@ class Derived(Estimator):
         return dependence.first_jump(self.targets)
 
     @cached_property
+    def used_rows(self) -> Node:
+        """1 in those of its subset or of any step's. For a total, a row that adds nothing counts too."""
+        steps = [node for node in walk(self.targets, is_settled) if node.op in ("summary", "fit") and node.estimated]
+        subsets = dict.fromkeys([self.subset, *(step.args[1] for step in steps)])
+        if ONE in subsets or any(subset.estimated for subset in subsets) or Gives.NO_TOTAL not in self.gives:
+            return ONE
+        return reduce(partial(apply, "max"), subsets)
+
+    @cached_property
     def _lacking(self) -> dict[Gives, str]:
         """Why it does not give what an expression usually does."""
         lacking: dict[Gives, str] = {}
@@ -84,6 +94,8 @@ class Derived(Estimator):
         if self.jump:
             reason = f"it would go through {self.jump}, which moves in jumps; {advice}"
             lacking |= dict.fromkeys((Gives.INFLUENCES, Gives.DELETIONS), reason)
+        if any(map(grows_with_n, self.targets)):
+            lacking[Gives.NO_TOTAL] = Gives.NO_TOTAL.value
         readings = dependence.readings_in(self.targets)
         if dependence.shuffles_estimates(self.targets):
             reason = "a shuffle() of something estimated cannot be repeated on a resample"
@@ -96,7 +108,7 @@ class Derived(Estimator):
     @cached_property
     def gives(self) -> frozenset[Gives]:
         usual = {Gives.ESTIMATES, Gives.INFLUENCES, Gives.EXPECTED_INFORMATION, Gives.DELETIONS, Gives.RESAMPLES}
-        return frozenset(usual - self._lacking.keys())
+        return frozenset((usual | {Gives.NO_TOTAL}) - self._lacking.keys())
 
     def why_not(self, need: Gives) -> str:
         if need in self._lacking or need in (Gives.CLUSTERS, Gives.SPARE_ROWS):
@@ -156,7 +168,7 @@ class DerivedEstimates(Estimates):
 
     @cached_property
     def deletable(self) -> Rows:
-        return self.frame.where(self.frame.rows.observed).rows
+        return self.frame.where(self.frame.rows.observed).where(self._estimator.used_rows).rows
 
     def on(self, resample: Frame) -> "DerivedEstimates":
         return self._estimator.estimate(resample)

@@ -138,7 +138,7 @@ class Model(Estimator):
             Gives.DISPERSION: family.with_dispersion is not None,
             Gives.LINEAR_TARGETS: self.targets.linear,
         }
-        always = {Gives.ESTIMATES, Gives.INFLUENCES, Gives.MODEL, Gives.DELETIONS, Gives.RESAMPLES}
+        always = {Gives.ESTIMATES, Gives.INFLUENCES, Gives.MODEL, Gives.DELETIONS, Gives.RESAMPLES, Gives.NO_TOTAL}
         return frozenset(always | {what for what, holds in conditions.items() if holds})
 
     @property

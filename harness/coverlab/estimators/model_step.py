@@ -17,7 +17,7 @@ from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.estimators.readings import Linearised, Objective, Reading, Solved
 from coverlab.estimators.targets import Targets, form
 from coverlab.expressions.calculus import derivative
-from coverlab.expressions.graph import FREQUENCY, NAN, ZERO, Node, apply, substitute, total
+from coverlab.expressions.graph import FREQUENCY, NAN, ONE, ZERO, Node, apply, substitute, total
 from coverlab.expressions.program import column_in, number_in
 from coverlab_kernels.numerics import linalg
 from coverlab_kernels.statistics import sandwich
@@ -110,6 +110,8 @@ class ModelStep(Objective):
         if varies(fit.args[1:]):  # a row that the resample lacks may have no value in what is estimated from it
             return fit_to(evaluation.frame.where(FREQUENCY), self.family, given)
         original = solution_of(evaluation.on_the_sample, fit)
+        if evaluation.rows.frequency is ONE:
+            return original
         frame = original.frame.like(evaluation.frame)
         return ModelSolution(frame, original.fit.on(frame), given)
 

@@ -10,6 +10,7 @@ from functools import cached_property
 from coverlab.data.frame import Frame
 from coverlab.data.summaries import Arguments
 from coverlab.estimators.estimator import Estimator, Gives
+from coverlab.estimators.sizes import with_the_designs_sizes
 from coverlab.estimators.statistic_estimates import SharedColumns, StatisticEstimates
 from coverlab.estimators.summaries import COUNT, Centre, Quantile, Sum, Summaries
 from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, substitute, walk
@@ -41,6 +42,7 @@ _STATISTICS: dict[str, Callable[..., Node]] = {
 
 def as_statistics(labels: Sequence[str], targets: Sequence[Node], subset: Node = ONE) -> "Statistics | None":
     """None unless the targets are functions of such summaries of the data, all over that subset."""
+    targets = with_the_designs_sizes(targets)
     columns: dict[Node, int] = {}
     statistics: dict[Node, Node] = {}
     for node in walk(targets, lambda node: node.op not in OPERATIONS):
@@ -97,7 +99,7 @@ class Statistics(Estimator):
 
     @cached_property
     def gives(self) -> frozenset[Gives]:
-        always = {Gives.ESTIMATES, Gives.DELETIONS, Gives.RESAMPLES}
+        always = {Gives.ESTIMATES, Gives.DELETIONS, Gives.RESAMPLES, Gives.NO_TOTAL}
         if self.summaries.quantiles:
             return frozenset(always)
         # With no likelihood there is one bread, so it counts as the expected one too.

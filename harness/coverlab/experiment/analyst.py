@@ -10,9 +10,10 @@ from coverlab.data.draws import Draw
 from coverlab.data.probabilities import inverse_cdf
 from coverlab.data.process import Process
 from coverlab.data.scope import DataScope
-from coverlab.data.summaries import Arguments, narrowed, settled_in_data, summary, whole
+from coverlab.data.summaries import narrowed, settled_in_data
 from coverlab.errors import InputError, shorten, unknown
-from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, rewrite, table
+from coverlab.estimators import sizes
+from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, constant, rewrite
 from coverlab.expressions.program import OwnStream
 from coverlab.expressions.resolve import Scope, arguments, levels_of
 from coverlab.expressions.syntax import Syntax
@@ -54,7 +55,9 @@ class AnalystScope(DataScope):
     def __init__(self, data: DataScope, process: Process, seed: int = 1) -> None:
         super().__init__(data, process.n, seed, process.clusters)
         self.data, self.subset = data, process.observed
-        self._frequency = FREQUENCY
+        self._frequency, self._observed = FREQUENCY, process.observed
+        self._counts: dict[Node, Node] | None = None
+        """While an expression is being read: the sizes that it has mentioned."""
         self.fits: dict[str, NamedFit] = {}
         self._coefficient: Callable[[Syntax], Node | None] = lambda tree: None
 
@@ -107,14 +110,20 @@ class AnalystScope(DataScope):
                 f"'{name}' is a fit; take a number or a column from it, such as coef({name}, x) or fitted({name})"
             )
         meaning = self.data.find(name)
-        is_our_g = name == "G" and self.clusters is not None and self.data.is_built_in(name)
-        return self._cluster_count() if is_our_g and self.subset is not ONE else meaning
+        if self._frequency is ONE or not isinstance(meaning, Node) or meaning.op != "constant":
+            return meaning
+        if name == "n":
+            return self._size_of(name, self.n, sizes.row_count(self.n, self._observed))
+        if name == "G" and self.clusters and self.data.is_built_in(name):
+            count = sizes.cluster_count(self.clusters, self.subset)
+            return self._size_of(name, len(self.clusters), count) if self.subset is ONE else count
+        return meaning
 
-    def _cluster_count(self) -> Node:
-        """Each cluster with a row in the subset adds up to 1."""
-        assert self.clusters
-        sizes = Arguments(FREQUENCY, self.subset, table(self.clusters.labels), ()).summarised("count")
-        return whole(summary("sum", FREQUENCY, self.subset, [1 / sizes]))
+    def _size_of(self, name: str, size: int, count: Node) -> Node:
+        if self._counts is None:
+            return constant(size)
+        self._counts[marker := sizes.undecided(name, size)] = count
+        return marker
 
     def names(self) -> list[str]:
         return [*self.variables, *self.data.names()]
@@ -122,11 +131,24 @@ class AnalystScope(DataScope):
     def column(self, tree: Syntax, factor: bool = False) -> Node:
         """A table reads its own columns, since it must know whether a factor is wanted."""
         tree, node = self.expand(tree), super().column(tree, factor)
-        is_the_datas = tree.kind == "name" and tree.word not in self.variables and not node.estimated
+        is_the_datas = tree.kind == "name" and tree.word not in self.variables and node.op != "size"
         return self.data.column(tree, factor) if is_the_datas else node
 
     def resolve(self, tree: Syntax) -> Node:
-        return self._coefficient(tree) or super().resolve(tree)
+        if self._counts is not None:
+            return self._coefficient(tree) or super().resolve(tree)
+        counts: dict[Node, Node] = {}
+        self._counts = counts
+        try:
+            node = self.resolve(tree)
+        finally:
+            self._counts = None
+        return sizes.decided(node, counts) if counts else node
+
+    def number(self, tree: Syntax) -> float:
+        whole_expression = copy.copy(self)
+        whole_expression._counts = None
+        return Scope.number(whole_expression, tree)
 
     def functions(self) -> list[str]:
         return [*super().functions(), *_OF_FITS]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from coverlab import limits
 from coverlab.data.process import Process
 from coverlab.data.scope import DataScope
+from coverlab.digests import digest
 from coverlab.errors import at
 from coverlab.estimators.estimator import Estimator
 from coverlab.estimators.model import Model
@@ -13,13 +14,13 @@ from coverlab.experiment import process as processes
 from coverlab.experiment.analyst import AnalystScope
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
-from coverlab.experiment.estimators import Aims, EstimatorReader, carried, named_keys, with_earlier_known
+from coverlab.experiment.estimators import Aims, EstimatorReader, carried, named_keys, squeezed, with_earlier_known
 from coverlab.experiment.grid import Scenario, points
 from coverlab.experiment.method_lists import read_reference
 from coverlab.experiment.methods import MethodReader
 from coverlab.experiment.models import ModelReader
 from coverlab.experiment.step_columns import step_columns
-from coverlab.experiment.steps import FIT_KEYS, WrittenModel, observed_rows, read_steps
+from coverlab.experiment.steps import FIT_KEYS, WrittenModel, observed_rows, read_steps, steps_behind
 from coverlab.experiment.truths import TruthReader
 from coverlab.expressions.graph import ONE, Node
 from coverlab.formulas.locations import Locations
@@ -160,9 +161,15 @@ def _estimands(
         by_label = dict(zip(labels, sources(labels, default, supplied), strict=True)) | given
     if reason := _why_truth_is_needed(estimators, default, methods):
         _check_given(by_label, given, reason, keys.get("truth") or keys["methods"])
+
+    def steps_of(label: str) -> str:
+        fields = [*estimators.top.values(), Field(label, "")]
+        steps = steps_behind(fields, keys.get("steps"), estimators.models.scenario.entries)
+        return digest(squeezed(repr(steps))) if steps else ""
+
     first_on_curve = len(labels) - len(curve or ())
     return tuple(
-        Estimand(label, by_label[label], hypothesis=hypotheses.get(label, 0.0), on_curve=t >= first_on_curve)
+        Estimand(label, by_label[label], hypotheses.get(label, 0.0), t >= first_on_curve, steps_of(label))
         for t, label in enumerate(labels)
     )
 

@@ -13,6 +13,7 @@ from coverlab.estimators.derived import Derived
 from coverlab.estimators.estimator import Estimator
 from coverlab.estimators.model import Model
 from coverlab.estimators.readings import Parameter
+from coverlab.estimators.sizes import with_the_designs_sizes
 from coverlab.estimators.statistics import as_statistics
 from coverlab.estimators.targets import Parameters, Targets
 from coverlab.experiment.analyst import AnalystScope
@@ -229,6 +230,7 @@ def _with_coefficients(scope: AnalystScope, fit: Written) -> AnalystScope:
 
 def as_a_model(derived: Derived, fits: Sequence[WrittenModel]) -> Model | None:
     """The model with the expressions as its targets, if they are smooth functions of its parameters alone."""
+    derived = derived.with_nodes(tuple(with_the_designs_sizes(derived.targets)), derived.labels)
     leaves = [
         node for node in walk(derived.targets, lambda node: node.op not in OPERATIONS) if node.op not in OPERATIONS
     ]

@@ -158,11 +158,15 @@ class MethodReader:
                 f"'{kind or 'estimate'}' gives no interval for a new observation; use fisher, posterior or plug_in"
             )
             raise OptionError(kind, problem)
-        inference = inference.settled(setting)
-        clusters = setting.process.clusters
+        inference = inference.settled(replace(setting, estimator=self._for(inference, judged)))
+        return _Paired(self._for(inference, estimator), inference, inference.work(setting))
+
+    def _for(self, inference: Inference, estimator: Estimator) -> Estimator:
+        """With clusters as its units, if they are the inference's."""
+        clusters = self.setting.process.clusters
         if inference.by_cluster and clusters and not isinstance(estimator, Statistics) and not estimator.is_plain:
-            estimator = estimator.on(dependence.with_clusters_as_units(estimator.variables, clusters))
-        return _Paired(estimator, inference, inference.work(setting))
+            return estimator.on(dependence.with_clusters_as_units(estimator.variables, clusters))
+        return estimator
 
 
 def _check_has_earlier(estimation: Estimation, given: Field) -> None:

@@ -49,7 +49,7 @@ def build(experiment: Experiment, scenario: Scenario) -> tuple[Process, Scope]:
                 raise field.error(f"'{name}' is defined twice: it is also a variable, a covariate or a grid entry")
         if group == "python":
             generator = user_function(field, experiment, scenario)
-            scope.variables.update({name: variable(name, per_row=True) for name in names})
+            scope.variables.update({name: variable(("generated", name), per_row=True) for name in names})
             continue
         with at(field.place):
             scope.define(group, names, field.syntax())

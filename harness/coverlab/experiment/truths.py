@@ -12,6 +12,7 @@ from coverlab.digests import digest
 from coverlab.errors import InputError, at
 from coverlab.estimators.derived import Derived
 from coverlab.estimators.estimator import Estimator
+from coverlab.estimators.sizes import with_the_designs_sizes
 from coverlab.estimators.statistics import as_statistics
 from coverlab.experiment.analyst import AnalystScope
 from coverlab.experiment.document import Field
@@ -92,7 +93,8 @@ class TruthReader:
             tree = scope.expand(given.syntax())
             is_in_sample = tree.kind == "call" and tree.word.lower() == "sample"
             inner = arguments(tree, ["x"], 1)["x"].source if is_in_sample else given.expression()
-            node = _if_fixed(number(replace(given, value=inner), scope), scope.n)
+            (node,) = with_the_designs_sizes([number(replace(given, value=inner), scope)])
+            node = _if_fixed(node, scope.n)
         if node.op == "constant":
             return Supplied(_finite(node.value, label, given))
         if is_in_sample:

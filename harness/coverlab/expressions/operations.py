@@ -92,11 +92,14 @@ OPERATIONS = {
     "seam": Operation(lambda a: a, "{0}", ("0",), increasing=True, public=False),
     # a in a sample, and b in the population: sd() divides by n - 1 in the one and not in the other
     "in_sample": Operation(lambda a, b: a, "{0}", ("1", "0"), increasing=True, public=False),
-    # These leave a value as it is. The first is not differentiated through; the others mark a column that is computed
-    # once, and of them "step" is one that the user has named.
+    # These mark a value and leave it as it is: one that is not differentiated through; a resample's new response; a
+    # column that is computed once; and such a column that the user has named.
     "held": Operation(lambda a: a, "{0}", ("0",), increasing=True, public=False),
+    "redrawn": Operation(lambda a: a, "{0}", ("0",), increasing=True, public=False),
     "kept": Operation(lambda a: a, "{0}", ("1",), increasing=True, public=False),
     "step": Operation(lambda a: a, "{0}", ("1",), increasing=True, public=False),
+    # a, which is a count of rows or clusters; b is the design's
+    "size": Operation(lambda a, b: a, "{0}", ("1", "0"), increasing=True, public=False),
     "where": Operation(_choose, "numerics.logic.choose", ("0", "a != 0", "a == 0")),
     "min": Operation(np.minimum, "numerics.logic.minimum", ("a < b", "b <= a"), increasing=True),
     "max": Operation(np.maximum, "numerics.logic.maximum", ("b < a", "a <= b"), increasing=True),

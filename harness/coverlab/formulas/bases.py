@@ -108,7 +108,7 @@ def natural_splines(x: Node, breaks: Sequence[Node]) -> list[Node]:
     low, high = breaks[0], breaks[-1]
     cubics = b_splines(fill("min(max(x, low), high)", x=x, low=low, high=high), breaks, 3)[1:]
     beyond = [apply("min", 0, x - low), apply("max", 0, x - high)]
-    x = variable("x", per_row=True)
+    x = variable("argument of ns", per_row=True)
     slopes = [derivative(spline, x) for spline in b_splines(x, breaks, 3)[1:]]
     for slopes_there, distance in zip((substitute(slopes, {x: end}) for end in (low, high)), beyond, strict=True):
         cubics = [_plus(cubic, slope, distance) for cubic, slope in zip(cubics, slopes_there, strict=True)]

@@ -12,8 +12,9 @@ import numpy as np
 
 from coverlab.data.process import Process
 from coverlab.expressions.graph import Node, evaluate, walk
+from coverlab.population.marginals import Population
 from coverlab.population.points import Points
-from coverlab.population.scores import has_a_sample_mean
+from coverlab.population.scores import can_be_integrated, has_a_sample_mean
 
 _ROUNDING = 1e-13
 _POINTS = 8192
@@ -138,6 +139,8 @@ def _values(process: Process, nodes: Sequence[Node], replicate: int) -> np.ndarr
         values = evaluate(nodes)
     elif process.generator:
         values = evaluate(nodes, _arbitrary_inputs(nodes))
+    elif not can_be_integrated(nodes):  # the rows of many replicates, so a relation must hold in each
+        values = [column[:, 0] for column in Population(process).sample(nodes, _POINTS)[0]]
     else:
         points = Points(process, nodes, max(_POINTS // 2, 8 * len(nodes)))
         if has_a_sample_mean(nodes):  # a relation that needs its population value holds in no replicate

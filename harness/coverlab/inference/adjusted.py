@@ -8,6 +8,8 @@ import numpy as np
 from coverlab.estimators.estimator import Estimator
 from coverlab.inference.asymptotics import Asymptotics
 from coverlab.inference.base import Inference, Setting
+from coverlab_kernels.numerics import linalg
+from coverlab_kernels.runtime.tape import Tape, Tile
 
 
 @dataclass(frozen=True)
@@ -44,3 +46,11 @@ class Adjusted(Inference):
 
     def asymptotic_variance(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
         return self.inner.asymptotic_variance(asymptotics, estimator)
+
+
+def copied(tape: Tape, cells: Tile) -> Tile:
+    """So that another method may share the first ones [FIELDS, target, level]."""
+    copy = tape.values(*cells.shape[:-1])
+    for field, into in zip(cells, copy, strict=True):
+        tape.call(linalg.copy, field.reshape(-1, tape.width), into.reshape(-1, tape.width))
+    return copy

@@ -113,7 +113,7 @@ class ClusterJackknife(AdjustedSandwich):
 
     @property
     def needs(self) -> tuple[Gives, ...]:
-        return Gives.DELETIONS, Gives.CLUSTERS, Gives.SPARE_ROWS
+        return Gives.DELETIONS, Gives.NO_TOTAL, Gives.CLUSTERS, Gives.SPARE_ROWS
 
     def compute(self, estimates: Estimates) -> Variances:
         if estimates.linear_in_the_response:

@@ -9,7 +9,7 @@ from coverlab.estimators.estimator import Estimator
 from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import apply
 from coverlab.expressions.program import Program, column_in
-from coverlab.inference.adjusted import Adjusted
+from coverlab.inference.adjusted import Adjusted, copied
 from coverlab.inference.asymptotics import Asymptotics
 from coverlab.inference.base import Analysis, Records, Setting
 from coverlab.inference.options import OptionError
@@ -48,8 +48,7 @@ class OnScale(Adjusted):
         estimator = self._there(analysis.estimator)
         there = estimates.once(self.scale, lambda: replace(analysis, estimator=estimator))
         records = self.inner.attach(there)
-        cells, count = analysis.cells(), len(analysis.labels)
-        tape.call(linalg.copy, records.cells.reshape(-1, tape.width), cells.reshape(-1, tape.width))
+        cells, count = copied(tape, records.cells), len(analysis.labels)
         for level in range(len(analysis.levels)):
             fields = tape.columns(UPPER + 1, count)
             for field, column in enumerate(fields):

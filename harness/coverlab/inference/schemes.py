@@ -197,14 +197,16 @@ class Dirichlet(_ByFrequencies):
 
     def resample(self, estimates: Estimates, stream: Tile, body: Tape, turn: np.ndarray) -> Frame:
         frequencies = self._frequencies(estimates.rows, stream, body, turn)
-        if estimates.rows.observed is ONE:
-            body.call(resampling.normalise, frequencies, self._in_logarithms)
-            return estimates.frame.with_frequencies(body, frequencies, sums_to_n=True)
-        rows, nothing = _observed(estimates), -math.inf if self._in_logarithms else 0.0
-        frequencies = Program(body, rows.n).column(apply("where", rows.mask, column_in(frequencies), nothing))
+        observed, own = _observed(estimates), estimates.deletable
+        if observed.mask is not ONE:
+            nothing = -math.inf if self._in_logarithms else 0.0
+            frequencies = Program(body, own.n).column(apply("where", observed.mask, column_in(frequencies), nothing))
         body.call(resampling.normalise, frequencies, self._in_logarithms)
-        frequencies = Program(body, rows.n).column(column_in(frequencies) * (rows.count / rows.n))
-        return estimates.frame.with_frequencies(body, frequencies, sums_to_n=False)
+        if own.mask is not ONE:  # the estimator's own rows keep their number
+            drawn = column_in(frequencies)
+            frequencies = Program(body, own.n).column(drawn * (own.count / sum_of(own.mask * drawn, own.n)))
+        frame = estimates.frame.with_frequencies(body, frequencies, sums_to_n=own.mask is ONE)
+        return replace(frame, rows=replace(frame.rows, fractional=True))
 
     def quick_draws(self, estimates: Estimates, stream: Callable[[], Tile], count: int) -> Tile | None:
         return None if self._in_logarithms else super().quick_draws(estimates, stream, count)

@@ -1,10 +1,10 @@
 """Standard errors in expressions: a method's `se` that is written as one, and `se(fit, x)` within one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from coverlab.data.evaluation import Evaluation
+from coverlab.data.evaluation import Evaluation, is_data
 from coverlab.estimators import dependence
 from coverlab.estimators.derived import Derived
 from coverlab.estimators.equations import unknown
@@ -14,10 +14,12 @@ from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.estimators.model_step import solution_of
 from coverlab.estimators.readings import Reading, parameter
 from coverlab.estimators.targets import Targets
-from coverlab.expressions.graph import NAN, Node, apply, substitute
-from coverlab.expressions.program import number_in
+from coverlab.expressions.graph import NAN, Node, apply, substitute, walk
+from coverlab.expressions.operations import OPERATIONS
+from coverlab.expressions.program import column_in, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.inference.asymptotics import Asymptotics
+from coverlab.inference.base import Setting
 from coverlab.inference.variances import Variance, Variances
 from coverlab_kernels.statistics import status
 
@@ -28,8 +30,18 @@ class WrittenError(Variance):
 
     errors: tuple[Node, ...]
     name: str = "an expression"
+    response: Node | None = None
+    """Of the method's model, which a resample may replace."""
 
-    from_residuals = on_new_responses = False
+    from_residuals = False
+
+    def suited_to(self, setting: Setting) -> Variance:
+        return replace(self, response=setting.model.response) if Gives.MODEL in setting.gives else self
+
+    @property
+    def on_new_responses(self) -> bool:
+        """Only if it uses the response itself: sd(y) would not follow a new log(y)."""
+        return self.response is not None and all(self.response in walk([error], _is_known) for error in self.errors)
 
     @property
     def nodes(self) -> tuple[Node, ...]:
@@ -49,7 +61,11 @@ class WrittenError(Variance):
         return ()
 
     def compute(self, estimates: Estimates) -> Variances:
-        squares = [fill("where(se < 0, nan, se * se)", se=error) for error in self.errors]
+        errors, frame = list(self.errors), estimates.frame
+        if frame.response is not None and self.response is not None:
+            new = apply("where", frame.rows.mask, apply("redrawn", column_in(frame.response)), self.response)
+            errors = _with_response(errors, self.response, new)
+        squares = [fill("where(se < 0, nan, se * se)", se=error) for error in errors]
         return Variances.of(estimates.tape, Evaluation.of(estimates.frame).numbers(squares))
 
     def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> None:
@@ -60,6 +76,16 @@ class WrittenError(Variance):
 
     def rounding(self, estimates: Estimates) -> Rounding:
         return estimates.no_rounding()
+
+
+def _is_known(node: Node) -> bool:
+    """Or drawn, so that it does not follow a new response."""
+    return node.op in ("known", "draw") or (is_data(node) and node.op not in OPERATIONS)
+
+
+def _with_response(nodes: list[Node], response: Node, new: Node) -> list[Node]:
+    kept = {node: node for node in walk(nodes, _is_known) if _is_known(node)}
+    return substitute(nodes, kept | {response: new})
 
 
 @dataclass(frozen=True)

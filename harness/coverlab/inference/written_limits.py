@@ -11,11 +11,10 @@ from coverlab.estimators.estimator import Estimator
 from coverlab.expressions.across_rows import sort_columns
 from coverlab.expressions.graph import Node, apply, rewrite, substitute, table, variable, walk
 from coverlab.expressions.program import Program, column_in, number_in
-from coverlab.inference.adjusted import Adjusted
+from coverlab.inference.adjusted import Adjusted, copied
 from coverlab.inference.asymptotics import Asymptotics
 from coverlab.inference.base import Analysis, Records, Setting
 from coverlab.inference.options import OptionError
-from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics import bootstrap, intervals
 
@@ -50,8 +49,7 @@ class WrittenLimits(Adjusted):
 
     def attach(self, analysis: Analysis) -> Records:
         tape, evaluation, records = analysis.sample.tape, analysis.evaluation, self.inner.attach(analysis)
-        cells = analysis.cells()
-        tape.call(linalg.copy, records.cells.reshape(-1, tape.width), cells.reshape(-1, tape.width))
+        cells = copied(tape, records.cells)
         for t, (lowers, uppers) in enumerate(zip(self.lower, self.upper, strict=True)):
             draws = _Draws(evaluation, records.draws, t)
             for level, limits in enumerate(zip(lowers, uppers, strict=True)):

@@ -85,7 +85,8 @@ class CoveragePlan(IntervalPlan):
         parameters = Parameters(model.matrix, model.family)
         model = model.with_targets(Targets.of(parameters.all, parameters.forms))
         supplied = {one.label: one for one in self.spec.estimands if isinstance(one.source, Supplied)}
-        estimands = [supplied.get(label) or Estimand(label, LimitOf(model)) for label in model.labels]
+        steps = self.spec.estimands[0].steps
+        estimands = [supplied.get(label) or Estimand(label, LimitOf(model), steps=steps) for label in model.labels]
         try:
             truths = Truths(estimands, self.process, memory, frozen)
         except InputError:
@@ -123,7 +124,8 @@ class CoveragePlan(IntervalPlan):
                 of_target = self.parameters.truth.tolist()  # its record is a statistic at the truth
             elif method.inference.is_test:
                 of_target = estimand.hypothesis  # it may resample under that
-            circumstances += [[shared, of_target] for _ in self.levels]
+            of_steps = [estimand.steps] if estimand.steps else []
+            circumstances += [[shared, of_target, *of_steps] for _ in self.levels]
         return circumstances
 
     def estimator_of(self, label: str) -> Hashable:
@@ -229,7 +231,7 @@ def _scored_for(name: str, method: Method, scored: Sequence[Scored], truths: Tru
     """The targets that a method has, each with its truth for that method."""
     labels = set(method.labels)
     return [
-        Scored(estimand, truths.own(estimand.label, name, method) if isinstance(estimand.source, OwnLimit) else truth)
+        Scored(estimand, truths.own(estimand, name, method) if isinstance(estimand.source, OwnLimit) else truth)
         for estimand, truth in scored
         if estimand.label in labels
     ]

@@ -65,17 +65,19 @@ class Truths:
             case LimitOf(estimator, definition):
                 assert estimator
                 if not definition:
-                    return self._limit(label, self.theory(estimator), estimator, label, estimator.kind_of_limit)
+                    return self._limit(
+                        label, self.theory(estimator), estimator, _key(estimand), estimator.kind_of_limit
+                    )
                 theory = self.theory(estimator, sees_every_row=True)
                 return self._limit(label, theory, estimator, f"{label} as {definition}", "population")
 
-    def own(self, label: str, name: str, method: Method) -> Truth:
+    def own(self, estimand: Estimand, name: str, method: Method) -> Truth:
         """What the estimate of the method with that name tends to."""
-        estimator = method.in_fact or method.estimator
+        label, estimator = estimand.label, method.in_fact or method.estimator
         if estimator is None or not method.inference.keeps_the_estimates:
             raise _unknown(label, f"the limit of the method '{name}' is not known")
         try:
-            return self._limit(label, self.theory(estimator), estimator, f"{label} of {method.identity}", _OWN)
+            return self._limit(label, self.theory(estimator), estimator, f"{_key(estimand)} of {method.identity}", _OWN)
         except InputError as error:
             raise InputError(f"for the method '{name}', {error.message}") from None
 
@@ -88,6 +90,10 @@ class Truths:
             raise _unknown(label, f"the population value of '{label}' {theory.why_not}")
         self.frozen[key] = value, error
         return Truth(value, kind, error, is_simple(value, error))
+
+
+def _key(estimand: Estimand) -> str:
+    return f"{estimand.label} after {estimand.steps}" if estimand.steps else estimand.label
 
 
 def _unknown(label: str, problem: str) -> InputError:

@@ -16,7 +16,7 @@ from coverlab.data.summaries import Arguments
 from coverlab.errors import InputError
 from coverlab.estimators.estimator import Estimator
 from coverlab.estimators.model import Model
-from coverlab.expressions.graph import Column, Node, apply, evaluate, rewrite, substitute, walk
+from coverlab.expressions.graph import Column, Node, apply, evaluate, rewrite, substitute, walk, with_args
 from coverlab.population.marginals import Population
 from coverlab.truth.theory import NoTruthError
 
@@ -92,6 +92,8 @@ class Enlarging:
     def _on_scale(self, node: Node, repeats: float) -> Node:
         if node.op == "reading":
             return node / repeats**node.value.power_of_n
+        if node.op in ("multiply", "divide"):
+            return with_args(node, tuple(_without_correction(arg, repeats) for arg in node.args))
         if node.op != "summary":
             return node
         given = Arguments.of(node)
@@ -99,6 +101,8 @@ class Enlarging:
             return given._replace(by=apart).summarised(node.value.name, *node.value.shares)
         if not node.value.definition.grows_with_n:
             return node
+        if node.value.name == "count":
+            return apply("size", node / repeats, math.nan)
         return apply("min", node / repeats, self._process.n) if node.value.name == "rank" else node / repeats
 
     def _apart(self, by: Node) -> Node | None:
@@ -111,6 +115,13 @@ class Enlarging:
             return None
         rows = np.arange(len(values))
         return _column(groups[rows % n] + len(distinct) * (rows // n))
+
+
+def _without_correction(factor: Node, repeats: float) -> Node:
+    """In a factor such as n - 1, the 1 does not grow with the sample."""
+    if factor.op in ("add", "subtract") and factor.args[0].op == "size" and factor.args[1].op == "constant":
+        return apply(factor.op, factor.args[0], factor.args[1] / repeats)
+    return factor
 
 
 def _fit_of(estimator: Estimator) -> list[Node]:

@@ -57,6 +57,8 @@ class Estimand:
     hypothesis: float = 0.0
     on_curve: bool = False
     """It is one of the points that a band must cover together."""
+    steps: str = ""
+    """A digest of the steps that it and the top level's estimator name, if they name any."""
 
 
 @dataclass(frozen=True)
