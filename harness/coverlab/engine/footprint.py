@@ -20,6 +20,6 @@ def _held_bytes(plan: Plan, head: int, keep: int) -> int:
     cells = len(plan.cells)
     in_parts = min(keep, head) if len(plan.published_cells) == cells else 0
     is_slow = bool(plan.user_functions)  # only importing them would show whether they are compiled
-    counts = {tally._WORTH_A_COPY: in_parts, tally._WORTH_HOLDING: head - in_parts}
+    counts = {tally.WORTH_A_COPY: in_parts, tally.WORTH_HOLDING: head - in_parts}
     held = sum(count for worth, count in counts.items() if is_slow or plan.nanoseconds > worth * cells)
     return 8 * plan.fields * cells * held

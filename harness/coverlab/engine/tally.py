@@ -22,8 +22,8 @@ from coverlab.studies.plan import estimate_sums, mean_estimates
 from coverlab_kernels.statistics.tally import HEAD, SPAN
 
 _RANKED_AT_ONCE = 2**16  # records, so that their values stay in the processor's cache
-_WORTH_HOLDING = 3000  # nanoseconds a record: cheaper ones are computed again rather than saved for a resumed run
-_WORTH_A_COPY = 300_000  # dearer ones are saved even if they are in a part, which the user may delete
+WORTH_HOLDING = 3000  # nanoseconds a record: cheaper ones are computed again rather than saved for a resumed run
+WORTH_A_COPY = 300_000  # dearer ones are saved even if they are in a part, which the user may delete
 
 
 class _Pass(CellJob):
@@ -61,7 +61,7 @@ class _Pass(CellJob):
         if (
             outcome.records is not None
             and stop <= HEAD
-            and self._takes(_WORTH_A_COPY if is_in_a_part else _WORTH_HOLDING)
+            and self._takes(WORTH_A_COPY if is_in_a_part else WORTH_HOLDING)
         ):
             account.ledger.hold(account.number, start, account.keys_of(self.cells), outcome.records[:, self.own])
         self.take(start, outcome)
@@ -203,7 +203,7 @@ class Centring(_Pass):
     @property
     def saves_work(self) -> bool:
         """Whether the second pass would read most of the records back. If not, a `Forecast` is quicker."""
-        return self._takes(_WORTH_HOLDING) or 2 * self.account.keep > self.stop
+        return self._takes(WORTH_HOLDING) or 2 * self.account.keep > self.stop
 
     def take(self, start: int, outcome: Outcome) -> None:
         assert outcome.records is not None
