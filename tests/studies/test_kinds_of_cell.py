@@ -136,7 +136,8 @@ def test_with_no_truth_the_mean_and_spread_are_left(run, by_hand):
     assert measures(results, method="point") == {"mean", "empirical_se", "relative_precision", "failed"}
     assert measures(results, method="wide") >= {"mean", "model_se", "width", "median_width", "rejection"}
     assert results.summary["value"].notna().all() and "NaN" not in (results.path / "manifest.json").read_text()
-    assert "mean" in table and "coverage" not in table
+    headings = table.splitlines()[2].split()
+    assert "mean" in headings and "coverage" not in headings
 
 
 def test_a_sample_truth_is_scored_by_differences(run, by_hand):
