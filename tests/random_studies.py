@@ -1,10 +1,14 @@
 """Random small experiments from the whole language. Each part has its text and an independent NumPy twin."""
 
+import os
 from dataclasses import dataclass, field
 
 import numpy as np
+import statsmodels.api as sm
 from scipy import special
 from scipy.interpolate import BSpline
+
+import coverlab
 
 # Text, and a function of a generator and a number of rows.
 CONTINUOUS = {
@@ -74,6 +78,15 @@ RESPONSES = {
     "cloglog": _BINARY,
     "gaussian_log": {"normal(exp(1 + tanh(m)), 1)": lambda g, m: g.normal(np.exp(1 + np.tanh(m)), 1)},
 }
+FAMILIES = {
+    "gaussian": sm.families.Gaussian(),
+    "logistic": sm.families.Binomial(),
+    "probit": sm.families.Binomial(sm.families.links.Probit()),
+    "cloglog": sm.families.Binomial(sm.families.links.CLogLog()),
+    "gaussian_log": sm.families.Gaussian(sm.families.links.Log()),
+    "poisson": sm.families.Poisson(),
+    "gamma": sm.families.Gamma(sm.families.links.Log()),
+}
 _SPLINE = BSpline([-1] * 3 + [0.4] + [1] * 3, np.eye(4), 2)
 
 
@@ -137,6 +150,18 @@ class RandomStudy:
             column = twin(generator, self.n * copies, found) if twin else np.tile(replayed[name], copies)
             found[name] = np.asarray(column, float)
         return found
+
+
+def seeds(usual):
+    """Or the range that COVERLAB_SEEDS gives, as in 0:300."""
+    asked = os.environ.get("COVERLAB_SEEDS")
+    return range(*map(int, asked.split(":"))) if asked else usual
+
+
+def replays(results):
+    for replicate in range(3):
+        again = coverlab.replay(results.path, 0, replicate)
+        yield {name: column.to_numpy(float) for name, column in again.data.items()}, again.fits
 
 
 def random_study(seed):

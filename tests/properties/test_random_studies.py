@@ -1,6 +1,5 @@
 """Random experiments against statsmodels and NumPy. `make fuzz` runs many more seeds than the usual few."""
 
-import os
 import warnings
 
 import numpy as np
@@ -10,19 +9,10 @@ from numpy.testing import assert_allclose
 
 import coverlab
 from helpers import rows
-from random_studies import STATISTICS, random_study
+from random_studies import FAMILIES, STATISTICS, random_study, replays, seeds
 
-SEEDS = range(*map(int, os.environ.get("COVERLAB_SEEDS", "0:5").split(":")))
+SEEDS = seeds(range(5))
 SAMPLES, COPIES = 10, 100
-_FAMILIES = {
-    "gaussian": sm.families.Gaussian(),
-    "logistic": sm.families.Binomial(),
-    "probit": sm.families.Binomial(sm.families.links.Probit()),
-    "cloglog": sm.families.Binomial(sm.families.links.CLogLog()),
-    "gaussian_log": sm.families.Gaussian(sm.families.links.Log()),
-    "poisson": sm.families.Poisson(),
-    "gamma": sm.families.Gamma(sm.families.links.Log()),
-}
 
 
 def oracle(study, data, terms):
@@ -31,8 +21,8 @@ def oracle(study, data, terms):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if study.family != "negative_binomial":
-            return sm.GLM(data["y"], x, _FAMILIES[study.family], offset).fit(tol=1e-13, tol_criterion="params")
-        start = np.append(sm.GLM(data["y"], x, _FAMILIES["poisson"], offset).fit().params, 0.5)
+            return sm.GLM(data["y"], x, FAMILIES[study.family], offset).fit(tol=1e-13, tol_criterion="params")
+        start = np.append(sm.GLM(data["y"], x, FAMILIES["poisson"], offset).fit().params, 0.5)
         alpha = sm.NegativeBinomial(data["y"], x, offset=offset).fit(start, "newton", disp=0).params[-1]
         family = sm.families.NegativeBinomial(alpha=alpha)
         return sm.GLM(data["y"], x, family, offset).fit(tol=1e-13, tol_criterion="params")
@@ -54,12 +44,6 @@ def standard_errors(fit, cluster_size, others):
         "cr1": (by_cluster**2).sum(0) * correction,
     }
     return {name: np.sqrt(variance) for name, variance in variances.items()}
-
-
-def replays(results):
-    for replicate in range(3):
-        again = coverlab.replay(results.path, 0, replicate)
-        yield {name: column.to_numpy(float) for name, column in again.data.items()}, again.fits
 
 
 def assert_truths_agree(results, method, estimates):
