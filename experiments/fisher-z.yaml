@@ -1,6 +1,6 @@
 # Fisher's z interval for the correlation of two Poisson counts.
 name: fisher-z
-description: Fisher's interval assumes normal data. For ten pairs of counts it still covers far better than a sandwich, which does not.
+description: Fisher's interval assumes normal data, yet for ten pairs of counts it covers far better than the sandwich.
 seed: 1
 replicates: 20000
 n: 10
