@@ -1,12 +1,12 @@
 """Finds a spreadsheet's row of totals, subtotals or means, which would otherwise be fitted as data.
 
-Such a row is known by its label, or by numbers that equal the other rows' sums or means too well for chance.
+A row's place or label says which rows it may sum up, and `agreement` says whether it does.
 """
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import cached_property
 
 import numpy as np
@@ -14,22 +14,33 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from coverlab.data.tables.agreement import MOST_GROUPS, SAMPLE, Group, Numbers, Statistic, chances_of, search, together
 from coverlab.data.tables.notation import Notation, matches, parse_numbers
 from coverlab.data.tables.sheet import Sheet
 from coverlab.errors import InputError
 
-_TOTAL = r"(?i)((grand |sub-?)?totals?|sum|average|mean|median|st(d\.?|andard) ?dev(\.|iation)?):?"
-_WORDS = r"(sub-?)?total\w*|totaal|sum|summ[ae]|somm?[ae]|(ins)?gesamt|all|overall|average|avg|mean"
-_PERHAPS_A_TOTAL = rf"(?i)(\w+ )?({_WORDS})( \S+){{0,2}}:?"
+_DEVIATION = r"st(d\.?|andard) ?dev(\.|iation)?"
+_TOTAL = rf"(?i)((grand |sub-?)?totals?|sum|average|mean|median|{_DEVIATION}):?"
 _SUBTOTAL = r"(?i)sub-?totals?:?"
 _STATISTIC = r"(?i)(s\.?d\.?|se|std?\.? ?(dev|err)?\w*\.?|standard \w+|var(iance)?|median|(min|max)(imum)?|n|count):?"
+_SUM_OR_MEAN = (
+    r"(sub)?total\w*|totaal|sum|summ[ae]|somm?[ae]|(ins)?gesamt|ergebnis|all|overall|"
+    r"average|avg|mean|mittelwert|moyenne|promedio"
+)
+_OTHER_STATISTICS: dict[str, Statistic] = {
+    "median": np.median,
+    "count": len,
+    "max(imum)?": np.max,
+    "min(imum)?": np.min,
+    _DEVIATION: lambda run: run.std(ddof=1),
+}
+_LABEL = rf"(?i)\b({'|'.join([_SUM_OR_MEAN, *_OTHER_STATISTICS])})\b"
 _LAST_ROWS = 8
 _MOST_COLUMNS = 40
-_SAMPLE = 1000
 _MOST_LABELS = 100
 _AT_ONCE = 2**16
 _BY_CHANCE = 3e-5
-_WITH_A_LABEL, _WITH_A_GAP = 1e-4, 1e-2
+_WITH_A_MARK = 1e-2
 """Roughly how often a row of data has a label such as All that no other has, or the only empty cell of a column."""
 
 
@@ -46,12 +57,13 @@ def check_for_totals(sheet: Sheet, notation: Notation) -> None:
         )
     columns = [_Column(body.iloc[:, j], notation) for j in range(min(body.shape[1], _MOST_COLUMNS))]
     for k, cells in rows.items():
-        if _chance(columns, cells, slice(0, k) if k else slice(1, n)) * (1 if k == n - 1 else len(rows)) < _BY_CHANCE:
+        if _chance_at_an_end(columns, k, cells) * (1 if k == n - 1 else len(rows)) < _BY_CHANCE:
             problem = f"this row holds the sums or means of the rows {'above' if k else 'below'} it"
             raise InputError(f"{problem}; {advice}", sheet.place(k))
-    if subtotal := _labelled_subtotal(columns) or _unlabelled_subtotal(columns):
-        problem = "this row is a subtotal of rows above it, not data, and there may be others"
-        raise InputError(f"{problem}; {advice}", sheet.place(subtotal))
+    for group in _subtotals(columns):
+        side = "above" if group.run.start < group.row else "below"
+        problem = f"this row is a subtotal of rows {side} it, not data, and there may be others"
+        raise InputError(f"{problem}; {advice}", sheet.place(group.row))
 
 
 def _labelled_total(body: pd.DataFrame, rows: dict[int, list[str]]) -> tuple[int, str] | None:
@@ -60,13 +72,16 @@ def _labelled_total(body: pd.DataFrame, rows: dict[int, list[str]]) -> tuple[int
         filled = [(j, cell) for j, cell in enumerate(rows[k]) if cell]
         j, word = filled[0] if filled else (0, "")
         if re.fullmatch(_TOTAL, word):
-            # A word that recurs is a level: the method "mean", or the effect "total".
-            if word.lower().startswith("sub") or matches(pa.array(body.iloc[:, j]), rf"\s*{word}\s*").sum() == 1:
-                return k, word
-            break
+            return None if _may_be_a_level(body.iloc[:, j], word) else (k, word)
         if (len(filled) > 1 or body.shape[1] == 1) and not re.fullmatch(_STATISTIC, word):
             break
     return None
+
+
+def _may_be_a_level(cells: pd.Series, word: str) -> bool:
+    """A word that recurs, as the method "mean" does. A gastrectomy is total or subtotal, so those are one word."""
+    pattern = r"(?i)(sub-?)?totals?:?" if re.fullmatch(_SUBTOTAL, word) else word
+    return bool(matches(pa.array(cells), rf"\s*(?:{pattern})\s*").sum() > 1)
 
 
 @dataclass(frozen=True)
@@ -74,149 +89,114 @@ class _Column:
     series: pd.Series
     notation: Notation
 
-    def _numbers(self, texts: pa.Array) -> np.ndarray:
-        return parse_numbers(self.notation.with_points(texts))[0]
+    def parsed(self, cells: pd.Series) -> np.ndarray:
+        return parse_numbers(self.notation.with_points(pc.utf8_trim_whitespace(pa.array(cells))))[0]
 
     @cached_property
-    def sample(self) -> pa.Array:
+    def sample(self) -> pd.Series:
         """Of a long column, evenly spaced cells that keep clear of both ends."""
         cells, n = self.series, len(self.series)
-        if n > _SAMPLE:
-            cells = cells.iloc[np.linspace(1, n - _LAST_ROWS - 1, _SAMPLE).astype(int)]
-        return pc.utf8_trim_whitespace(pa.array(cells))
+        if n > SAMPLE:
+            cells = cells.iloc[np.linspace(1, n - _LAST_ROWS - 1, SAMPLE).astype(int)]
+        return cells.str.strip()
 
     @cached_property
-    def largest_in_sample(self) -> float:
-        return float(np.fmax.reduce(abs(self._numbers(self.sample))))
+    def sizes_in_sample(self) -> np.ndarray:
+        return abs(self.parsed(self.sample))
 
     @cached_property
-    def numbers(self) -> np.ndarray:
-        return self._numbers(pc.utf8_trim_whitespace(pa.array(self.series)))
+    def has_numbers(self) -> bool:
+        return bool(np.isfinite(self.sizes_in_sample).any())
 
     @property
     def has_text(self) -> bool:
-        return bool(
-            parse_numbers(pc.if_else(pc.equal(self.sample, ""), None, self.notation.with_points(self.sample)))[1].any()
-        )
+        return bool((np.isnan(self.sizes_in_sample) & (self.sample != "").to_numpy(bool)).any())
 
-    def between(self, start: int, stop: int) -> "_Column":
-        return _Column(self.series.iloc[start:stop], self.notation)
+    @cached_property
+    def top(self) -> Numbers:
+        return Numbers(self.parsed(self.series.iloc[:SAMPLE]))
+
+    @cached_property
+    def whole(self) -> Numbers:
+        return Numbers(self.parsed(self.series))
 
     def labelled_rows(self) -> list[int]:
         """The first few whose cell may be the label of a total."""
         texts, rows = pa.table({"cells": self.series})[0], list[int]()
         for start in range(0, len(texts), _AT_ONCE):
             part = texts[start : start + _AT_ONCE].combine_chunks()
-            joined = pc.binary_join(pa.ListArray.from_arrays([0, len(part)], part), pa.scalar("", part.type))
-            if pc.match_substring_regex(joined, _WORDS, ignore_case=True)[0].as_py():  # quicker than cell by cell
-                rows += (
-                    start + np.flatnonzero(matches(part, rf"\s*(?:{_PERHAPS_A_TOTAL})\s*"))[:_MOST_LABELS]
-                ).tolist()
+            joined = pc.binary_join(pa.ListArray.from_arrays([0, len(part)], part), pa.scalar("\n", part.type))
+            if pc.match_substring_regex(joined, _LABEL)[0].as_py():  # quicker than cell by cell
+                rows += (start + np.flatnonzero(pc.match_substring_regex(part, _LABEL))[:_MOST_LABELS]).tolist()
             if len(rows) >= _MOST_LABELS:
                 break
         return rows[:_MOST_LABELS]
 
     def is_alone(self, cell: str) -> bool:
         """Of a cell at one of the ends."""
-        itself = int(len(self.series) <= _SAMPLE)
-        return pc.sum(pc.equal(self.sample, cell)).as_py() == itself
+        itself = int(len(self.series) <= SAMPLE)
+        return int((self.sample == cell).sum()) == itself
+
+    def is_large(self, cell: str) -> bool:
+        return bool(abs(self.parsed(pd.Series([cell]))[0]) > 4 * np.fmax.reduce(self.sizes_in_sample))
 
 
-def _written(cell: str) -> Decimal | None:
-    text = cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")
-    return Decimal(text) if re.fullmatch(r"[-+]?\d*\.?\d+([eE][-+]?\d{1,2})?", text) else None
+def _numbers(columns: list[_Column], stop: int) -> list[Numbers]:
+    """Of at least the rows before that one."""
+    return [column.top if stop <= SAMPLE else column.whole for column in columns if column.has_numbers]
 
 
-def _labelled_subtotal(columns: list[_Column]) -> int | None:
-    """The first row with a label such as North Total, if such rows sum up those since the one before."""
-    for column in columns[:1] + [column for column in columns[1:] if column.has_text]:
-        labelled = column.labelled_rows()
-        ends, labels = labelled[:_LAST_ROWS], column.series.iloc[labelled].str.strip()
-        are_alone = (~labels.duplicated(keep=False)).tolist()[:_LAST_ROWS]  # a word that recurs may be a level
-        chances = []
-        for previous, end, label, is_alone in zip([-1, *ends], ends, labels, are_alone, strict=False):
-            if is_alone and re.fullmatch(_SUBTOTAL, label):
-                return end
-            chances.append(_chance_of_a_subtotal(columns, previous + 1, end, is_alone))
-        if _together(chances) < _BY_CHANCE:
-            return next(end for end, chance in zip(ends, chances, strict=True) if chance < 1)
-    return None
-
-
-def _unlabelled_subtotal(columns: list[_Column]) -> int | None:
-    """The first subtotal is the sum of all the rows above it. It is looked for near the top of the table."""
-    numbers = np.array([column.between(0, _SAMPLE).numbers for column in columns])
-    terms = np.where(np.isfinite(numbers), numbers, 0)
-    with np.errstate(all="ignore"):
-        agreeing = ((terms != 0) & np.isclose(np.cumsum(terms, axis=1) - terms, terms, rtol=1e-3, atol=0)).sum(0)
-    ends = np.flatnonzero((agreeing > 0) & (3 * agreeing >= 2 * np.count_nonzero(terms, axis=0)))[:_LAST_ROWS].tolist()
-    return next((end for end in ends if _chance_of_a_subtotal(columns, 0, end, False) * _LAST_ROWS < _BY_CHANCE), None)
-
-
-def _chance_of_a_subtotal(columns: list[_Column], start: int, end: int, has_own_label: bool) -> float:
-    """As for the last row of a table that has only the rows from `start` to `end`; 1 if nothing agrees."""
-    block = [column.between(start, end + 1) for column in columns]
-    cells = [column.series.iloc[-1].strip() for column in block]
-    chance = _chance(block, cells, slice(0, end - start), is_ordinary=not has_own_label)
-    return 1.0 if chance in (_WITH_A_LABEL, _WITH_A_GAP) else chance
-
-
-def _chance(columns: list[_Column], cells: list[str], others: slice, is_ordinary: bool = False) -> float:
-    """Roughly, that a row of data would agree so well with the sums or means of the others.
-
-    Neither its place nor its label sets an ordinary row apart, so most of its numbers must agree.
-    """
-    pairs = list(zip(columns, cells, strict=False))
-    labelled = not is_ordinary and any(
-        re.fullmatch(_PERHAPS_A_TOTAL, cell) and column.is_alone(cell) for column, cell in pairs
-    )
-    gap = any(not cell and column.is_alone(cell) for column, cell in pairs)
-    written = [(column, number) for column, cell in pairs if (number := _written(cell)) is not None]
-    is_large = any(abs(float(number)) > 4 * column.largest_in_sample for column, number in written)
-    if len(columns[0].series) > _SAMPLE and not (labelled or gap or is_large):
+def _chance_at_an_end(columns: list[_Column], k: int, cells: list[str]) -> float:
+    """That a row of data would agree so well with all the rows above it or, if it is the first, below it."""
+    n, pairs = len(columns[0].series), list(zip(columns, cells, strict=False))
+    labels = [cell for column, cell in pairs if re.search(_LABEL, cell) and column.is_alone(cell)]
+    is_marked = bool(labels) or any(not cell and column.is_alone(cell) for column, cell in pairs)
+    if n > SAMPLE and not (is_marked or any(column.is_large(cell) for column, cell in pairs)):
         return 1.0  # a long file's columns are parsed only for a row that stands out
-    agreements = [_agreement(column.numbers[others], number, labelled) for column, number in written]
-    chances = [min(one.with_sum, one.with_mean) for one in agreements]
-    # A design's centre point has the means of the covariates too, so unmarked means must be exact in every column.
-    if not (labelled or gap) and max(chances, default=1) >= 0.01:
-        chances = [one.with_sum for one in agreements]
-    if 3 * sum(chance < 1 for chance in chances) < 2 * len(agreements):
-        chances = [one.with_sum if one.beyond_all and not is_ordinary else 1.0 for one in agreements]
-    return _together(chances) * (_WITH_A_LABEL if labelled else _WITH_A_GAP if gap else 1.0)
+    group = Group(k, slice(0, k) if k else slice(1, n), _named(" ".join(labels)), is_marked, is_set_apart=True)
+    (chance,) = chances_of(_numbers(columns, n), [group])
+    if k == n - 1 and any(re.match(rf"(?i)(?!all )(\w+ )?({_SUM_OR_MEAN})\b", label) for label in labels):
+        chance *= _WITH_A_MARK  # the very place for such a label, unless it is All Saints
+    return chance * _WITH_A_MARK if is_marked else chance
 
 
-def _together(chances: list[float]) -> float:
-    """Of the columns that agree, allowing for the choice of them from all."""
-    agreeing = [chance for chance in chances if chance < 1]
-    return math.prod(agreeing) * math.comb(len(chances), len(agreeing))
+def _named(label: str) -> Statistic:
+    named = (one for word, one in _OTHER_STATISTICS.items() if re.search(rf"(?i)\b({word})\b", label))
+    return next(named, np.mean)
 
 
-@dataclass(frozen=True)
-class _Agreement:
-    """The chance of it: the last digit's worth over the column's spread, or how often that value occurs.
+def _subtotals(columns: list[_Column]) -> Iterator[Group]:
+    """The first of each series of them: below their groups or above, with labels or without."""
+    for column in columns[:1] + [column for column in columns[1:] if column.has_text]:
+        yield from _labelled_subtotals(columns, column)
+    for is_above in (False, True):
+        for start in (0, 1):  # a grand total may come first
+            groups, chances = search(_numbers(columns, SAMPLE), start, is_above)
+            if 4 * math.prod(chances) < _BY_CHANCE:
+                yield _first_to_agree(groups, chances)
 
-    It is 1 where there is no agreement."""
 
-    with_sum: float = 1.0
-    with_mean: float = 1.0
-    beyond_all: bool = False
-    """The sum is larger than any of its terms."""
+def _labelled_subtotals(columns: list[_Column], column: _Column) -> Iterator[Group]:
+    """Rows with a label such as North Total, if they sum up the rows between them."""
+    if not (rows := column.labelled_rows()):
+        return
+    labels = column.series.iloc[rows].str.strip()
+    are_alone = (~labels.duplicated(keep=False)).tolist()
+    above, below = list[Group](), list[Group]()
+    for previous, row, following, label, is_alone in zip(
+        [-1, *rows], rows[:MOST_GROUPS], [*rows[1:], len(column.series)], labels, are_alone, strict=False
+    ):
+        group = Group(row, slice(previous + 1, row), _named(label), is_marked=True, is_set_apart=is_alone)
+        if is_alone and re.fullmatch(_SUBTOTAL, label) and not _may_be_a_level(column.series, label):
+            yield group
+        below.append(group)
+        above.append(group._replace(run=slice(row + 1, following)))
+    numbers = _numbers(columns, above[-1].run.stop)
+    sides = [(groups, chances_of(numbers, groups)) for groups in (below, above)]
+    groups, chances = min(sides, key=lambda side: together(side[1]))
+    if together(chances) * (_WITH_A_MARK if all(are_alone) else 1) < _BY_CHANCE:
+        yield _first_to_agree(groups, chances)
 
 
-@np.errstate(all="ignore")
-def _agreement(others: np.ndarray, written: Decimal, labelled: bool) -> _Agreement:
-    others, value = others[np.isfinite(others)], float(written)
-    terms, digit = np.count_nonzero(others), 10.0 ** min(0, int(written.as_tuple().exponent))
-    if terms < (2 if labelled else 3) or value == 0:
-        return _Agreement()
-    total, mean = others.sum(), others.mean()
-    rounding = digit / 2 + 1e-12 * abs(value)
-    chance = min(1.0, 2 * rounding / (abs(value - mean) + others.std()) + (others == value).mean())
-    with_mean = chance if abs(value - mean) <= rounding else 1.0
-    # A spreadsheet adds the digits that it does not show.
-    slack = math.sqrt(terms) if labelled else 1.0
-    is_doubling = abs(2 * others[-1] - total) <= rounding or abs(2 * others[0] - total) <= rounding
-    if abs(value - total) > rounding * slack or (is_doubling and not labelled):
-        return _Agreement(1.0, with_mean)
-    beyond_all = bool(abs(value) > abs(others).max())
-    return _Agreement(chance * slack / (terms**2 if beyond_all else 1), with_mean, beyond_all)
+def _first_to_agree(groups: list[Group], chances: list[float]) -> Group:
+    return next(group for group, chance in zip(groups, chances, strict=True) if chance < 1)
