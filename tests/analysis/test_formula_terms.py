@@ -92,6 +92,7 @@ def test_a_band_keeps_the_knots_and_the_scale(df):
         ("scale(x1, scale=-1)", "a positive one"),
         ("scale(arm)", "holds text"),
         ("ns(dose, df=5)", "tied"),
+        ("ns(dose, df=2, boundary=[1.2, 1.8])", "no value inside its boundary"),
         ("I(2 * ns(x1, 2))", "a term of its own"),
         ("arm/factor(dose)", r"write arm \+ arm:factor\(dose\),"),
     ],
@@ -121,6 +122,7 @@ def test_a_study_scales_by_the_population(x, mean, sd):
         ("student_t(2)", "scale(x)", "finite mean and standard deviation"),
         ("sqrt(abs(cauchy()))", "scale(x)", "finite mean and standard deviation"),
         ("normal()", "ns(x, 3)", "needs boundary"),
+        ("uniform(0, 1)", "ns(x, 3, boundary=[2, 3])", "no value inside its boundary"),
         ("normal()", ".", "in a study name the terms"),
     ],
 )
@@ -140,6 +142,31 @@ def test_the_truth_of_a_natural_spline():
     expected = natural_basis(at, breaks) @ np.linalg.solve(moments[:, :-1], moments[:, -1])
     data = {"x": "uniform(0, 3)", "y": "normal(exp(x), 1)"}
     assert_honest(theory(data, model="y ~ ns(scale(x), df=3)", curve={"x": at.tolist()}), expected, 1e-4)
+
+
+def test_only_the_values_inside_the_boundary_place_the_knots_of_ns():
+    """R's lm(y ~ ns(x, df = 3, Boundary.knots = c(1, 16))), whose knots are 6 and 11."""
+    x = np.arange(1.0, 21)
+    columns, basis = {"x": x, "y": np.sin(x / 2)}, "ns({}, df=3, boundary=[1, 16])"
+    expected = [1.1556175066109, -0.9191862983618, -2.4061287693721, -0.1199659530756]
+    fit = coverlab.fit(f"y ~ {basis.format('x')}", columns)
+    assert_allclose([*fit.coef, fit.loglik], [*expected, -17.05632801446], rtol=1e-10)
+    steps = {"e": "x + mean(x) - 10.5", "fit": {"model": f"y ~ {basis.format('e')}"}}
+    assert coverlab.estimate("coef(fit, Intercept)", columns, steps).estimate == pytest.approx(expected[0], rel=1e-10)
+
+
+def test_the_knots_of_ns_in_a_study_are_quantiles_inside_the_boundary():
+    breaks, at = stats.truncnorm(-1, 2).ppf(np.linspace(0, 1, 4)), np.array([-2, 0, 2.0])
+
+    def products(x):
+        basis = natural_basis(np.array(x), breaks)
+        return stats.norm.pdf(x) * np.outer(basis, [*basis, np.sin(2 * x)])
+
+    moments = integrate.quad_vec(products, -9, 9, points=breaks)[0]
+    expected = natural_basis(at, breaks) @ np.linalg.solve(moments[:, :-1], moments[:, -1])
+    data = {"x": "normal(0, 1)", "y": "normal(sin(2 * x), 1)"}
+    found = theory(data, model="y ~ ns(x, df=3, boundary=[-1, 2])", curve={"x": at.tolist()})
+    assert_allclose(found.truth, expected, atol=1e-4)
 
 
 def test_prediction_and_selection_in_a_study(run):

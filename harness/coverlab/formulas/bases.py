@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from coverlab import limits
+from coverlab.data.summaries import narrowed
 from coverlab.errors import InputError, shorten
 from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import ONE, ZERO, Node, apply, constant, substitute, total, variable
@@ -35,20 +36,46 @@ def read_bs(call: Syntax, scope: Scope, population: Population) -> list[Node]:
     given = arguments(call, ["x", "df"], 1, ["knots", "degree", "boundary"])
     x = scope.resolve(given["x"])
     degree = whole_number(given["degree"], scope, 1, 5) if "degree" in given else 3
-    return b_splines(x, _breaks(call, given, x, degree + 1, scope, population), degree)
+    ends = _ends(call, given.get("boundary"), x, scope, population)
+    return b_splines(x, _breaks(call, given, x, ends, degree + 1, scope, population), degree)
 
 
 def read_ns(call: Syntax, scope: Scope, population: Population) -> list[Node]:
     given = arguments(call, ["x", "df"], 1, ["knots", "boundary"])
     x = scope.resolve(given["x"])
-    return natural_splines(x, _breaks(call, given, x, 1, scope, population))
+    ends = _ends(call, given.get("boundary"), x, scope, population)
+    if "boundary" in given and "df" in given:
+        population = _inside(call, x, ends, population)
+    return natural_splines(x, _breaks(call, given, x, ends, 1, scope, population))
+
+
+def _inside(call: Syntax, x: Node, ends: Sequence[Node], population: Population) -> Population:
+    """The rows whose x is within the boundary. As in R, only these place the knots of `ns`."""
+    low, high = ends
+    inside = Population(
+        population.process, narrowed(population.subset, fill("(a <= x) * (x <= b)", x=x, a=low, b=high))
+    )
+    if x.estimated:
+        return inside
+    least, greatest = population.range(x)
+    if low.value <= least and greatest <= high.value:
+        return population  # whose quantiles may be exact
+    least, greatest = inside.range(x)
+    if not (least <= high.value and low.value <= greatest):
+        raise InputError(f"'{call.source}' has no value inside its boundary")
+    return inside
 
 
 def _breaks(
-    call: Syntax, given: Mapping[str, Syntax], x: Node, least_df: int, scope: Scope, population: Population
+    call: Syntax,
+    given: Mapping[str, Syntax],
+    x: Node,
+    ends: Sequence[Node],
+    least_df: int,
+    scope: Scope,
+    population: Population,
 ) -> list[Node]:
     """The knots, between the two ends. With no knots the basis has `least_df` columns."""
-    ends = _ends(call, given.get("boundary"), x, scope, population)
     if "knots" in given and "df" in given:
         raise InputError(f"'{call.source}' takes df or knots, not both")
     if "knots" in given:
