@@ -1,6 +1,7 @@
 """Every regression family against statsmodels and SciPy. A new one needs an entry in `ORACLES`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -150,6 +151,38 @@ def test_the_units_of_the_response_do_not_matter(name, unit):
 def test_a_family_as_r_spells_it(name):
     spelled = REGRESSIONS[name].in_r.replace("link=", 'link = "').replace(")", '")')
     assert coverlab.fit("y ~ x", data(name), family=spelled).family == name
+
+
+@every_family
+def test_a_row_far_in_a_tail_keeps_its_score_and_weights(name):
+    """Wherever a fit could leave it. One 0 / 0 there would fail the fit, or take away all its standard errors."""
+    family = regression(name)
+    y, eta = np.meshgrid([0.0, 1, 3], np.outer([-1, 1], [5, 10, 20, 40, 100, 400, 700]))
+    parts = {"score": family.scores[0], "curvature": family.curvatures[0][0], "working_weight": family.working_weight}
+    with np.errstate(all="ignore"):
+        nodes = [family.responses.valid, family.objective, *parts.values()]
+        is_valid, objective, *values = evaluate(nodes, {Y: y.ravel(), ETA: eta.ravel(), raw(0): np.log(1.5)})
+    assert not np.any((is_valid == 1) & np.isnan(objective))
+    for part, value_there in zip(parts, values, strict=True):
+        is_lost = (is_valid == 1) & (objective > -1e6) & ~np.isfinite(value_there)
+        assert not is_lost.any(), f"the {part} is not finite at eta = {eta.ravel()[is_lost]}"
+
+
+def test_a_derived_weight_is_0_where_a_probability_rounds_to_0_or_1(monkeypatch):
+    monkeypatch.setitem(REGRESSIONS, "derived", replace(REGRESSIONS["probit"], working_weight=""))
+    (weights,) = evaluate([regression("derived").working_weight], {ETA: np.array([-50, 0, 10, 50.0])})
+    np.testing.assert_allclose(weights, [0, 2 / np.pi, 0, 0], atol=1e-15)
+
+
+@pytest.mark.parametrize("far", [-1000.0, -3000.0])
+def test_cloglog_with_an_event_where_it_is_all_but_impossible(far):
+    """That row's log-likelihood is eta itself, however far out it lies."""
+    table = pd.concat([data("cloglog")] * 400)
+    glm = sm.GLM(table["y"], sm.add_constant(table["x"]), Binomial(links.CLogLog()))
+    expected = optimize.root(lambda beta: glm.score(beta) + np.array([1, far]), BETA, tol=1e-12).x
+    fit = coverlab.fit("y ~ x", pd.concat([table, pd.DataFrame({"x": [far], "y": [1.0]})]), family="cloglog")
+    np.testing.assert_allclose(fit.coef, expected, rtol=1e-7)
+    np.testing.assert_allclose(fit.se("observed") ** 2, np.diag(np.linalg.inv(-glm.hessian(expected))), rtol=1e-6)
 
 
 def test_cloglog_far_in_its_tails():

@@ -79,6 +79,7 @@ _WORKING_LOG = "log(0.7 * y + 0.4 * mean(y) + 1e-9)"
 _LARGER = "(1 / (1 + exp(-abs(eta))))"  # of the two outcomes' probabilities
 _SMALLER = f"(exp(-abs(eta)) * {_LARGER})"
 _HAZARD = "exp(max(min(eta, 6.5), -700))"  # beyond these ends a probability is 0 or 1 to every digit
+_LOG_RISK = f"where(eta < -40, eta, log(-expm1(-{_HAZARD})))"  # below -40 the two are the same to every digit
 
 REGRESSIONS = {
     "gaussian": Regression(
@@ -129,7 +130,7 @@ REGRESSIONS = {
         responses=BINARY,
         start=f"0.65 * {_WORKING_LOGIT} - 0.45",
         distribution=("bernoulli", "mu"),
-        loglik=f"where(y == 0, 0, y * log(-expm1(-{_HAZARD}))) - where(y == 1, 0, (1 - y) * exp(eta))",
+        loglik=f"where(y == 0, 0, y * {_LOG_RISK}) - where(y == 1, 0, (1 - y) * exp(eta))",
         concave=True,
         in_r="binomial(link=cloglog)",
         working_weight=f"{_HAZARD} * ({_HAZARD} / expm1({_HAZARD}))",
@@ -204,13 +205,14 @@ def regression(name: str) -> Family:
         assert law, f"the family '{name}' needs a loglik or a distribution"
         loglik = stabilise(law.distribution.formula(law.distribution.logpdf, law.parameters, y=Y))
     variance, slope = formula(definition.variance), derivative(mu, ETA)
+    weight = apply("where", variance, slope * slope / variance, 0)  # the limit, where mu has rounded to 0 or 1
     family = Family(
         name,
         loglik,
         mean=mu,
         start=formula(definition.start),
         responses=definition.responses,
-        working_weight=formula(definition.working_weight) if definition.working_weight else slope * slope / variance,
+        working_weight=formula(definition.working_weight) if definition.working_weight else weight,
         law=law,
     )
     if size := definition.size:
