@@ -10,7 +10,8 @@ from scipy import stats
 
 import coverlab
 from coverlab import studies
-from coverlab.data.summaries import SUMMARIES
+from coverlab.data.summaries import SUMMARIES, summary
+from coverlab.expressions.graph import FREQUENCY, ONE, variable, walk
 
 ORACLES = {
     "mean(x": lambda rows: rows.x.mean(),
@@ -53,6 +54,16 @@ def by_group(rows, oracle):
 
 def test_every_summary_has_an_oracle():
     assert {start.partition("(")[0] for start in ORACLES} | {"shuffle"} == set(SUMMARIES)
+
+
+@pytest.mark.parametrize("name", SUMMARIES)
+def test_a_summary_that_sorts_its_rows_says_so(name):
+    """Without `by_order` it would be given a sandwich error, and a wrong one."""
+    definition = SUMMARIES[name]
+    columns = [variable(k, per_row=True) for k in range(len(definition.columns) + definition.draws)]
+    node = summary(name, FREQUENCY, ONE, columns, *([0.2] if definition.share else []))
+    sorts = any(one.op == "position" for one in walk([node.value.expand(node.args, 60)]))
+    assert sorts == definition.by_order
 
 
 def test_in_data():
