@@ -212,7 +212,7 @@ def test_a_sum_over_n_is_a_mean():
     assert coverlab.estimate(estimate, TABLE, se="jackknife").se == pytest.approx(terms.sem(), rel=1e-9)
     by_cluster = coverlab.estimate(estimate, TABLE, cluster="id", se="cr3")
     assert by_cluster.se == pytest.approx(terms.groupby(ids).mean().sem(), rel=1e-9)
-    with pytest.raises(coverlab.InputError, match="grows with the rows"):
+    with pytest.raises(coverlab.InputError, match="as a total does"):
         coverlab.estimate("sum(y + 100)", TABLE, cluster="id", se="cr3")
 
 
@@ -233,3 +233,26 @@ def test_a_written_error_follows_a_new_response(scheme):
     written = coverlab.estimate("x", TABLE, steps, se="se(plain, x)", **options)
     named = coverlab.estimate("x", TABLE, steps, se="fisher", **options)
     assert (written.lower, written.upper) == pytest.approx((named.lower, named.upper), rel=1e-9)
+
+
+UNEQUAL = TABLE[TABLE.x < 0.5].assign(y=TABLE.y + 100)
+
+
+@pytest.mark.parametrize("method", [{"se": "cr1"}, {"se": "cr3"}, {"bootstrap": "cluster", "resamples": 39}])
+@pytest.mark.parametrize(
+    "estimate",
+    ["mean(y * z * n / sum(z))", "sum(y * z / n) / mean(z)", "sum(y * z) / m / mean(z)", "sum(y * z) / nobs(treated)"],
+)
+def test_it_does_not_matter_where_n_stands(estimate, method):
+    expected = coverlab.estimate("mean(y, subset=z == 1)", UNEQUAL, cluster="id", **method)
+    found = coverlab.estimate(estimate, UNEQUAL, {"m": "n", "treated": STEPS["treated"]}, cluster="id", **method)
+    assert (found.estimate, found.se) == pytest.approx((expected.estimate, expected.se), rel=1e-7)
+
+
+@pytest.mark.parametrize("estimate", ["sum(y)", "n * mean(y)"])
+def test_a_total_varies_with_the_sizes_of_the_clusters(estimate):
+    totals = UNEQUAL.groupby("id").y.sum()
+    found = coverlab.estimate(estimate, UNEQUAL, cluster="id", se="cr1")
+    assert found.se == pytest.approx(len(totals) * totals.sem(), rel=1e-9)
+    with pytest.raises(coverlab.InputError, match="as a total does"):
+        coverlab.estimate(estimate, UNEQUAL, cluster="id", bootstrap="bayesian")

@@ -148,9 +148,10 @@ def test_an_edit_to_a_step_that_only_a_target_names_is_noticed(tmp_path):
     np.testing.assert_allclose(after.estimate, before.estimate + 1)
 
 
-def test_small_sample_corrections_vanish_in_the_limit(run):
-    methods = [{"name": "variance", "estimate": "sum((x - mean(x))^2) / (n - 1)"}]
-    results = run({"n": 10, "data": {"x": "normal(0, 1)"}, "targets": ["v"], "truth": 1, "methods": methods})
+@pytest.mark.parametrize("estimate", ["sum((x - mean(x))^2) / spare", "var(x) * (n - 1) / n"])
+def test_small_sample_corrections_vanish_in_the_limit(run, estimate):
+    study = {"replicates": 8, "n": 10, "data": {"x": "normal(0, 1)"}, "steps": {"spare": "n - 1"}, "targets": ["v"]}
+    results = run(study, truth=1, methods=[{"estimate": estimate}])
     assert_near(results, "asymptotic_bias", 0)
     assert rows(results, "asymptotic_bias")["mcse"].item() < 0.01
 
@@ -192,3 +193,24 @@ def test_a_generators_names_do_not_matter(run):
     usual, unusual = found("x", "y"), found("a", "b")
     assert usual.estimate.notna().all()
     np.testing.assert_allclose(usual, unusual, rtol=1e-12)
+
+
+def test_a_total_over_clusters_of_random_sizes(run):
+    methods = [
+        {"name": "cr1", "estimate": "sum(y) / n", "se": "cr1"},
+        {"name": "boot", "estimate": "sum(y) / n", "bootstrap": "cluster", "resamples": 39},
+    ]
+    data = {"size": "per_cluster(1 + binomial(5, 0.5))", "y": "normal(10, 1)"}
+    study = {"replicates": 200, "n": 600, "cluster_size": 6, "data": data, "subset": "position <= size"}
+    results = run(study, targets=["average"], truth="35 / 6", methods=methods)
+    exact = np.sqrt(100 * (3.5 + 100 * 1.25)) / 600
+    for method in ("cr1", "boot"):
+        assert_near(results, "model_se", exact, slack=0.01 * exact, method=method)
+    assert_near(results, "asymptotic_se", exact, method="cr1")
+
+
+def test_a_python_functions_n_follows_a_resample(run):
+    own = {"name": "own", "python": lambda data, n: data["y"].sum() / n, "se": "cr3"}
+    study = {"replicates": 8, "n": 20, "cluster_size": 4, "data": {"y": "normal(10, 1)"}, "targets": ["mean(y)"]}
+    found = records(run(study, truth=10, methods=[own, "cr3"])).set_index("method")["se"]
+    np.testing.assert_allclose(found["own"], found["cr3"], rtol=1e-9)

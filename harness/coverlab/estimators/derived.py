@@ -33,6 +33,8 @@ class Derived(Estimator):
     student: bool = False
     carried: bool = True
     """Whether its influences go back through the columns of its fits."""
+    by_cluster: bool = False
+    """Its units are clusters."""
 
     @staticmethod
     def of_model(model: Model) -> "Derived":
@@ -181,7 +183,8 @@ class DerivedEstimates(Estimates):
 
         def build() -> list[Influences]:
             columns = [
-                stacking.influence(evaluation, target, own, bread, estimator.carried) for target in estimator.targets
+                stacking.influence(evaluation, target, own, bread, estimator.carried, estimator.by_cluster)
+                for target in estimator.targets
             ]
             return one_for_each(self.tape, evaluation.columns(columns))
 

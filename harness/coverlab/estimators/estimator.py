@@ -28,7 +28,7 @@ class Gives(Enum):
     LINEAR_TARGETS = "it needs targets that are linear in the coefficients"
     MEANS_ALONE = "it needs a model, or targets made of means"
     DELETIONS = "it leaves out rows"
-    NO_TOTAL = "it grows with the rows, so it would shrink without any cluster. Divide it by count(), or use cr1"
+    NO_TOTAL = "it depends on the number of rows, as a total does. Make it a mean, or use cr1 or the cluster bootstrap"
     RESAMPLES = "it resamples rows"
     NO_WEIGHTS = "it does not take 'weights' or cbind()"
     WHOLE_SAMPLE = (

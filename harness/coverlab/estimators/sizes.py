@@ -1,7 +1,7 @@
 """`n` and `G` in the analyst's expressions, and how an estimate grows with them.
 
-Beside something estimated they count a resample's rows and clusters, so that `sum(y) / n` is a mean in a jackknife too.
-Anywhere else, as in `row <= n / 2`, they are the design's numbers.
+In an estimate they count a resample's rows and clusters, so that `sum(y) / n` is a mean in a jackknife too. In what
+is only data, such as `row <= n / 2` or a formula's `I(x / n)`, they are the design's numbers.
 """
 
 import math
@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from coverlab.data.clusters import Clusters
 from coverlab.data.evaluation import is_data, is_settled
 from coverlab.data.summaries import Arguments, summary, whole
-from coverlab.estimators.dependence import known
 from coverlab.expressions.graph import (
     FREQUENCY,
     ONE,
@@ -21,7 +20,6 @@ from coverlab.expressions.graph import (
     substitute,
     table,
     walk,
-    with_args,
 )
 from coverlab.expressions.operations import OPERATIONS
 
@@ -35,29 +33,33 @@ def undecided(name: str, size: int) -> Node:
     return Node("size", (constant(size), constant(size)), name)
 
 
-def row_count(n: int, observed: Node) -> Node:
-    count = summary("count", FREQUENCY, observed, [])
-    return apply("size", whole(count if observed is ONE else n * count / known(count)), n)
+def row_count(n: int) -> Node:
+    return _size(summary("count", FREQUENCY, ONE, []), n)
 
 
 def cluster_count(clusters: Clusters, subset: Node) -> Node:
     """Each cluster with a row in the subset adds up to 1."""
     sizes = Arguments(FREQUENCY, subset, table(clusters.labels), ()).summarised("count")
     count = summary("sum", FREQUENCY, subset, [1 / sizes])
-    return apply("size", count + apply("held", whole(count) - count), len(clusters) if subset is ONE else math.nan)
+    return _size(count, len(clusters) if subset is ONE else math.nan)
+
+
+def _size(count: Node, in_the_design: float) -> Node:
+    """Rounded to the whole number that it is, but with its slope in the frequencies."""
+    return apply("size", count + apply("held", whole(count) - count), in_the_design)
 
 
 def decided(node: Node, counts: Mapping[Node, Node]) -> Node:
-    """`counts` has what each `undecided` size is beside something estimated."""
+    """`counts` has what each `undecided` size is in an estimate."""
+    of_the_design = {size: size.args[1] for size in counts}
 
     def rule(part: Node) -> Node:
-        if part.op not in OPERATIONS:
-            return part
-        args = (arg if arg.random or arg.per_row else substitute([arg], counts)[0] for arg in part.args)
-        return with_args(part, tuple(args))
+        is_arithmetic = part.op in OPERATIONS and not OPERATIONS[part.op].jump
+        return part if is_arithmetic or part.estimated else substitute([part], of_the_design)[0]
 
-    (node,) = rewrite([node], rule, lambda part: is_data(part) or part.op in ("step", "fit"))
-    return substitute([node], {size: size.args[1] for size in counts})[0]
+    if not node.estimated:
+        return substitute([node], of_the_design)[0]
+    return substitute(rewrite([node], rule, lambda part: part.op in ("step", "fit")), counts)[0]
 
 
 def with_the_designs_sizes(nodes: Sequence[Node]) -> list[Node]:
@@ -91,6 +93,8 @@ def _power(node: Node, args: list[float]) -> float:
     if any(map(math.isnan, args)):
         return math.nan
     match node.op, node.args:
+        case "add" | "subtract", (left, right) if left.estimated and right.estimated and args[0] != args[1]:
+            return math.nan
         case "multiply", _:
             return args[0] + args[1]
         case "divide", _:

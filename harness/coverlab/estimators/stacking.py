@@ -9,19 +9,20 @@ from collections import defaultdict
 from collections.abc import Container
 
 from coverlab.data.evaluation import Evaluation, is_settled
+from coverlab.data.summaries import Arguments, settled_in_data
 from coverlab.estimators.dependence import with_slopes
 from coverlab.estimators.estimates import Bread
 from coverlab.estimators.readings import solved
 from coverlab.expressions.across_rows import sum_of, total_at
 from coverlab.expressions.calculus import gradient
-from coverlab.expressions.graph import FREQUENCY, ONE, ZERO, Node, apply, rewrite, walk
+from coverlab.expressions.graph import FREQUENCY, ONE, ZERO, Node, apply, rewrite, table, walk
 
 _PASSING_ON = ("sum", "total_at", "step", "kept")
 """The last two are stored columns. Gathering their pulls first saves repeating what follows them for each parameter."""
 
 
 def influence(
-    evaluation: Evaluation, target: Node, breads: Container[Node], bread: Bread, carried: bool = True
+    evaluation: Evaluation, target: Node, breads: Container[Node], bread: Bread, carried: bool, by_cluster: bool
 ) -> Node:
     """A column. The fits in `breads` take that `bread`, and others the exact derivative of their scores.
 
@@ -42,7 +43,7 @@ def influence(
         elif node.op in _PASSING_ON and node in pulls.on:
             pulls.pass_on(node)
     column = pulls.on[FREQUENCY]
-    return _centred(column, evaluation) if any(node.op == "sum" for node in parts) else column
+    return _centred(column, evaluation, by_cluster) if any(node.op == "sum" for node in parts) else column
 
 
 class _Pulls:
@@ -97,9 +98,13 @@ class _Pulls:
         self.add_sum(node.args[0], pull)
 
 
-def _centred(column: Node, evaluation: Evaluation) -> Node:
-    """A total grows with every row's frequency, but the number of rows is given."""
-    observed, n = evaluation.rows.observed, evaluation.n
+def _centred(column: Node, evaluation: Evaluation, by_cluster: bool) -> Node:
+    """A total grows with every row's frequency, but the number of rows, or of clusters, is given."""
+    observed, clusters, n = evaluation.rows.observed, evaluation.rows.clusters, evaluation.n
     column, mass = apply("kept", column), apply("where", observed, FREQUENCY, 0)
-    centre = sum_of(apply("where", mass, mass * column, 0), n) / sum_of(mass, n)
-    return apply("where", mass, column - centre, 0)
+    share_of_a_unit = ONE
+    if by_cluster and clusters:
+        sizes = Arguments(ONE, observed, table(clusters.labels), ()).summarised("count")
+        share_of_a_unit = apply("where", observed, 1 / settled_in_data(sizes, n), 0)
+    centre = sum_of(apply("where", mass, mass * column, 0), n) / sum_of(mass * share_of_a_unit, n)
+    return apply("where", mass, column - centre * share_of_a_unit, 0)

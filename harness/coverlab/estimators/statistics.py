@@ -10,7 +10,6 @@ from functools import cached_property
 from coverlab.data.frame import Frame
 from coverlab.data.summaries import Arguments
 from coverlab.estimators.estimator import Estimator, Gives
-from coverlab.estimators.sizes import with_the_designs_sizes
 from coverlab.estimators.statistic_estimates import SharedColumns, StatisticEstimates
 from coverlab.estimators.summaries import COUNT, Centre, Quantile, Sum, Summaries
 from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, substitute, walk
@@ -42,7 +41,6 @@ _STATISTICS: dict[str, Callable[..., Node]] = {
 
 def as_statistics(labels: Sequence[str], targets: Sequence[Node], subset: Node = ONE) -> "Statistics | None":
     """None unless the targets are functions of such summaries of the data, all over that subset."""
-    targets = with_the_designs_sizes(targets)
     columns: dict[Node, int] = {}
     statistics: dict[Node, Node] = {}
     for node in walk(targets, lambda node: node.op not in OPERATIONS):

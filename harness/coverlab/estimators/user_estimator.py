@@ -18,7 +18,7 @@ from coverlab.estimators.derived import Derived, DerivedEstimates
 from coverlab.estimators.estimates import Bread
 from coverlab.estimators.estimator import Gives
 from coverlab.estimators.readings import Linearised, Objective, Solved, parameter
-from coverlab.expressions.graph import FREQUENCY, Node, walk
+from coverlab.expressions.graph import FREQUENCY, ONE, Node, walk
 from coverlab.expressions.program import number_in
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.simd.blocks import ROWS
@@ -107,6 +107,8 @@ class Called(Solved):
         if columns is not None and clusters is not None:
             columns[[slot.is_the_cluster for slot in fit.slots.variables]] = clusters
         given = fit.slots.filled(caller, columns, [values[:, lane] for values in self._others[1:]], rows)
+        if self._frequencies is not None and self._sample.process.observed is ONE:
+            given = given | {"n": int(np.asarray(self._frequencies)[:, lane].sum())}
         result = caller.continuing(self._states[:, lane], given | {"level": _LEVEL})
         if isinstance(result, Raised):
             return status.ERROR if self._original else error_code(self._sample.batch, result.error)

@@ -55,9 +55,11 @@ class AnalystScope(DataScope):
     def __init__(self, data: DataScope, process: Process, seed: int = 1) -> None:
         super().__init__(data, process.n, seed, process.clusters)
         self.data, self.subset = data, process.observed
-        self._frequency, self._observed = FREQUENCY, process.observed
+        self._frequency, self._sees_every_row = FREQUENCY, process.observed is ONE
         self._counts: dict[Node, Node] | None = None
         """While an expression is being read: the sizes that it has mentioned."""
+        self._with_sizes: dict[str, tuple[Node, Node, dict[Node, Node]]] = {}
+        """For a step such as `n - 1`: its value, the same with its sizes undecided until it is used, and those."""
         self.fits: dict[str, NamedFit] = {}
         self._coefficient: Callable[[Syntax], Node | None] = lambda tree: None
 
@@ -95,8 +97,11 @@ class AnalystScope(DataScope):
 
     def as_defined(self, name: str, tree: Syntax) -> Node:
         """The value of a step that is an expression."""
-        node = self.apart(OwnStream(name), tree)
+        node, counts = self._undecided(lambda: self.apart(OwnStream(name), tree))
         self._group = ""
+        if counts and not node.estimated:
+            self._with_sizes[name] = sizes.decided(node, counts), node, counts
+        node = sizes.decided(node, counts) if counts else node
         if not node.estimated:
             return node
         (node,) = rewrite([node], _with_noise_as_data, lambda part: not part.estimated or part.op in ("step", "fit"))
@@ -104,7 +109,7 @@ class AnalystScope(DataScope):
 
     def find(self, name: str) -> Node | Syntax | None:
         if name in self.variables:
-            return self.variables[name]
+            return self._step(name)
         if name in self.fits:
             raise InputError(
                 f"'{name}' is a fit; take a number or a column from it, such as coef({name}, x) or fitted({name})"
@@ -112,12 +117,19 @@ class AnalystScope(DataScope):
         meaning = self.data.find(name)
         if self._frequency is ONE or not isinstance(meaning, Node) or meaning.op != "constant":
             return meaning
-        if name == "n":
-            return self._size_of(name, self.n, sizes.row_count(self.n, self._observed))
+        if name == "n" and self._sees_every_row:
+            return self._size_of(name, self.n, sizes.row_count(self.n))
         if name == "G" and self.clusters and self.data.is_built_in(name):
             count = sizes.cluster_count(self.clusters, self.subset)
             return self._size_of(name, len(self.clusters), count) if self.subset is ONE else count
         return meaning
+
+    def _step(self, name: str) -> Node:
+        value, undecided, counts = self._with_sizes.get(name, (None, ONE, {}))
+        if value is not self.variables[name] or self._counts is None:
+            return self.variables[name]
+        self._counts.update(counts)
+        return undecided
 
     def _size_of(self, name: str, size: int, count: Node) -> Node:
         if self._counts is None:
@@ -137,13 +149,17 @@ class AnalystScope(DataScope):
     def resolve(self, tree: Syntax) -> Node:
         if self._counts is not None:
             return self._coefficient(tree) or super().resolve(tree)
+        node, counts = self._undecided(lambda: self.resolve(tree))
+        return sizes.decided(node, counts) if counts else node
+
+    def _undecided(self, read: Callable[[], Node]) -> tuple[Node, dict[Node, Node]]:
+        """A whole expression, and the sizes that it mentions."""
         counts: dict[Node, Node] = {}
         self._counts = counts
         try:
-            node = self.resolve(tree)
+            return read(), counts
         finally:
             self._counts = None
-        return sizes.decided(node, counts) if counts else node
 
     def number(self, tree: Syntax) -> float:
         whole_expression = copy.copy(self)

@@ -118,6 +118,9 @@ class Aims:
                     "without a 'model' or an 'estimate' a target is a statistic, such as mean(y), median(y) or "
                     f"cor(x, y), and '{item.text()}' is not one"
                 )
+        # In a function of means, such as sd(y) / sqrt(n), n is a number: the target's truth depends on it.
+        if as_statistics(self.labels, plain := with_the_designs_sizes(targets), scope.subset):
+            targets = plain
         return Derived(self.labels, tuple(targets), scope.subset)
 
 

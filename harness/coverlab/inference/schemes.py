@@ -179,6 +179,11 @@ class Dirichlet(_ByFrequencies):
     concentration: float = positive(1.0)
 
     @property
+    def needs(self) -> tuple[Gives, ...]:
+        """Scaling clusters' frequencies to the number of rows would hide how much their sizes vary."""
+        return (*super().needs, Gives.NO_TOTAL) if self.by_cluster else super().needs
+
+    @property
     def _in_logarithms(self) -> bool:
         """Where all the gammas could underflow."""
         return self.concentration < 1

@@ -62,6 +62,8 @@ def by_sampling(estimator: Estimator, process: Process, refine: bool) -> Theory:
     enlarging = Enlarging(estimator, process)
     has_influences = Gives.INFLUENCES in estimator.gives
     rows_are_apart = not any(map(_ties_rows_together, walk([*estimator.variables, process.observed])))
+    if process.observed.random and Gives.NO_TOTAL not in estimator.gives:
+        rows_are_apart = False  # the influences take the number of rows as given
     sizes = _sizes(
         estimator, process, enlarging, _FOR_A_TRUTH if refine else _FOR_THE_MEASURES, has_influences and rows_are_apart
     )
