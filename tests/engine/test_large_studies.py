@@ -1,12 +1,13 @@
 """Cost that must not grow with the size of a study."""
 
+import gc
 import tracemalloc
 
 import pytest
 
 import coverlab
 from coverlab import studies
-from coverlab.engine import agenda
+from coverlab.engine import agenda, schedule
 from coverlab.engine.tally import Forecast
 from folders import BOOTSTRAP, MEANS, assert_same, contents
 from helpers import LINE
@@ -40,7 +41,11 @@ def test_the_first_pass_needs_one_method_and_is_checked_by_the_second(run, monke
     assert_same(run(study), held)
 
 
-def test_memory_does_not_grow_with_replicates_times_cells(run, monkeypatch):
+def test_memory_does_not_grow_with_replicates_times_cells(run, monkeypatch, request):
+    # Otherwise a peak depends on how far the worker runs ahead, and on when the collector comes.
+    monkeypatch.setattr(schedule, "tasks_in_flight", lambda workers: 1)
+    request.addfinalizer(gc.enable)
+    gc.disable()
     monkeypatch.setattr(agenda, "HEAD_BYTES", 2**20)
     study = LINE | {"keep": "none", "curve": {"x": {"from": 0, "to": 3, "points": 50}}}
     run(study)  # compiles
