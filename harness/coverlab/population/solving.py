@@ -1,9 +1,7 @@
-"""Expressions as functions of one draw: their lines, their direction, and the draws that give them a value."""
+"""Expressions as functions of one draw: their lines, and the draws that give them a value."""
 
 from typing import NamedTuple
 
-from coverlab.expressions.bounds import bounds
-from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import ONE, ZERO, Node, apply, walk
 from coverlab.expressions.resolve import fill
 
@@ -93,16 +91,3 @@ def _undo(node: Node, draw: Node) -> _Step | None:
     if node.op not in _OPERATORS:
         return None
     return _Step(argument, (_OPERATORS[node.op][node.args.index(argument)],))
-
-
-def is_monotone(root: Node, draw: Node) -> bool:
-    """Whether it only rises or only falls with the draw, given all the others: no factor of its slope changes sign."""
-    slope = derivative(root, draw)
-
-    def keeps_its_sign(node: Node) -> bool:
-        low, high = bounds(node)
-        return low >= 0 or high <= 0 or draw not in walk([node])
-
-    products = ("multiply", "divide", "negative")
-    parts = walk([slope], lambda node: node.op not in products or keeps_its_sign(node))
-    return slope is not ZERO and all(node.op in products or keeps_its_sign(node) for node in parts)
