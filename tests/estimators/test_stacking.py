@@ -233,6 +233,9 @@ def test_a_written_error_follows_a_new_response(scheme):
     written = coverlab.estimate("x", TABLE, steps, se="se(plain, x)", **options)
     named = coverlab.estimate("x", TABLE, steps, se="fisher", **options)
     assert (written.lower, written.upper) == pytest.approx((named.lower, named.upper), rel=1e-9)
+    steps["other"] = {"model": "counts ~ x"}
+    with pytest.raises(coverlab.InputError, match="cannot studentize"):
+        coverlab.estimate("x", TABLE, steps, se="se(plain, x) + se(other, x)", **options)
 
 
 UNEQUAL = TABLE[TABLE.x < 0.5].assign(y=TABLE.y + 100)
@@ -256,3 +259,17 @@ def test_a_total_varies_with_the_sizes_of_the_clusters(estimate):
     assert found.se == pytest.approx(len(totals) * totals.sem(), rel=1e-9)
     with pytest.raises(coverlab.InputError, match="as a total does"):
         coverlab.estimate(estimate, UNEQUAL, cluster="id", bootstrap="bayesian")
+
+
+@pytest.mark.parametrize(
+    ("estimate", "model", "same"),
+    [
+        ("Intercept * n / G", "y ~ 1", "sum(y) / G"),
+        ("Intercept", "I(y * z * n / sum(z)) ~ 1", "mean(y, subset=z == 1)"),
+        ("sum(where(z == 1, y / n, 0))", None, "mean(y * z)"),
+    ],
+)
+@pytest.mark.parametrize("se", ["cr0", "cr3"])
+def test_n_follows_clusters_beside_a_model_and_in_its_formula(estimate, model, same, se):
+    found = coverlab.estimate(estimate, UNEQUAL, cluster="id", se=se, **({"model": model} if model else {}))
+    assert found.se == pytest.approx(coverlab.estimate(same, UNEQUAL, cluster="id", se=se).se, rel=1e-7)

@@ -214,3 +214,11 @@ def test_a_python_functions_n_follows_a_resample(run):
     study = {"replicates": 8, "n": 20, "cluster_size": 4, "data": {"y": "normal(10, 1)"}, "targets": ["mean(y)"]}
     found = records(run(study, truth=10, methods=[own, "cr3"])).set_index("method")["se"]
     np.testing.assert_allclose(found["own"], found["cr3"], rtol=1e-9)
+
+
+def test_a_jackknife_of_a_python_function_leaves_out_every_row(run):
+    own = {"name": "own", "python": lambda data, n: data["y"].sum() / n, "subset": "z == 1", "se": "jackknife"}
+    data = {"y": "normal(10, 1)", "z": "bernoulli(0.5)"}
+    study = {"replicates": 8, "n": 30, "data": data, "targets": ["mean(y * z)"], "truth": 5}
+    found = records(run(study, methods=[own, "jackknife"])).set_index("method")["se"]
+    np.testing.assert_allclose(found["own"], found["jackknife"], rtol=1e-9)

@@ -76,7 +76,7 @@ class Derived(Estimator):
     def jump(self) -> str:
         return dependence.first_jump(self.targets)
 
-    @cached_property
+    @property
     def used_rows(self) -> Node:
         """1 in those of its subset or of any step's. For a total, a row that adds nothing counts too."""
         steps = [node for node in walk(self.targets, is_settled) if node.op in ("summary", "fit") and node.estimated]

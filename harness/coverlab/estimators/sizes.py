@@ -13,6 +13,7 @@ from coverlab.data.summaries import Arguments, summary, whole
 from coverlab.expressions.graph import (
     FREQUENCY,
     ONE,
+    ZERO,
     Node,
     apply,
     constant,
@@ -23,6 +24,7 @@ from coverlab.expressions.graph import (
 )
 from coverlab.expressions.operations import OPERATIONS
 
+_COMPARISONS = ("less", "less_equal", "equal")
 _SAME_POWER = ("add", "subtract", "min", "max", "negative", "abs", "held", "kept", "step", "in_sample")
 _POWERS_OF_COLUMNS = {"var": 2.0, "cor": 0.0, "rank": 0.0}
 """A summary has its columns' powers of n so many times, if not once."""
@@ -54,7 +56,9 @@ def decided(node: Node, counts: Mapping[Node, Node]) -> Node:
     of_the_design = {size: size.args[1] for size in counts}
 
     def rule(part: Node) -> Node:
-        is_arithmetic = part.op in OPERATIONS and not OPERATIONS[part.op].jump
+        is_arithmetic = (
+            part.op in OPERATIONS and part.op not in _COMPARISONS and not (part.per_row and OPERATIONS[part.op].jump)
+        )
         return part if is_arithmetic or part.estimated else substitute([part], of_the_design)[0]
 
     if not node.estimated:
@@ -103,10 +107,10 @@ def _power(node: Node, args: list[float]) -> float:
             return args[0] / 2
         case "power", (_, exponent) if exponent.op == "constant":
             return args[0] * exponent.value
-        case "where", _:
-            return max(args[1:])
+        case "where", (_, if_true, if_false):
+            return args[1] if if_false is ZERO else args[2] if if_true is ZERO else max(args[1:])
         case op, _ if op in _SAME_POWER:
             return max(args)
-        case "less" | "less_equal" | "equal" | "seam", _:
+        case op, _ if op in (*_COMPARISONS, "seam"):
             return 0.0
     return math.nan if any(args) else 0.0

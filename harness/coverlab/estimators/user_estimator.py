@@ -163,11 +163,16 @@ class UserEstimator(Derived):
         return tuple(parameter(fit, len(self.targets) + t) for t in range(len(self.targets)))
 
     @property
+    def used_rows(self) -> Node:
+        """It may be a total, to which a row outside its subset matters too."""
+        return ONE
+
+    @property
     def description(self) -> str:
         return "a Python function"
 
     def why_not(self, need: Gives) -> str:
-        if need in (Gives.CLUSTERS, Gives.SPARE_ROWS, Gives.RESAMPLES, Gives.DELETIONS):
+        if need in (Gives.CLUSTERS, Gives.SPARE_ROWS, Gives.RESAMPLES, Gives.DELETIONS, Gives.NO_TOTAL):
             return super().why_not(need)
         return "it can only be called again. Use the pairs or cluster bootstrap, jackknife, cr3 or an expression"
 

@@ -147,9 +147,14 @@ class AnalystScope(DataScope):
         return self.data.column(tree, factor) if is_the_datas else node
 
     def resolve(self, tree: Syntax) -> Node:
+        if self._counts is None:
+            return self.as_a_whole(lambda: self.resolve(tree))
+        return self._coefficient(tree) or super().resolve(tree)
+
+    def as_a_whole(self, read: Callable[[], Node]) -> Node:
         if self._counts is not None:
-            return self._coefficient(tree) or super().resolve(tree)
-        node, counts = self._undecided(lambda: self.resolve(tree))
+            return read()
+        node, counts = self._undecided(read)
         return sizes.decided(node, counts) if counts else node
 
     def _undecided(self, read: Callable[[], Node]) -> tuple[Node, dict[Node, Node]]:

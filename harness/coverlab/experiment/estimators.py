@@ -136,6 +136,8 @@ class Estimation(NamedTuple):
     """It is an `estimate`, and not a model's targets or the experiment's statistics."""
     as_a_model: Model | None = None
     """If it is an expression in the parameters of one."""
+    with_sizes: Derived | None = None
+    """If it has n or G, which are only numbers to a model: what a method by clusters must take."""
 
 
 @dataclass(frozen=True)
@@ -207,9 +209,10 @@ class EstimatorReader:
             )
         fits = [step for step in (fit, *self.scope.fits.values()) if isinstance(step, WrittenModel)]
         model = as_a_model(derived, fits)
+        with_sizes = derived if model and with_the_designs_sizes(targets) != targets else None
         if model and uses_its_model:
-            return Estimation(model, scope, keys)
-        return Estimation(derived, scope, keys, is_an_expression=True, as_a_model=model)
+            return Estimation(model, scope, keys, with_sizes=with_sizes)
+        return Estimation(derived, scope, keys, is_an_expression=True, as_a_model=model, with_sizes=with_sizes)
 
 
 def _refuse_unused(own: Keys, reason: str) -> None:

@@ -136,11 +136,14 @@ class MethodReader:
     def _paired(self, kind: str, options: Options, estimation: Estimation, is_known: bool) -> _Paired:
         """An expression in one model's parameters also takes what only a model does, such as hc3."""
         try:
-            return self._settled(kind, options, estimation, estimation.estimator, is_known)
+            paired = self._settled(kind, options, estimation, estimation.estimator, is_known)
         except OptionError:
             if estimation.as_a_model is None:
                 raise
-        return self._settled(kind, options, estimation, estimation.as_a_model, is_known)
+            paired = self._settled(kind, options, estimation, estimation.as_a_model, is_known)
+        if estimation.with_sizes and paired.inference.by_cluster:
+            return self._settled(kind, options, estimation, estimation.with_sizes, is_known)
+        return paired
 
     def _settled(
         self, kind: str, options: Options, estimation: Estimation, written: Estimator, is_known: bool

@@ -65,6 +65,10 @@ class Scope:
             else:
                 return tree
 
+    def as_a_whole(self, read: Callable[[], Node]) -> Node:
+        """What an inner scope reads, for a scope in which a name's meaning depends on the rest of the expression."""
+        return read()
+
     def resolve(self, tree: Syntax) -> Node:
         tree = self.expand(tree)
         match tree.kind:

@@ -6,6 +6,7 @@ import operator
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -91,7 +92,12 @@ class _FormulaScope(Scope):
         """A long id is compared as a label, since as a float it equals its neighbours too."""
         if tree.kind in ("==", "!="):
             tree = replace(tree, args=tuple(replace(a, kind="text") if _is_a_long_id(a) else a for a in tree.args))
-        return super().resolve(tree)
+        assert self.outer
+        return self.outer.as_a_whole(partial(super().resolve, tree))
+
+    def number(self, tree: Syntax) -> float:
+        assert self.outer
+        return self.outer.number(tree)
 
     def column(self, tree: Syntax, factor: bool = False) -> Node:
         assert self.outer

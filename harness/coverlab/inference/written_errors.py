@@ -40,8 +40,9 @@ class WrittenError(Variance):
 
     @property
     def on_new_responses(self) -> bool:
-        """Only if it uses the response itself: sd(y) would not follow a new log(y)."""
-        return self.response is not None and all(self.response in walk([error], _is_known) for error in self.errors)
+        """Only if it and each of its fits use the response itself: sd(y) would not follow a new log(y)."""
+        parts = [*self.errors, *dependence.own_fits(self.errors)]
+        return self.response is not None and all(self.response in walk([part], _is_known) for part in parts)
 
     @property
     def nodes(self) -> tuple[Node, ...]:
