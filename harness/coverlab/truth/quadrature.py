@@ -30,7 +30,7 @@ from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.truth.of_models import COLLINEAR, ModelInPopulation
 from coverlab.truth.of_statistics import StatisticsInPopulation
 from coverlab.truth.on_points import OnPoints
-from coverlab.truth.theory import NOT_UNIQUE, TOO_RARE, InPopulation, NoTruthError, Theory
+from coverlab.truth.theory import NO_FINITE_INTEGRAL, NOT_UNIQUE, TOO_RARE, InPopulation, NoTruthError, Theory
 from coverlab.truth.variances import with_variances
 
 _SIZES = (2**12, 2**14, 2**16, 2**17)
@@ -158,7 +158,7 @@ class _Quadrature:
         """A model with the right mean has its truth on any part of the population, even where the tails overflow."""
         on_points = self._on_marginal_points(self._least_points)
         theory = _where_it_exists(with_variances(on_points), on_points, SAMPLED_REACH)
-        theory = replace(theory, truth=np.where(theory.error == 0, theory.truth, np.nan))
+        theory = theory.without_truths(theory.error != 0, NO_FINITE_INTEGRAL)
         return theory.without_variances(np.ones(len(theory.truth), bool))
 
     @cached_property
@@ -245,4 +245,5 @@ def _where_it_exists(theory: Theory, on_points: OnPoints, reach: float) -> Theor
             mean, square = on_points.fit.influence(t, Bread.OBSERVED)
             exists[t] &= error[t] <= _GOAL * theory.scale[t] or has_a_mean(abs(mean[0]), on_points.weights)
             has_variance[t] &= has_a_mean(square[0], on_points.weights)
-    return replace(theory, truth=np.where(exists, truth, np.nan), error=error).without_variances(~has_variance)
+    theory = replace(theory, truth=truth, error=error).without_truths(~exists, NO_FINITE_INTEGRAL)
+    return theory.without_variances(~has_variance)

@@ -15,6 +15,7 @@ from coverlab.population.existence import IntegrandsAt
 from coverlab.population.sobol import SCRAMBLINGS
 
 NOT_UNIQUE = "is not unique: the likelihood has several maxima of equal height"
+NO_FINITE_INTEGRAL = "does not exist, or has a tail or a pole that is too heavy for it to be computed"
 TOO_RARE = "could not be found: it depends on an event that is too rare for quadrature and large samples"
 
 
