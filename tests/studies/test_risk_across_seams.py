@@ -85,6 +85,13 @@ def test_a_mixture_with_a_narrow_part_or_an_edge(by_rule, other, law):
     assert by_rule(f"mixture([0.6, 0.4], [normal(x, 1), {other}])") == pytest.approx(expected, abs=1e-4)
 
 
+def test_a_mixture_that_needs_the_largest_rule(by_rule):
+    means, sds = [X, 2, -2, 5, 0], [1, 0.3, 0.2, 1, 4]
+    entropy = by_quad(lambda y: special.entr(stats.norm.pdf(y, means, sds).mean()), [-2, 2])
+    parts = "normal(x, 1), normal(2, 0.3), normal(-2, 0.2), normal(5, 1), normal(0, 4)"
+    assert by_rule(f"mixture([0.2, 0.2, 0.2, 0.2, 0.2], [{parts}])")[0] == pytest.approx(entropy, abs=1e-4)
+
+
 @pytest.mark.parametrize(
     ("y", "law"),
     [

@@ -27,7 +27,8 @@ _ORDERS = (16, 24, 32, 48, 64, 96, 128, 192, 256)  # responses in each piece
 _FINEST_ORDER = 384
 _FINEST_SIZE = 4096
 _ROWS = 256
-_TOLERANCE = 2e-5  # in a row's loss
+_GOAL = 2e-5  # for the error in a row's loss
+_TOLERANCE = 1e-4  # of the largest rule, where none meets the goal
 _FAR = 6.0  # one draw in 500 million has a score beyond this
 _HEAVY = 0.02  # of a variance, from beyond that: such a response is fitted only by families that do not need it
 
@@ -66,11 +67,15 @@ def accurate_responses(branches: Sequence[Branch], process: Process, given: Mapp
             _require_monotone(branch, own_edges[-1], rows)
     finest = int(np.clip(_FINEST_SIZE // _pieces(all_edges), 64, _FINEST_ORDER))
     reference = _Reference(branches, [scores_between(edges, finest) for edges in all_edges], rows)
-    if reference.agrees_with(plain):
-        return plain
+    responses = plain
+    if reference.error_of(responses) <= _GOAL:
+        return responses
     for scores in _ever_larger([own_edges] if own_edges == all_edges else [own_edges, all_edges], finest):
-        if reference.agrees_with(responses := responses_at(branches, scores)):
+        responses = responses_at(branches, scores)
+        if reference.error_of(responses) <= _GOAL:
             return responses
+    if reference.error_of(responses) <= _TOLERANCE:
+        return responses
     raise InputError(
         f"the response's density changes too sharply for 'risk' to integrate it in {MOST_RESPONSES:,} values"
     )
@@ -141,11 +146,11 @@ class _Reference:
         integrands = [np.ones(1), log_density + np.log(self._spread), np.arcsinh(scaled), np.log(np.hypot(1, scaled))]
         return np.array([_total(weight, integrand) for integrand in (*integrands, standard, standard**2 / 2)])
 
-    def agrees_with(self, responses: Responses) -> bool:
+    def error_of(self, responses: Responses) -> float:
         """On average over the rows. A row where either gives no number counts as far out."""
         errors = abs(self._means_at(*self._values(responses)) - self._means).max((0, 2))
         weights = self._rows.weights
-        return bool(weights @ np.fmin(errors, 1e3) <= _TOLERANCE * weights.sum())
+        return float(weights @ np.fmin(errors, 1e3) / weights.sum())
 
 
 def _total(weight: np.ndarray, values: np.ndarray | float) -> np.ndarray:
