@@ -72,7 +72,7 @@ def by_quadrature(estimator: Estimator, process: Process, refine: bool) -> Theor
             best = nearer
     theory = best.theory
     if np.isnan(theory.truth).all() and (best.problem or theory.error.any()) and theory.why_not != NOT_UNIQUE:
-        theory = up_to(_SAFE_REACH).if_the_model_is_right()
+        theory = replace(up_to(_SAFE_REACH).if_the_model_is_right(), why_not=theory.why_not)
     else:
         theory = best.where_it_is_measured()
     if best.problem and np.isnan(theory.truth).all():
@@ -158,7 +158,7 @@ class _Quadrature:
         """A model with the right mean has its truth on any part of the population, even where the tails overflow."""
         on_points = self._on_marginal_points(self._least_points)
         theory = _where_it_exists(with_variances(on_points), on_points, SAMPLED_REACH)
-        theory = theory.without_truths(theory.error != 0, NO_FINITE_INTEGRAL)
+        theory = replace(theory, truth=np.where(theory.error == 0, theory.truth, np.nan))
         return theory.without_variances(np.ones(len(theory.truth), bool))
 
     @cached_property
