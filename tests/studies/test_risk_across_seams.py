@@ -35,7 +35,7 @@ def by_rule(run, monkeypatch):
         given = dict(zip(rule.given, evaluate(rule.given.values(), {x: X}), strict=True))
         values, weights, log_density = evaluate([rule.y, rule.weight, rule.log_density], given)
         mean = weights @ values
-        return -weights @ log_density, mean, weights @ (values - mean) ** 2
+        return -weights @ np.where(weights > 0, log_density, 0), mean, weights @ (values - mean) ** 2
 
     monkeypatch.setattr(selection, "rule", stop)
     return summary
@@ -85,6 +85,12 @@ def test_a_mixture_with_a_narrow_part_or_an_edge(by_rule, other, law):
     assert by_rule(f"mixture([0.6, 0.4], [normal(x, 1), {other}])") == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.parametrize("shapes", [(0.5, 0.5), (2, 1)])
+def test_a_draw_whose_far_quantiles_round_to_one(by_rule, shapes):
+    law = stats.beta(*shapes)
+    assert by_rule(f"beta{shapes}") == pytest.approx((law.entropy(), law.mean(), law.var()), abs=1e-4)
+
+
 def test_a_mixture_that_needs_the_largest_rule(by_rule):
     means, sds = [X, 2, -2, 5, 0], [1, 0.3, 0.2, 1, 4]
     entropy = by_quad(lambda y: special.entr(stats.norm.pdf(y, means, sds).mean()), [-2, 2])
@@ -117,6 +123,7 @@ def test_a_response_written_through_its_quantiles(by_rule, y, law):
         ("log(lognormal(x, 0.7) % 5)", "where the response jumps"),
         ("e + floor(e)", "where the response jumps"),
         ("e + expit(10000 * (e - 1))", "changes too sharply"),
+        ("beta(0.1, 0.1)", "changes too sharply"),  # one value in 80 rounds to 1
     ],
 )
 def test_what_has_no_accurate_rule_is_refused(run, y, problem):

@@ -125,13 +125,22 @@ def responses_at(branches: Sequence[Branch], scores: Sequence[Scores]) -> Respon
         value, slope = substitute([branch.value, derivative(branch.value, draw)], {draw: quantile})
         here = table(branch_of == j) if in_mixture else ONE
         y = apply("where", here, value, y)
-        weight = apply("where", here, branch.probability * own.weight, weight)
+        weight = apply("where", here, branch.probability * own.weight * _is_inside(quantile, draw), weight)
     if in_mixture:
         log_density = apply("log", total(_part_of_mixture(branch, y) for branch in branches))
     else:  # by a change of variable
         law = draw.value.distribution
         log_density = law.formula(law.logpdf, draw.args, y=quantile) - apply("log", apply("abs", slope))
     return Responses(len(branch_of), y, weight, log_density)
+
+
+def _is_inside(quantile: Node, draw: Node) -> Node:
+    """One that rounds to an end of the draw's range has no density to work with."""
+    law = draw.value.distribution
+    if law is NORMAL:
+        return ONE
+    low, high = law.support(*draw.args)
+    return fill("(low < q) * (q < high)", low=low, high=high, q=quantile)
 
 
 def _padded(scores: Scores, before: int, after: int) -> Scores:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coverlab.data.distributions import NORMAL
 from coverlab.data.process import Process
 from coverlab.errors import InputError
 from coverlab.expressions.graph import ONE, Node, evaluate
@@ -53,11 +54,12 @@ def accurate_responses(branches: Sequence[Branch], process: Process, given: Mapp
     """`given` says what each input of the branches stands for."""
     own = [own_seams(branch) for branch in branches]
     plain = responses_at(branches, list(map(plain_scores, branches)))
-    if len(branches) == 1 and affine(branches[0].value, draw_of(branches[0])):
+    first = draw_of(branches[0])
+    if len(branches) == 1 and first.value.distribution is NORMAL and affine(branches[0].value, first):
         return plain
     rows = _some_rows(process, given)
     # A row with invalid parameters fails its replicate, and has no part in a risk.
-    rows = rows.only(~np.isnan(rows.values([plain.y], plain.size)[0]).all(1))
+    rows = rows.only(~np.isnan(rows.values([plain.y + plain.log_density], plain.size)[0]).all(1))
 
     own_edges, all_edges = [], []
     for branch, seams in zip(branches, own, strict=True):
@@ -136,6 +138,7 @@ class _Reference:
         variance = _total(weight, squares)
         self._sd = np.where(_total(weight * (abs(z) > _FAR), squares) < _HEAVY * variance, np.sqrt(variance), np.inf)
         self._means = self._means_at(y, weight, log_density)
+        self._means[0] = 1  # the total probability, which the finest rule too may fall short of
 
     def _values(self, responses: Responses) -> list[np.ndarray]:
         return self._rows.values([responses.y, responses.weight, responses.log_density], responses.size)
