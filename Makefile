@@ -6,7 +6,9 @@ BIN := .venv/bin
 study: .venv/run
 	$(BIN)/coverlab run experiments/sandwich.yaml
 
+# Many tests start a new Python, which would otherwise compile every module where bytecode is not written on import.
 test: .venv/dev
+	$(BIN)/python -m compileall -q harness kernels
 	$(BIN)/pytest -q -n auto
 
 # With the oldest release of each dependency that pyproject.toml allows. The linters, which need newer ones, are left out.
