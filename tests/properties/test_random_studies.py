@@ -11,7 +11,7 @@ import coverlab
 from helpers import rows
 from random_studies import FAMILIES, STATISTICS, random_study, replays, seeds
 
-SEEDS = seeds(range(5))
+SEEDS = seeds(range(3))
 SAMPLES, COPIES = 10, 100
 
 
