@@ -222,3 +222,10 @@ def test_a_jackknife_of_a_python_function_leaves_out_every_row(run):
     study = {"replicates": 8, "n": 30, "data": data, "targets": ["mean(y * z)"], "truth": 5}
     found = records(run(study, methods=[own, "jackknife"])).set_index("method")["se"]
     np.testing.assert_allclose(found["own"], found["jackknife"], rtol=1e-9)
+
+
+def test_an_n_that_the_user_gives_stays_in_a_resample(run):
+    own = {"python": lambda data, n: data["y"].mean() / n, "with": {"n": 2}, "se": "jackknife", "name": "own"}
+    study = {"replicates": 8, "n": 20, "data": {"y": "normal(10, 1)"}, "targets": ["mean(y) / 2"], "truth": 5}
+    found = records(run(study, methods=[own, "jackknife"])).set_index("method")["se"]
+    np.testing.assert_allclose(found["own"], found["jackknife"], rtol=1e-9)

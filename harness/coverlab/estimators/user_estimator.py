@@ -107,7 +107,7 @@ class Called(Solved):
         if columns is not None and clusters is not None:
             columns[[slot.is_the_cluster for slot in fit.slots.variables]] = clusters
         given = fit.slots.filled(caller, columns, [values[:, lane] for values in self._others[1:]], rows)
-        if self._frequencies is not None and self._sample.process.observed is ONE:
+        if self._frequencies is not None and self._sample.process.observed is ONE and "n" not in fit.user.given:
             given = given | {"n": int(np.asarray(self._frequencies)[:, lane].sum())}
         result = caller.continuing(self._states[:, lane], given | {"level": _LEVEL})
         if isinstance(result, Raised):
