@@ -14,6 +14,7 @@ from coverlab.expressions.across_rows import ACROSS_ROWS, across, sum_of
 from coverlab.expressions.budget import CompileBudget
 from coverlab.expressions.graph import FREQUENCY, Node, rewrite, walk, with_args
 from coverlab.expressions.program import Program, column_in, number_in
+from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import intervals
 
@@ -188,6 +189,13 @@ class Evaluation:
             self._solutions[fit] = solution = fit.value.solve(self, fit)
             self.inherit_statuses(fit.args, solution.status)
         return self._solutions[fit]
+
+    def first_failure(self, nodes: Sequence[Node]) -> Tile:
+        """[1]: the status of the fits behind the nodes, begun afresh each time that the tape plays."""
+        status = self.tape.values(1)
+        self.tape.call(linalg.copy, self.tape.values(1), status)
+        self.inherit_statuses(nodes, status)
+        return status
 
     def inherit_statuses(self, nodes: Sequence[Node], status: Tile) -> None:
         """Give status [t] the first failure among the fits behind the nodes."""

@@ -14,6 +14,7 @@ import numpy as np
 from coverlab.errors import InputError, shorten
 from coverlab.expressions.across_rows import is_first_at, position, sum_of, total_at, total_before
 from coverlab.expressions.graph import NAN, ONE, ZERO, Node, apply, mean, table
+from coverlab.expressions.operations import COMPARING
 from coverlab.expressions.resolve import Scope, arguments, fill
 from coverlab.expressions.syntax import Syntax
 
@@ -22,9 +23,7 @@ def narrowed(subset: Node, condition: Node) -> Node:
     """1 where both hold. Outside the subset the condition does not matter, even if it is NaN."""
     if condition is ONE or condition is subset:
         return subset
-    is_0_or_1 = condition.op in ("less", "less_equal", "equal") or (
-        condition.op == "where" and condition.args[1:] == (ONE, ZERO)
-    )
+    is_0_or_1 = condition.op in COMPARING or (condition.op == "where" and condition.args[1:] == (ONE, ZERO))
     return apply("where", subset, condition if is_0_or_1 else apply("where", condition, 1, 0), 0)
 
 

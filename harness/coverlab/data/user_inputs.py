@@ -14,7 +14,6 @@ from coverlab.data.scope import OF_CLUSTERS
 from coverlab.data.user_calls import Caller, Packed, typed_dict
 from coverlab.expressions.graph import ONE, Node
 from coverlab.expressions.resolve import levels_of
-from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics import status
 
@@ -77,10 +76,7 @@ class Inputs:
 
     def status_of_steps(self, evaluation: Evaluation) -> Tile:
         """[1]: the first failure among the fits behind the subset and the arguments."""
-        of_steps = evaluation.tape.values(1)
-        evaluation.tape.call(linalg.copy, evaluation.tape.values(1), of_steps)
-        evaluation.inherit_statuses([self.subset, *self.arguments], of_steps)
-        return of_steps
+        return evaluation.first_failure([self.subset, *self.arguments])
 
 
 def values_of(evaluation: Evaluation, node: Node) -> Tile:

@@ -10,11 +10,10 @@ from coverlab.data.rows import Rows
 from coverlab.data.summaries import narrowed
 from coverlab.estimators import dependence, stacking
 from coverlab.estimators.estimates import ULPS, Bread, Estimates, Influences, Leverages, Rounding, one_for_each
-from coverlab.estimators.estimator import Estimator, Gives
+from coverlab.estimators.estimator import Gives, OfExpressions
 from coverlab.estimators.model import Model
 from coverlab.estimators.sizes import grows_with_n
 from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, walk
-from coverlab_kernels.numerics import linalg
 from coverlab_kernels.statistics import intervals
 
 _STACKED = "sandwich, hc0, hc1, cr0 or cr1"
@@ -22,9 +21,7 @@ _REPEATED = "the pairs, cluster or bayesian bootstrap"
 
 
 @dataclass(frozen=True)
-class Derived(Estimator):
-    names: tuple[str, ...]
-    targets: tuple[Node, ...]
+class Derived(OfExpressions):
     subset: Node = ONE
     """The rows that its degrees of freedom count. Its steps may use others."""
     parameters: int = 1
@@ -41,17 +38,6 @@ class Derived(Estimator):
         """So that the uncertainty in its columns is carried."""
         targets, rows = tuple(model.in_parameters(model.targets)), narrowed(model.subset, model.weight)
         return Derived(model.labels, targets, rows, model.size, model.description, model.goes_with_t)
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return self.names
-
-    @property
-    def nodes(self) -> tuple[Node, ...]:
-        return self.targets
-
-    def with_nodes(self, nodes: tuple[Node, ...], labels: tuple[str, ...] = ()) -> "Derived":
-        return replace(self, names=labels or ("",) * len(nodes), targets=nodes)
 
     @property
     def variables(self) -> list[Node]:
@@ -149,13 +135,10 @@ class DerivedEstimates(Estimates):
         self.can_tie = bool(estimator.jump)
         self.values, self.status = evaluation.numbers(estimator.targets), self.tape.values(len(estimator.targets))
         for t, target in enumerate(estimator.targets):
-            of_steps = self.tape.values(1)
-            self.tape.call(linalg.copy, self.tape.values(1), of_steps)
-            evaluation.inherit_statuses([target], of_steps)
             self.tape.call(
                 intervals.flag_estimates,
                 estimates=self.values[t : t + 1],
-                fit_status=of_steps,
+                fit_status=evaluation.first_failure([target]),
                 blocked=None,
                 status=self.status[t : t + 1],
             )

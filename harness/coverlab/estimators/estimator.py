@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 from typing import Self
@@ -116,3 +117,22 @@ class Estimator(ABC):
     @abstractmethod
     def estimate(self, frame: Frame) -> Estimates:
         """Add its steps to the frame's tape."""
+
+
+@dataclass(frozen=True)
+class OfExpressions(Estimator):
+    """An estimator that holds its targets as plain expressions, each with a name."""
+
+    names: tuple[str, ...]
+    targets: tuple[Node, ...]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.names
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return self.targets
+
+    def with_nodes(self, nodes: tuple[Node, ...], labels: tuple[str, ...] = ()) -> Self:
+        return replace(self, names=labels or ("",) * len(nodes), targets=nodes)

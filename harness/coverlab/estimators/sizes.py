@@ -22,9 +22,8 @@ from coverlab.expressions.graph import (
     table,
     walk,
 )
-from coverlab.expressions.operations import OPERATIONS
+from coverlab.expressions.operations import COMPARING, OPERATIONS
 
-_COMPARISONS = ("less", "less_equal", "equal")
 _SAME_POWER = ("add", "subtract", "min", "max", "negative", "abs", "held", "kept", "step", "in_sample")
 _POWERS_OF_COLUMNS = {"var": 2.0, "cor": 0.0, "rank": 0.0}
 """A summary has its columns' powers of n so many times, if not once."""
@@ -57,7 +56,7 @@ def decided(node: Node, counts: Mapping[Node, Node]) -> Node:
 
     def rule(part: Node) -> Node:
         is_arithmetic = (
-            part.op in OPERATIONS and part.op not in _COMPARISONS and not (part.per_row and OPERATIONS[part.op].jump)
+            part.op in OPERATIONS and part.op not in COMPARING and not (part.per_row and OPERATIONS[part.op].jump)
         )
         return part if is_arithmetic or part.estimated else substitute([part], of_the_design)[0]
 
@@ -111,6 +110,6 @@ def _power(node: Node, args: list[float]) -> float:
             return args[1] if if_false is ZERO else args[2] if if_true is ZERO else max(args[1:])
         case op, _ if op in _SAME_POWER:
             return max(args)
-        case op, _ if op in (*_COMPARISONS, "seam"):
+        case op, _ if op in (*COMPARING, "seam"):
             return 0.0
     return math.nan if any(args) else 0.0

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from coverlab.data.frame import Frame
 from coverlab.data.summaries import Arguments
-from coverlab.estimators.estimator import Estimator, Gives
+from coverlab.estimators.estimator import Gives, OfExpressions
 from coverlab.estimators.statistic_estimates import SharedColumns, StatisticEstimates
 from coverlab.estimators.summaries import COUNT, Centre, Quantile, Sum, Summaries
 from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, substitute, walk
@@ -57,26 +57,13 @@ def as_statistics(labels: Sequence[str], targets: Sequence[Node], subset: Node =
 
 
 @dataclass(frozen=True)
-class Statistics(Estimator):
-    names: tuple[str, ...]
-    targets: tuple[Node, ...]
+class Statistics(OfExpressions):
     columns: tuple[Node, ...]
     subset: Node = ONE
 
     @cached_property
     def summaries(self) -> Summaries:
         return Summaries(self.targets)
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return self.names
-
-    @property
-    def nodes(self) -> tuple[Node, ...]:
-        return self.targets
-
-    def with_nodes(self, nodes: tuple[Node, ...], labels: tuple[str, ...] = ()) -> "Statistics":
-        return replace(self, names=labels or ("",) * len(nodes), targets=nodes)
 
     @property
     def variables(self) -> list[Node]:

@@ -14,11 +14,12 @@ from coverlab.data.user_function import UserFunction
 from coverlab.data.user_inputs import Inputs, Slots, values_of
 from coverlab.data.user_results import ESTIMATE, SE, Returned
 from coverlab.errors import InputError
+from coverlab.estimators.dependence import own_fits
 from coverlab.estimators.derived import Derived, DerivedEstimates
 from coverlab.estimators.estimates import Bread
 from coverlab.estimators.estimator import Gives
 from coverlab.estimators.readings import Linearised, Objective, Solved, parameter
-from coverlab.expressions.graph import FREQUENCY, ONE, Node, walk
+from coverlab.expressions.graph import FREQUENCY, ONE, Node
 from coverlab.expressions.program import number_in
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.simd.blocks import ROWS
@@ -159,7 +160,7 @@ class UserEstimator(Derived):
     @cached_property
     def errors(self) -> tuple[Node, ...]:
         """Those that the function returns."""
-        (fit,) = (node for node in walk(self.targets, lambda node: node.op == "fit") if node.op == "fit")
+        (fit,) = own_fits(self.targets)
         return tuple(parameter(fit, len(self.targets) + t) for t in range(len(self.targets)))
 
     @property

@@ -97,11 +97,11 @@ class AnalystScope(DataScope):
 
     def as_defined(self, name: str, tree: Syntax) -> Node:
         """The value of a step that is an expression."""
-        node, counts = self._undecided(lambda: self.apart(OwnStream(name), tree))
+        undecided, counts = self._undecided(lambda: self.apart(OwnStream(name), tree))
         self._group = ""
-        if counts and not node.estimated:
-            self._with_sizes[name] = sizes.decided(node, counts), node, counts
-        node = sizes.decided(node, counts) if counts else node
+        node = sizes.decided(undecided, counts) if counts else undecided
+        if counts and not undecided.estimated:
+            self._with_sizes[name] = node, undecided, counts
         if not node.estimated:
             return node
         (node,) = rewrite([node], _with_noise_as_data, lambda part: not part.estimated or part.op in ("step", "fit"))

@@ -19,7 +19,16 @@ from coverlab.estimators.targets import Parameters, Targets
 from coverlab.experiment.analyst import AnalystScope
 from coverlab.experiment.document import Field
 from coverlab.experiment.models import ModelReader
-from coverlab.experiment.steps import FIT_KEYS, Keys, Written, WrittenEquations, WrittenModel, condition, written_fit
+from coverlab.experiment.steps import (
+    FIT_KEYS,
+    Keys,
+    Written,
+    WrittenEquations,
+    WrittenModel,
+    condition,
+    expression,
+    written_fit,
+)
 from coverlab.expressions.graph import ZERO, Node, substitute, walk
 from coverlab.expressions.operations import OPERATIONS
 from coverlab.expressions.resolve import Scope
@@ -49,11 +58,10 @@ def by_target(given: Field, labels: Sequence[str]) -> dict[str, Field]:
 
 def number(given: Field, scope: Scope) -> Node:
     """An expression that has one value in a replicate."""
-    with at(given.place):
-        if (node := scope.resolve(given.syntax())).per_row:
-            raise InputError(
-                f"'{given.key}' must be one number, such as mean(y) or coef(fit, x), and '{given.text()}' is a column"
-            )
+    if (node := expression(given, scope)).per_row:
+        raise given.error(
+            f"'{given.key}' must be one number, such as mean(y) or coef(fit, x), and '{given.text()}' is a column"
+        )
     return node
 
 

@@ -34,7 +34,7 @@ from coverlab.inference.options import Entry, OptionError
 from coverlab.inference.plug_in import PlugIn
 from coverlab.inference.point import PointEstimate
 from coverlab.inference.posterior import ESTIMATE, JEFFREYS, Posterior
-from coverlab.inference.scales import SCALES, OnScale
+from coverlab.inference.scales import SCALES, OnScale, Scale
 from coverlab.inference.schemes import SCHEMES
 from coverlab.inference.standard_errors import STANDARD_ERRORS, model_based
 from coverlab.inference.variances import Variance
@@ -66,8 +66,8 @@ class InferenceReader:
                 read_limits(side, options, self.labels, self.setting.levels, self.scope) for side in ("lower", "upper")
             )
             inference = WrittenLimits(inference, *sides)
-        if "scale" in options and (scale := options["scale"].word([*SCALES, "none"])) != "none":
-            inference = OnScale(inference, SCALES[scale])
+        if scale := _scale(options):
+            inference = OnScale(inference, scale)
         return inference
 
     def _number(self, given: Field) -> Field:
@@ -171,12 +171,16 @@ class InferenceReader:
         return Curve(locations, self.models.in_scope(scope).as_listed(candidates), variables)
 
 
+def _scale(options: Options) -> Scale | None:
+    return SCALES.get(options["scale"].word([*SCALES, "none"])) if "scale" in options else None
+
+
 def _returned_errors(estimator: UserEstimator, options: Options) -> tuple[Node, ...]:
     """A Python function's own, taken to the interval's scale by the delta method."""
-    if "scale" not in options or (scale := options["scale"].word([*SCALES, "none"])) == "none":
+    if (scale := _scale(options)) is None:
         return estimator.errors
     x = variable("estimate")
-    slope = derivative(apply(SCALES[scale].there, x), x)
+    slope = derivative(apply(scale.there, x), x)
     pairs = zip(estimator.targets, estimator.errors, strict=True)
     return tuple(error * substitute([slope], {x: estimate})[0] for estimate, error in pairs)
 

@@ -246,6 +246,11 @@ def walk(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> l
     return list(done)
 
 
+def fixed_columns(roots: Iterable[Node]) -> list[Node]:
+    """The largest parts that differ between rows and not between replicates."""
+    return [node for node in walk(roots, lambda node: not node.random) if node.per_row and not node.random]
+
+
 def rewrite(
     roots: Iterable[Node], rule: Callable[[Node], Node], stop: Callable[[Node], bool] | None = None
 ) -> list[Node]:

@@ -75,6 +75,8 @@ def _t_by_df(t: str) -> str:
     return f"-0.25 * sign({off_zero}) * log_f_cdf_a(-2 * log(abs({off_zero})), b / 2, 0.5)"
 
 
+COMPARING = ("less", "less_equal", "equal")
+"""The operations that give 0 or 1."""
 OPERATIONS = {
     "add": Operation(np.add, "{} + {}", ("1", "1"), increasing=True, public=False),
     "subtract": Operation(np.subtract, "{} - {}", ("1", "-1"), public=False),

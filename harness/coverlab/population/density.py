@@ -8,7 +8,17 @@ import numpy as np
 
 from coverlab.data.process import Process
 from coverlab.errors import InputError
-from coverlab.expressions.graph import ZERO, Node, apply, evaluate, substitute, table, total, variable, walk
+from coverlab.expressions.graph import (
+    ZERO,
+    Node,
+    apply,
+    evaluate,
+    fixed_columns,
+    substitute,
+    table,
+    total,
+    variable,
+)
 from coverlab.expressions.resolve import fill
 from coverlab.population.branches import MOST_RESPONSES, Branch, Responses, branches_of, conditions, density_at
 from coverlab.population.points import Points
@@ -62,7 +72,7 @@ def rule(response: Node, covariates: Iterable[Node], process: Process, rows: int
 
 def _for_each_row(nodes: Sequence[Node], rows: int) -> list[Node]:
     """What depends only on the rule's tables is worked out once, and repeated."""
-    fixed = [part for part in walk(nodes, lambda node: not node.random) if part.per_row and not part.random]
+    fixed = fixed_columns(nodes)
     repeated = [table(np.repeat(values, rows)) for values in evaluate(fixed)]
     return substitute(nodes, dict(zip(fixed, repeated, strict=True)))
 

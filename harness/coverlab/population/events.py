@@ -7,6 +7,7 @@ from typing import NamedTuple
 from coverlab.data.distributions import BERNOULLI
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.graph import ONE, ZERO, Node, apply, total, walk
+from coverlab.expressions.operations import COMPARING
 from coverlab.population.solving import affine
 
 _CHANCES = ("cdf", "pnorm", "expit", "t_cdf", "log_f_cdf")
@@ -56,11 +57,11 @@ def _is_indicator(node: Node, indicators: set[Node]) -> bool:
         return indicators.issuperset(node.args)
     if node.op == "subtract":
         return node.args[0] is ONE and node.args[1] in indicators
-    return node.op in ("less", "less_equal", "equal") or (node.op == "draw" and node.value.distribution is BERNOULLI)
+    return node.op in COMPARING or (node.op == "draw" and node.value.distribution is BERNOULLI)
 
 
 def _gap(indicator: Node) -> Node:
-    if indicator.op in ("less", "less_equal", "equal"):
+    if indicator.op in COMPARING:
         return indicator.args[1] - indicator.args[0]
     return indicator - 0.5
 

@@ -16,13 +16,19 @@ from coverlab.data.summaries import Arguments
 from coverlab.errors import InputError
 from coverlab.estimators.estimator import Estimator
 from coverlab.estimators.model import Model
-from coverlab.expressions.graph import Column, Node, apply, evaluate, rewrite, substitute, walk, with_args
+from coverlab.expressions.graph import (
+    Column,
+    Node,
+    apply,
+    evaluate,
+    fixed_columns,
+    rewrite,
+    substitute,
+    walk,
+    with_args,
+)
 from coverlab.population.marginals import Population
 from coverlab.truth.theory import NoTruthError
-
-
-def fixed_columns(nodes: list[Node]) -> list[Node]:
-    return [node for node in walk(nodes, lambda node: not node.random) if node.per_row and not node.random]
 
 
 def rearranged(nodes: list[Node], order: np.ndarray, clusters: Clusters | None) -> list[Node]:
