@@ -71,6 +71,8 @@ class Estimates(ABC):
     """Parameters, for degrees of freedom."""
     can_tie = False
     """Whether every resample may really give the same estimate, as for a quantile of tied values."""
+    may_be_a_total = False
+    """Whether only computing them can show if they depend on the number of rows."""
 
     def __init__(self, frame: Frame) -> None:
         self.frame, self.tape, self.n = frame, frame.tape, frame.rows.n
@@ -170,6 +172,12 @@ class Estimates(ABC):
         )
         self.tape.call(resampling.centre, changes, self.values)
         return changes
+
+    def doubled(self) -> Tile:
+        """[t, 1]: the estimates with every unit there twice."""
+        twice = self.tape.columns(self.n)
+        twice[:] = 2
+        return repeated(self.tape, 1, lambda body, _: self.on(self.frame.with_frequencies(body, twice, False)).values)
 
     def resampled_pairs(self, stream: Callable[[], Tile], count: int) -> Tile | None:
         """The pairs bootstrap's draws [t, count], if there is a quicker way than refitting. Each stream is the same."""

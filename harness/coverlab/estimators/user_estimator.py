@@ -133,9 +133,10 @@ class Called(Solved):
         inside, clusters = self._others[0][:, lane] != 0, self._sample.process.clusters
         if self._frequencies is None:
             return np.flatnonzero(inside), None
-        counts = np.asarray(self._frequencies)[:, lane].astype(int) * inside
+        frequencies = np.asarray(self._frequencies)[:, lane].astype(int)
+        counts, are_all_doubled = frequencies * inside, frequencies.min() == 2  # as cr3 has them once
         rows = np.arange(len(counts)).repeat(counts)
-        if not (self._fit.by_cluster and clusters):
+        if not (clusters and (self._fit.by_cluster or are_all_doubled)):
             return rows, None
         copies = np.maximum.reduceat(counts, clusters.starts[:-1])
         copy = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
@@ -179,5 +180,5 @@ class UserEstimator(Derived):
 
     def estimate(self, frame: Frame) -> DerivedEstimates:
         estimates = super().estimate(frame)
-        estimates.can_tie = True  # it may be a quantile
+        estimates.can_tie = estimates.may_be_a_total = True  # it may be a quantile or a sum
         return estimates

@@ -9,6 +9,7 @@ from coverlab.estimators.estimates import Bread, Estimates, Rounding
 from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.expressions.graph import ONE, Node, constant
+from coverlab.expressions.program import Program, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.inference.asymptotics import Asymptotics, Meat
 from coverlab.inference.base import Setting
@@ -118,6 +119,8 @@ class ClusterJackknife(AdjustedSandwich):
     def compute(self, estimates: Estimates) -> Variances:
         if estimates.linear_in_the_response:
             return super().compute(estimates)
+        if estimates.may_be_a_total:
+            return Variances.of(estimates.tape, _allowing_for_totals(estimates))
         return Variances.of(estimates.tape, jackknife(estimates, by_cluster=True).about_the_estimate)
 
     def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray:
@@ -135,6 +138,29 @@ class ClusterJackknife(AdjustedSandwich):
 
     def rounding(self, estimates: Estimates) -> Rounding:
         return estimates.rounding(0 if estimates.linear_in_the_response else len(estimates.rows.clusters or ()))
+
+
+def _allowing_for_totals(estimates: Estimates) -> Tile:
+    """[t]. Without a cluster a total falls whichever is left out, and that common part of the changes is no error.
+
+    A total is told by its `drift` when every cluster is there twice, which for a mean is only rounding, and for a
+    small-sample correction is small beside both the estimate and its error. Its variance is G / (G - 1) times the
+    changes' sum of squares about their mean, which is exact for a sum.
+    """
+    variances, doubled = jackknife(estimates, by_cluster=True), estimates.doubled()
+    is_a_mean = "abs(drift) <= min(sqrt(centred), abs(estimate) / 2 + 1e-6 * sqrt(centred))"
+    formulas = [
+        fill(
+            f"where({is_a_mean}, usual, centred * (G / (G - 1))^2)",
+            drift=number_in(doubled[t]) - number_in(estimates.values, t),
+            estimate=number_in(estimates.values, t),
+            usual=number_in(variances.about_the_estimate, t),
+            centred=number_in(variances.about_the_mean, t),
+            G=estimates.deletable.cluster_count,
+        )
+        for t in range(len(doubled))
+    ]
+    return Program(estimates.tape, 1).numbers(formulas)
 
 
 def _adjusted(estimates: ModelEstimates, inverse_roots: int) -> Adjusted:
