@@ -25,7 +25,7 @@ from coverlab.reporting.formats import as_text
 from coverlab.store import disk, format_one, inputs, parts, request
 from coverlab.store import folder as files
 from coverlab.store.summary import tables
-from coverlab.studies.plan import Plan
+from coverlab.studies.plan import Frozen, Plan
 
 
 def run(
@@ -164,7 +164,7 @@ def replay(results: str | os.PathLike[str], scenario: int, replicate: int) -> Re
     replicate = option(replicate, "replicate").integer(0, (entry["replicates"] if manifest["finished"] else 10**12) - 1)
     described = _as_it_was(folder, manifest, asked)
     chosen = next(one for one in described.scenarios if one.identity == by_number[scenario])
-    plan = studies.plan(described, chosen, entry["frozen"]).only(asked["methods"])
+    plan = studies.plan(described, chosen, entry["frozen"] | Frozen(records_only=True)).only(asked["methods"])
     records, messages = Simulator(plan, 1).run(replicate, replicate + 1)
     part = parts.Part("", scenario, plan.published_cells, replicate, replicate + 1)
     return Replay(_data(plan, replicate), parts.table(part, plan, records[:, part.cells], messages).to_pandas())

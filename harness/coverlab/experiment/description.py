@@ -42,6 +42,8 @@ class Experiment:
     """What has been worked out for one scenario and may serve others."""
     copies: Mapping[str, Path] = field(default_factory=dict)
     """Python files to read in place of those that it names."""
+    is_stored: bool = False
+    """It is a result folder's copy, which has only the name of a function that was given from Python."""
 
     def path_of(self, file: str) -> Path:
         return self.copies.get(file) or self.folder / file
@@ -119,6 +121,7 @@ def read(
         replicates=_replicates(count, study) if count else Replicates(10_000),
         keep=_keep(keys["keep"]) if "keep" in keys else limits.REPLICATES,
         scenarios=scenarios(keys),
+        is_stored=isinstance(source, Stored),
     )
 
 

@@ -27,6 +27,11 @@ def user_function(field: Field, experiment: Experiment | None, scenario: Scenari
         return UserFunction(field.plain(), field.place, scenario.values, shared[key], function=field.value)
     file, _, name = field.text().rpartition(":")
     if not file.endswith(".py") or not name.isidentifier():
+        if experiment and experiment.is_stored:
+            raise field.error(
+                f"the function '{field.text()}' was given from Python, so the folder has no copy of it to run again. "
+                "For a study that can be replayed, put it in a file and give file.py:function"
+            )
         raise field.error(f"'python' takes file.py:function, not '{field.text()}'")
     if file not in code:
         main = experiment.path_of(file) if experiment else Path.cwd() / file

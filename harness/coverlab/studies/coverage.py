@@ -56,7 +56,7 @@ class CoveragePlan(IntervalPlan):
             truths = Truths(spec.estimands, spec.process, memory, frozen.get("truths", {}))
             scored = [Scored(*pair) for pair in zip(spec.estimands, truths.values, strict=True)]
             self._scored = {label: _scored_for(label, one, scored, truths) for label, one in spec.methods.items()}
-            self.theories = self._theories(truths)
+            self.theories = {} if frozen.get("records_only") else self._theories(truths)
         in_sample = {one.label: one.source.definition for one in spec.estimands if isinstance(one.source, InSample)}
         super().__init__(spec.process, spec.methods, scored, spec.levels, spec.reference, in_sample)
         self.steps, inferences = spec.steps, [method.inference for method in spec.methods.values()]

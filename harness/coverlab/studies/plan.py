@@ -82,6 +82,8 @@ class Frozen(TypedDict, total=False):
     """The targets for which the user's methods return their values."""
     projections: Mapping[str, Any]
     """The fields of the candidates' `Projections`."""
+    records_only: bool
+    """Never stored: a replay says by it that no summary, and so no large-sample theory, will be wanted."""
 
 
 class Scoring(NamedTuple):

@@ -65,11 +65,8 @@ class Truths:
             case LimitOf(estimator, definition):
                 assert estimator
                 if not definition:
-                    return self._limit(
-                        label, self.theory(estimator), estimator, _key(estimand), estimator.kind_of_limit
-                    )
-                theory = self.theory(estimator, sees_every_row=True)
-                return self._limit(label, theory, estimator, f"{label} as {definition}", "population")
+                    return self._limit(label, estimator, _key(estimand), estimator.kind_of_limit)
+                return self._limit(label, estimator, f"{label} as {definition}", "population", sees_every_row=True)
 
     def own(self, estimand: Estimand, name: str, method: Method) -> Truth:
         """What the estimate of the method with that name tends to."""
@@ -77,17 +74,19 @@ class Truths:
         if estimator is None or not method.inference.keeps_the_estimates:
             raise _unknown(label, f"the limit of the method '{name}' is not known")
         try:
-            return self._limit(label, self.theory(estimator), estimator, f"{_key(estimand)} of {method.identity}", _OWN)
+            return self._limit(label, estimator, f"{_key(estimand)} of {method.identity}", _OWN)
         except InputError as error:
             raise InputError(f"for the method '{name}', {error.message}") from None
 
-    def _limit(self, label: str, theory: Theory | NoTruthError, estimator: Estimator, key: str, kind: str) -> Truth:
-        if isinstance(theory, NoTruthError):
+    def _limit(self, label: str, estimator: Estimator, key: str, kind: str, sees_every_row: bool = False) -> Truth:
+        if key in self._earlier:
+            value, error = self._earlier[key]
+        elif isinstance(theory := self.theory(estimator, sees_every_row), NoTruthError):
             raise _unknown(label, theory.message)
-        t = estimator.positions[label]
-        value, error = self._earlier.get(key) or (float(theory.truth[t]), float(theory.error[t]))
-        if np.isnan(value):
-            raise _unknown(label, f"the population value of '{label}' {theory.why_not}")
+        else:
+            value, error = (float(values[estimator.positions[label]]) for values in (theory.truth, theory.error))
+            if np.isnan(value):
+                raise _unknown(label, f"the population value of '{label}' {theory.why_not}")
         self.frozen[key] = value, error
         return Truth(value, kind, error, is_simple(value, error))
 
