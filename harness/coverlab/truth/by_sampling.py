@@ -27,6 +27,7 @@ from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.truth.checked import simplified
 from coverlab.truth.enlarging import Enlarging
 from coverlab.truth.large_influences import LargeInfluences
+from coverlab.truth.large_sample import LargeSamples
 from coverlab.truth.theory import NoTruthError, Theory
 from coverlab_kernels.runtime.tape import Tape, Tile
 
@@ -67,17 +68,19 @@ def by_sampling(estimator: Estimator, process: Process, refine: bool) -> Theory:
     sizes = _sizes(
         estimator, process, enlarging, _FOR_A_TRUTH if refine else _FOR_THE_MEASURES, has_influences and rows_are_apart
     )
-    small = _Samples(*enlarging.to(sizes.small_rows), sizes.small_count, with_influences=False)
-    large = _Samples(*enlarging.to(sizes.large_rows), sizes.large_count, has_influences)
+    small = _Sampler(*enlarging.to(sizes.small_rows), sizes.small_count, with_influences=False).samples
+    sampler = _Sampler(*enlarging.to(sizes.large_rows), sizes.large_count, has_influences)
+    large = sampler.samples
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):  # of a target that has no estimate
         theory, variance = _limits(small, large), _variance_of_estimates(small)
         if has_influences:
-            found = LargeInfluences(large.influences, large.process, process.n if enlarging.has_fixed_rows else None)
-            theory = replace(theory, asymptotics={**theory.asymptotics, **found.sandwiches, **large.model_based()})
+            fixed_rows = process.n if enlarging.has_fixed_rows else None
+            found = LargeInfluences(sampler.influences, sampler.process, fixed_rows)
+            theory = replace(theory, asymptotics={**theory.asymptotics, **found.sandwiches, **sampler.model_based()})
             variance = found.variance if rows_are_apart else variance
         theory = replace(theory, variance=_if_like(variance, large))
         theory = _only_with_a_limit(theory)
-        return simplified(theory, np.sqrt(large.variance / process.n)) if refine else theory
+        return simplified(theory, large.row_sd / math.sqrt(process.n)) if refine else theory
 
 
 def _ties_rows_together(node: Node) -> bool:
@@ -103,8 +106,8 @@ def _sizes(
     )
 
 
-class _Samples:
-    """So many samples of a process. The properties are [target]."""
+class _Sampler:
+    """Draws so many samples of a process, and can go on to the influences in a few of them."""
 
     def __init__(self, estimator: Estimator, process: Process, count: int, with_influences: bool) -> None:
         self.process, self.rows, tape = process, process.n, Tape(SCRAMBLINGS)
@@ -118,8 +121,7 @@ class _Samples:
         self._afterwards.steps, tape.steps = tape.steps[of_estimates:], tape.steps[:of_estimates]
         self._main = self._sample.finish()
         self._sample.play(self._main, batch := Batch(0, count))
-        self.estimates = collected(batch)[0].copy()
-        """[target, sample], NaN where there is none."""
+        self.samples = LargeSamples(process.n, collected(batch)[0].copy())
 
     def influences(self, turn: int) -> dict[Bread, np.ndarray]:
         """[target, row, scrambling]. At turn 0 they are the last samples', which are still in their tiles."""
@@ -133,20 +135,6 @@ class _Samples:
         return {
             kind: self.rows * np.asarray(one) * np.asarray(factor) for kind, (one, factor) in self._model_based.items()
         }
-
-    @property
-    def count(self) -> np.ndarray:
-        return np.isfinite(self.estimates).sum(1)
-
-    @property
-    def range(self) -> np.ndarray:
-        """From the first decile to the last, which is 2.563 standard deviations of a normal."""
-        return np.ptp(np.nanquantile(self.estimates, [0.1, 0.9], axis=1), axis=0)
-
-    @property
-    def variance(self) -> np.ndarray:
-        """Scaled to one row."""
-        return self.rows * np.nanvar(self.estimates, axis=1, ddof=1)
 
 
 def _influences(estimates: Estimates) -> dict[Bread, Tile]:
@@ -165,31 +153,31 @@ def _model_based(estimates: Estimates) -> dict[tuple[Meat, Bread], tuple[Tile, T
     return {(meat, bread): (estimates.solved(bread).variances, factors[meat]) for meat in factors for bread in Bread}
 
 
-def _limits(small: _Samples, large: _Samples) -> Theory:
+def _limits(small: LargeSamples, large: LargeSamples) -> Theory:
     """Their errors allow for a bias that falls as slowly as one over the root of the rows."""
-    growth, mean = large.rows / small.rows, np.nanmean(large.estimates, axis=1)
+    growth, mean = large.rows / small.rows, large.mean
     drift = abs(np.nanmedian(small.estimates, axis=1) - mean)
     draw_together = large.range <= small.range / growth**0.25 + 1e-12 * abs(mean)
     stay = drift <= 4 * small.range + 0.01 * abs(mean)
     exist = (large.count >= 0.95 * large.estimates.shape[1]) & (small.count >= _SAMPLES / 4)
     bias = np.maximum(0, drift - small.range / np.sqrt(small.count)) / (math.sqrt(growth) - 1)
-    error = np.hypot(np.sqrt(large.variance / (large.rows * large.count)), bias)
+    error = np.hypot(large.error, bias)
     truth = np.where(draw_together & stay & exist, mean, np.nan)
-    return replace(Theory.of_truths(truth, error, np.nan_to_num(np.sqrt(large.variance))), why_not=_NO_LIMIT)
+    return replace(Theory.of_truths(truth, error, np.nan_to_num(large.row_sd)), why_not=_NO_LIMIT)
 
 
-def _variance_of_estimates(small: _Samples) -> np.ndarray:
+def _variance_of_estimates(small: LargeSamples) -> np.ndarray:
     """[target, scrambling]. NaN unless there are many estimates, and their deciles are about a normal's."""
-    squares = small.rows * np.square(small.estimates - np.nanmean(small.estimates, axis=1, keepdims=True))
-    is_normal = abs(np.log(small.range / (2.563 * np.sqrt(small.variance / small.rows)))) < 0.15
+    squares = small.rows * np.square(small.estimates - small.mean[:, None])
+    is_normal = abs(np.log(small.range / (2.563 * small.row_sd / math.sqrt(small.rows)))) < 0.15
     usable = is_normal & (small.count >= 0.99 * _SAMPLES_FOR_A_SPREAD)
-    return with_error(np.where(usable, small.variance, np.nan), np.nanstd(squares, axis=1) / np.sqrt(small.count))
+    return with_error(np.where(usable, small.row_sd**2, np.nan), np.nanstd(squares, axis=1) / np.sqrt(small.count))
 
 
-def _if_like(variance: np.ndarray, large: _Samples) -> np.ndarray:
+def _if_like(variance: np.ndarray, large: LargeSamples) -> np.ndarray:
     """The variance, where the large samples' estimates do not contradict it."""
     allowed = 4.5 * np.sqrt(2 / large.count + 2 / _SAMPLES_FOR_A_SPREAD)
-    return np.where(abs(np.log(variance.mean(1) / large.variance))[:, None] < allowed[:, None], variance, np.nan)
+    return np.where(abs(np.log(variance.mean(1) / large.row_sd**2))[:, None] < allowed[:, None], variance, np.nan)
 
 
 def _only_with_a_limit(theory: Theory) -> Theory:

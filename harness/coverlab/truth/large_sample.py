@@ -1,5 +1,6 @@
 """The independent route to a truth: the study's own samplers and estimator, on samples much larger than its own."""
 
+import math
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 
@@ -48,6 +49,11 @@ class LargeSamples:
         """Of their mean."""
         return self.row_sd / np.sqrt(self.rows * self.count)
 
+    @property
+    def range(self) -> np.ndarray:
+        """From the first decile to the last, which is 2.563 standard deviations of a normal."""
+        return np.ptp(np.nanquantile(self.estimates, [0.1, 0.9], axis=1), axis=0)
+
     def surround(self, values: np.ndarray, slack: np.ndarray | float = 0.0) -> np.ndarray:
         """Whether there are estimates on both sides of the values."""
         lowest, highest = np.fmin.reduce(self.estimates, axis=1), np.fmax.reduce(self.estimates, axis=1)
@@ -67,14 +73,18 @@ def large_samples(estimator: Estimator, process: Process, rows: int, count: int)
     """`count` samples of about so many rows.
 
     The design is repeated to that size, with more clusters. The stream is the same for every study, so that the truth
-    does not depend on the seed.
+    does not depend on the seed. A sample that would take much memory is drawn in pieces, whose estimates are averaged.
     """
-    large, enlarge = _enlarged(process, rows, bool(Sources.of(estimator.variables).fixed))
+    has_fixed_rows = bool(Sources.of(estimator.variables).fixed)
+    pieces = math.ceil(8 * rows * doubles_a_row(estimator) / _TILE_BYTES)
+    if has_fixed_rows or process.clusters:  # each piece has the whole design
+        pieces = min(pieces, -(-rows // process.n))
+    large, enlarge = _enlarged(process, rows // pieces, has_fixed_rows)
     tape = Tape(WIDTH if 8 * WIDTH * large.n * doubles_a_row(estimator) <= _TILE_BYTES else 1)
-    sample = Sample(large, tape, -(-count // tape.width))
+    sample = Sample(large, tape, -(-count * pieces // tape.width))
     estimates = sample.collect(estimator.on(enlarge(estimator.variables)).estimate(sample.frame).values[None])
-    sample.play(sample.finish(), batch := Batch(0, count))
-    return LargeSamples(large.n, estimates(batch)[0].copy())
+    sample.play(sample.finish(), batch := Batch(0, count * pieces))
+    return LargeSamples(large.n * pieces, estimates(batch)[0].reshape(-1, count, pieces).mean(2))
 
 
 def _enlarged(process: Process, rows: int, has_fixed_rows: bool) -> tuple[Process, Callable[[list[Node]], list[Node]]]:
