@@ -252,6 +252,12 @@ def test_it_does_not_matter_where_n_stands(estimate, method):
     assert (found.estimate, found.se) == pytest.approx((expected.estimate, expected.se), rel=1e-7)
 
 
+def test_n_and_g_follow_the_clusters_in_a_bootstrapped_statistic():
+    totals = UNEQUAL.groupby("id").y.sum()
+    found = coverlab.bootstrap("mean(y) * n / G", UNEQUAL, cluster="id", resamples=4000)
+    assert found.se == pytest.approx(totals.std(ddof=0) / np.sqrt(len(totals)), rel=4 / np.sqrt(2 * 4000))
+
+
 @pytest.mark.parametrize("estimate", ["sum(y)", "n * mean(y)"])
 def test_a_total_varies_with_the_sizes_of_the_clusters(estimate):
     totals = UNEQUAL.groupby("id").y.sum()

@@ -148,12 +148,38 @@ def test_an_edit_to_a_step_that_only_a_target_names_is_noticed(tmp_path):
     np.testing.assert_allclose(after.estimate, before.estimate + 1)
 
 
-@pytest.mark.parametrize("estimate", ["sum((x - mean(x))^2) / spare", "var(x) * (n - 1) / n"])
-def test_small_sample_corrections_vanish_in_the_limit(run, estimate):
+@pytest.mark.parametrize(
+    ("estimate", "subset"),
+    [
+        ("sum((x - mean(x))^2) / spare", {}),
+        ("var(x) * (n - 1) / n", {}),
+        ("mean(x^2) + 1 / n", {}),
+        ("2 * (sum(x > 0) + 2) / (n + 4)", {}),
+        ("mean(x^2) + 1 / spare", {"subset": "x > 0"}),
+        ("mean(x^2) * count() / (n - count())", {"subset": "x > 0"}),
+    ],
+    ids=str,
+)
+def test_small_sample_corrections_vanish_in_the_limit(run, estimate, subset):
     study = {"replicates": 8, "n": 10, "data": {"x": "normal(0, 1)"}, "steps": {"spare": "n - 1"}, "targets": ["v"]}
-    results = run(study, truth=1, methods=[{"estimate": estimate}])
+    results = run(study, truth=1, methods=[{"estimate": estimate}], **subset)
     assert_near(results, "asymptotic_bias", 0)
     assert rows(results, "asymptotic_bias")["mcse"].item() < 0.01
+
+
+@pytest.mark.parametrize(("model", "se"), [("y ~ x", "hc3"), ("y ~ centred", "hc0")])
+def test_corrections_to_a_coefficient_vanish_too(run, model, se):
+    slope = model.removeprefix("y ~ ")
+    method = {"model": model, "estimate": f"{slope} * n / (n - 1) + 1 / n", "se": se}
+    study = {"replicates": 8, "n": 10, "data": {"x": "normal(0, 1)", "y": "normal(x, 1)"}, "targets": ["slope"]}
+    results = run(study, steps={"centred": "x - mean(x)"}, truth=1, methods=[method])
+    assert_near(results, "asymptotic_bias", 0, slack=1e-9)
+    assert_near(results, "asymptotic_model_se", 10**-0.5, slack=1e-4)
+
+
+def test_a_total_keeps_what_is_taken_from_it(run):
+    study = {"replicates": 8, "n": 10, "data": {"x": "normal(3, 1)"}, "targets": ["v"], "truth": 0}
+    assert_near(run(study, methods=[{"estimate": "sum(x) - 3"}]), "asymptotic_bias", 27)
 
 
 def test_written_limits_and_scales_keep_a_bootstraps_estimates_at_every_target_and_level(run):
@@ -214,6 +240,50 @@ def test_a_python_functions_n_follows_a_resample(run):
     study = {"replicates": 8, "n": 20, "cluster_size": 4, "data": {"y": "normal(10, 1)"}, "targets": ["mean(y)"]}
     found = records(run(study, truth=10, methods=[own, "cr3"])).set_index("method")["se"]
     np.testing.assert_allclose(found["own"], found["cr3"], rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("function", "same"),
+    [
+        (lambda data: data["y"].sum() / 20, {"estimate": "sum(y) / 20", "se": "cr1"}),
+        (lambda data: data["y"].sum() / 20 - 10, {"estimate": "sum(y) / 20", "se": "cr1"}),
+        (lambda data: data["y"].sum() / len(set(data["cluster"])), {"estimate": "sum(y) / G", "se": "cr3"}),
+        (lambda data: np.exp(data["y"].mean()), {"estimate": "exp(mean(y))", "se": "cr3"}),
+    ],
+)
+def test_the_cluster_jackknife_of_a_python_function_tells_a_total_from_a_mean(run, function, same):
+    study = {"replicates": 8, "n": 20, "cluster_size": 4, "data": {"y": "normal(10, 1)"}, "targets": ["v"], "truth": 0}
+    methods = [{"name": "own", "python": function, "se": "cr3"}, same | {"name": "same"}]
+    found = records(run(study, 1, methods=methods)).set_index("method")["se"]
+    np.testing.assert_allclose(found["own"], found["same"], rtol=1e-9)
+
+
+def test_n_and_g_follow_the_clusters_in_a_target(run):
+    study = {"replicates": 8, "n": 20, "cluster_size": [2, 8], "data": {"y": "normal(10, 1)"}, "truth": 50}
+    results = run(study, targets=["mean(y) * n / G"], methods=["cr1", "cr3"])
+    totals = coverlab.replay(results.path, 0, 0).data.groupby("cluster").y.sum()
+    np.testing.assert_allclose(records(results).query("replicate == 0").se, totals.sem(), rtol=1e-9)
+
+
+def test_clusters_are_shuffled_though_their_first_rows_are_missing(run):
+    study = {"replicates": 400, "n": 12, "cluster_size": 3, "data": {"y": "normal(0, 1)"}, "targets": ["v"]}
+    study |= {"subset": "position > 1 or y > 0", "steps": {"z": "per_cluster(shuffle(cluster <= G / 2))"}}
+    methods = [{"name": "first", "estimate": "mean(z, subset=cluster == 1)"}]
+    results = run(study, truth=0.5, methods=[*methods, {"name": "count", "estimate": "sum(z, subset=position == 2)"}])
+    assert_near(results, "bias", 0, method="first")
+    assert (records(results).query("method == 'count'").estimate == 2).all()
+
+
+def test_a_replay_computes_no_theory(missing, monkeypatch):
+    monkeypatch.setattr("coverlab.studies.truths.computed", None)
+    replayed = coverlab.replay(missing.path, 0, 3).fits
+    assert sorted(replayed.estimate) == sorted(records(missing).query("replicate == 3").estimate)
+
+
+def test_a_function_from_python_cannot_be_replayed(run):
+    results = run(MISSING, 1, replicates=8, truth=1, methods=[{"name": "own", "python": lambda data: 1.0}])
+    with pytest.raises(coverlab.InputError, match="was given from Python"):
+        coverlab.replay(results.path, 0, 0)
 
 
 def test_a_jackknife_of_a_python_function_leaves_out_every_row(run):

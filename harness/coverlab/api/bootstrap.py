@@ -48,7 +48,7 @@ def bootstrap(
         raise InputError("for a model, use fit(formula, data).interval(bootstrap='pairs')")
     dataset = Dataset(data, given.syntax().names(), cluster, missing)
     scope = dataset.analyst()
-    estimation = Estimation(Aims([given]).of_statistics(scope), scope, {})
+    estimation = Estimation(Aims([given]).of_statistics(scope, has_truths=False), scope, {})
     if isinstance(statistics := carried(estimation.estimator), Statistics):
         dataset.check_finite([f"an argument of {statistic}"] * len(statistics.columns), statistics.columns)
     method = {"bootstrap": "pairs", "interval": interval} | {key.lower(): value for key, value in options.items()}

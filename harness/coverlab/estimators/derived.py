@@ -37,6 +37,8 @@ class Derived(OfExpressions):
     def of_model(model: Model) -> "Derived":
         """So that the uncertainty in its columns is carried."""
         targets, rows = tuple(model.in_parameters(model.targets)), narrowed(model.subset, model.weight)
+        if model.limits:
+            targets = tuple(map(partial(apply, "in_sample"), targets, model.in_parameters(model.limits)))
         return Derived(model.labels, targets, rows, model.size, model.description, model.goes_with_t)
 
     @property

@@ -33,6 +33,8 @@ class Model(Estimator):
     weight: Node = ONE
     covariates: tuple[Node, ...] = ()
     """The other columns that the family reads."""
+    limits: Targets | None = None
+    """The targets as n grows, if they have a correction such as n / (n - 1)."""
 
     @staticmethod
     def of(
@@ -62,7 +64,7 @@ class Model(Estimator):
         return Model(family, response, columns, targets, subset, weight, covariates)
 
     def with_targets(self, targets: Targets) -> "Model":
-        return replace(self, targets=targets)
+        return replace(self, targets=targets, limits=None)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -85,7 +87,7 @@ class Model(Estimator):
         p, (response, offset, *columns) = len(self.matrix.columns), variables
         subset, weight, *covariates = columns[p:] or (ONE, ONE)
         matrix = replace(self.matrix, offset=offset, columns=tuple(columns[:p]))
-        return Model(self.family, response, matrix, self.targets, subset, weight, tuple(covariates))
+        return Model(self.family, response, matrix, self.targets, subset, weight, tuple(covariates), self.limits)
 
     @property
     def _rows_are_alike(self) -> bool:

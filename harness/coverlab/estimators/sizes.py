@@ -5,11 +5,11 @@ is only data, such as `row <= n / 2` or a formula's `I(x / n)`, they are the des
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from coverlab.data.clusters import Clusters
 from coverlab.data.evaluation import is_data, is_settled
-from coverlab.data.summaries import Arguments, summary, whole
+from coverlab.data.summaries import Arguments, settled_in_data, summary, whole
 from coverlab.expressions.graph import (
     FREQUENCY,
     ONE,
@@ -21,28 +21,44 @@ from coverlab.expressions.graph import (
     substitute,
     table,
     walk,
+    with_args,
 )
 from coverlab.expressions.operations import COMPARING, OPERATIONS
 
-_SAME_POWER = ("add", "subtract", "min", "max", "negative", "abs", "held", "kept", "step", "in_sample")
+_SAME_POWER = ("add", "subtract", "min", "max", "negative", "abs", "held", "kept", "step", "in_sample", "known")
 _POWERS_OF_COLUMNS = {"var": 2.0, "cor": 0.0, "rank": 0.0}
 """A summary has its columns' powers of n so many times, if not once."""
 
 
-def undecided(name: str, size: int) -> Node:
-    """Until it is seen what it stands beside."""
-    return Node("size", (constant(size), constant(size)), name)
+def undecided(size: int, count: Node) -> Node:
+    """Until it is seen what it stands beside. It is that count in an estimate, and else the design's size."""
+    return Node("size", (constant(size), constant(size)), count)
 
 
-def row_count(n: int) -> Node:
-    return _size(summary("count", FREQUENCY, ONE, []), n)
+def _is_undecided(node: Node) -> bool:
+    return node.op == "size" and node.value is not None
+
+
+def row_count(n: int, observed: Node) -> Node:
+    """Where some rows are not observed, no resample changes it, and it only marks what grows with the sample."""
+    count = summary("count", FREQUENCY, observed, [])
+    return _size(count, n) if observed is ONE else Node("known", (apply("size", n + 0 * count, n),))
 
 
 def cluster_count(clusters: Clusters, subset: Node) -> Node:
     """Each cluster with a row in the subset adds up to 1."""
-    sizes = Arguments(FREQUENCY, subset, table(clusters.labels), ()).summarised("count")
-    count = summary("sum", FREQUENCY, subset, [1 / sizes])
+    count = summary("sum", FREQUENCY, subset, [1 / cluster_sizes(clusters, subset, FREQUENCY)])
     return _size(count, len(clusters) if subset is ONE else math.nan)
+
+
+def cluster_count_as_data(clusters: Clusters, subset: Node) -> Node:
+    sizes = settled_in_data(cluster_sizes(clusters, subset), clusters.n)
+    return whole(settled_in_data(summary("sum", ONE, subset, [1 / sizes]), clusters.n))
+
+
+def cluster_sizes(clusters: Clusters, subset: Node, frequency: Node = ONE) -> Node:
+    """In each row, how many of its cluster's are in the subset."""
+    return Arguments(frequency, subset, table(clusters.labels), ()).summarised("count")
 
 
 def _size(count: Node, in_the_design: float) -> Node:
@@ -50,9 +66,12 @@ def _size(count: Node, in_the_design: float) -> Node:
     return apply("size", count + apply("held", whole(count) - count), in_the_design)
 
 
-def decided(node: Node, counts: Mapping[Node, Node]) -> Node:
-    """`counts` has what each `undecided` size is in an estimate."""
-    of_the_design = {size: size.args[1] for size in counts}
+def decided(node: Node) -> Node:
+    """Of a whole expression, which may have `undecided` sizes."""
+    sizes = list(filter(_is_undecided, walk([node], lambda part: part.op in ("step", "fit"))))
+    if not sizes:
+        return node
+    of_the_design, counts = {size: size.args[1] for size in sizes}, {size: size.value for size in sizes}
 
     def rule(part: Node) -> Node:
         is_arithmetic = (
@@ -69,9 +88,49 @@ def with_the_designs_sizes(nodes: Sequence[Node]) -> list[Node]:
     """Wherever they are the same in every replicate."""
 
     def rule(node: Node) -> Node:
+        if node.op == "known" and not node.random:
+            return node.args[0]
         return node.args[1] if node.op == "size" and not math.isnan(node.args[1].value) else node
 
     return rewrite(nodes, rule, lambda node: is_data(node) or node.op == "fit")
+
+
+def follow_a_resample(nodes: Sequence[Node]) -> bool:
+    """Whether they have an n or a G that does, outside their fits."""
+    return any(node.op == "size" for node in walk(nodes, lambda node: is_settled(node) or node.op == "fit"))
+
+
+def with_smaller_corrections(
+    nodes: Sequence[Node], repeats: float, stays_small: Callable[[Node], bool] = lambda summary: False
+) -> list[Node]:
+    """With each sum's lesser terms as small beside its leading one as in so many repeats of the sample.
+
+    They are the 1 of `mean(y) / (n - 1) * n` and the 1 / n of `mean(y) + 1 / n`. What grows with n has no limit, and
+    stays as it is at the study's n. So does a comparison such as `rank(x) <= 5`. `stays_small` says whether a summary
+    is of groups that do not grow.
+    """
+    powers: dict[Node, float] = {}
+    shrunk: dict[Node, Node] = {}
+    """As part of something that has a limit."""
+    alone: dict[Node, Node] = {}
+    for node in walk(nodes, lambda node: is_data(node) or node.op == "size"):
+        if is_data(node) or node.op == "size":
+            powers[node], shrunk[node], alone[node] = float(node.op == "size"), node, node
+            continue
+        of_args, args = [powers[arg] for arg in node.args], [shrunk[arg] for arg in node.args]
+        power = _power(node, of_args)
+        if node.op in ("add", "subtract") and not math.isnan(sum(of_args)):
+            power = max(of_args)
+            args = [arg * repeats ** (own - power) for arg, own in zip(args, of_args, strict=True)]
+        elif node.op == "summary" and stays_small(node):
+            power -= node.value.definition.grows_with_n
+        elif node.op == "min" and of_args[0] != of_args[1]:
+            power = math.nan
+        as_it_is = with_args(node, tuple(alone[arg] for arg in node.args))
+        is_unclear = math.isnan(power) or (node.op in COMPARING and of_args[0] != of_args[1])
+        powers[node], shrunk[node] = power, as_it_is if is_unclear else with_args(node, tuple(args))
+        alone[node] = shrunk[node] if power <= 0 else as_it_is
+    return [alone[node] for node in nodes]
 
 
 def grows_with_n(target: Node) -> bool:

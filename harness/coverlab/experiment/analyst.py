@@ -10,7 +10,7 @@ from coverlab.data.draws import Draw
 from coverlab.data.probabilities import inverse_cdf
 from coverlab.data.process import Process
 from coverlab.data.scope import DataScope
-from coverlab.data.summaries import narrowed, settled_in_data
+from coverlab.data.summaries import SUMMARIES, narrowed, settled_in_data
 from coverlab.errors import InputError, shorten, unknown
 from coverlab.estimators import sizes
 from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, constant, rewrite
@@ -55,11 +55,11 @@ class AnalystScope(DataScope):
     def __init__(self, data: DataScope, process: Process, seed: int = 1) -> None:
         super().__init__(data, process.n, seed, process.clusters)
         self.data, self.subset = data, process.observed
-        self._frequency, self._sees_every_row = FREQUENCY, process.observed is ONE
-        self._counts: dict[Node, Node] | None = None
-        """While an expression is being read: the sizes that it has mentioned."""
-        self._with_sizes: dict[str, tuple[Node, Node, dict[Node, Node]]] = {}
-        """For a step such as `n - 1`: its value, the same with its sizes undecided until it is used, and those."""
+        self._frequency, self._observed = FREQUENCY, process.observed
+        self._is_reading = False
+        """Within an expression, sizes are undecided until all of it has been read."""
+        self._undecided_steps: dict[str, tuple[Node, Node]] = {}
+        """For each step that is not estimated: its value, and the same with undecided sizes, as in `n - 1`."""
         self.fits: dict[str, NamedFit] = {}
         self._coefficient: Callable[[Syntax], Node | None] = lambda tree: None
 
@@ -97,19 +97,18 @@ class AnalystScope(DataScope):
 
     def as_defined(self, name: str, tree: Syntax) -> Node:
         """The value of a step that is an expression."""
-        undecided, counts = self._undecided(lambda: self.apart(OwnStream(name), tree))
+        undecided = self._within(lambda: self.apart(OwnStream(name), tree))
         self._group = ""
-        node = sizes.decided(undecided, counts) if counts else undecided
-        if counts and not undecided.estimated:
-            self._with_sizes[name] = node, undecided, counts
-        if not node.estimated:
+        if not (node := sizes.decided(undecided)).estimated:
+            self._undecided_steps[name] = node, undecided
             return node
         (node,) = rewrite([node], _with_noise_as_data, lambda part: not part.estimated or part.op in ("step", "fit"))
         return apply("step", node) if node.per_row else node
 
     def find(self, name: str) -> Node | Syntax | None:
         if name in self.variables:
-            return self._step(name)
+            value, undecided = self._undecided_steps.get(name, (None, ONE))
+            return undecided if self._is_reading and value is self.variables[name] else self.variables[name]
         if name in self.fits:
             raise InputError(
                 f"'{name}' is a fit; take a number or a column from it, such as coef({name}, x) or fitted({name})"
@@ -117,25 +116,19 @@ class AnalystScope(DataScope):
         meaning = self.data.find(name)
         if self._frequency is ONE or not isinstance(meaning, Node) or meaning.op != "constant":
             return meaning
-        if name == "n" and self._sees_every_row:
-            return self._size_of(name, self.n, sizes.row_count(self.n))
         if name == "G" and self.clusters and self.data.is_built_in(name):
-            count = sizes.cluster_count(self.clusters, self.subset)
-            return self._size_of(name, len(self.clusters), count) if self.subset is ONE else count
-        return meaning
+            if self.subset is ONE:
+                return self._size_of(len(self.clusters), sizes.cluster_count(self.clusters, ONE))
+            counted = sizes.cluster_count_as_data if self._is_per_cluster else sizes.cluster_count
+            return counted(self.clusters, self.subset)
+        return self._size_of(self.n, sizes.row_count(self.n, self._observed)) if name == "n" else meaning
 
-    def _step(self, name: str) -> Node:
-        value, undecided, counts = self._with_sizes.get(name, (None, ONE, {}))
-        if value is not self.variables[name] or self._counts is None:
-            return self.variables[name]
-        self._counts.update(counts)
-        return undecided
+    def _size_of(self, size: int, count: Node) -> Node:
+        return sizes.undecided(size, count) if self._is_reading else constant(size)
 
-    def _size_of(self, name: str, size: int, count: Node) -> Node:
-        if self._counts is None:
-            return constant(size)
-        self._counts[marker := sizes.undecided(name, size)] = count
-        return marker
+    @property
+    def _is_per_cluster(self) -> bool:
+        return self._shuffled_rows is not ONE
 
     def names(self) -> list[str]:
         return [*self.variables, *self.data.names()]
@@ -147,28 +140,23 @@ class AnalystScope(DataScope):
         return self.data.column(tree, factor) if is_the_datas else node
 
     def resolve(self, tree: Syntax) -> Node:
-        if self._counts is None:
+        if not self._is_reading:
             return self.as_a_whole(lambda: self.resolve(tree))
         return self._coefficient(tree) or super().resolve(tree)
 
     def as_a_whole(self, read: Callable[[], Node]) -> Node:
-        if self._counts is not None:
-            return read()
-        node, counts = self._undecided(read)
-        return sizes.decided(node, counts) if counts else node
+        return read() if self._is_reading else sizes.decided(self._within(read))
 
-    def _undecided(self, read: Callable[[], Node]) -> tuple[Node, dict[Node, Node]]:
-        """A whole expression, and the sizes that it mentions."""
-        counts: dict[Node, Node] = {}
-        self._counts = counts
+    def _within(self, read: Callable[[], Node]) -> Node:
+        self._is_reading = True
         try:
-            return read(), counts
+            return read()
         finally:
-            self._counts = None
+            self._is_reading = False
 
     def number(self, tree: Syntax) -> float:
         whole_expression = copy.copy(self)
-        whole_expression._counts = None
+        whole_expression._is_reading = False
         return Scope.number(whole_expression, tree)
 
     def functions(self) -> list[str]:
@@ -182,7 +170,11 @@ class AnalystScope(DataScope):
         return self if self._group else self.with_coefficients(lambda tree: None)
 
     def _summary(self, name: str, tree: Syntax) -> Node:
-        node = self._without_coefficients()._read_summary(name, tree, self._frequency, self.subset)
+        subset = self.subset
+        if self._is_per_cluster and self.clusters and SUMMARIES[name].draws and subset is not ONE:
+            # A cluster is shuffled by its first row, even where the analyst lacks that one.
+            subset = apply("less", 0, settled_in_data(sizes.cluster_sizes(self.clusters, subset), self.n))
+        node = self._without_coefficients()._read_summary(name, tree, self._frequency, subset)
         return node if node.estimated else settled_in_data(node, self.n)
 
     def _owner(self) -> tuple[object, ...]:

@@ -1,5 +1,6 @@
 """Reads what a method estimates with: its model or its `estimate`, on its subset, after the steps."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +14,7 @@ from coverlab.estimators.derived import Derived
 from coverlab.estimators.estimator import Estimator
 from coverlab.estimators.model import Model
 from coverlab.estimators.readings import Parameter
-from coverlab.estimators.sizes import with_the_designs_sizes
+from coverlab.estimators.sizes import cluster_count, follow_a_resample, with_smaller_corrections, with_the_designs_sizes
 from coverlab.estimators.statistics import as_statistics
 from coverlab.estimators.targets import Parameters, Targets
 from coverlab.experiment.analyst import AnalystScope
@@ -114,7 +115,7 @@ class Aims:
                 targets.append(fit.coef(label))
         return Derived(labels, tuple(targets), fit.node.value.rows_of(fit.node), len(fit.labels), "a set of equations")
 
-    def of_statistics(self, scope: AnalystScope) -> Derived:
+    def of_statistics(self, scope: AnalystScope, has_truths: bool = True) -> Derived:
         if self.points:
             raise InputError("a curve needs a 'model'", self.place)
         targets = []
@@ -127,7 +128,9 @@ class Aims:
                     f"cor(x, y), and '{item.text()}' is not one"
                 )
         # In a function of means, such as sd(y) / sqrt(n), n is a number: the target's truth depends on it.
-        if as_statistics(self.labels, plain := with_the_designs_sizes(targets), scope.subset):
+        # But beside G it says how large the clusters are, and on a table their sizes are data.
+        by_cluster = scope.clusters and (not has_truths or cluster_count(scope.clusters, scope.subset) in walk(targets))
+        if not by_cluster and as_statistics(self.labels, plain := with_the_designs_sizes(targets), scope.subset):
             targets = plain
         return Derived(self.labels, tuple(targets), scope.subset)
 
@@ -217,7 +220,10 @@ class EstimatorReader:
             )
         fits = [step for step in (fit, *self.scope.fits.values()) if isinstance(step, WrittenModel)]
         model = as_a_model(derived, fits)
-        with_sizes = derived if model and with_the_designs_sizes(targets) != targets else None
+        with_sizes = derived if model and follow_a_resample(targets) else None
+        if model and (limits := with_smaller_corrections(targets, math.inf)) != targets:
+            in_the_limit = as_a_model(derived.with_nodes(tuple(limits), derived.labels), fits)
+            model = replace(model, limits=in_the_limit.targets if in_the_limit else None)
         if model and uses_its_model:
             return Estimation(model, scope, keys, with_sizes=with_sizes)
         return Estimation(derived, scope, keys, is_an_expression=True, as_a_model=model, with_sizes=with_sizes)

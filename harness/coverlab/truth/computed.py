@@ -41,6 +41,8 @@ def computed(
         )
     if isinstance(estimator, Model) and estimator.family.penalised:  # the penalty does not grow with n
         estimator = replace(estimator, family=replace(estimator.family, penalised=False))
+    if isinstance(estimator, Model) and estimator.limits:
+        estimator = estimator.with_targets(estimator.limits)
     if not (estimator.is_plain and can_be_integrated(estimator.variables)):
         return _by_sampling(estimator, process, refine, memory)
     key = "truth", estimator, process.clusters, refine

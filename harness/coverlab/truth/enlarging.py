@@ -16,6 +16,7 @@ from coverlab.data.summaries import Arguments
 from coverlab.errors import InputError
 from coverlab.estimators.estimator import Estimator
 from coverlab.estimators.model import Model
+from coverlab.estimators.sizes import with_smaller_corrections
 from coverlab.expressions.graph import (
     Column,
     Node,
@@ -25,7 +26,6 @@ from coverlab.expressions.graph import (
     rewrite,
     substitute,
     walk,
-    with_args,
 )
 from coverlab.population.marginals import Population
 from coverlab.truth.theory import NoTruthError
@@ -91,6 +91,7 @@ class Enlarging:
             rows = n * math.ceil(rows / n)
             clusters = clusters and Clusters(tuple(np.diff(clusters.starts).tolist()), rows)
             nodes = rearranged(nodes, np.arange(rows) % n, clusters)
+        nodes = with_smaller_corrections(nodes, rows / n, lambda node: bool(self._apart(Arguments.of(node).by)))
         *variables, observed = rewrite(nodes, lambda node: self._on_scale(node, rows / n))
         large = replace(process, n=rows, variables={}, clusters=clusters, key=("limit", rows), observed=observed)
         return self._estimator.on(variables), large
@@ -98,21 +99,19 @@ class Enlarging:
     def _on_scale(self, node: Node, repeats: float) -> Node:
         if node.op == "reading":
             return node / repeats**node.value.power_of_n
-        if node.op in ("multiply", "divide"):
-            return with_args(node, tuple(_without_correction(arg, repeats) for arg in node.args))
         if node.op != "summary":
             return node
         given = Arguments.of(node)
-        if given.by.per_row and not given.by.random and (apart := self._apart(given.by)):
+        if apart := self._apart(given.by):
             return given._replace(by=apart).summarised(node.value.name, *node.value.shares)
         if not node.value.definition.grows_with_n:
             return node
-        if node.value.name == "count":
-            return apply("size", node / repeats, math.nan)
         return apply("min", node / repeats, self._process.n) if node.value.name == "rank" else node / repeats
 
     def _apart(self, by: Node) -> Node | None:
         """With other groups in each repeat, if they lie within clusters or are many and small."""
+        if by.random or not by.per_row:
+            return None
         n, clusters = self._process.n, self._process.clusters
         values = evaluate([by])[0]
         distinct, groups = np.unique(values[:n], return_inverse=True)
@@ -121,13 +120,6 @@ class Enlarging:
             return None
         rows = np.arange(len(values))
         return _column(groups[rows % n] + len(distinct) * (rows // n))
-
-
-def _without_correction(factor: Node, repeats: float) -> Node:
-    """In a factor such as n - 1, the 1 does not grow with the sample."""
-    if factor.op in ("add", "subtract") and factor.args[0].op == "size" and factor.args[1].op == "constant":
-        return apply(factor.op, factor.args[0], factor.args[1] / repeats)
-    return factor
 
 
 def _fit_of(estimator: Estimator) -> list[Node]:
