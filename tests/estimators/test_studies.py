@@ -6,6 +6,7 @@ import statsmodels.formula.api as smf
 from scipy import stats
 
 import coverlab
+from folders import assert_same
 from helpers import assert_near, records, rows, value
 
 MISSING = {
@@ -272,6 +273,15 @@ def test_clusters_are_shuffled_though_their_first_rows_are_missing(run):
     results = run(study, truth=0.5, methods=[*methods, {"name": "count", "estimate": "sum(z, subset=position == 2)"}])
     assert_near(results, "bias", 0, method="first")
     assert (records(results).query("method == 'count'").estimate == 2).all()
+
+
+def test_a_brief_run_fuses_no_expression_and_has_the_same_bits(run, missing, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("coverlab.engine.simulator._BRIEF", 0)
+        patch.setattr("coverlab.truth.computed._WORTH_FUSING", 0)
+        assert_same(run(MISSING), missing)
+    monkeypatch.setattr("coverlab.expressions.program.fuse", None)
+    assert run(MISSING, truth=1, methods=[{"estimate": "sum(x * y) / sum(x^2)"}]).finished
 
 
 def test_a_replay_computes_no_theory(missing, monkeypatch):

@@ -16,7 +16,7 @@ from coverlab.engine import footprint, memory, workers
 from coverlab.engine import run as runner
 from coverlab.engine.bar import duration
 from coverlab.engine.opening import Orders
-from coverlab.engine.simulator import Simulator, batch_size, width
+from coverlab.engine.simulator import Simulator, batch_size, spare_compiling, width
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment, Source, folder_name
 from coverlab.experiment.document import option
@@ -165,6 +165,7 @@ def replay(results: str | os.PathLike[str], scenario: int, replicate: int) -> Re
     described = _as_it_was(folder, manifest, asked)
     chosen = next(one for one in described.scenarios if one.identity == by_number[scenario])
     plan = studies.plan(described, chosen, entry["frozen"] | Frozen(records_only=True)).only(asked["methods"])
+    spare_compiling([plan], 1)
     records, messages = Simulator(plan, 1).run(replicate, replicate + 1)
     part = parts.Part("", scenario, plan.published_cells, replicate, replicate + 1)
     return Replay(_data(plan, replicate), parts.table(part, plan, records[:, part.cells], messages).to_pandas())

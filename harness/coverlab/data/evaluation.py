@@ -54,9 +54,9 @@ def fits_behind(nodes: Sequence[Node]) -> list[Node]:
 class Evaluation:
     """On the rows of a sample; or, with an `original`, of a resample of it."""
 
-    def __init__(self, data: Source, rows: Rows, original: "Evaluation | None" = None) -> None:
+    def __init__(self, data: Source, rows: Rows, original: "Evaluation | None" = None, fuses: bool = True) -> None:
         self._data, self.rows, self.tape, self.n = data, rows, rows.tape, rows.n
-        self._original = original
+        self._original, self._fuses = original, fuses
         self._values: dict[Node, Node] = {FREQUENCY: rows.frequency}
         """Those that are in tiles already."""
         self._solutions: dict[Node, Solution] = {}
@@ -94,7 +94,7 @@ class Evaluation:
     @cached_property
     def budget(self) -> CompileBudget:
         """What is done once, on one table, is not worth compiling for."""
-        if self.tape.eager:
+        if self.tape.eager or not self._fuses:
             return CompileBudget(0)
         is_shared = self._original is not None and not self._original.tape.eager
         return self.on_the_sample.budget if is_shared else CompileBudget(_COMPILE_BUDGET)

@@ -12,6 +12,7 @@ from coverlab.data.frame import Frame
 from coverlab.data.generator import Generated
 from coverlab.data.process import Process
 from coverlab.data.rows import Rows
+from coverlab.expressions.budget import CompileBudget
 from coverlab.expressions.graph import Node, evaluate
 from coverlab.expressions.program import Program
 from coverlab_kernels.random import streams
@@ -25,9 +26,10 @@ class Sample:
     With an eager tape there is one data set, whose columns are fixed but for the draws of the analyst's steps.
     """
 
-    def __init__(self, process: Process, tape: Tape, tiles: int = 1) -> None:
-        """`tiles` is how many one play may run."""
+    def __init__(self, process: Process, tape: Tape, tiles: int = 1, fuses: bool = True) -> None:
+        """`tiles` is how many one play may run. Unless it `fuses`, the user's expressions compile nothing new."""
         self.process, self.tape, self.n, self.tiles = process, tape, process.n, tiles
+        self._fuses = fuses
         self.replicate = tape.values(1, dtype=np.uint64)
         self.tile = np.zeros(1, np.int64)
         self.batch, self.callbacks = Batch(0, 1), Callbacks()
@@ -37,7 +39,8 @@ class Sample:
 
     @cached_property
     def frame(self) -> Frame:
-        return Evaluation(self, Rows(self.tape, self.n, self.process.clusters, observed=self.process.observed)).frame
+        rows = Rows(self.tape, self.n, self.process.clusters, observed=self.process.observed)
+        return Evaluation(self, rows, fuses=self._fuses).frame
 
     def columns(self, nodes: Sequence[Node], scratch: int | None = None) -> Tile:
         """Columns [len(nodes), n]. From position `scratch` on they may be changed, so fixed ones are written anew."""
@@ -71,7 +74,8 @@ class Sample:
             self._generated = Generated(self.process, main, self.tile, self.tiles)
             inputs = self._generated.columns
         start_stream = partial(self.stream, tape=main)
-        program = Program(main, self.n, inputs, start_stream("data"), start_stream=start_stream)
+        budget = None if self._fuses else CompileBudget(0)
+        program = Program(main, self.n, inputs, start_stream("data"), budget, start_stream)
         program.write(self._wanted, self.process.variables.values())
         main.extend(self.tape)
         main.call(streams.advance, self.replicate, main.width)

@@ -158,7 +158,7 @@ def _tape_bytes(plan: Plan, batch: int) -> int:
 
     with suppress(MemoryError):
         tape = Dry(width(plan))
-        sample = Sample(plan.process, tape, -(-batch // tape.width))
+        sample = Sample(plan.process, tape, -(-batch // tape.width), plan.fuses)
         built_in.attach(sample, Tape(tape.width).values(plan.fields, len(built_in.cells), sample.tiles))
         if not plan.process.generator:
             sample.finish()

@@ -12,6 +12,7 @@ from coverlab import studies
 from coverlab.engine import lost_manifest, memory, workers
 from coverlab.engine.filling import Filling
 from coverlab.engine.opening import Orders, discarded_by, is_answered, is_same_run, open_run
+from coverlab.engine.simulator import spare_compiling
 from coverlab.experiment.description import Experiment
 from coverlab.store import folder as files
 from coverlab.store import format_one, report_files, request, room
@@ -64,6 +65,7 @@ def _run(
 
         reached = [entry["replicates"] for entry in opening.request["scenarios"].values()]
         most = max(experiment.replicates.most, *reached)
+        spare_compiling(opening.plans, most)
         budget = memory.Budget(() if cluster else opening.plans, most, experiment.keep)
         budget.admit(1)
         filling, earlier = Filling(experiment, folder, ledger, opening, started), opening.earlier

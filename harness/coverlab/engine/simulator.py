@@ -1,6 +1,7 @@
 """A plan on a tape, ready to give the records of any range of replicates."""
 
 import threading
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from coverlab_kernels.statistics.tally import SPAN
 _TILE_BYTES = 2**26  # a larger tile streams from memory, and one lane at a time is then as quick
 _BATCH_BYTES = 2**24
 _BATCH_NANOSECONDS = 1.6e8
+_BRIEF = 2e8  # nanoseconds. Five times as much is about what an edited expression takes to compile
 
 
 def power_of_two(at_most: float) -> int:
@@ -41,11 +43,18 @@ def _tiles(plan: Plan, most: int) -> int:
     return -(-min(size, most) // lanes)
 
 
+def spare_compiling(plans: Sequence[Plan], replicates: int) -> None:
+    """In a brief run, the analyst's expressions would take longer to compile than they take step by step."""
+    if replicates * sum(plan.nanoseconds for plan in plans) < _BRIEF:
+        for plan in plans:
+            plan.fuses = plan.is_plain
+
+
 class Simulator:
     def __init__(self, plan: Plan, most: int, kind: type[Tape] = Tape) -> None:
         """`most` is the longest range that it will be asked for."""
         tape = kind(width(plan))
-        self.sample = Sample(plan.process, tape, _tiles(plan, most))
+        self.sample = Sample(plan.process, tape, _tiles(plan, most), plan.fuses)
         records = tape.values(plan.fields, len(plan.cells), self.sample.tiles)
         records[intervals.STATUS + 1 :] = np.nan
         self.finishes = plan.attach(self.sample, records)

@@ -156,6 +156,10 @@ class CoveragePlan(IntervalPlan):
         return self.process.n * (len(self.process.variables) / 2 + work / 3)
 
     @property
+    def is_plain(self) -> bool:
+        return all(method.estimator.is_plain for method in self.methods.values() if method.estimator)
+
+    @property
     def doubles(self) -> int:
         draws = 3 * len(self.scored) * sum(method.inference.draws_held for method in self.methods.values())
         estimators = {method.estimator for method in self.methods.values()}

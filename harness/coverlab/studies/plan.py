@@ -125,6 +125,8 @@ class Plan(ABC):
     frozen: Frozen
     steps: Mapping[str, Node] = MappingProxyType({})
     """The columns and numbers of the analyst's steps, by the names that `data` gives them."""
+    fuses = True
+    """As for a `Sample`. It changes only the time."""
     BY_CELL: ClassVar[tuple[str, ...]] = ("cells",)
     """Its cached properties that depend on which methods it has."""
     published_fields: tuple[int, ...] = tuple(range(len(intervals.FIELDS)))
@@ -212,6 +214,11 @@ class Plan(ABC):
         """A rough time for a replicate, from which chunks are sized."""
 
     @property
+    def is_plain(self) -> bool:
+        """Whether all its estimators are."""
+        return True
+
+    @property
     def doubles(self) -> int:
         """Roughly how many numbers a replicate holds at once."""
         return self.process.n * (len(self.process.variables) + 4)
@@ -222,7 +229,7 @@ class Plan(ABC):
 
     def data(self, replicate: int) -> dict[str, np.ndarray]:
         """One replicate's variables; which rows the analyst has, if not all; and the steps, NaN in the other rows."""
-        sample, observed = Sample(self.process, Tape(1)), self.process.observed
+        sample, observed = Sample(self.process, Tape(1), fuses=self.fuses), self.process.observed
         evaluation = Evaluation.of(sample.frame)
         variables = sample.columns(list(self.process.variables.values()))
         subset, steps = sample.columns([observed]), [values_of(evaluation, node) for node in self.steps.values()]

@@ -58,8 +58,8 @@ class _Sizes(NamedTuple):
     large_count: int
 
 
-def by_sampling(estimator: Estimator, process: Process, refine: bool) -> Theory:
-    """`refine` is on where a truth rests on it."""
+def by_sampling(estimator: Estimator, process: Process, refine: bool, fuses: bool) -> Theory:
+    """`refine` is on where a truth rests on it. `fuses` is as for a `Sample`, and changes only the time."""
     enlarging = Enlarging(estimator, process)
     has_influences = Gives.INFLUENCES in estimator.gives
     rows_are_apart = not any(map(_ties_rows_together, walk([*estimator.variables, process.observed])))
@@ -68,8 +68,8 @@ def by_sampling(estimator: Estimator, process: Process, refine: bool) -> Theory:
     sizes = _sizes(
         estimator, process, enlarging, _FOR_A_TRUTH if refine else _FOR_THE_MEASURES, has_influences and rows_are_apart
     )
-    small = _Sampler(*enlarging.to(sizes.small_rows), sizes.small_count, with_influences=False).samples
-    sampler = _Sampler(*enlarging.to(sizes.large_rows), sizes.large_count, has_influences)
+    small = _Sampler(*enlarging.to(sizes.small_rows), sizes.small_count, fuses, with_influences=False).samples
+    sampler = _Sampler(*enlarging.to(sizes.large_rows), sizes.large_count, fuses, has_influences)
     large = sampler.samples
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):  # of a target that has no estimate
         theory, variance = _limits(small, large), _variance_of_estimates(small)
@@ -109,9 +109,9 @@ def _sizes(
 class _Sampler:
     """Draws so many samples of a process, and can go on to the influences in a few of them."""
 
-    def __init__(self, estimator: Estimator, process: Process, count: int, with_influences: bool) -> None:
+    def __init__(self, estimator: Estimator, process: Process, count: int, fuses: bool, with_influences: bool) -> None:
         self.process, self.rows, tape = process, process.n, Tape(SCRAMBLINGS)
-        self._sample = Sample(process, tape, -(-count // tape.width))
+        self._sample = Sample(process, tape, -(-count // tape.width), fuses)
         estimates = estimator.estimate(self._sample.frame)
         collected, of_estimates = self._sample.collect(estimates.values[None]), len(tape.steps)
         self._influences = _influences(estimates) if with_influences else {}

@@ -1,5 +1,6 @@
 """An estimator's truth in a process: by quadrature, then checked; or where that cannot reach, by sampling."""
 
+import itertools
 from collections.abc import Callable, Hashable, MutableMapping
 from dataclasses import replace
 
@@ -23,6 +24,9 @@ from coverlab.truth.of_models import ModelInPopulation
 from coverlab.truth.quadrature import by_quadrature
 from coverlab.truth.right_means import if_the_log_mean_is_spanned
 from coverlab.truth.theory import NoTruthError, Theory, rounding
+
+_WORTH_FUSING = 64
+"""So many limits by sampling lose about the time that their kernels take to compile."""
 
 
 def computed(
@@ -68,8 +72,10 @@ def _by_sampling(
 ) -> Theory | NoTruthError:
     key = "limit", estimator, process.observed, process.clusters, process.n, refine
     if key not in memory:
+        earlier = memory.setdefault("limits by sampling", itertools.count())
+        assert isinstance(earlier, itertools.count)
         try:
-            memory[key] = by_sampling(estimator, process, refine)
+            memory[key] = by_sampling(estimator, process, refine, fuses=refine or next(earlier) >= _WORTH_FUSING)
         except NoTruthError as error:
             memory[key] = error
     result = memory[key]
