@@ -20,3 +20,5 @@ RECORDS_A_REPLICATE = 5_000
 CANDIDATES = 2**16
 CANDIDATES_IN_FULL = 2**10
 """With `risk`, or for an interval after selection, where every candidate has work of its own."""
+SPLITS = 100_000
+"""Of one cross-validation."""

@@ -116,6 +116,7 @@ FROM_RECORDS = {
     "underfit": (AIC, choosing(0)),
     "closest": (AIC, choosing(1)),
     "kl_risk": (AIC, lambda r: np.nanmean(r["loss"])),
+    "model_error": (AIC, lambda r: np.nanmean(r["model_error"])),
     "efficiency": (AIC, lambda r: np.nanmean(r["least"]) / np.nanmean(r["loss"])),
     "failed_candidates": (AIC, lambda r: r["barred"].mean()),
     "separated_candidates": (AIC, lambda r: r["separations"].mean()),
@@ -204,7 +205,7 @@ def of_selection(rng):
     records[selection.STATE] = rng.choice([status.OK, status.OK, status.SEPARATED], (len(cells), COUNT))
     records[selection.STATE, :, ::11] = status.RANK_DEFICIENT
     records[[selection.VALUE, selection.CHOSEN, selection_sums.LOSS, selection_sums.LEAST_LOSS], :, ::11] = np.nan
-    choices = np.rec.fromarrays(records[:, 0], names="value,chosen,barred,separations,status,loss,least")
+    choices = np.rec.fromarrays(records[:, 0], names="value,chosen,barred,separations,status,loss,least,model_error")
     second = records[[selection.VALUE, selection.STATE, selection_sums.GAIN, selection_sums.SHORTFALL]]
     fits = np.rec.fromarrays(second[:, cells.index(SECOND)], names="own_loss,status,gain,shortfall")
     return summarised(plan, records), {AIC: choices, ("aic", "y ~ x + z"): choices, SECOND: fits}

@@ -25,8 +25,7 @@ from coverlab.experiment.estimators import Estimation
 from coverlab.experiment.grid import positions
 from coverlab.experiment.models import read_targets
 from coverlab.experiment.steps import expression
-from coverlab.expressions.graph import ONE, evaluate, walk
-from coverlab.expressions.resolve import fill
+from coverlab.expressions.graph import ONE, constant, evaluate, walk
 from coverlab.formulas.locations import Locations, Value
 from coverlab.inference.wald import Wald
 from coverlab_kernels.statistics import status
@@ -140,7 +139,8 @@ class Fitted:
         return self._criterion("bic")
 
     def _criterion(self, name: str) -> float:
-        return float(fill(CRITERIA[name].formula, loglik=self.loglik, k=self.k, n=self.n).value)
+        values = {"loglik": constant(self.loglik), "k": constant(self.k), "n": constant(self.n)}
+        return float(CRITERIA[name].value(values).value)
 
     def _model_based(self) -> str:
         return "fisher" if self._model.family.has_expected_information else "observed"

@@ -1,6 +1,5 @@
 """`coverlab.select`: candidate models compared on the user's table."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,32 +7,36 @@ import pandas as pd
 
 from coverlab.api.dataset import Dataset
 from coverlab.api.intervals import one_data_set
+from coverlab.errors import InputError
 from coverlab.estimators.contest import Contest, has_supremum
 from coverlab.estimators.criteria import CRITERIA
+from coverlab.experiment.criteria import read_criterion
 from coverlab.experiment.document import option
-from coverlab.experiment.models import read_criterion
 from coverlab.experiment.process import words_in
 from coverlab_kernels.statistics import status
 
 
 def select(
-    candidates: Any, data: Any, family: Any = None, criteria: str | Sequence[str] | None = None, missing: str = "refuse"
+    candidates: Any, data: Any, family: Any = None, criteria: Any = None, missing: str = "refuse", seed: int = 1
 ) -> pd.DataFrame:
     """A row for each candidate: its status, n, k and log-likelihood, and each criterion with its difference and weight.
 
     All are fitted to the same rows. With `missing="drop"`, a row that any of them lacks is dropped from all.
     A model that is listed twice has its weight in its first row, which a column `same_as` then names.
+    `criteria` are as in a selection study, and `seed` gives the splits of a cross-validation.
     """
     given = option(candidates, "candidates")
     dataset = Dataset(data, words_in(given), missing=missing)
-    models = dataset.models(family).candidates(given)
+    reader = dataset.models(family)
+    models = reader.candidates(given)
     dataset.check_finite(["the response", *models.names], [models.response, *models.pool])
     offsets = list(dict.fromkeys(models.offsets))
     dataset.check_finite(["the offset"] * len(offsets), offsets)
     if criteria is None:
         criteria = [name for name, one in CRITERIA.items() if one.usual and (one.is_deviance or models.gaussian)]
-    asked = [read_criterion(item, models) for item in option(criteria, "criteria").items()]
-    contest = Contest(one_data_set(dataset.process).frame, models, asked)
+    asked = [read_criterion(item, models, reader) for item in option(criteria, "criteria").items()]
+    asked = list({(criterion.name, criterion.identity): criterion for criterion in asked}.values())
+    contest = Contest(one_data_set(dataset.process, seed).frame, models, asked)
     codes, loglik = (np.array(contest.quantities[name])[:, 0] for name in ("status", "loglik"))
     fitted = has_supremum(codes)
     codes[np.isposinf(loglik) & fitted] = status.NO_MAXIMUM  # a perfect fit
@@ -43,10 +46,12 @@ def select(
         "k": models.k,
     }
     columns["loglik"] = np.where(fitted, loglik, np.nan)
-    for name in contest.values:
+    for criterion in asked:
+        if (name := criterion.name) in columns:
+            raise InputError(f"the table already has a column '{name}'; give the criterion another name", "criteria")
         columns[name] = values = np.where(fitted, np.array(contest.values[name])[models.originals, 0], np.nan)
         columns[f"delta_{name}"] = delta = _differences(values, models.k)
-        if CRITERIA[name].is_deviance:
+        if criterion.is_deviance:
             weights = np.nan_to_num(np.exp(-delta / 2))
             weights[list(models.repeats)] = 0
             columns[f"weight_{name}"] = weights / (weights.sum() or np.nan)

@@ -2,17 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from coverlab.data.frame import Frame
 from coverlab.estimators.candidates import Candidates
-from coverlab.estimators.criteria import GAUSSIAN_QUANTITIES, QUANTITIES, Criterion
+from coverlab.estimators.criteria import GAUSSIAN_QUANTITIES, QUANTITIES, Criterion, Quantity
+from coverlab.estimators.cross_validation import CrossValidation
 from coverlab.estimators.design import Design
 from coverlab.estimators.families import Family, Y
 from coverlab.estimators.fitting import Fit, gaussian_loglik
-from coverlab.expressions.graph import ZERO, Node, substitute, table, total_over_rows
+from coverlab.expressions.graph import ZERO, Node, apply, substitute, table, total, total_over_rows
 from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab.expressions.resolve import fill
 from coverlab_kernels.runtime.control import play_if, repeat
@@ -28,10 +30,14 @@ Extra = Callable[[Fit, Callable[[Tile | None], Tile], np.ndarray, np.ndarray], M
 
 def work(candidates: Candidates, criteria: Sequence[Criterion], n: int, in_full: bool = False) -> float:
     """Roughly, nanoseconds a replicate."""
-    if candidates.sweep and not in_full and all(criterion.by_rss for criterion in criteria):
-        return n * len(candidates.pool) * (0.5 + len(candidates.pool) / 40) + len(candidates)
-    refits = not candidates.gaussian and any("held_out" in criterion.uses for criterion in criteria)
-    return n * candidates.work() * (n if refits else 1)
+    splits = sum(splits.count for splits in {criterion.splits for criterion in criteria} if splits)
+    others = [criterion for criterion in criteria if not criterion.splits]
+    refits = n if not candidates.gaussian and any("held_out" in criterion.uses for criterion in others) else 0
+    if not candidates.sweep:
+        return n * candidates.work() * (1 + refits + splits)
+    one_sweep = n * len(candidates.pool) * (0.5 + len(candidates.pool) / 40) + len(candidates)
+    is_swept = not in_full and all(criterion.by_rss for criterion in others)
+    return splits * one_sweep + (one_sweep if is_swept else n * candidates.work())
 
 
 def has_supremum(codes: np.ndarray) -> np.ndarray:
@@ -51,6 +57,9 @@ class Contest:
         extra: Extra | None = None,
     ) -> None:
         self.frame, self.candidates, self.criteria, self.extra = frame, candidates, criteria, extra
+        splits = dict.fromkeys(criterion.splits for criterion in criteria)
+        self._validations = {str(one): CrossValidation(frame, candidates, one) for one in splits if one}
+        """Each is a quantity, under this name."""
         swept = [criterion for criterion in criteria if self._can_sweep(criterion)]
         self._in_full = in_full or extra is not None or len(swept) < len(criteria) or frame.tape.eager
         self._steps = frame.tape if self._in_full else frame.tape.body()
@@ -59,16 +68,18 @@ class Contest:
         self._response_squares: dict[Family, Tile] = {}
         self.quantities = self._fit_all()
         """Columns [candidate]: `status`, `loglik`, what the criteria use and what `extra` gives."""
-        everyone = np.arange(len(candidates))
-        self.values, self.choices, self.ranks = self._choose(self._steps, criteria, self.quantities, everyone)
+        self._everyone = np.arange(len(candidates))
+        self.values, self.choices, self.ranks = self._choose(self._steps, criteria, self.quantities, self._everyone)
         """By criterion: its value for each candidate, and its [CHOICE]. Then what settles a tie."""
         if swept:
-            self._sweep(swept)
+            self._take_from_sweeps(swept)
 
     def _can_sweep(self, criterion: Criterion) -> bool:
         sizes, frame = self.candidates.p, self.frame
         if "variance" in criterion.uses and np.count_nonzero(sizes == sizes.max()) > 1:
             return False  # a sweep keeps the best of each size, which need not be the first of the largest
+        if criterion.splits:  # its sweep has been made in any case
+            return self.candidates.sweep is not None and not frame.tape.eager
         return criterion.by_rss and frame.rows.plain and not frame.tape.eager and self.candidates.sweep is not None
 
     @cached_property
@@ -90,11 +101,14 @@ class Contest:
         family, offset = self.candidates.families[group[0]], self._offsets[self.candidates.offsets[group[0]]]
         return Fit(tape, family, Design(tape, self.columns(tape, group, turn), self.frame.rows), self.y, offset)
 
-    def _fit_all(self) -> dict[str, Tile]:
+    def _wanted(self) -> dict[str, Quantity]:
         known = GAUSSIAN_QUANTITIES if self.candidates.gaussian else QUANTITIES
-        used = {"loglik"}.union(*(criterion.uses for criterion in self.criteria))
+        used = {"loglik"}.union(*(criterion.uses for criterion in self.criteria if not criterion.splits))
         wanted = {name: quantity for name, quantity in known.items() if name in used}
-        columns: dict[str, Tile] = {}
+        return wanted | {name: replace(known["held_out"], of=one.refitted) for name, one in self._validations.items()}
+
+    def _fit_all(self) -> dict[str, Tile]:
+        wanted, columns = self._wanted(), dict[str, Tile]()
         for group in self.candidates.groups.values():
             body, turn, numbers = self._steps.body(), np.zeros(1, np.int64), np.array(group)
             fit = self.fit(body, group, turn)
@@ -124,6 +138,9 @@ class Contest:
                 column = columns.setdefault(name, body.columns(len(self.candidates)))
                 body.call(selection.record_candidate, values=value, numbers=numbers, turn=turn, out=column[None])
             self._steps.call(repeat, body, len(group), turn)
+        for name, one in self._validations.items():
+            if one.swept is not None:
+                self._steps.call(selection.copy_where, value=one.poor, wanted=0.0, source=one.swept, out=columns[name])
         return columns
 
     @cached_property
@@ -138,8 +155,8 @@ class Contest:
         if family not in self._response_squares:
             # On the scale of the linear predictor. A logarithm is uncertain by the rounding of 1, however small it is.
             square = family.start * family.start + (0 if family.least_squares else 1)
-            (total,) = fit.rows.restrict(substitute([total_over_rows(square)], {Y: column_in(self.y)}))
-            self._response_squares[family] = number(self._steps, total, fit.n)
+            (squares,) = fit.rows.restrict(substitute([total_over_rows(square)], {Y: column_in(self.y)}))
+            self._response_squares[family] = number(self._steps, squares, fit.n)
         pearson = number(tape, number_in(fit.pearson) / fit.unit)
         tape.call(
             selection.is_perfect,
@@ -177,8 +194,8 @@ class Contest:
                 out=largest,
             )
             slots["variance"] = number_in(largest, 0) / (n - number_in(largest, 1))
-        formulas = [*(criterion.formula for criterion in criteria), _RANK]
-        *columns, ranks = Program(tape, len(p)).columns([fill(formula, **slots) for formula in formulas])
+        nodes = [slots[str(one.splits)] if one.splits else one.value(slots) for one in criteria]
+        *columns, ranks = Program(tape, len(p)).columns([*nodes, fill(_RANK, **slots)])
         if "numbers" in quantities:
             numbers, sizes = quantities["numbers"], np.bincount(self.candidates.p)[p].astype(float)
         else:
@@ -197,8 +214,31 @@ class Contest:
             )
         return values, choices, ranks
 
-    def _sweep(self, criteria: Sequence[Criterion]) -> None:
-        """All the candidates from one Gram matrix. Lanes where that is inaccurate take the separate fits' choice."""
+    def _take_from_sweeps(self, criteria: Sequence[Criterion]) -> None:
+        """Choose without the separate fits. Lanes where a sweep is inaccurate take their choice."""
+        tape, quick, flags = self.frame.tape, dict[str, Tile](), list[Tile]()
+        if by_rss := [criterion for criterion in criteria if not criterion.splits]:
+            best, poor = self._sweep()
+            assert self.candidates.sweep
+            quick |= self._choose(tape, by_rss, best, self.candidates.sweep.examples)[1]
+            flags.append(poor)
+        if validated := [criterion for criterion in criteria if criterion.splits]:
+            # Where the sweeps are accurate every fit succeeds, and none is perfect.
+            quantities = dict.fromkeys(("status", "loglik"), tape.columns(len(self.candidates)))
+            quantities |= {name: one.swept for name, one in self._validations.items() if one.swept is not None}
+            quick |= self._choose(tape, validated, quantities, self._everyone)[1]
+            flags += [one.poor for one in self._validations.values()]
+        poor = flags[0] if len(flags) == 1 else number(tape, apply("less", 0, total(map(number_in, flags))))
+        fallback = tape.body()
+        if not self._in_full:
+            fallback.extend(self._steps)
+        for name, choice in quick.items():
+            fallback.call(selection.copy_where, value=poor, wanted=1.0, source=self.choices[name], out=choice)
+        tape.call(play_if, poor, 1.0, fallback)
+        self.choices |= quick
+
+    def _sweep(self) -> tuple[dict[str, Tile], Tile]:
+        """From one Gram matrix, the quantities of the best candidate of each size; and 1 [1] where that is poor."""
         tape, candidates, sweep = self.frame.tape, self.candidates, self.candidates.sweep
         assert sweep
         pool = candidates.pool[1:] if sweep.centred else candidates.pool
@@ -214,11 +254,4 @@ class Contest:
             rss=best["rss"],
             numbers=best["numbers"],
         )
-        _, quick, _ = self._choose(tape, criteria, best, sweep.examples)
-        fallback = tape.body()
-        if not self._in_full:
-            fallback.extend(self._steps)
-        for name, choice in quick.items():
-            fallback.call(selection.copy_where, value=poor, wanted=1.0, source=self.choices[name], out=choice)
-        tape.call(play_if, poor, 1.0, fallback)
-        self.choices |= quick
+        return best, poor

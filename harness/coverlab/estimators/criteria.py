@@ -1,27 +1,32 @@
 """The selection criteria, one definition each, and the quantities that they are made of. Smaller is better."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from coverlab.data.frame import Frame
-from coverlab.estimators.estimates import left_out, repeated
+from coverlab.estimators.cross_validation import Splits, leave_one_out_log_score, leave_one_out_squared_error
 from coverlab.estimators.fitting import Fit
-from coverlab.expressions.graph import mean
-from coverlab.expressions.program import column_in
+from coverlab.expressions.calculus import derivative, jumps_in
+from coverlab.expressions.graph import Node, digest, substitute, variable, walk
 from coverlab.expressions.resolve import fill
-from coverlab.expressions.syntax import parse
 from coverlab_kernels.numerics import linalg
-from coverlab_kernels.runtime.tape import Tape, Tile
-from coverlab_kernels.statistics import sandwich, selection
+from coverlab_kernels.runtime.tape import Tile
+from coverlab_kernels.statistics import sandwich
+
+SLOTS = {
+    name: variable(("criterion", name), per_row=True)
+    for name in ("n", "p", "k", "loglik", "trace", "held_out", "rss", "variance")
+}
+"""What stands for each name in a criterion's formula."""
 
 
 @dataclass(frozen=True)
 class Criterion:
-    formula: str
-    """In the rows n, the columns p, all the parameters k, and the `QUANTITIES`.
+    formula: str | Node
+    """In the rows n, the columns p, all the parameters k, and the `QUANTITIES`. The user's is a node in the `SLOTS`.
 
     `variance` is rss / (n - p) of the largest candidate whose columns are not collinear. It and `rss` need every
     candidate to be a gaussian regression.
@@ -33,10 +38,42 @@ class Criterion:
     usual: bool = True
     """`coverlab.select` gives it unasked."""
     name: str = ""
+    splits: Splits | None = None
+    """What `held_out` is taken over, if not each row in turn."""
+
+    @staticmethod
+    def written(value: Node, name: str) -> "Criterion":
+        """The user's own. It is a penalised likelihood if it is a negative multiple of loglik, plus a penalty."""
+        loglik = SLOTS["loglik"]
+        slope, jumps = derivative(value, loglik), jumps_in([value])
+        is_penalised = slope.op == "constant" and slope.value < 0 and loglik not in walk(jumps)
+        criterion = Criterion(value, is_deviance=is_penalised and slope.value == -2, name=name)
+        return replace(criterion, by_rss=is_penalised and criterion.uses <= {"n", "p", "k", "loglik"})
+
+    @staticmethod
+    def cross_validation(splits: Splits, name: str) -> "Criterion":
+        return Criterion("held_out", name=name, splits=splits)
+
+    @cached_property
+    def node(self) -> Node:
+        """In the `SLOTS`."""
+        return fill(self.formula, **SLOTS) if isinstance(self.formula, str) else self.formula
+
+    def value(self, values: Mapping[str, Node]) -> Node:
+        """`values` has all that it `uses`, by name."""
+        return substitute([self.node], {slot: values[name] for name, slot in SLOTS.items() if name in values})[0]
+
+    @property
+    def identity(self) -> str:
+        """By which a result folder knows it, under any name and any spelling."""
+        if self.splits:
+            return str(self.splits)
+        return self.name if isinstance(self.formula, str) else digest([self.formula])
 
     @cached_property
     def uses(self) -> frozenset[str]:
-        names = set(parse(self.formula).names())
+        parts = set(walk([self.node]))
+        names = {name for name, slot in SLOTS.items() if slot in parts}
         return frozenset(names | {"rss"} if "variance" in names else names)
 
     @property
@@ -75,37 +112,6 @@ def takeuchi(fit: Fit) -> Tile:
     return trace[0]
 
 
-def _held_out_squared_error(fit: Fit) -> Tile:
-    """The mean of (e / (1 - h))^2."""
-    tape, h = fit.tape, fit.tape.columns(fit.n)
-    tape.call(
-        sandwich.leverage,
-        columns=fit.x,
-        root=fit.root,
-        weights=None,
-        frequencies=None,
-        out=h,
-        largest=tape.values(1),
-        status=tape.values(1),
-    )
-    text = "where(h < 1 - tiny, (e / (1 - h))^2, nan)"
-    error = fill(text, e=column_in(fit.residuals), h=column_in(h), tiny=sandwich.FULL_LEVERAGE)
-    return fit.of_response(mean(error))
-
-
-def _held_out_log_score(fit: Fit, frame: Frame) -> Tile:
-    """Minus the mean of each row's log-likelihood under the fit without it."""
-
-    def one(body: Tape, turn: np.ndarray) -> Tile:
-        again = fit.on(left_out(frame, body, np.arange(fit.n + 1), turn)).full
-        logliks, own = body.columns(fit.n), body.values(1)
-        again.write(body, [(again.family.loglik, logliks)], again.theta)
-        body.call(selection.held_out, logliks=logliks, status=again.status, turn=turn, out=own)
-        return own
-
-    return fit.of_response(-mean(column_in(repeated(fit.tape, fit.n, one)[0])))
-
-
 @dataclass(frozen=True)
 class Quantity:
     of: Callable[[Fit, Frame], Tile]
@@ -117,10 +123,10 @@ class Quantity:
 QUANTITIES = {
     "loglik": Quantity(lambda fit, _: fit.loglik, if_perfect=np.inf),
     "trace": Quantity(lambda fit, _: takeuchi(fit)),
-    "held_out": Quantity(_held_out_log_score, if_perfect=-np.inf),
+    "held_out": Quantity(leave_one_out_log_score, if_perfect=-np.inf),
 }
 GAUSSIAN_QUANTITIES = QUANTITIES | {
     "rss": Quantity(lambda fit, _: fit.pearson, if_perfect=0.0),
-    "held_out": Quantity(lambda fit, _: _held_out_squared_error(fit), if_perfect=0.0),
+    "held_out": Quantity(lambda fit, _: leave_one_out_squared_error(fit), if_perfect=0.0),
 }
 """Where every candidate is a gaussian regression."""

@@ -33,6 +33,8 @@ class Sweep:
     """They all have the intercept, the pool's first column, which centring takes care of."""
     examples: np.ndarray
     """The first candidate of each size, smallest first."""
+    firsts: np.ndarray
+    """For each candidate, the first with the same columns. Only those are in the program."""
 
     @staticmethod
     def of(members: Sequence[tuple[int, ...]], centred: bool) -> "Sweep":
@@ -43,6 +45,7 @@ class Sweep:
         first_with: dict[tuple[int, ...], int] = {}  # of a model that is listed twice, the first wins the tie
         for candidate, path in enumerate(paths):
             first_with.setdefault(path, candidate)
+        firsts = np.array([first_with[path] for path in paths])
         empty = first_with.pop((), _NONE)
 
         program: list[_Elimination] = []
@@ -52,7 +55,8 @@ class Sweep:
             program += [_Elimination(depth, depth + 1, path[depth]) for depth in range(_shared(path, previous), last)]
             program.append(_Elimination(last, last + 1, path[last], entries[len(path)], first_with[path]))
             previous = path
-        return Sweep(np.array(program, np.int64).reshape(-1, len(_Elimination._fields)), empty, centred, examples)
+        steps = np.array(program, np.int64).reshape(-1, len(_Elimination._fields))
+        return Sweep(steps, empty, centred, examples, firsts)
 
 
 def _shared(path: tuple[int, ...], previous: tuple[int, ...]) -> int:

@@ -14,13 +14,14 @@ from coverlab.estimators.carrying import Curve
 from coverlab.estimators.estimator import Gives
 from coverlab.estimators.user_estimator import UserEstimator
 from coverlab.experiment.analyst import AnalystScope
+from coverlab.experiment.criteria import read_criterion
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
 from coverlab.experiment.estimators import by_target, number
 from coverlab.experiment.grid import points
 from coverlab.experiment.limits import read_limits
 from coverlab.experiment.method_lists import POINT, Options
-from coverlab.experiment.models import ModelReader, read_criterion
+from coverlab.experiment.models import ModelReader
 from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import ONE, Node, apply, substitute, total, variable
 from coverlab.expressions.syntax import Syntax
@@ -162,7 +163,7 @@ class InferenceReader:
             raise OptionError("se", "after selection 'se' must be a word, since it is that of the chosen model")
         candidates = self.models.candidates(given)
         curve = self._curve(keys["curve"], given) if "curve" in keys else None
-        return AfterSelection(read_criterion(options["select"], candidates), candidates, wald, curve)
+        return AfterSelection(read_criterion(options["select"], candidates, self.models), candidates, wald, curve)
 
     def _curve(self, given: Field, candidates: Field) -> Curve:
         locations = Locations(points(given.mapping(), self.models.scope), self.models.scope)

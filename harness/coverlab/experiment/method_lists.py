@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from coverlab import limits
 from coverlab.errors import unknown
+from coverlab.experiment.criteria import criterion_label
 from coverlab.experiment.document import Field
 from coverlab.experiment.estimators import ESTIMATOR_KEYS
 from coverlab.inference.options import Entry
@@ -164,6 +165,8 @@ def _label(kind: str, options: Options, listed: list[str]) -> str:
         plain = options[name].plain()
         if name == "python":
             return str(plain).rpartition(":")[2]
+        if name == "select":
+            return criterion_label(options[name])
         if name in _AS_WRITTEN and isinstance(plain, str):
             return plain
         is_word = _is_a_word(name, plain, kind) if name in _SHOWN_BARE else name in (kind, "bootstrap")

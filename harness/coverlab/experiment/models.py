@@ -9,7 +9,6 @@ from coverlab.data.process import Process
 from coverlab.errors import InputError, at
 from coverlab.estimators import listing, nesting
 from coverlab.estimators.candidates import Candidates
-from coverlab.estimators.criteria import CRITERIA, Criterion
 from coverlab.estimators.estimator import Gives
 from coverlab.estimators.families.variants import with_firths_penalty
 from coverlab.estimators.model import Model
@@ -35,13 +34,6 @@ def read_targets(given: Field, parameters: Parameters) -> list[tuple[str, Node]]
         with at(item.place):
             targets.append((item.text(), parameters.target(item.text())))
     return targets
-
-
-def read_criterion(given: Field, candidates: Candidates) -> Criterion:
-    criterion = CRITERIA[given.word(CRITERIA, "criterion")]
-    if criterion.needs_least_squares and not candidates.gaussian:
-        raise given.error(f"'{criterion.name}' needs every candidate to be a gaussian regression")
-    return criterion
 
 
 @dataclass(frozen=True)

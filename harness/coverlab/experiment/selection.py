@@ -9,10 +9,11 @@ from coverlab.estimators.candidates import Candidates
 from coverlab.estimators.criteria import CRITERIA, Criterion
 from coverlab.estimators.model import Model
 from coverlab.experiment import process as processes
+from coverlab.experiment.criteria import read_criterion
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
 from coverlab.experiment.grid import Scenario
-from coverlab.experiment.models import ModelReader, read_criterion
+from coverlab.experiment.models import ModelReader
 from coverlab.experiment.user_code import user_function
 
 KEYS = (*processes.KEYS, "candidates", "family", "true_model", "criteria", "risk")
@@ -22,7 +23,7 @@ AVERAGE, EACH_CANDIDATE = "akaike_weights", "(candidates)"
 
 @dataclass(frozen=True)
 class SelectionMethod:
-    """A criterion of coverlab's or of the user's, or one of the methods that `risk` adds."""
+    """A criterion, a function of the user's, or one of the methods that `risk` adds."""
 
     written: object
     criterion: Criterion | None = None
@@ -30,6 +31,8 @@ class SelectionMethod:
 
     @property
     def identity(self) -> str:
+        if self.criterion:
+            return self.criterion.identity
         return self.user.code if self.user else str(self.written)
 
     @property
@@ -54,7 +57,7 @@ def read(experiment: Experiment, scenario: Scenario) -> SelectionSpec:
     models = ModelReader(process, scope, scenario, keys.get("family"))
     candidates = models.candidates(experiment.need("candidates"))
     check_size(process.n * (3 * len(candidates.pool) + 4), keys["candidates"].place)
-    methods = _criteria(experiment, scenario, candidates)
+    methods = _criteria(experiment, models, candidates)
     true_model = None
     if "true_model" in keys:
         true_model = _true_model(scenario.choose(keys["true_model"]), candidates, models)
@@ -64,19 +67,20 @@ def read(experiment: Experiment, scenario: Scenario) -> SelectionSpec:
     return SelectionSpec(process, candidates, methods, true_model, risk, places)
 
 
-def _criteria(experiment: Experiment, scenario: Scenario, candidates: Candidates) -> dict[str, SelectionMethod]:
+def _criteria(experiment: Experiment, models: ModelReader, candidates: Candidates) -> dict[str, SelectionMethod]:
     if "criteria" not in experiment.keys:
         return {name: SelectionMethod(name, CRITERIA[name]) for name in ("aic", "bic")}
     methods: dict[str, SelectionMethod] = {}
     for item in experiment.keys["criteria"].items():
-        if isinstance(item.value, str):
-            criterion = read_criterion(item, candidates)
-            label, method = criterion.name, SelectionMethod(criterion.name, criterion)
-        else:
+        if callable(item.value) or (isinstance(item.value, dict) and "python" in item.value):
             options = {"python": item} if callable(item.value) else item.mapping(("name", "python"), ["python"])
-            user = user_function(options["python"], experiment, scenario)
+            user = user_function(options["python"], experiment, models.scenario)
             label = options["name"].text() if "name" in options else user.name
             method = SelectionMethod(item.plain(), user=user)
+        else:
+            criterion = read_criterion(item, candidates, models)
+            written = item.plain() if isinstance(item.value, dict) else criterion.name
+            label, method = criterion.name, SelectionMethod(written, criterion)
         if label in (*methods, AVERAGE, EACH_CANDIDATE):
             raise item.error(f"two criteria are labelled '{label}'")
         methods[label] = method

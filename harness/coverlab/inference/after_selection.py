@@ -55,7 +55,7 @@ class AfterSelection(Inference):
     def choices(self) -> Mapping[str, object]:
         candidates = self.candidates
         listed = [list(candidates.labels), candidates.names, [list(map(int, own)) for own in candidates.members]]
-        return {"select": self.criterion.name, "candidates": listed, **self.wald.choices}
+        return {"select": self.criterion.identity, "candidates": listed, **self.wald.choices}
 
     def work(self, setting: Setting) -> float:
         n = setting.process.n

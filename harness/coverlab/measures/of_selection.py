@@ -51,6 +51,17 @@ def efficiency(sums: ChoiceSums) -> Measured:
 
 
 @measure(
+    Group.RISK | Group.CANDIDATES,
+    "the squared error in the chosen fit's mean, summed over the rows",
+    heavy_tails=(Witness("model_error", FOR_A_VALUE),),
+    tables=Table.CRITERIA,
+    column=7,
+)
+def model_error(sums: ChoiceSums | CandidateSums) -> Measured:
+    return _expected(sums.model_errors)
+
+
+@measure(
     Group.VERDICTS,
     "the share that choose the true model",
     counts_events=True,

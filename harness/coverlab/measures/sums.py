@@ -166,6 +166,7 @@ class ChoiceSums:
     losses: Terms
     with_least_losses: Pairs
     """The loss, and the smallest that any candidate had in that replicate."""
+    model_errors: Terms
 
 
 @dataclass(frozen=True)
@@ -175,6 +176,7 @@ class CandidateSums:
     attempted: np.ndarray
     separated: np.ndarray
     losses: Terms
+    model_errors: Terms
     gains: Terms
     """The maximised log-likelihood, less that at the pseudo-true value."""
     shortfalls: Terms

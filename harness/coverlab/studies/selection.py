@@ -22,7 +22,7 @@ from coverlab.measures.sums import ChoiceSums
 from coverlab.population.density import Rule, rule
 from coverlab.studies import selection_sums
 from coverlab.studies.plan import Cell, Finish, Frozen, Memory, Plan, Published, Row, remembered
-from coverlab.studies.selection_sums import CANDIDATE_LOSS, GAIN, LEAST_LOSS, LOSS, SHORTFALL
+from coverlab.studies.selection_sums import CANDIDATE_LOSS, GAIN, LEAST_LOSS, LOSS, MODEL_ERROR, SHORTFALL
 from coverlab.studies.summary import Measures, cell_by_cell, failure_rows, measure_rows, rows_of
 from coverlab.studies.user_criterion import UserCriterion
 from coverlab.truth.projections import Projections, projections
@@ -33,7 +33,13 @@ from coverlab_kernels.statistics.selection import CHOSEN, STATE, VALUE
 
 ALL = "(all)"
 """The target of a measure that is about no one candidate."""
-_OF_A_CANDIDATE = {CANDIDATE_LOSS: "loss", STATE: "status", GAIN: "gain", SHORTFALL: "excess"}
+_OF_A_CANDIDATE = {
+    CANDIDATE_LOSS: "loss",
+    STATE: "status",
+    GAIN: "gain",
+    SHORTFALL: "excess",
+    MODEL_ERROR: "model_error",
+}
 """The contest's quantity in each field of a candidate's cell."""
 
 
@@ -55,7 +61,7 @@ class SelectionPlan(Plan):
         if spec.risk:
             with at(spec.places["risk"]):
                 self.risk = Risk(self._rule(), self._pseudo_true(memory, frozen))
-            self.fields, self.frozen = LEAST_LOSS + 1, Frozen(projections=asdict(self.risk.pseudo_true))
+            self.fields, self.frozen = MODEL_ERROR + 1, Frozen(projections=asdict(self.risk.pseudo_true))
 
     def _rule(self) -> Rule:
         candidates, most = self.candidates, limits.CANDIDATES_IN_FULL
@@ -91,7 +97,7 @@ class SelectionPlan(Plan):
 
     @property
     def _criteria(self) -> list[Criterion]:
-        """Those that are built in."""
+        """All but the user's functions."""
         return [method.criterion for method in self.methods.values() if method.criterion]
 
     @property
@@ -123,7 +129,7 @@ class SelectionPlan(Plan):
             elif label == EACH_CANDIDATE:
                 recorder.candidates()
             elif label == AVERAGE and losses:
-                recorder.average(losses.averaged())
+                recorder.average(losses.averaged(), losses.model_errors.averaged())
             else:
                 recorder.choice(contest.choices[label])
         return finishes
@@ -134,6 +140,10 @@ class SelectionPlan(Plan):
     @property
     def sum_names(self) -> tuple[str, ...]:
         return selection_sums.sum_names(len(self.candidates))
+
+    @property
+    def optional_sums(self) -> set[str]:
+        return super().optional_sums if self.risk else super().optional_sums | selection_sums.RISK_SUMS
 
     def _measures_of(self, label: str) -> Measures:
         if label == AVERAGE:
@@ -213,11 +223,13 @@ class _Recorder(NamedTuple):
     def choice(self, choice: Tile) -> None:
         self._put(0, choice[:, None])
         if "loss" in self.quantities:
-            self._put(LOSS, self._chosen_and_least_loss(choice[CHOSEN, None])[:, None])
+            self._put(LOSS, self._chosen_and_least("loss", choice[CHOSEN, None])[:, None])
+            self._put(MODEL_ERROR, self._chosen_and_least("model_error", choice[CHOSEN, None])[:1, None])
 
-    def average(self, loss: Tile) -> None:
+    def average(self, loss: Tile, model_error: Tile) -> None:
         self._put(LOSS, loss[None])
-        self._put(LEAST_LOSS, self._chosen_and_least_loss(self.tape.values(1))[1:, None])
+        self._put(MODEL_ERROR, model_error[None])
+        self._put(LEAST_LOSS, self._chosen_and_least("loss", self.tape.values(1))[1:, None])
 
     def candidates(self) -> None:
         for field, name in _OF_A_CANDIDATE.items():
@@ -226,7 +238,7 @@ class _Recorder(NamedTuple):
     def _put(self, first_field: int, values: Tile) -> None:
         self.tape.call(intervals.record, values, self.tile, self.records[first_field : first_field + len(values)])
 
-    def _chosen_and_least_loss(self, chosen: Tile) -> Tile:
-        losses = self.tape.values(2)
-        self.tape.call(selection.chosen_and_least, self.quantities["loss"], chosen, losses)
-        return losses
+    def _chosen_and_least(self, quantity: str, chosen: Tile) -> Tile:
+        values = self.tape.values(2)
+        self.tape.call(selection.chosen_and_least, self.quantities[quantity], chosen, values)
+        return values

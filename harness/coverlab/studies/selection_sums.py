@@ -12,21 +12,29 @@ from coverlab_kernels.runtime.tape import Tape
 from coverlab_kernels.statistics import status, tally
 from coverlab_kernels.statistics.selection import BARRED, CHOICE, CHOSEN, SEPARATIONS, VALUE
 
-LOSS, LEAST_LOSS = len(CHOICE), len(CHOICE) + 1
+LOSS, LEAST_LOSS, MODEL_ERROR = range(len(CHOICE), len(CHOICE) + 3)
 """With `risk`, a criterion's fields after its CHOICE."""
 CANDIDATE_LOSS, GAIN, SHORTFALL = VALUE, LOSS, LEAST_LOSS
 """What a candidate's cell has in those places."""
 
 _OF_CHOICES = ((BARRED, BARRED), (SEPARATIONS, SEPARATIONS))
-_PAIRS = (*_OF_CHOICES, (LOSS, LOSS), (LOSS, LEAST_LOSS), (LEAST_LOSS, LEAST_LOSS), (VALUE, VALUE))
+_OF_RISK = ((LOSS, LOSS), (LOSS, LEAST_LOSS), (LEAST_LOSS, LEAST_LOSS), (VALUE, VALUE), (MODEL_ERROR, MODEL_ERROR))
+_PAIRS = (*_OF_CHOICES, *_OF_RISK)
 """The fields whose products are summed."""
 _PARTS = ("count", "first", "second", "product")
 _STATUSES = slice(len(_PARTS) * len(_PAIRS), len(_PARTS) * len(_PAIRS) + len(STATUS_SUMS))
 
 
+def _names(pairs: Iterable[tuple[int, int]]) -> list[str]:
+    return [f"{part} of fields {a}, {b}" for a, b in pairs for part in _PARTS]
+
+
+RISK_SUMS = frozenset(_names(_OF_RISK))
+"""They are 0 in a study without `risk`."""
+
+
 def sum_names(candidates: int) -> tuple[str, ...]:
-    products = (f"{part} of fields {a}, {b}" for a, b in _PAIRS for part in _PARTS)
-    return *products, *STATUS_SUMS, *(f"chose {number}" for number in range(candidates))
+    return *_names(_PAIRS), *STATUS_SUMS, *(f"chose {number}" for number in range(candidates))
 
 
 def running_sums(records: np.ndarray, candidates: int, choosing_cells: Iterable[int]) -> np.ndarray:
@@ -57,6 +65,7 @@ def choice_sums(sums: np.ndarray, verdicts: Mapping[str, np.ndarray], closest: n
         separated_candidates=_terms(sums, SEPARATIONS),
         losses=_terms(sums, LOSS),
         with_least_losses=_pairs(sums, LOSS, LEAST_LOSS),
+        model_errors=_terms(sums, MODEL_ERROR),
     )
 
 
@@ -66,6 +75,7 @@ def candidate_sums(sums: np.ndarray, count: int, parameters: np.ndarray, traces:
         attempted=np.full(len(sums), count),
         separated=status_counts(sums)[:, int(status.SEPARATED)],
         losses=_terms(sums, CANDIDATE_LOSS),
+        model_errors=_terms(sums, MODEL_ERROR),
         gains=_terms(sums, GAIN),
         shortfalls=_terms(sums, SHORTFALL),
         halves=_pairs(sums, GAIN, SHORTFALL),

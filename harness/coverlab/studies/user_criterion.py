@@ -33,7 +33,7 @@ class UserCriterion:
         self.tape = sample.tape.body()
         self.quantities: dict[str, Tile] = {
             name: self._carried_over(name, contest.quantities[name])
-            for name in ("loglik", "status", "loss")
+            for name in ("loglik", "status", "loss", "model_error")
             if name in contest.quantities
         }
         self.choice, count = self.tape.values(len(selection.CHOICE)), len(self._labels)

@@ -21,6 +21,7 @@ from coverlab.expressions.graph import ZERO, Node, constant, substitute, total_o
 from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.population.density import Rule
+from coverlab.truth.model_error import ModelErrors
 from coverlab.truth.new_rows import pseudo_true_pool, shared_with_new_rows
 from coverlab.truth.projections import Projections
 from coverlab_kernels.numerics import linalg
@@ -49,6 +50,10 @@ class _Responses:
         repeated = tape.columns(self.length)
         tape.call(rows.take, column, self._row_of, repeated)
         return repeated
+
+    def weighted(self, tape: Tape) -> Tile:
+        """Each response times its weight."""
+        return Program(tape, self.length).column(fill("where(w > 0, w * y, 0)", w=self._weight, y=column_in(self._y)))
 
     def loss(self, log_density: Node) -> Node:
         term = fill("where(w > 0, w * (g - f), 0)", w=self._weight, g=self._true_log_density, f=log_density)
@@ -92,6 +97,10 @@ class _AkaikeMixture:
     def add_weight(self, log_weight: Node, included: Node) -> tuple[Node, Tile]:
         return _log_add(number_in(self._weight), log_weight, included), self._weight
 
+    def share(self, log_weight: Node, included: Node) -> Node:
+        """Of all the weight so far, for a candidate that is about to be added."""
+        return fill("where(included, expit(b - a), 0)", a=number_in(self._weight), b=log_weight, included=included)
+
     def loss(self, responses: _Responses) -> Node:
         """NaN if no candidate was included."""
         names = {"density": column_in(self._density), "weight": number_in(self._weight)}
@@ -114,7 +123,7 @@ class Losses:
         gain    l(estimate) - l(theta*)
         excess  L'(estimate) - L'(theta*)
 
-    The last two are the halves of the optimism.
+    The last two are the halves of the optimism. It gives the `model_error` too.
     """
 
     def __init__(self, sample: Sample, rule: Rule, candidates: Candidates, pseudo_true: Projections) -> None:
@@ -126,6 +135,7 @@ class Losses:
         self._new = self._new_rows(rule, true_pool)
         self._pseudo_true_pool = sample.columns(true_pool) if true_pool else None
         self._mixture = _AkaikeMixture(sample.tape, self._responses.length)
+        self.model_errors = ModelErrors(sample, candidates, rule, self._responses.weighted(sample.tape))
 
     def _new_rows(self, rule: Rule, true_pool: Sequence[Node]) -> _NewRows:
         sample, candidates = self._sample, self._candidates
@@ -171,6 +181,7 @@ class Losses:
             "loss": loss,
             "gain": maximum - number_in(at_theta_star),
             "excess": fill("where(loss < inf, excess, loss)", loss=loss, excess=excess),
+            "model_error": self.model_errors.of(fit, self._mixture.share(log_weight, included)),
         }
         tiles = {name: tape.values(1) for name in quantities}
         outputs = [(fill("where(c, a, nan)", a=node, c=competes), tiles[name]) for name, node in quantities.items()]

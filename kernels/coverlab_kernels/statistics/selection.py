@@ -15,6 +15,8 @@ from coverlab_kernels.statistics.status import BOUNDARY, NOT_ESTIMABLE, OK, RANK
 
 CHOICE = ("value", "chosen", "barred", "separated", "status")
 VALUE, CHOSEN, BARRED, SEPARATIONS, STATE = range(len(CHOICE))
+SWEEPABLE = 1e-6
+"""The smallest relative pivot of a Gram matrix that a sweep may use."""
 _ROUNDING = 4e-15**2  # that of numbers written with 15 digits
 _TIE = 1e-12  # two families that fit the same means reach the same likelihood only to rounding
 
@@ -169,7 +171,7 @@ def prepare_sweep(
     if intercept:
         for j in range(len(columns)):
             varies &= matrix[j, j] > 1e-16 * columns.shape[1] * means[j] * means[j]
-    well_conditioned = (factor(matrix, root) > 1e-6) & (root[-1, -1] > 0.0)
+    well_conditioned = (factor(matrix, root) > SWEEPABLE) & (root[-1, -1] > 0.0)
     poor[0] = where(well_conditioned & varies, 0.0, 1.0)
 
 
@@ -213,9 +215,9 @@ def sweep(
 
 
 @kernel
-def held_out(logliks: Annotated[In, "n"], status: Annotated[In, 1], turn: Turn, out: Annotated[Out, 1]) -> None:
-    """The log-likelihood of this turn's row, if the fit without it has a supremum."""
-    out[0] = where(has_supremum(status[0]), logliks[turn[0]], math.nan)
+def held_out(losses: Annotated[In, "n"], status: Annotated[In, 1], turn: Turn, out: Annotated[Out, 1]) -> None:
+    """The loss of this turn's rows, if the fit without them has a supremum."""
+    out[0] = where(has_supremum(status[0]), losses[turn[0]], math.nan)
 
 
 @kernel

@@ -1,0 +1,78 @@
+"""Random splits of the rows, and every least-squares candidate's error on the rows that a split holds out."""
+
+from typing import Annotated
+
+import numpy as np
+
+from coverlab_kernels.numerics.linalg import factor
+from coverlab_kernels.random.samplers import uniform
+from coverlab_kernels.random.streams import STATE, Stream, load, store
+from coverlab_kernels.simd.jit import kernel
+from coverlab_kernels.simd.lanes import fma, like, where
+from coverlab_kernels.simd.types import In, InOut, Out, Plain, Scratch, Turn
+from coverlab_kernels.statistics.selection import SWEEPABLE
+
+
+@kernel
+def draw_split(
+    start: Annotated[In, STATE, np.uint64],
+    stream: Stream,
+    sizes: Annotated[Plain, "turns", np.int64],
+    disjoint: bool,
+    turn: Turn,
+    available: Annotated[InOut, "n"],
+    kept: Annotated[Out, "n"],
+    held: Annotated[Out, "n"],
+) -> None:
+    """`held` is 1 for a simple random sample of sizes[turn] rows, and `kept` is 1 for the others.
+
+    At turn 0 the stream goes back to `start`, so every loop over the turns has the same splits. Those that are
+    `disjoint` take only rows that no earlier turn took. Each row is taken with probability (rows wanted) / (rows left).
+    """
+    if turn[0] == 0:
+        store(stream, load(start))
+    left, wanted = like(held, 0.0), like(held, float(sizes[turn[0]]))
+    for i in range(len(held)):
+        if turn[0] == 0 or not disjoint:
+            available[i] = like(held, 1.0)
+        left += available[i]
+    uniform(stream, held)
+    for i in range(len(held)):
+        taken = where(held[i] * left < wanted, available[i], 0.0)
+        left -= available[i]
+        wanted -= taken
+        available[i] -= taken
+        held[i], kept[i] = taken, 1.0 - taken
+
+
+@kernel
+def sweep_split(
+    kept: Annotated[InOut, "depth, q, q"],
+    held: Annotated[InOut, "depth, q, q"],
+    program: Annotated[Plain, "step, 5", np.int64],
+    empty: int,
+    work: Annotated[Scratch, "q, q"],
+    errors: Annotated[Out, "candidate"],
+    poor: Annotated[Out, 1],
+) -> None:
+    """Each candidate's sum of squared errors on the held rows, when it is fitted to the kept ones.
+
+    kept[0] and held[0] are the Gram matrices of those rows, the response last, and the program is `selection.sweep`'s.
+    Eliminating column j replaces each later column a by a + m[a] j, its residual on j in the kept rows. The same
+    change in the held rows leaves the errors in the response's place. `poor` is 1 where that would lose digits.
+    """
+    q, m = kept.shape[1], work[0]
+    poor[0] = where(factor(kept[0], work) > SWEEPABLE, 0.0, 1.0)
+    if empty >= 0:
+        errors[empty] = held[0, q - 1, q - 1]
+    for step in range(len(program)):
+        source, target, j = program[step, 0], program[step, 1], program[step, 2]
+        inverse = -1.0 / kept[source, j, j]
+        for a in range(j + 1, q):
+            m[a] = kept[source, a, j] * inverse
+            with_j = fma(m[a], held[source, j, j], held[source, a, j])  # the new column a times column j
+            for b in range(j + 1, a + 1):
+                kept[target, a, b] = fma(m[a], kept[source, b, j], kept[source, a, b])
+                held[target, a, b] = fma(m[b], with_j, fma(m[a], held[source, b, j], held[source, a, b]))
+        if program[step, 3] >= 0:
+            errors[program[step, 4]] = held[target, q - 1, q - 1]
