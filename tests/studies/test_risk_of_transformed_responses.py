@@ -19,6 +19,7 @@ def measures(run, y, response):
     [
         ("lognormal(0.5 * x, 1)", "log(y)", "normal(0.5 * x, 1)"),
         ("exp(0.5 * x + normal(0, 1))", "log(y)", "0.5 * x + normal(0, 1)"),
+        ("exp(x + student_t(5))", "log(y)", "x + student_t(5)"),
         ("lognormal(x, 0.5)", "sqrt(y)", "lognormal(x / 2, 0.25)"),
         ("lognormal(0.2 * x, 0.3)", "I(1 / y^-1)", "lognormal(0.2 * x, 0.3)"),
         (

@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, special, stats
 
 from coverlab import InputError
-from helpers import theory
+from helpers import assert_honest, theory
 
 CLOGLOG = {"model": "y ~ x", "family": "cloglog", "n": 2000}
 
@@ -64,3 +64,50 @@ def test_a_moment_that_only_just_exists(x, target, expected):
 def test_a_moment_that_only_just_fails(x, target):
     with pytest.raises(InputError, match="does not exist"):
         theory({"x": x}, targets=[target])
+
+
+@pytest.mark.parametrize(
+    ("draw", "y"),
+    [
+        ("uniform(0, 1)", "(1 - u)^(-1 / 1.5)"),
+        ("uniform(0, 1)", "inverse_cdf(f(3, 3), u)"),
+        ("normal(0, 1)", "(1 - pnorm(u))^(-1 / 1.5)"),
+    ],
+)
+def test_an_inverse_transform_keeps_its_upper_tail(draw, y):
+    """A Pareto of shape 1.5 has the mean 1.5 / 0.5, and an F on 3 and 3 degrees of freedom 3 / 1."""
+    assert_honest(theory({"u": draw, "y": y}, targets=["mean(y)"]), 3, 1e-6)
+
+
+def test_an_inverse_transform_with_no_mean_is_refused():
+    with pytest.raises(InputError, match="a number under 'truth'"):
+        theory({"u": "uniform(0, 1)", "y": "1 / (1 - u)"}, targets=["mean(y)"])
+
+
+def test_the_logarithm_of_a_response_that_overflows():
+    """The slope is E(x^2 + x^3) = 1, and n times its variance is E x^2 (x^2 - 1)^2 = 10 plus the t's 5 / 3."""
+    found = theory({"x": "normal(0, 1)", "y": "exp(x + x^2 + student_t(5))"}, model="log(y) ~ x", targets=["x"])
+    assert found.truth.tolist() == [1] and found.variance.mean() == pytest.approx(10 + 5 / 3, rel=1e-3)
+
+
+def test_a_rare_count_from_a_copula():
+    data = {"z1..z2": "mvnormal(0, exchangeable(0.5))", "y": "inverse_cdf(poisson(0.001), pnorm(z2))"}
+    found = theory(data, targets=["mean(y)"])
+    assert_honest(found, 0.001, 1e-5)
+    assert found.variance.mean() == pytest.approx(0.001, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("y", "expected", "precision"), [("log(abs(x - z))", -3 / 2, 1e-3), ("abs(x - z)^-0.5", 8 / 3, 1e-2)]
+)
+def test_a_pole_along_a_diagonal(y, expected, precision):
+    """The distance d between two uniforms has the density 2 (1 - d)."""
+    assert_honest(
+        theory({"x": "uniform(0, 1)", "z": "uniform(0, 1)", "y": y}, targets=["mean(y)"]), expected, precision
+    )
+
+
+@pytest.mark.parametrize("y", ["1 / abs(x1 - x2)", "1 / ((x1 - x2)^2 + (x3 - x4)^2)", "exp(x1 * x2)"])
+def test_no_mean_along_a_diagonal(y):
+    with pytest.raises(InputError, match="does not exist"):
+        theory({"x1..x4": "normal(0, 1)", "y": y}, targets=["mean(y)"])

@@ -1,7 +1,7 @@
 """A response as a mixture of branches, each with at most one draw of its noise."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from coverlab.data.distributions import BERNOULLI
@@ -10,7 +10,7 @@ from coverlab.errors import InputError
 from coverlab.expressions.graph import ONE, ZERO, Node, apply, rewrite, substitute, walk
 from coverlab.expressions.resolve import fill
 from coverlab.population.conditional import as_bernoulli, own_draws
-from coverlab.population.tails import Reflected, opposite_chance
+from coverlab.population.tails import Reflected, opposite_chance, without_log_exp
 
 MOST_RESPONSES = 1024
 
@@ -43,7 +43,7 @@ class Branch:
 
 def branches_of(response: Node, covariates: Iterable[Node], process: Process) -> list[Branch]:
     branches = _branches(ONE, *as_bernoulli(response, _noise_of(response, covariates, process)))
-    return [replace(branch, probability=_by_kernel(branch.probability)) for branch in branches]
+    return [Branch(_by_kernel(one.probability), without_log_exp(one.value), one.draw) for one in branches]
 
 
 def _noise_of(response: Node, covariates: Iterable[Node], process: Process) -> set[Node]:

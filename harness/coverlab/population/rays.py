@@ -30,10 +30,14 @@ def _starts(cells: Sequence[Cells | None], count: int, generator: np.random.Gene
 
 
 def _directions(draws: int, generator: np.random.Generator) -> np.ndarray:
-    """Unit vectors [draw, ray]: each axis up, each axis down, then some diagonals and their opposites."""
+    """Unit vectors [draw, ray]: each axis up, each axis down, then some diagonals and their opposites.
+
+    The diagonals are slightly askew, so that none runs along a pole such as that of log(abs(x - z)).
+    """
     signs = generator.choice([-1.0, 1.0], (draws, _DIAGONALS if draws > 1 else 0))
     signs[:, :1] = 1
-    diagonals = signs / np.sqrt(max(1, draws))
+    askew = 1 + 0.01 * np.sqrt(np.arange(draws) / max(1, draws))[:, None]
+    diagonals = signs * askew / np.linalg.norm(askew)
     return np.hstack([np.eye(draws), -np.eye(draws), diagonals, -diagonals])
 
 

@@ -1,15 +1,22 @@
-"""Probabilities near 0 that 1 - p would lose, since a float near 1 has no digits below 1e-16."""
+"""Forms of expressions that keep their digits far out in a tail.
 
-from dataclasses import dataclass
+Most are for probabilities near 0 that 1 - p would lose, since a float near 1 has no digits below 1e-16.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from coverlab.data.distributions import Distribution
+from coverlab.data.distributions import DISTRIBUTIONS, NORMAL, Distribution
 from coverlab.expressions.bounds import bounds
 from coverlab.expressions.calculus import complement
-from coverlab.expressions.graph import Node, apply, evaluate, variable
+from coverlab.expressions.graph import ONE, ZERO, Node, apply, evaluate, rewrite, substitute, variable, walk
+
+_STEEP_AT_ZERO = ("power", "sqrt", "log", "log2", "log10", "where", "log_f_quantile", "inverse_gaussian_quantile")
+"""Beside a division. `where` is among them since a symmetric distribution's quantile picks its smaller tail."""
 
 
 def upper_tail(law: Distribution, y: ArrayLike, *parameters: ArrayLike) -> np.ndarray:
@@ -49,3 +56,43 @@ def opposite_chance(p: Node) -> Node:
             other_way = p.value.law if isinstance(p.value, Reflected) else Reflected(p.value)
             return Node("cdf", (-y, *parameters), other_way)
     return complement(p)
+
+
+def with_exact_upper_tails(nodes: Sequence[Node]) -> list[Node]:
+    """The same distribution, written so that an inverse transform can be followed beyond a normal score of 8.
+
+    There a probability p rounds to 1, and a quantile such as (1 - p)^(-1 / a), or that of a count, becomes infinite.
+    So a uniform draw is written as pnorm(z), and 1 - p as the upper tail of p.
+    """
+    steep = {
+        arg
+        for node in walk(nodes, lambda node: not node.random)
+        for arg in (node.args if node.op in _STEEP_AT_ZERO else node.args[1:] if node.op == "divide" else ())
+    }
+    chances = [node.args[1] for node in steep if node.op == "subtract" and node.args[0] is ONE]
+    by_score = {
+        u: apply("pnorm", replace(u.value, distribution=NORMAL).node(0, 1))
+        for u in chances
+        if u.op == "draw" and u.value.distribution is DISTRIBUTIONS["uniform"] and u.args == (ZERO, ONE)
+    }
+    nodes = substitute(nodes, by_score)
+    chances = substitute(chances, by_score)
+
+    def exact(node: Node) -> Node:
+        match node.op, node.args:
+            case "subtract", (one, p) if one is ONE and p in chances:
+                return complement(p)
+            case "equal", (p, one) if one is ONE and p.op == "pnorm":
+                return apply("equal", complement(p), 0)
+        return node
+
+    return rewrite(nodes, exact, lambda node: not node.random)
+
+
+def without_log_exp(root: Node) -> Node:
+    """With a for log(exp(a)), which overflows far out in a long tail. Its draws stay as they are."""
+
+    def cancelled(node: Node) -> Node:
+        return node.args[0].args[0] if node.op == "log" and node.args[0].op == "exp" else node
+
+    return rewrite([root], cancelled, lambda node: node.op == "draw" or not node.random)[0]

@@ -19,6 +19,7 @@ from coverlab.population.density import rule
 from coverlab.population.points import Points, without_overflow
 from coverlab.population.scores import has_a_sample_mean, mean_and_error
 from coverlab.population.sobol import SCRAMBLINGS
+from coverlab.population.tails import without_log_exp
 from coverlab.truth.dependence import Dependence
 from coverlab.truth.new_rows import absorbs_cluster_draws, given_cluster_draws, has_one_pseudo_true_value
 from coverlab.truth.of_models import ModelInPopulation, Row, response_moments, unconditioned
@@ -79,9 +80,9 @@ class _Tables:
     """The population in three ways: with the response drawn, as its mean and variance, and at the nodes of a rule."""
 
     def __init__(self, candidates: Candidates, process: Process) -> None:
-        self.process, self.response = process, candidates.response
+        self.process, self.response = process, without_log_exp(candidates.response)
         self.columns = [*candidates.pool, *dict.fromkeys(offset for _, offset, _ in candidates.groups)]
-        self.rule = rule(self.response, self.columns, process, rows=1)
+        self.rule = rule(candidates.response, self.columns, process, rows=1)
         first, *others = dict.fromkeys(family for family, _, _ in candidates.groups)
         self.moments = response_moments(first, self.response, self.columns)
         linear = first.by_mean and (first.least_squares or not first.with_dispersion)

@@ -27,6 +27,7 @@ from coverlab.population.scores import (
     mean_and_error,
 )
 from coverlab.population.sobol import SCRAMBLINGS
+from coverlab.population.tails import with_exact_upper_tails, without_log_exp
 from coverlab.truth.of_models import COLLINEAR, ModelInPopulation
 from coverlab.truth.of_statistics import StatisticsInPopulation
 from coverlab.truth.on_points import OnPoints
@@ -59,6 +60,7 @@ def by_quadrature(estimator: Estimator, process: Process, refine: bool) -> Theor
 
     Without `refine` it is only as accurate as the variances need.
     """
+    estimator = estimator.on(with_exact_upper_tails(list(map(without_log_exp, estimator.variables))))
     up_to = partial(_Quadrature, in_population(estimator, process), estimator.work, process, refine)
     best = up_to(REACH)
     if best.has_slow_tails:
