@@ -35,6 +35,20 @@ def test_a_huge_value_with_a_tiny_probability(data, expected, precision):
     assert_honest(theory(data, targets=["mean(y)"]), expected, precision)
 
 
+@pytest.mark.parametrize(
+    ("peak", "area"),
+    [("exp(-t^2 / 2)", (2 * np.pi) ** 0.5), ("(1 + abs(t))^-4", 2 / 3), ("max(0, 1 - abs(t))", 1)],
+)
+def test_a_narrow_peak(peak, area):
+    data = {"x": "uniform(0, 1)", "t": "(x - 0.3) / 1e-4", "y": f"x + 1e4 * {peak}"}
+    assert_honest(theory(data, targets=["mean(y)"]), 0.5 + area, 0.05)
+
+
+def test_steps_that_do_not_matter_are_left_out():
+    """floor(a) + floor(-a) is -1, so a symmetric a has E floor(a) = -1/2."""
+    assert_honest(theory({"x1..x20": N, "y": f"floor({SUM})"}, targets=["mean(y)"]), -0.5, 0.01)
+
+
 def test_a_dummy_for_an_event_of_two_draws():
     data = {"x": N, "z": N, "d": "abs(x - z) < 1e-10", "y": f"d * x^2 + {N}"}
     assert_honest(theory(data, model="y ~ d", targets=["d"]), 0.5, 1e-3)
@@ -46,6 +60,7 @@ def test_a_dummy_for_an_event_of_two_draws():
         {"x1..x4": N, "y": f"1e10 * ({BALL} < 3e-5) + x1"},
         {"x1..x30": "bernoulli(0.5)", "y": f"2^30 * {COINS} + x1"},
         {"x1..x20": N, "y": f"1e9 * ({SUM} > 27) + x1 * x2"},
+        {"x1..x20": N, "y": f"1e9 * floor(abs({SUM}) / 27) + x1"},
         {"x1..x20": N, "y": f"exp(1.5 * ({SUM}))"},
         {"x": "poisson(1)", "y": "1e19 * (x == 20) + x"},
         {"x": N, "z": N, "y": "1e10 * exp(-1e20 * (x - z)^2) + x"},

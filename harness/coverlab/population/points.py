@@ -243,9 +243,7 @@ def _is_easily_missed(draw: Node, cells: Cells) -> bool:
     if cells.solved or any(node.op != "constant" for node in (*cells.edges, *draw.args)):
         return cells.solved or len(cells) > 2
     below = draw.value.distribution.cdf(np.sort(evaluate(cells.edges)), *evaluate(draw.args))
-    if len(cells) == 2:
-        return bool(min(below[0], 1 - below[0]) < _RARE_IN_A_TAIL)
-    return bool((np.diff(below) < _RARE).any())
+    return bool(min(below[0], 1 - below[-1]) < _RARE_IN_A_TAIL or (np.diff(below) < _RARE).any())
 
 
 def _worth_listing(cells: Mapping[Node, Cells], draws: Sequence[Node], rows: int) -> Mapping[Node, Cells]:

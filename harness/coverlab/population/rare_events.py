@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coverlab.expressions.bounds import bounds
+from coverlab.expressions.graph import apply, constant, walk
 from coverlab.population.cells import LEAST_LISTED
 from coverlab.population.events import Event, events_in
 from coverlab.population.points import Points
@@ -26,7 +28,7 @@ class RareEvent(NamedTuple):
 @np.errstate(all="ignore")
 def rare_events(points: Points, rarer_than: float = 0.0) -> list[RareEvent]:
     """Those whose probability the scramblings disagree on or find to be 0; and any that are `rarer_than` this."""
-    events, weights, rare = events_in(points.nodes), points.weights, []
+    events, weights, rare = [*events_in(points.nodes), *_further_steps(points)], points.weights, []
     for event, happens in zip(events, points.values([event.happens for event in events]), strict=True):
         for outcome in (0, 1):
             chances = np.nansum(weights * (happens if outcome else 1 - happens), axis=0)
@@ -37,6 +39,19 @@ def rare_events(points: Points, rarer_than: float = 0.0) -> list[RareEvent]:
                 missed = _nearly(points, event, outcome)
                 rare.append(missed._replace(chance=missed.chance + _UNDERESTIMATE * chances.mean()))
     return rare
+
+
+def _further_steps(points: Points) -> list[Event]:
+    """That a staircase such as floor(x + z) goes one step higher, or lower, than it does at any of the points."""
+    parts = walk(points.nodes, lambda node: not node.random)
+    staircases = [node for node in parts if node.op in ("floor", "ceil", "round") and node.random and node.per_row]
+    events = []
+    for node, values in zip(staircases, points.values(staircases), strict=True):
+        met, (low, high) = values[np.isfinite(values)], bounds(node)
+        for step in (met.min() - 1, met.max() + 1) if met.size else ():
+            if low <= step <= high:
+                events.append(Event(apply("equal", node, step), node.args[0] - step, {node: constant(step)}, {}))
+    return events
 
 
 def _nearly(points: Points, event: Event, outcome: int) -> RareEvent:
