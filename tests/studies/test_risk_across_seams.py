@@ -15,6 +15,7 @@ from helpers import rows
 STUDY = {"study": "selection", "n": 30, "replicates": 8, "criteria": "aic", "risk": True}
 DRAWS = {"x": "normal(0, 1)", "e": "normal(0, 1)", "u": "uniform(0, 1)"}
 X = 0.7
+TAILS = [(-np.inf, -30), (30, np.inf)]
 
 
 class _FoundError(Exception):
@@ -83,6 +84,19 @@ def test_a_mixture_with_a_narrow_part_or_an_edge(by_rule, other, law):
     mean = 0.6 * X + 0.4 * law.mean()
     expected = entropy, mean, 0.6 * (1 + X**2) + 0.4 * law.moment(2) - mean**2
     assert by_rule(f"mixture([0.6, 0.4], [normal(x, 1), {other}])") == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("centre", ["x", "0"])
+def test_a_mixture_with_a_student_t(by_rule, centre):
+    """Its seams with the other parts are the same in every row, or else they move."""
+    t = stats.t(5, X if centre == "x" else 0)
+
+    def entropy_at(y):
+        return special.entr(stats.norm.pdf(y, [X, X + 3], [1, 0.5]) @ [0.5, 0.3] + 0.2 * t.pdf(y))
+
+    entropy = by_quad(entropy_at, [0, 3]) + sum(integrate.quad(entropy_at, *end)[0] for end in TAILS)
+    y = f"mixture([0.5, 0.3, 0.2], [normal(x, 1), normal(x + 3, 0.5), {centre} + student_t(5)])"
+    assert by_rule(y)[:2] == pytest.approx((entropy, 0.8 * X + 0.9 + 0.2 * t.mean()), abs=1e-4)
 
 
 @pytest.mark.parametrize("shapes", [(0.5, 0.5), (2, 1)])

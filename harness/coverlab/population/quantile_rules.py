@@ -63,12 +63,17 @@ def scores_between(edges: Sequence[Node], order: int) -> Scores:
     return Scores(pieces * order, z, fill(text, width=high - low, w=table(weights), z=z))
 
 
-def edges_at(seams: Iterable[Node], draw: Node) -> list[Node]:
-    """The scores of the median, of these values of the draw and of the two ends, in rising order in every row."""
-    law, edges = draw.value.distribution, [ZERO]
-    for seam in dict.fromkeys(seams):
-        below = law.formula(law.distribution_function, draw.args, y=seam)
-        score = fill("min(max(qnorm(p), -reach), reach)", p=below, reach=_REACH)
+def score_at(seam: Node, draw: Node) -> Node:
+    """The normal score of that value of the draw."""
+    law = draw.value.distribution
+    below = law.formula(law.distribution_function, draw.args, y=seam)
+    return fill("min(max(qnorm(p), -reach), reach)", p=below, reach=_REACH)
+
+
+def edges_at(scores: Iterable[Node]) -> list[Node]:
+    """The scores of the median, these, and those of the two ends, in rising order in every row."""
+    edges = [ZERO]
+    for score in dict.fromkeys(scores):
         for k, edge in enumerate(edges):
             edges[k], score = apply("min", edge, score), apply("max", edge, score)
         edges.append(score)
@@ -161,7 +166,7 @@ def _quantile(draw: Node, z: Node) -> Node:
                 f"'risk' needs the shape of the response's {law.name} distribution to be the same in every row"
             )
         shapes.append(law.defaults.get(name, parameter.value))
-    standard = law.formula(law.quantile, shapes, u=apply("pnorm", z), v=apply("pnorm", -z))
+    standard = z if law is NORMAL else law.formula(law.quantile, shapes, u=apply("pnorm", z), v=apply("pnorm", -z))
     return law.formula(law.from_standard, draw.args, q=standard)
 
 

@@ -1,15 +1,16 @@
-"""The smallest rule for a continuous response that agrees with a much finer one, at some rows of the population."""
+"""The cheapest rule for a continuous response that agrees with a much finer one, at some rows of the population."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from coverlab.data.distributions import NORMAL
 from coverlab.data.process import Process
 from coverlab.errors import InputError
-from coverlab.expressions.graph import ONE, Node, evaluate
+from coverlab.expressions.graph import ONE, Node, constant, evaluate
 from coverlab.population.branches import MOST_RESPONSES, Branch, Responses
 from coverlab.population.points import Points
 from coverlab.population.quantile_rules import (
@@ -19,6 +20,7 @@ from coverlab.population.quantile_rules import (
     own_seams,
     plain_scores,
     responses_at,
+    score_at,
     scores_between,
     seams_from_others,
 )
@@ -27,9 +29,10 @@ from coverlab.population.solving import affine
 _ORDERS = (16, 24, 32, 48, 64, 96, 128, 192, 256)  # responses in each piece
 _FINEST_ORDER = 384
 _FINEST_SIZE = 4096
+_ITERATED = 100  # the cost of a response whose quantile is found by iteration in each row, beside one from a table
 _ROWS = 256
 _GOAL = 2e-5  # for the error in a row's loss
-_TOLERANCE = 1e-4  # of the largest rule, where none meets the goal
+_TOLERANCE = 1e-4  # of the best rule, where none meets the goal
 _FAR = 6.0  # one draw in 500 million has a score beyond this
 _HEAVY = 0.02  # of a variance, from beyond that: such a response is fitted only by families that do not need it
 
@@ -44,6 +47,12 @@ class _Rows(NamedTuple):
     def values(self, nodes: Sequence[Node], size: int) -> list[np.ndarray]:
         """Each [row, response]."""
         return [np.broadcast_to(value, (len(self.weights), size)) for value in evaluate(nodes, self.given)]
+
+    def fixed(self, score: Node) -> Node:
+        """As a number if it is the same in all these rows, so that the quantiles are worked out only once."""
+        (values,) = self.values([score], 1)
+        is_fixed = values.size and np.ptp(special.ndtr(values)) < 1e-12
+        return constant(np.median(values).round(12) + 0.0) if is_fixed else score
 
     def only(self, kept: np.ndarray) -> "_Rows":
         return _Rows({slot: value[kept] for slot, value in self.given.items()}, self.weights[kept])
@@ -63,21 +72,23 @@ def accurate_responses(branches: Sequence[Branch], process: Process, given: Mapp
 
     own_edges, all_edges = [], []
     for branch, seams in zip(branches, own, strict=True):
-        own_edges.append(edges_at(seams, draw_of(branch)))
-        all_edges.append(edges_at(seams + seams_from_others(branch, branches), draw_of(branch)))
+        own_scores = [score_at(seam, draw_of(branch)) for seam in seams]
+        others = [rows.fixed(score_at(seam, draw_of(branch))) for seam in seams_from_others(branch, branches)]
+        own_edges.append(edges_at(own_scores))
+        all_edges.append(edges_at(own_scores + others))
         if not affine(branch.value, draw_of(branch)):
             _require_monotone(branch, own_edges[-1], rows)
     finest = int(np.clip(_FINEST_SIZE // _pieces(all_edges), 64, _FINEST_ORDER))
     reference = _Reference(branches, [scores_between(edges, finest) for edges in all_edges], rows)
-    responses = plain
-    if reference.error_of(responses) <= _GOAL:
-        return responses
-    for scores in _ever_larger([own_edges] if own_edges == all_edges else [own_edges, all_edges], finest):
+    best, least_error = plain, reference.error_of(plain)
+    for scores in _ever_dearer(branches, [own_edges] if own_edges == all_edges else [own_edges, all_edges], finest):
+        if least_error <= _GOAL:
+            break
         responses = responses_at(branches, scores)
-        if reference.error_of(responses) <= _GOAL:
-            return responses
-    if reference.error_of(responses) <= _TOLERANCE:
-        return responses
+        if (error := reference.error_of(responses)) < least_error:
+            best, least_error = responses, error
+    if least_error <= _TOLERANCE:
+        return best
     raise InputError(
         f"the response's density changes too sharply for 'risk' to integrate it in {MOST_RESPONSES:,} values"
     )
@@ -111,10 +122,17 @@ def _pieces(edges: Sequence[Sequence[Node]]) -> int:
     return sum(len(of_branch) - 1 for of_branch in edges)
 
 
-def _ever_larger(divisions: Sequence[Sequence[Sequence[Node]]], finest: int) -> Iterator[list[Scores]]:
+def _ever_dearer(
+    branches: Sequence[Branch], divisions: Sequence[Sequence[Sequence[Node]]], finest: int
+) -> Iterator[list[Scores]]:
     """Scores for each branch. A division is the edges of every branch."""
+
+    def cost(branch: Branch, edges: Sequence[Node]) -> int:
+        is_iterated = draw_of(branch).value.distribution.smooth_scale and any(edge.random for edge in edges)
+        return (len(edges) - 1) * (_ITERATED if is_iterated else 1)
+
     choices = [(edges, order) for edges in divisions for order in _ORDERS if 1.5 * order <= finest]
-    for edges, order in sorted(choices, key=lambda choice: _pieces(choice[0]) * choice[1]):
+    for edges, order in sorted(choices, key=lambda choice: sum(map(cost, branches, choice[0])) * choice[1]):
         if _pieces(edges) * order <= MOST_RESPONSES:
             yield [scores_between(of_branch, order) for of_branch in edges]
 
