@@ -1,5 +1,7 @@
 """A subtotal in the middle of a file is refused as a final total is."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,3 +142,40 @@ def test_a_subject_s_covariates_beside_a_total_score_are_data(tmp_path):
         assert len(read(tmp_path, table.assign(score=rng.integers(1, 50, len(table))).to_csv(index=False))) == len(
             table
         )
+
+
+def test_a_recurring_total_of_one_column_after_runs_with_their_own_labels(tmp_path):
+    table = pivot("Total", 4)
+    table[["y", "share"]] = np.random.default_rng(0).normal(size=(len(table), 2)).round(2)
+    with pytest.raises(InputError, match="line 6: this row is a subtotal"):
+        read(tmp_path, table.to_csv(index=False))
+
+
+@pytest.mark.parametrize("is_above", [False, True])
+@pytest.mark.parametrize(("size", "lead"), [(5, 7), (1200, 0), (1200, 7)])
+def test_sums_with_no_label_that_start_later(tmp_path, size, lead, is_above):
+    table = pivot("{}", size, is_above=is_above)
+    table = pd.concat([pivot("{}", 20).head(lead), table, pivot("{}", 20).head(lead)])
+    with pytest.raises(InputError, match=f"subtotal of rows {'below' if is_above else 'above'} it") as refusal:
+        read(tmp_path, table.to_csv(index=False))
+    line = int(re.search(r"line (\d+)", str(refusal.value))[1])
+    assert (line - 2 - lead) % (size + 1) == (0 if is_above else size)
+
+
+def test_means_with_no_label_beside_a_coarse_column(tmp_path):
+    with pytest.raises(InputError, match=r"line (7|13|19|25): this row is a subtotal"):
+        read(tmp_path, pivot("{}", 5, "mean").round({"share": 0}).to_csv(index=False))
+
+
+def test_centre_points_beside_a_coarse_response_are_data(tmp_path):
+    design = np.tile([[12.5, 120], [12.5, 181], [37.6, 120], [37.6, 181], [25.05, 150.5]], (4, 1))
+    for y in np.random.default_rng(0).integers(2, 5, (40, 20)):
+        assert len(read(tmp_path, pd.DataFrame(design, columns=["a", "b"]).assign(y=y).to_csv(index=False))) == 20
+
+
+@pytest.mark.parametrize("rows", [30, 300, 3000])
+def test_skewed_counts_are_data(tmp_path, rows):
+    rng = np.random.default_rng(0)
+    for columns in (1, 2, 3) * 5:
+        counts = rng.poisson(rng.lognormal(0, 2, (rows, 1)), (rows, columns))
+        assert len(read(tmp_path, pd.DataFrame(counts).add_prefix("x").to_csv(index=False))) == rows

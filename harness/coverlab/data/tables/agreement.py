@@ -14,6 +14,7 @@ import numpy as np
 SAMPLE = 1000
 """So many rows tell what a column is like, and are searched for subtotals that have no label."""
 MOST_GROUPS = 8
+LARGEST = 3
 _SEARCH = 10
 """A search finds some agreement in any table of small numbers, so each find must be this much rarer to count."""
 
@@ -30,7 +31,9 @@ class Group(NamedTuple):
     is_marked: bool = False
     """By a label such as Total, or by an empty cell."""
     is_set_apart: bool = False
-    """By its place at an end of the table, or by a label that no other row has."""
+    """By its place at an end of the table, its size, or a label that is no part of a repeated design."""
+    is_in_a_series: bool = False
+    """It was found where another such group ends."""
 
 
 def _last_digits(values: np.ndarray) -> np.ndarray:
@@ -56,8 +59,7 @@ class Numbers:
 
     @cached_property
     def roundings(self) -> np.ndarray:
-        """Of the first rows."""
-        return _rounding(self.values[:SAMPLE])
+        return _rounding(self.values)
 
     def hidden(self, terms: np.ndarray | int, is_marked: bool) -> np.ndarray:
         """How far off a sum may be, since a spreadsheet adds the digits that it does not show."""
@@ -151,7 +153,8 @@ def _chance(columns: Sequence[Numbers], group: Group, shapes: list[np.ndarray]) 
     agreements = _agreements(columns, group, shapes)
     chances = [one.with_either for one in agreements]
     # A design's centre point has the means of the covariates too, so unmarked means must be exact in every column.
-    if not group.is_marked and max(chances, default=1) >= 0.01:
+    # Later in a series they need not be, since a design that is repeated no longer counts.
+    if not (group.is_marked or group.is_in_a_series) and max(chances, default=1) >= 0.01:
         chances = [one.with_sum for one in agreements]
     if 3 * _count(chances) < 2 * len(chances):  # rates and shares may stand beside the sums
         chances = [one.with_sum if one.beyond_all else 1.0 for one in agreements]
@@ -182,13 +185,29 @@ def search(columns: Sequence[Numbers], start: int, is_above: bool) -> tuple[list
     """The groups that follow one another from that row on, going by the numbers alone, and their chances."""
     groups: list[Group] = []
     while columns and len(groups) < MOST_GROUPS and (length := _length_of_a_run(columns, start, is_above)):
-        if is_above:
-            groups.append(Group(start, slice(start + 1, start + 1 + length)))
-        else:
-            groups.append(Group(start + length, slice(start, start + length)))
+        row, first = (start, start + 1) if is_above else (start + length, start)
+        groups.append(Group(row, slice(first, first + length), is_in_a_series=bool(groups)))
         start += length + 1
     places = [group.run.stop - group.run.start for group in groups]
     return groups, [min(1.0, _SEARCH * k * one) for k, one in zip(places, chances_of(columns, groups), strict=True)]
+
+
+@np.errstate(all="ignore")
+def search_from_the_largest(columns: Sequence[Numbers]) -> list[tuple[Group, float]]:
+    """For series that start anywhere. Sums are among the largest rows, so each of those is tried, in both directions.
+
+    A large count often equals the sum of some run beside it. So the chance is only that of the groups that follow.
+    """
+    sizes = sum(np.nan_to_num(abs(column.values) / np.nansum(abs(column.values))) for column in columns)
+    series = []
+    for row in np.argsort(sizes)[-LARGEST:].tolist() if columns else ():
+        for step in (1, -1):
+            groups, chances = search([Numbers(column.values[row::step]) for column in columns], 0, is_above=True)
+            if groups:
+                length = groups[0].run.stop - 1
+                first = row + 1 if step == 1 else row - length
+                series.append((Group(row, slice(first, first + length)), math.prod(chances[1:])))
+    return series
 
 
 def _length_of_a_run(columns: Sequence[Numbers], start: int, is_above: bool) -> int:

@@ -1,6 +1,6 @@
 """Finds a spreadsheet's row of totals, subtotals or means, which would otherwise be fitted as data.
 
-A row's place or label says which rows it may sum up, and `agreement` says whether it does.
+A row's place, label or size says which rows it may sum up, and `agreement` says whether it does.
 """
 
 import math
@@ -14,7 +14,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from coverlab.data.tables.agreement import MOST_GROUPS, SAMPLE, Group, Numbers, Statistic, chances_of, search, together
+from coverlab.data.tables.agreement import (
+    LARGEST,
+    MOST_GROUPS,
+    SAMPLE,
+    Group,
+    Numbers,
+    Statistic,
+    chances_of,
+    search,
+    search_from_the_largest,
+    together,
+)
 from coverlab.data.tables.notation import Notation, matches, parse_numbers
 from coverlab.data.tables.sheet import Sheet
 from coverlab.errors import InputError
@@ -132,6 +143,28 @@ class _Column:
                 break
         return rows[:_MOST_LABELS]
 
+    def rows_of_long_sums(self) -> list[int]:
+        """The first few whose numbers dwarf the others, and are about what the rows between them should add up to.
+
+        Only cells of an unusual length are parsed, which keeps a long file quick to read.
+        """
+        sizes = self.sizes_in_sample[np.isfinite(self.sizes_in_sample)]
+        lengths = np.asarray(pc.binary_length(pa.table({"cells": self.series})[0]))
+        rows = np.flatnonzero(lengths > np.quantile(lengths[:: len(lengths) // SAMPLE], 0.99))
+        high, values = np.quantile(sizes, 0.99), abs(self.parsed(self.series.iloc[rows]))
+        rows, values = rows[values > 10 * high], values[values > 10 * high]
+        if not len(rows):
+            return []
+        rows_a_sum = np.median(np.diff([-1, *rows, len(lengths)]))
+        is_plausible = np.median(values) / 4 < rows_a_sum * sizes[sizes <= high].mean() < 4 * np.median(values)
+        return rows[:_MOST_LABELS].tolist() if is_plausible else []
+
+    def repeats_a_design(self, groups: list[Group]) -> bool:
+        """Whether two runs share a label, going by their ends, as "direct" comes before each total effect."""
+        runs = [group.run for group in groups if group.run.stop > group.run.start]
+        labels = [cell for run in runs for cell in set(self.series.iloc[[run.start, run.stop - 1]]) if cell.strip()]
+        return len(set(labels)) < len(labels)
+
     def is_alone(self, cell: str) -> bool:
         """Of a cell at one of the ends."""
         itself = int(len(self.series) <= SAMPLE)
@@ -174,6 +207,29 @@ def _subtotals(columns: list[_Column]) -> Iterator[Group]:
             groups, chances = search(_numbers(columns, SAMPLE), start, is_above)
             if 4 * math.prod(chances) < _BY_CHANCE:
                 yield _first_to_agree(groups, chances)
+    for group, chance in search_from_the_largest(_numbers(columns, SAMPLE)):
+        if 2 * LARGEST * chance < _BY_CHANCE:
+            yield group
+    for column in columns:
+        if len(column.series) > SAMPLE and column.has_numbers and (rows := column.rows_of_long_sums()):
+            sides = _runs_beside(rows, len(column.series))
+            yield from _if_they_agree(columns, [[one._replace(is_set_apart=True) for one in side] for side in sides])
+
+
+def _runs_beside(rows: list[int], n: int) -> list[list[Group]]:
+    """The first few rows with the runs between them: as subtotals below their runs, and as subtotals above them."""
+    ends = list(zip([-1, *rows], rows[:MOST_GROUPS], [*rows[1:], n], strict=False))
+    below = [Group(row, slice(previous + 1, row)) for previous, row, _ in ends]
+    above = [Group(row, slice(row + 1, following)) for _, row, following in ends]
+    return [below, above]
+
+
+def _if_they_agree(columns: list[_Column], sides: list[list[Group]], prior: float = 1.0) -> Iterator[Group]:
+    """On the side where they agree better. `prior` is the chance of what has singled these rows out."""
+    numbers = _numbers(columns, sides[-1][-1].run.stop)
+    groups, chances = min(((side, chances_of(numbers, side)) for side in sides), key=lambda pair: together(pair[1]))
+    if together(chances) * prior < _BY_CHANCE:
+        yield _first_to_agree(groups, chances)
 
 
 def _labelled_subtotals(columns: list[_Column], column: _Column) -> Iterator[Group]:
@@ -182,20 +238,18 @@ def _labelled_subtotals(columns: list[_Column], column: _Column) -> Iterator[Gro
         return
     labels = column.series.iloc[rows].str.strip()
     are_alone = (~labels.duplicated(keep=False)).tolist()
-    above, below = list[Group](), list[Group]()
-    for previous, row, following, label, is_alone in zip(
-        [-1, *rows], rows[:MOST_GROUPS], [*rows[1:], len(column.series)], labels, are_alone, strict=False
-    ):
-        group = Group(row, slice(previous + 1, row), _named(label), is_marked=True, is_set_apart=is_alone)
+    sides = []
+    for side in _runs_beside(rows, len(column.series)):
+        is_a_design = column.repeats_a_design(side)
+        marked = [
+            group._replace(statistic=_named(label), is_marked=True, is_set_apart=is_alone or not is_a_design)
+            for group, label, is_alone in zip(side, labels, are_alone, strict=False)
+        ]
+        sides.append(marked)
+    for group, label, is_alone in zip(sides[0], labels, are_alone, strict=False):
         if is_alone and re.fullmatch(_SUBTOTAL, label) and not _may_be_a_level(column.series, label):
             yield group
-        below.append(group)
-        above.append(group._replace(run=slice(row + 1, following)))
-    numbers = _numbers(columns, above[-1].run.stop)
-    sides = [(groups, chances_of(numbers, groups)) for groups in (below, above)]
-    groups, chances = min(sides, key=lambda side: together(side[1]))
-    if together(chances) * (_WITH_A_MARK if all(are_alone) else 1) < _BY_CHANCE:
-        yield _first_to_agree(groups, chances)
+    yield from _if_they_agree(columns, sides, _WITH_A_MARK if all(are_alone) else 1)
 
 
 def _first_to_agree(groups: list[Group], chances: list[float]) -> Group:
