@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import coverlab
 from coverlab.engine import agenda
@@ -51,6 +52,16 @@ def test_too_few_values_have_no_median_or_no_error():
 def test_the_error_of_a_normal_median(count):
     found = measured(np.random.default_rng(0).normal(size=(200, count)), room_for(count), count)
     assert np.mean(found.mcse**2) ** 0.5 == pytest.approx((np.pi / 2 / count) ** 0.5, rel=0.05)
+
+
+@pytest.mark.parametrize("distance", [0, 1, 2, 3])
+def test_the_error_of_a_median_near_a_gap(distance):
+    """The median of coins is a coin. Their share of heads is so many of its standard errors below a half."""
+    count = 401
+    share = 0.5 - distance / 2 / count**0.5
+    heads = stats.binom.sf(count // 2, count, share)
+    found = measured(1.0 * (np.random.default_rng(0).random((4000, count)) < share), count + 1, count)
+    assert 0.7 < found.mcse.mean() / (heads * (1 - heads)) ** 0.5 < 1.4
 
 
 def test_a_long_run_has_the_medians_of_its_head(run, tmp_path, monkeypatch):
