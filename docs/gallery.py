@@ -21,6 +21,7 @@ FIGURES: dict[str, dict[str, str] | None] = {
     "deletion": None,
     "fisher-z": None,
     "ipw": {"kind": "distribution"},
+    "three-kl-estimators": {"measure": "rmse"},
     "weak-instrument": {"measure": "median_bias"},
 }
 """Where another figure than the main one shows the point, or none adds to the summary."""

@@ -9,7 +9,14 @@ import coverlab
 from helpers import ROOT, assert_near, rows, value
 
 PUBLISHED = pd.read_csv(ROOT / "experiments/published.csv")
-FEWER_REPLICATES = {"few-clusters": 4000, "welch": 20_000, "propensity-variables": 1000, "ipw": 320}
+FEWER_REPLICATES = {
+    "few-clusters": 4000,
+    "welch": 20_000,
+    "propensity-variables": 1000,
+    "ipw": 320,
+    "delete-d": 4000,
+    "three-kl-estimators": 200_000,
+}
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """The data of a tile of replicates, as the analyses on a tape see it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -35,6 +35,8 @@ class Sample:
         self.batch, self.callbacks = Batch(0, 1), Callbacks()
         """The replicates that are being played, and the steps that run Python on them."""
         self._generated: Generated | None = None
+        self.suppliers: list[Callable[[Tape], Mapping[Node, Tile]]] = []
+        """Each adds steps that come before the draws, and gives the columns of some inputs among the variables."""
         self._wanted: list[tuple[Node, Tile]] = []
 
     @cached_property
@@ -73,6 +75,8 @@ class Sample:
         if self.process.generator:
             self._generated = Generated(self.process, main, self.tile, self.tiles)
             inputs = self._generated.columns
+        for supply in self.suppliers:
+            inputs = {**inputs, **supply(main)}
         start_stream = partial(self.stream, tape=main)
         budget = None if self._fuses else CompileBudget(0)
         program = Program(main, self.n, inputs, start_stream("data"), budget, start_stream)

@@ -20,6 +20,7 @@ from coverlab_kernels.numerics import linalg
 from coverlab_kernels.random import streams
 from coverlab_kernels.runtime.control import repeat
 from coverlab_kernels.runtime.tape import Tape, Tile
+from coverlab_kernels.statistics import intervals
 
 TERMS = {name: divergence.term for name, divergence in DIVERGENCES.items()} | {"entropy": "-p", "cross_entropy": "-q"}
 """In the log densities p and q, and d = q - p."""
@@ -49,9 +50,14 @@ class Control:
 _CONTROL = "coefficient * (where(y <= low, below, where(y <= high, expm1(d), above)) - known)"
 
 
+def log_densities(p: Law, q: Law, y: Node) -> tuple[Node, Node]:
+    """At a draw y from p."""
+    return p.log_density(y, inside=True), q.log_density(y, inside=p.within(q))
+
+
 def term(target: str, p: Law, q: Law, y: Node, control: Control | None = None) -> Node:
     """The function of a draw y whose mean under p is the target's integral."""
-    log_p, log_q = p.log_density(y, inside=True), q.log_density(y, inside=p.within(q))
+    log_p, log_q = log_densities(p, q, y)
     names = {"y": y, "p": log_p, "q": log_q, "d": log_q - log_p}
     value = fill(TERMS[target], **names)
     if control:
@@ -146,16 +152,17 @@ def sums(tape: Tape, stream: Tile, n: int, terms: Sequence[Node], draw: Node) ->
     return totals
 
 
-def draws(tape: Tape, stream: Tile, n: int, draw: Node) -> np.ndarray:
-    """The values that `sums` sees, on an eager tape of one lane."""
-    parts = []
-    for panels in _panels(n):
-        body, column = tape.body(), tape.columns(panels.rows)
-        Program(body, panels.rows, stream=stream).write([(draw, column)], [draw])
-        for _ in range(panels.times):
-            body.play()
-            parts.append(np.array(column)[:, 0])
-    return np.concatenate(parts)
+def columns(tape: Tape, stream: Tile, n: int, nodes: Sequence[Node], draw: Node) -> Tile:
+    """[node, n]: their values at the draws that `sums` sees."""
+    whole, start, turn = tape.columns(len(nodes), n), 0, np.zeros(1, np.int64)
+    for rows, times in _panels(n):
+        body, panel = tape.body(), tape.columns(len(nodes), rows)
+        Program(body, rows, stream=stream).write(list(zip(nodes, panel, strict=True)), [draw])
+        by_panel = whole[:, start : start + rows * times].reshape(len(nodes), times, rows, tape.width)
+        body.call(intervals.record, panel, turn, by_panel.swapaxes(1, 2))
+        tape.call(repeat, body, times, turn)
+        start += rows * times
+    return whole
 
 
 class Moments(NamedTuple):

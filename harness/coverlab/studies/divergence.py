@@ -1,8 +1,10 @@
 """`study: divergence`: Monte Carlo estimators of KL and its relatives, against the exact value."""
 
+import itertools
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, assert_never
 
 import numpy as np
@@ -10,17 +12,20 @@ import numpy as np
 from coverlab.data.process import check_size
 from coverlab.data.sample import Sample
 from coverlab.errors import InputError, at
-from coverlab.experiment.divergence import DivergenceSpec
+from coverlab.experiment.coverage import CoverageSpec
+from coverlab.experiment.divergence import VARIABLES, DivergenceSpec
+from coverlab.expressions.calculus import stabilise
 from coverlab.expressions.graph import Node
 from coverlab.expressions.program import Program, number_in
 from coverlab.expressions.resolve import fill
-from coverlab.inference.base import Records
+from coverlab.inference.base import Method, Records
 from coverlab.inference.variances import Variances
 from coverlab.inference.wald import critical_values, wald_cells
 from coverlab.information import estimate
 from coverlab.information.study_tables import METHODS, TARGETS, Approximation, MonteCarlo
 from coverlab.measures import in_groups
 from coverlab.measures.definition import Group
+from coverlab.studies.coverage import CoveragePlan
 from coverlab.studies.intervals import USUAL, IntervalPlan, Scored
 from coverlab.studies.plan import Finish, Frozen, Memory, remembered
 from coverlab.studies.summary import Measures
@@ -47,7 +52,9 @@ class DivergenceMethod:
 
 
 class DivergencePlan(IntervalPlan):
-    methods: Mapping[str, DivergenceMethod]
+    """The user's own estimators are left to a coverage study's plan, which is given the same draws as the others."""
+
+    methods: Mapping[str, DivergenceMethod | Method]
 
     def __init__(self, spec: DivergenceSpec, memory: Memory, frozen: Frozen) -> None:
         self.spec = spec
@@ -61,8 +68,11 @@ class DivergencePlan(IntervalPlan):
             Scored(Estimand(target, Supplied(truth)), Truth(truth, "exact", slack=_slack(target, truth)))
             for target, truth in truths.items()
         ]
-        methods = {name: self._method(name, memory) for name in spec.methods}
+        methods = {name: spec.own.get(name) or self._method(name, memory) for name in spec.methods}
         super().__init__(spec.process, methods, scored, spec.levels, spec.reference)
+        if spec.own:
+            self._own = _plan_of_own(spec, [estimand for estimand, _ in scored], memory, frozen)
+            self.fields, self.frozen = self._own.fields, self._own.frozen | self.frozen
 
     def _truth(self, target: str, memory: Memory, frozen: Frozen) -> float:
         if target in frozen.get("truths", {}):
@@ -96,35 +106,71 @@ class DivergencePlan(IntervalPlan):
     def design(self) -> Hashable:
         return super().design, self.spec.p, self.spec.q
 
+    @property
+    def _built_in(self) -> dict[str, DivergenceMethod]:
+        return {label: method for label, method in self.methods.items() if isinstance(method, DivergenceMethod)}
+
+    @property
+    def _has_own(self) -> bool:
+        """It may be a plan for only some of the study's methods."""
+        return len(self._built_in) < len(self.methods)
+
+    def scored_by(self, label: str) -> Sequence[Scored]:
+        targets = self.spec.own[label].labels if label in self.spec.own else self.spec.targets
+        return [scored for scored in self.scored if scored.estimand.label in targets]
+
+    def may_have_p_values(self, label: str) -> bool:
+        return label in self.spec.own and self._own.may_have_p_values(label)
+
+    def circumstances(self, label: str) -> list[object]:
+        return self._own.circumstances(label) if label in self.spec.own else super().circumstances(label)
+
     def measures_of(self, label: str, is_region: bool) -> Measures:
-        return in_groups(USUAL | Group.ERRORS if self.methods[label].terms else Group.ESTIMATES)
+        if label in self.spec.own:
+            return self._own.measures_of(label, is_region)
+        return in_groups(USUAL | Group.ERRORS if self._built_in[label].terms else Group.ESTIMATES)
 
     @property
     def nanoseconds(self) -> float:
-        return 20 + self.process.n * sum(len(method.terms) for method in self.methods.values()) * 2
+        terms = sum(len(method.terms) for method in self._built_in.values())
+        return 20 + self.process.n * terms * 2 + (self._own.only(self.methods).nanoseconds if self._has_own else 0)
 
     @property
     def doubles(self) -> int:
-        return 1024
+        return 1024 + (self._own.only(self.methods).doubles if self._has_own else 0)
 
     def attach(self, sample: Sample, records: Tile) -> list[Finish]:
-        tape, sums = sample.tape, self._sums(sample)
-        for label, span in self.spans().items():
+        tape, sums, spans = sample.tape, self._sums(sample), self.spans()
+        for label, method in self._built_in.items():
             if label in sums:
                 cells = self._intervals(tape, sums[label])
             else:
                 cells = tape.values(len(intervals.FIELDS), len(self.scored), len(self.levels))
-                cells[intervals.ESTIMATE] = self.methods[label].approximation
+                cells[intervals.ESTIMATE] = method.approximation
                 cells[intervals.SE : intervals.STATUS] = np.nan
-            self.record(sample, Records(cells), records[:, span])
-        return []
+            self.record(sample, Records(cells), records[:, spans[label]])
+        finishes: list[Finish] = []
+        for is_own, neighbours in itertools.groupby(self.methods, self.spec.own.__contains__):
+            if is_own:
+                labels = list(neighbours)
+                part = records[:, spans[labels[0]].start : spans[labels[-1]].stop]
+                finishes += self._own.only(labels).attach(sample, part)
+        if self._has_own:
+            sample.suppliers.append(partial(self._variables, sample))
+        return finishes
+
+    def _variables(self, sample: Sample, tape: Tape) -> dict[Node, Tile]:
+        """The logarithms are taken with the draw, which may itself round to an end of its range."""
+        nodes = [self.draw, *map(stabilise, estimate.log_densities(self.spec.p, self.spec.q, self.draw))]
+        columns = estimate.columns(tape, sample.stream("draws", tape=tape), sample.n, nodes, self.draw)
+        return dict(zip(VARIABLES.values(), columns, strict=True))
 
     def _sums(self, sample: Sample) -> dict[str, Tile]:
         """[target, 2] for each method that draws: the sums of its terms and of their squares, on the same draws."""
-        labels = [label for label, method in self.methods.items() if method.terms]
+        labels = [label for label, method in self._built_in.items() if method.terms]
         if not labels:
             return {}
-        terms = [term for label in labels for term in self.methods[label].terms]
+        terms = [term for label in labels for term in self._built_in[label].terms]
         sums = estimate.sums(sample.tape, sample.stream("draws"), sample.n, terms, self.draw)
         return dict(zip(labels, sums.reshape(len(labels), -1, 2, sample.tape.width), strict=True))
 
@@ -156,7 +202,26 @@ class DivergencePlan(IntervalPlan):
         check_size(5 * self.process.n, "")
         sample = Sample(self.process, Tape(1, eager=True))
         sample.replicate[0] = replicate
-        return {"y": estimate.draws(sample.tape, sample.stream("draws"), sample.n, self.draw)}
+        columns = self._variables(sample, sample.tape)
+        return {name: np.array(columns[node])[:, 0] for name, node in VARIABLES.items()}
+
+
+def _plan_of_own(spec: DivergenceSpec, estimands: Sequence[Estimand], memory: Memory, frozen: Frozen) -> CoveragePlan:
+    """It has no asymptotic measures, since its variables are not expressions that have a population."""
+    own = CoverageSpec(
+        process=spec.process,
+        estimator=None,
+        estimands=tuple(estimands),
+        methods=spec.own,
+        levels=spec.levels,
+        reference="",
+        locations=None,
+        new_response=None,
+        joint=False,
+        places={"methods": next((spec.places[label] for label in spec.own), "")},
+        steps={},
+    )
+    return CoveragePlan(own, memory, frozen | {"records_only": True})
 
 
 def _slack(target: str, truth: float) -> float:
