@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 import coverlab
@@ -79,9 +80,93 @@ def test_the_method_to_blame_is_named_and_may_be_redone(run, tmp_path, keep):
     out = coverlab.run(study, tmp_path / "out", 1).path
     lose(out, PART)
     (tmp_path / "own.py.se").write_text("2")
-    with pytest.raises(InputError, match=r"records of 'own' in scenario 1 are not .* add --redo own$"):
+    with pytest.raises(InputError, match=r"records of 'own' are not .* add --redo own$"):
         coverlab.run(study, out, 1)
     assert_same(coverlab.run(study, out, 1, redo="own"), run(study, 1))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [{"replicates": 128}, {"grid": {"m": [0, 1, 2, 3]}}, {"level": [0.9, 0.95]}, {"keep": "all"}],
+    ids=str,
+)
+def test_nothing_is_added_after_a_change_in_what_the_code_reads(run, tmp_path, edit):
+    (tmp_path / "own.py").write_text(OPENS)
+    (tmp_path / "own.py.se").write_text("1")
+    study = MEANS | {"methods": ["fisher", {"python": f"{tmp_path}/own.py:own"}], "keep": "none"}
+    before = contents(out := coverlab.run(study, tmp_path / "out", 1).path)
+    (tmp_path / "own.py.se").write_text("1.001")
+    with pytest.raises(InputError, match=r"first records of 'own' are not .* add --redo own$"):
+        coverlab.run(study | edit, out, 1)
+    assert contents(out) == before
+    assert_same(coverlab.run(study | edit, out, 1, redo="own"), run(study | edit, 1))
+    assert coverlab.run(study | edit, out, 1, replicates=200).finished
+
+
+def test_a_change_in_what_a_generator_reads_is_noticed(tmp_path):
+    code = "def draw(n, rng):\n    return {'y': rng.normal(numpy.loadtxt(__file__ + '.mean'), size=n)}\n"
+    (tmp_path / "own.py").write_text("import numpy\n" + code)
+    (tmp_path / "own.py.mean").write_text("0")
+    study = MEANS | {"data": {"python": f"{tmp_path}/own.py:draw", "columns": ["y"]}, "truth": 0}
+    coverlab.run(study, tmp_path / "out", 1)
+    (tmp_path / "own.py.mean").write_text("1")
+    with pytest.raises(InputError, match=r"first records of 'fisher' are not .*--overwrite"):
+        coverlab.run(study, tmp_path / "out", 1, replicates=128)
+
+
+@pytest.mark.parametrize(
+    "edit", [{"replicates": 90}, {"methods": ["hc3", {"name": "renamed", "se": "fisher"}]}], ids=str
+)
+def test_lost_sums_are_checked_before_an_edit_is_followed(run, tmp_path, drift, edit):
+    study, out = MEANS | {"keep": 8}, tmp_path / "out"
+    clean = run(study | edit)
+    lose(coverlab.run(study, out).path, LEDGER)
+    drift(0.1, every=50)
+    with pytest.raises(InputError, match="not those that the summary was made from"):
+        coverlab.run(study | edit, out)
+    drift(0)
+    assert_same(coverlab.run(study | edit, out), clean)
+
+
+def test_older_sums_are_not_believed_beside_an_edit(run, tmp_path, drift):
+    study, out = MEANS | {"keep": 8}, tmp_path / "out"
+    older = (coverlab.run(study, out).path / LEDGER).read_bytes()
+    drift(0.1, every=50)
+    coverlab.run(study, out, overwrite=True)
+    (out / LEDGER).write_bytes(older)
+    edited = study | {"methods": ["fisher", "hc3"]}
+    assert_same(coverlab.run(edited, out), run(edited))
+
+
+def test_lost_sums_that_cannot_be_checked_must_be_redone(run, tmp_path):
+    study = MEANS | {"keep": 8, "methods": ["fisher", {"name": "own", "python": lambda data: data["y"][0]}]}
+    lose(out := coverlab.run(study, tmp_path / "out", 1).path, LEDGER)
+    edited = study | {"grid": {"m": [0, 1, 2, 3]}}
+    with pytest.raises(InputError, match=r"cannot be checked.* add --redo fisher --redo own$"):
+        coverlab.run(edited, out, 1)
+    assert_same(coverlab.run(edited, out, 1, redo=["fisher", "own"]), run(edited, 1))
+
+
+def test_sums_that_the_records_give_back_need_no_check(run, tmp_path):
+    lose(coverlab.run(MEANS, tmp_path / "out").path, LEDGER)
+    assert_same(coverlab.run(MEANS, tmp_path / "out", replicates=90), run(MEANS, replicates=90))
+
+
+def test_the_few_records_of_a_long_run_of_the_users_code_are_checked_whole(tmp_path, monkeypatch):
+    """The change is in one kept replicate, and in none of the first or the last."""
+    study = MEANS | {"grid": {"m": [0]}, "replicates": 66_000, "keep": 1000}
+    study |= {"methods": [{"name": "own", "python": lambda data: (data["y"][0], 1.0)}]}
+    lose(coverlab.run(study, tmp_path, 1).path, "replicates/*")
+    play = Simulator.run
+
+    def changed(self, start, stop):
+        records, messages = play(self, start, stop)
+        records[ESTIMATE, :, np.arange(start, stop) == 200] += 1
+        return records, messages
+
+    monkeypatch.setattr(Simulator, "run", changed)
+    with pytest.raises(InputError, match="not those that the summary was made from"):
+        coverlab.run(study, tmp_path, 1)
 
 
 def test_records_for_a_larger_keep_are_compared_before_anything_is_added(run, tmp_path, drift):
@@ -120,14 +205,14 @@ def test_a_difference_in_the_last_digits_is_told(tmp_path, drift, capsys, keep, 
     assert "differ in their last digits" in capsys.readouterr().err
 
 
-def test_a_long_run_is_not_simulated_again_for_its_few_records(tmp_path, computed, capsys):
-    for replicates, simulated in ((100 * 1024, 8), (100 * 1024 + 500, 8 + 500)):
+def test_a_long_runs_few_records_are_checked_by_its_last_span_if_that_can_tell(tmp_path, computed, capsys):
+    for replicates, simulated in ((100 * 1024, 8 + 100 * 1024), (100 * 1024 + 500, 8 + 500)):
         study = MEANS | {"replicates": replicates, "keep": 8}
         lose(coverlab.run(study, tmp_path).path, PART)
         computed.clear()
         coverlab.run(study, tmp_path)
         assert computed == {"fisher": simulated}
-        assert ("too few are kept to compare" in capsys.readouterr().err) == (simulated == 8)
+        assert not capsys.readouterr().err
 
 
 @pytest.mark.parametrize("keep", ["all", 8])

@@ -122,7 +122,7 @@ def test_a_stopped_discarding_command_carries_on_after_an_edit(run, tmp_path, in
     fresh = run(study, 1, replicates=70)
     computed.clear()
     assert_same(coverlab.run(path, out, 1, **orders), fresh)
-    assert computed["own"] < 64 + 3 * 8
+    assert computed["own"] <= 70 + 2 * 6 + 3 * (1 + 8)  # one scenario, the others' new ones, trials and witnesses
 
 
 @pytest.mark.parametrize("edit", [{"seed": 8}, {"replicates": 32}, {"methods": ["hc0"]}])
@@ -151,7 +151,7 @@ def test_slow_records_outlast_their_parts(run, tmp_path, computed):
     fresh = run(longer, 1)
     computed.clear()
     assert_same(coverlab.run(longer, out, 1), fresh)
-    assert computed["own"] == 3 * (6 + 1)  # the new ones, and a trial
+    assert computed["own"] == 3 * (6 + 1 + 8)  # the new ones, a trial and a witness
 
 
 def test_a_lost_manifest_says_what_heals_it(tmp_path):

@@ -86,7 +86,7 @@ def test_a_method_that_kills_its_process(run, tmp_path):
     fatal = tmp_path / "fatal"
 
     def method(data, rng, a):
-        if a == 2 and fatal.exists():
+        if a == 2 and fatal.exists() and (tmp_path / "a/manifest.json").exists():  # after the first checks
             time.sleep(2)  # for the other process to finish the first scenario
             os._exit(1)
         return data["y"].mean(), 1.0

@@ -27,15 +27,16 @@ from coverlab_kernels.statistics.tally import HEAD, SPAN
 
 # A difference within these shares of a measure's Monte Carlo error and of its value is taken for rounding.
 _OF_THE_ERROR, _OF_THE_VALUE = 1e-5, 1e-10
+_TELLING = 100
+"""Replicates. A change in what built-in methods give shows in so few, and one in the user's code need not."""
 _PAIRED = {measure.name for measure in in_groups(Group.PAIRED)}
 """These rest on another method's records too, so they would put the blame in the wrong place."""
 
 
 class Agreement(IntEnum):
     EXACT = 0
-    UNKNOWN = 1
-    TO_ROUNDING = 2
-    NONE = 3
+    TO_ROUNDING = 1
+    NONE = 2
 
 
 class Finding(NamedTuple):
@@ -47,8 +48,8 @@ class Finding(NamedTuple):
 class Audit(CellJob):
     """Takes the sums of cells with equal counts again, apart from the ledger's.
 
-    Records are read back where they can be. Of a long run that keeps only some, just the last span is simulated.
-    The medians are taken as they stand.
+    Records are read back where they can be. Of a long run of built-in methods that keeps only some, just the last
+    span is simulated, if that is telling. The medians are taken as they stand.
     """
 
     def __init__(self, account: Account, cells: Sequence[int]) -> None:
@@ -57,7 +58,7 @@ class Audit(CellJob):
         super().__init__(account, cells, 0, count)
         self._readable = min(count, account.recallable(self.simulated, 0))
         self._sums = self.plan.medians_among(progress.sums[self.cells])
-        if self._readable < count and count > HEAD:
+        if self._readable < count and count > HEAD and count % SPAN >= _TELLING and not self.plan.user_functions:
             self.start = self.reached = count - count % SPAN
             self._sums = progress.settled[self.cells]
         self.centres, self.head = progress.centres[self.simulated], min(HEAD, count)
@@ -89,8 +90,6 @@ class Audit(CellJob):
 
     def findings(self) -> list[Finding]:
         account = self.account
-        if self.start == self.stop:
-            return [Finding(account.number, label, Agreement.UNKNOWN) for label in account.labels_of(self.cells)]
         again = replace(account.progress, sums=account.progress.sums.copy())
         again.sums[self.cells] = self._sums
         return compared(account.number, account.summary(), account.summary_of(again))
@@ -139,8 +138,7 @@ def conclude(findings: Sequence[Finding], accounts: Sequence[Account], folder: P
     if differing := [finding for finding in findings if finding.agreement == Agreement.NONE]:
         for account in accounts:
             account.take_back()
-        labels = dict.fromkeys(finding.method for finding in differing)
-        flags = " ".join(f"--redo {changes.quoted(label)}" for label in labels)
+        flags = changes.redo_flags(finding.method for finding in differing)
         raise InputError(
             f"{_subject(differing)} are not those that the summary was made from, so they are discarded. The summary "
             "is kept. A package or a file that your code opens may have changed, your code may take random numbers "
@@ -148,13 +146,9 @@ def conclude(findings: Sequence[Finding], accounts: Sequence[Account], folder: P
             f"Put that right and run again, or add {flags}",
             str(folder),
         )
-    remarks = {
-        Agreement.TO_ROUNDING: "differ in their last digits from those of the summary, as another machine's may",
-        Agreement.UNKNOWN: "too few are kept to compare them with the summary",
-    }
-    for agreement, remark in remarks.items():
-        if such := [finding for finding in findings if finding.agreement == agreement]:
-            print(f"{folder}: {_subject(such)} were computed again, and {remark}", file=sys.stderr)
+    if close := [finding for finding in findings if finding.agreement == Agreement.TO_ROUNDING]:
+        remark = "differ in their last digits from those of the summary, as another machine's may"
+        print(f"{folder}: {_subject(close)} were computed again, and {remark}", file=sys.stderr)
 
 
 def _subject(findings: Sequence[Finding]) -> str:

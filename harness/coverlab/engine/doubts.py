@@ -4,16 +4,22 @@ A finished manifest is the authority. A file may be whole and still not be the o
 brought back from an older backup.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from coverlab.engine import agenda, audit
 from coverlab.engine.account import Account
 from coverlab.engine.job import Job, Refill
+from coverlab.errors import InputError
 from coverlab.experiment.description import Replicates
-from coverlab.store import disk, earlier_summary
+from coverlab.store import changes, disk, earlier_summary
 from coverlab.store import folder as files
+from coverlab.store.ledger import Progress
 from coverlab.studies.plan import Row
+
+
+class LostSumsError(InputError):
+    """The folder must be healed as it was before it can follow an edit."""
 
 
 class Doubts:
@@ -49,17 +55,40 @@ class Doubts:
     def about_sums(self, account: Account, wanted: Replicates) -> None:
         """In a finished run that is only being healed. Those that the parts alone give back need no audit."""
         counts = account.progress.counts
-        if self._ledger_differs and not account.doubt.sums:
-            whole = {label for label, span in account.plan.spans().items() if (counts[span] == account.least).all()}
-            rows = [row for row in account.summary() if row.method in whole]
-            findings = audit.compared(account.number, self._summary_of(account), rows)
-            if others := [finding.method for finding in findings if not audit.agree([finding])]:
-                account.forget_sums(account.cells_of(others).tolist())
+        is_unchecked = self._ledger_differs and not account.doubt.sums
+        if is_unchecked and (others := self._unlike_the_summary(account, account.progress)):
+            account.forget_sums(account.cells_of(others).tolist())
         if (behind := counts < account.least).any():
             if not (counts[behind].any() or account.ledger.held[account.number]):
                 simulated = agenda.to_simulate(account, wanted, ())
                 behind &= [cell.method in simulated for cell in account.cells]
             account.distrust(sums=account.keys_of(behind.nonzero()[0]))
+
+    def _unlike_the_summary(self, account: Account, progress: Progress) -> list[str]:
+        """Among the methods whose sums are whole."""
+        spans = account.plan.spans()
+        whole = {label for label, span in spans.items() if (progress.counts[span] == account.least).all()}
+        rows = [row for row in account.summary_of(progress) if row.method in whole]
+        findings = audit.compared(account.number, self._summary_of(account), rows)
+        return [finding.method for finding in findings if not audit.agree([finding])]
+
+    def refuse_to_build_on(self, accounts: Sequence[Account], newcomers: Collection[str]) -> None:
+        """Lost sums that the records cannot give back. After an edit there is no summary to compare new ones with."""
+        labels: list[str] = []
+        for account in accounts if self._ledger_differs else ():
+            progress, plan = account.aligned(), account.plan
+            labels += account.labels_of(account.cells_with(account.doubt.sums))
+            labels += self._unlike_the_summary(account, progress)
+            for label, span in plan.spans().items():
+                is_behind = progress.counts[span].min() < account.least
+                if is_behind and account.recallable(account.cells_of([label]), 0) < account.least:
+                    labels.append(label)
+        if lost := [label for label in labels if label not in newcomers]:
+            raise LostSumsError(
+                f"{files.STATE}/ is damaged or missing, and sums that are simulated again cannot be checked after this "
+                f"change. First run the experiment and its code as they were, or add {changes.redo_flags(lost)}",
+                str(self.folder),
+            )
 
     def before(self, jobs: Sequence[Job]) -> None:
         for job in jobs:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from coverlab.engine import agenda, audit, trial, workers
+from coverlab.engine import agenda, audit, trial, witness, workers
 from coverlab.engine.account import Account
 from coverlab.engine.bar import Bar
 from coverlab.engine.doubts import Doubts
@@ -37,6 +37,8 @@ class Filling:
         kept = [min(experiment.keep, max(wanted, account.least)) for account in self.accounts]
         room.require(sum(map(room.needed, opening.plans, kept)), folder)
         self.doubts = Doubts(folder, opening.earlier)
+        self._entries = dict(zip(self.accounts, opening.request["scenarios"].values(), strict=True))
+        self._witnesses: dict[Account, witness.Witnesses] = {}
         self.publisher = Publisher(experiment, folder, ledger, opening, started)
 
     def _accounts(self, plans: Sequence[Plan]) -> list[Account]:
@@ -57,6 +59,15 @@ class Filling:
             due.append(trial.Due(account.plan, labels, opening.expected.get(name, set()), name))
         replicates = max(wanted.most, *(account.least for account in self.accounts))
         trial.try_all(due, replicates, hire, self.ledger.shelf)
+        earlier = {account: self._witnesses_that_stand(account) for account in self.accounts}
+        labels_due = {account: one.labels for account, one in zip(self.accounts, due, strict=True)}
+        taken = witness.take(labels_due, earlier, replicates, hire, self.folder)
+        self._witnesses = {account: {**own, **taken.get(account, {})} for account, own in earlier.items()}
+
+    def _witnesses_that_stand(self, account: Account) -> witness.Witnesses:
+        earlier = self._entries[account].get("witnesses", {}) if self.opening.earlier else {}
+        keys = account.keys_of(account.cells_of(account.plan.methods.keys() - set(self.opening.redo)))
+        return {key: earlier[key] for key in keys if key in earlier}
 
     def discard(self, manifest: files.Manifest | None) -> None:
         if manifest and self.opening.supersedes:
@@ -71,6 +82,8 @@ class Filling:
         publisher, opening, shelf = self.publisher, self.opening, self.ledger.shelf
         self.ledger.journal.repair()
         publisher.manifest["discarded"] = discarded | {"redo": [m for m in discarded["redo"] if m not in opening.redo]}
+        if not opening.redo:
+            self._note_witnesses()
         if not is_healing:
             publisher.write_manifest()
         publisher.keep_inputs()
@@ -81,12 +94,17 @@ class Filling:
             account.align(opening.redo)
             if is_healing:
                 self.doubts.about_sums(account, self.experiment.replicates)
-            else:  # the summary that they were to be compared with is about to be replaced
+            else:  # any that are left have been redone
                 account.trust(sums=account.doubt.sums)
         if opening.redo:  # only once the old results are gone for good may a repeat of the command carry on
             self.ledger.journal.flush()
             shelf.flush()
             publisher.manifest["discarded"] = discarded
+            self._note_witnesses()
+
+    def _note_witnesses(self) -> None:
+        for account, witnesses in self._witnesses.items():
+            self._entries[account]["witnesses"] = witnesses
 
     def work(self, hire: Hire, progress: bool) -> None:
         agendas = {account: self._next(account, []) for account in self.accounts}

@@ -5,19 +5,24 @@ import sqlite3
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from coverlab import studies
 from coverlab.engine import lost_manifest, memory, workers
+from coverlab.engine.doubts import LostSumsError
 from coverlab.engine.filling import Filling
 from coverlab.engine.opening import Orders, discarded_by, is_answered, is_same_run, open_run
 from coverlab.engine.simulator import spare_compiling
-from coverlab.experiment.description import Experiment
+from coverlab.errors import InputError
+from coverlab.experiment.description import Experiment, Replicates
 from coverlab.store import folder as files
 from coverlab.store import format_one, report_files, request, room
 from coverlab.store.ledger import Ledger
 from coverlab.studies.plan import Plan
+from coverlab.text import decode
 
 
 class StoppedError(OSError):
@@ -26,7 +31,16 @@ class StoppedError(OSError):
 
 def run(experiment: Experiment, folder: Path, threads: int | None, client: Any, orders: Orders, progress: bool) -> None:
     try:
-        _run(experiment, folder, threads, client, orders, progress)
+        fill = partial(_run, folder=folder, threads=threads, client=client, progress=progress)
+        asked = request.asked(experiment, orders.drop)
+        try:
+            fill(experiment, asked, orders)
+        except LostSumsError:
+            manifest = files.read_manifest(folder)
+            if orders.redo or not (earlier := _as_it_was(experiment, folder, manifest)):
+                raise
+            fill(earlier, manifest["asked"], Orders(drop=tuple(manifest["dropped"])))
+            fill(experiment, asked, orders)
     except (OSError, sqlite3.Error, MemoryError) as error:
         cause = getattr(error, "strerror", None) or error
         if isinstance(error, MemoryError):
@@ -36,10 +50,23 @@ def run(experiment: Experiment, folder: Path, threads: int | None, client: Any, 
         ) from error
 
 
+def _as_it_was(experiment: Experiment, folder: Path, manifest: files.Manifest) -> Experiment | None:
+    """A finished folder's own experiment, with no more replicates than it has. None if its code is not at hand."""
+    old = manifest["request"]
+    if decode(experiment.content) != old["source"]:
+        try:
+            experiment = request.stored_experiment(old, folder / manifest["folder"])
+            studies.plans(experiment, {name: entry["frozen"] for name, entry in old["scenarios"].items()})
+        except InputError:
+            return None
+    is_unchanged = is_same_run(manifest, experiment, manifest["asked"])
+    return replace(experiment, name=manifest["name"], replicates=Replicates(1)) if is_unchanged else None
+
+
 def _run(
-    experiment: Experiment, folder: Path, threads: int | None, client: Any, orders: Orders, progress: bool
+    experiment: Experiment, asked: str, orders: Orders, folder: Path, threads: int | None, client: Any, progress: bool
 ) -> None:
-    started, asked = time.monotonic(), request.asked(experiment, orders.drop)
+    started = time.monotonic()
     plans = None if files.holds_results(folder) else _checked(experiment, folder)  # before its folder is made
     if plans is None and not orders.overwrite and format_one.lacks_its_manifest(folder):
         with files.locked(folder):
@@ -69,6 +96,9 @@ def _run(
         budget = memory.Budget(() if cluster else opening.plans, most, experiment.keep)
         budget.admit(1)
         filling, earlier = Filling(experiment, folder, ledger, opening, started), opening.earlier
+        is_healing = earlier is not None and not orders.discards and is_same_run(earlier, experiment, asked)
+        if not is_healing:
+            filling.doubts.refuse_to_build_on(filling.accounts, opening.newcomers)
         filling.try_code(hire)
         filling.publisher.manifest |= {"asked": asked, "dropped": orders.drop}
         if files.holds_results(folder):
@@ -76,7 +106,6 @@ def _run(
                 filling.publisher.set_edits_aside(manifest)
             if earlier is None:
                 filling.discard(manifest)
-        is_healing = earlier is not None and not orders.discards and is_same_run(earlier, experiment, asked)
         filling.begin(is_healing, discarded_by(orders, experiment.replicates))
         filling.work(hire, progress)
 

@@ -1,7 +1,7 @@
 """How a request differs from the one that a folder holds."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -125,6 +125,10 @@ def _is_written(
 
 def _nameless(spec: Any) -> object:
     return [pair for pair in spec if pair[0] != "name"] if isinstance(spec, list) else spec
+
+
+def redo_flags(labels: Iterable[str]) -> str:
+    return " ".join(f"--redo {quoted(label)}" for label in dict.fromkeys(labels))
 
 
 def newcomers(old: Request | None, new: Request) -> list[str]:

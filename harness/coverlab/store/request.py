@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from coverlab import studies
 from coverlab.digests import digest, digest_of_bytes
@@ -49,6 +49,9 @@ _CASELESS = (
     "sigma",
 )
 
+Witness = tuple[int, list[list[float]]]
+"""How many of a cell's first records, and some sums of them."""
+
 
 class Entry(TypedDict):
     """One scenario."""
@@ -66,6 +69,8 @@ class Entry(TypedDict):
     standards: dict[str, Standard]
     methods: dict[str, tuple[str, str]]
     """By label: its identity, and the digest of any code of the user's."""
+    witnesses: NotRequired[Mapping[str, Witness]]
+    """By their keys, for the cells that depend on such code."""
 
 
 class Request(TypedDict):
@@ -181,6 +186,8 @@ def inherit(new: Request, old: Request) -> None:
         if earlier := old["scenarios"].get(identity):
             entry["number"], entry["replicates"] = earlier["number"], earlier["replicates"]
             entry["finished"], entry["working"] = earlier["finished"], earlier["working"]
+            if "witnesses" in earlier:
+                entry["witnesses"] = earlier["witnesses"]
         else:
             entry["number"] = next(free)
     if old["arithmetic"] == ARITHMETIC:

@@ -1,0 +1,93 @@
+"""The user's code may read what coverlab cannot see: a file, or an installed package.
+
+So the manifest keeps sums of the first records that the code gave, and a later run gets them again before it adds any.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from coverlab.engine.account import Account
+from coverlab.engine.chunk import Outcome
+from coverlab.engine.job import Job
+from coverlab.engine.schedule import carry_out
+from coverlab.engine.workers import Hire
+from coverlab.errors import InputError
+from coverlab.store import changes
+from coverlab.store.folder import HOW_TO_START_AFRESH
+from coverlab.store.request import Witness
+from coverlab_kernels.statistics import intervals, status
+
+_LEAST, _SHARE, _MOST = 8, 0.01, 100
+"""Replicates in a witness."""
+_ROUNDING = 1e-7  # as between machines, in a function that iterates
+
+Witnesses = Mapping[str, Witness]
+"""Of one scenario, by their cells' keys."""
+
+
+class _First(Job):
+    """The first records of some methods, as many as the earlier witnesses had and at least `count`."""
+
+    def __init__(self, account: Account, labels: Collection[str], earlier: Witnesses, count: int) -> None:
+        self.account, self.cells, self.earlier = account, account.cells_of(labels), earlier
+        counts = [earlier[key][0] for key in account.keys_of(self.cells) if key in earlier]
+        super().__init__(account.plan.only(labels), 0, max([count, *counts]))
+        self._own = np.searchsorted(account.cells_of(self.plan.methods), self.cells)
+        self._records = np.empty((self.plan.fields, len(self.cells), self.stop))
+
+    def absorb(self, start: int, stop: int, outcome: Outcome) -> None:
+        assert outcome.records is not None
+        self._records[..., start:stop] = outcome.records[:, self._own]
+
+    def _sums(self, position: int, count: int) -> list[list[float]]:
+        """[field, 2]: of the positive and the negative values, so that rounding is small beside each."""
+        records = np.nan_to_num(self._records[:, position, :count], posinf=0, neginf=0)
+        records[intervals.STATUS] = np.minimum(records[intervals.STATUS], status.ERROR)
+        shares = np.linspace(1, 2, count) / (2 * count)  # unequal, so that changes to whole numbers do not cancel
+        return np.stack([np.maximum(records, 0) @ shares, np.minimum(records, 0) @ shares], axis=1).tolist()
+
+    def witnesses(self) -> Witnesses:
+        return {key: (self.stop, self._sums(k, self.stop)) for k, key in enumerate(self.account.keys_of(self.cells))}
+
+    def changed(self) -> list[str]:
+        """The methods whose records are not the earlier ones. Another method may have added fields since."""
+        cells = []
+        for k, cell in enumerate(self.cells):
+            count, sums = self.earlier.get(self.account.keys[cell], (self.stop, []))
+            if not all(np.allclose(a, b, _ROUNDING, 0) for a, b in zip(self._sums(k, count), sums, strict=False)):
+                cells.append(cell)
+        return self.account.labels_of(cells)
+
+
+def take(
+    due: Mapping[Account, set[str]], earlier: Mapping[Account, Witnesses], replicates: int, hire: Hire, folder: Path
+) -> dict[Account, Witnesses]:
+    """Of the methods that are `due` to be simulated and depend on the user's code. A change is refused."""
+    plan = next(iter(due)).plan
+    theirs = {label for label, method in plan.methods.items() if method.user or plan.process.generator}
+    labels = {account: own & theirs for account, own in due.items()}
+    for label in set().union(*labels.values()):  # one that is due only in new scenarios is checked in an old one
+        old = [one for one in due if not earlier[one].keys().isdisjoint(one.keys_of(one.cells_of([label])))]
+        if old and not any(label in labels[account] for account in old):
+            labels[old[0]].add(label)
+    count = min(replicates, int(np.clip(_SHARE * replicates, _LEAST, _MOST)))
+    jobs = [_First(account, own, earlier[account], count) for account, own in labels.items() if own]
+    if jobs:
+        with hire([job.plan for job in jobs]) as pool:
+            carry_out(jobs, pool, jobs[0].account.ledger.shelf, lambda done: None)
+    if changed := list(dict.fromkeys(label for job in jobs for label in job.changed())):
+        raise _refusal(changed, bool(plan.process.generator), folder)
+    return {job.account: job.witnesses() for job in jobs}
+
+
+def _refusal(labels: Sequence[str], has_generator: bool, folder: Path) -> InputError:
+    named = ", ".join(f"'{label}'" for label in labels)
+    advice = f"Put that right and run again, or add {changes.redo_flags(labels)}"
+    return InputError(
+        f"the first records of {named} are not those that the folder's results began with, so nothing is added. A "
+        "package or a file that your code opens may have changed, or your code may take random numbers from elsewhere "
+        f"than 'rng'. {f'{advice}. {HOW_TO_START_AFRESH}' if has_generator else advice}",
+        str(folder),
+    )
