@@ -1,5 +1,6 @@
 """Likelihoods that level off: maxima that rest on a few rows, and unbounded likelihood-ratio sets."""
 
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -131,3 +132,17 @@ def test_a_right_model_covers(run):
     results = run(study, model="y ~ x", family="inverse_gaussian", targets=["x"], methods=["likelihood_ratio"])
     assert_near(results, "truth", 0.5, slack=1e-8)
     assert_near(results, "coverage", 0.95)
+
+
+@pytest.mark.parametrize(("seed", "n", "shape"), [(374, 30, 0.3), (377, 8, 0.1), (373, 30, 0.1)])
+def test_a_maximum_that_is_too_flat_to_find_is_not_called_separation(seed, n, shape):
+    x, y, table = skewed(seed, n, 1, shape)
+    with mpmath.workdps(60):
+
+        def height(slope):
+            inverse_means = [mpmath.exp(-slope * mpmath.mpf(one)) for one in x[:, 0]]
+            return mpmath.fsum(inverse_means) ** 2 / mpmath.fdot(y.tolist(), [one**2 for one in inverse_means])
+
+        at_infinity = max(1 / mpmath.mpf(y[end]) for end in (x.argmin(), x.argmax()))
+        assert max(map(height, SLOPES[::20].tolist())) > at_infinity
+    assert coverlab.fit("y ~ x1", table, "inverse_gaussian").status in ("ok", "not_converged")

@@ -11,12 +11,13 @@ import numpy as np
 from coverlab.estimators.design import Design
 from coverlab.estimators.families import ETA, Family, Y
 from coverlab.expressions.codegen import Output
-from coverlab.expressions.graph import ONE, Node, constant, evaluate, substitute, total_over_rows, walk
-from coverlab.expressions.program import column_in, number_in
+from coverlab.expressions.graph import ONE, Node, apply, constant, evaluate, substitute, total_over_rows, walk
+from coverlab.expressions.program import Program, column_in, number_in
 from coverlab.expressions.resolve import fill
 from coverlab_kernels.runtime.control import repeat
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import edges, newton
+from coverlab_kernels.statistics.status import NOT_CONVERGED, SEPARATED
 
 _FAR = (-1e100, 1e100, -200.0, 200.0)
 """Predictors that are as good as infinite: as they stand, and for a likelihood that takes their exponential."""
@@ -116,6 +117,14 @@ class EdgeSearch:
             attempt=attempt,
             status=status,
         )
+        if self.family.by_mean:
+            self._deny_separation(apply("less_equal", at_peak, at_far), status)
+
+    def _deny_separation(self, has_no_peak: Node, status: Tile) -> None:
+        """A row with a peak falls to the plateau from above. If all do, there is a maximum, however flat it looks."""
+        self.write(self.tape, [(total_over_rows(has_no_peak), count := self.tape.values(1))])
+        text = f"where(status == {SEPARATED}, where(count == 0, {NOT_CONVERGED}, status), status)"
+        Program(self.tape, 1).write([(fill(text, status=number_in(status), count=number_in(count)), status)])
 
     def _peaks(self, side: float) -> Tile:
         """[n]: each row's own best predictor, less the offset, by bisection on its score's sign.
