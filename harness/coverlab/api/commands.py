@@ -22,6 +22,7 @@ from coverlab.experiment.description import Experiment, Source, folder_name
 from coverlab.experiment.document import option
 from coverlab.expressions.resolve import levels_of
 from coverlab.reporting.formats import as_text
+from coverlab.solving.scenarios import is_solved, restored, solved
 from coverlab.store import disk, format_one, inputs, parts, request
 from coverlab.store import folder as files
 from coverlab.store.summary import tables
@@ -69,17 +70,21 @@ class Checked:
     memory_bytes: int
     threads: int
     """The cores, or as many as the memory has room for."""
+    has_a_search: bool = False
+    """Some name of `solve` needs simulation. The costs are then those at a value in the middle of its range."""
 
     def __repr__(self) -> str:
         time_needed = f"about {duration(self.seconds)} on {self.threads} cores"
         if self.untimed:
             time_needed += ", plus your own Python code"
+        if self.has_a_search:
+            time_needed += ", at a guess for each ?. The search for those takes about twice the searched method's run"
         head = (
             f"{self.name} is valid: {len(self.scenarios):,} scenario{'s' * (len(self.scenarios) > 1)} "
             f"of {self.replicates} replicates"
         )
         needs = f"Disk: about {_size(self.disk_bytes)}\nMemory: about {_size(self.memory_bytes)}\n"
-        listed = self.scenarios.to_string(index=False, max_rows=60)
+        listed = self.scenarios.to_string(index=False, max_rows=60, na_rep="?")
         return f"{head}\n\n{listed}\n\nMethods: {', '.join(self.methods)}\nTime: {time_needed}\n{needs}"
 
 
@@ -88,8 +93,8 @@ def _size(count: int) -> str:
 
 
 def check(experiment: Source, replicates: float | None = None) -> Checked:
-    """Validate an experiment and estimate its cost, without running any of the user's own code."""
-    described = studies.read(experiment, replicates)
+    """Validate an experiment and estimate its cost, without a search by simulation or any of the user's code."""
+    described = solved(studies.read(experiment, replicates), {})
     plans, wanted = studies.plans(described), described.replicates
     budget = memory.Budget(plans, wanted.most, described.keep)
     threads = budget.admit(workers.cores())
@@ -114,6 +119,7 @@ def check(experiment: Source, replicates: float | None = None) -> Checked:
         disk_bytes=stored,
         memory_bytes=budget.needed(threads),
         threads=threads,
+        has_a_search=not is_solved(described),
     )
 
 
@@ -164,6 +170,7 @@ def replay(results: str | os.PathLike[str], scenario: int, replicate: int) -> Re
     replicate = option(replicate, "replicate").integer(0, (entry["replicates"] if manifest["finished"] else 10**12) - 1)
     described = _as_it_was(folder, manifest, asked)
     chosen = next(one for one in described.scenarios if one.identity == by_number[scenario])
+    chosen = restored(described, chosen, entry.get("solved", {}))
     plan = studies.plan(described, chosen, entry["frozen"] | Frozen(records_only=True)).only(asked["methods"])
     spare_compiling([plan], 1)
     records, messages = Simulator(plan, 1).run(replicate, replicate + 1)

@@ -10,7 +10,10 @@ from coverlab import studies
 from coverlab.engine import lost_manifest
 from coverlab.errors import InputError, unknown
 from coverlab.experiment.description import Experiment, Replicates
-from coverlab.store import changes, format_one, inputs, request
+from coverlab.measures.of_design import solution
+from coverlab.solving import aims
+from coverlab.solving.scenarios import Solutions
+from coverlab.store import changes, disk, earlier_summary, format_one, inputs, request
 from coverlab.store import folder as files
 from coverlab.store.folder import HOW_TO_START_AFRESH
 from coverlab.store.ledger import Ledger
@@ -81,6 +84,30 @@ def discarded_by(orders: Orders, wanted: Replicates) -> Discarded:
     return Discarded(overwrite=orders.overwrite, redo=list(orders.redo), mcse=wanted.mcse, measure=wanted.measure)
 
 
+def frozen_solutions(
+    experiment: Experiment, folder: Path, manifest: files.Manifest | None, ledger: Ledger, orders: Orders
+) -> Solutions:
+    """Those that the folder has. Without a manifest, its summary may show them."""
+    if orders.overwrite:
+        return {}
+    if manifest is None:
+        rows = earlier_summary.rows_of(folder).values()
+        if disk.contents(folder / files.EXPERIMENT) != experiment.content or len(rows) != len(experiment.scenarios):
+            return {}
+        return {
+            scenario.identity: {
+                row.target: (row.value, row.mcse, row.used) for row in own if row.measure == solution.name
+            }
+            for scenario, own in zip(experiment.scenarios, rows, strict=True)
+        }
+    old = _old_request(folder, manifest, ledger)
+    if old is None or old["arithmetic"] != request.ARITHMETIC:
+        return {}
+    if old["keys"].get("solve") != request.keys_of(experiment)["solve"]:
+        _refuse_changes(folder, ["'solve' has changed"])
+    return {identity: entry["solved"] for identity, entry in old["scenarios"].items()}
+
+
 def open_run(
     experiment: Experiment,
     folder: Path,
@@ -124,6 +151,9 @@ def _open(
     if old or plans is None:
         frozen = {name: entry["frozen"] for name, entry in old["scenarios"].items()} if old and is_current else {}
         plans = studies.plans(experiment, frozen)
+    for one in experiment.unknowns:
+        if one.measure and (label := aims.method_of(one, list(plans[0].methods))) in orders.drop:
+            raise InputError(f"'{one.name}' is solved for the method '{label}', so it cannot be dropped", "--drop")
     plans = _without(orders, plans, old, (manifest or {}).get("dropped", ()))
     new = request.describe(experiment, plans)
     opening = Opening(plans, new, None, list(new["methods"]), ())

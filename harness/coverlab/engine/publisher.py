@@ -17,6 +17,7 @@ from coverlab.engine import agenda, trial, workers
 from coverlab.engine.account import Account
 from coverlab.engine.opening import Opening
 from coverlab.experiment.description import Experiment
+from coverlab.solving.aims import solution_rows
 from coverlab.store import disk, edits, inputs, report_files, request, summary
 from coverlab.store import folder as files
 from coverlab.store.ledger import Ledger
@@ -46,6 +47,16 @@ class Publisher:
             "copy_checksums": {name: disk.checksum(content) for name, content in self.copies.contents.items()},
             "request": opening.request,
             **request.facts(opening.plans),
+        }
+        if experiment.unknowns:
+            self.manifest["solved"] = {
+                one.name: {"so_that": one.so_that.text(), "measure": one.measure} for one in experiment.unknowns
+            }
+        self._solutions = {
+            entry["number"]: solution_rows(experiment, scenario, plan)
+            for entry, scenario, plan in zip(
+                opening.request["scenarios"].values(), experiment.scenarios, opening.plans, strict=True
+            )
         }
         self._earlier = earlier
         self._rows: dict[int, list[Row]] = {}
@@ -134,7 +145,7 @@ class Publisher:
         self.manifest["replicates"] = {"least": min(counts), "most": max(counts), "total": sum(counts)}
         self.timing["seconds"] = round(time.monotonic() - self.started, 3)
         grid = {account.number: scenario.values for account, scenario in zip(accounts, scenarios, strict=True)}
-        return summary.encoded(grid, rows)
+        return summary.encoded(grid, {number: own and own + self._solutions[number] for number, own in rows.items()})
 
     def _note_progress(self, entry: Entry, account: Account) -> None:
         counts, rows = account.progress.counts, self._rows[account.number]

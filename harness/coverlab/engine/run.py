@@ -14,15 +14,18 @@ from coverlab import studies
 from coverlab.engine import lost_manifest, memory, workers
 from coverlab.engine.doubts import LostSumsError
 from coverlab.engine.filling import Filling
-from coverlab.engine.opening import Orders, discarded_by, is_answered, is_same_run, open_run
+from coverlab.engine.opening import Orders, discarded_by, frozen_solutions, is_answered, is_same_run, open_run
+from coverlab.engine.searching import TrialRunner
 from coverlab.engine.simulator import spare_compiling
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment, Replicates
+from coverlab.solving.scenarios import is_solved, solved
+from coverlab.store import disk, format_one, report_files, request, room
 from coverlab.store import folder as files
-from coverlab.store import format_one, report_files, request, room
 from coverlab.store.ledger import Ledger
 from coverlab.studies.plan import Plan
 from coverlab.text import decode
+from coverlab_kernels.statistics.tally import HEAD
 
 
 class StoppedError(OSError):
@@ -56,7 +59,10 @@ def _as_it_was(experiment: Experiment, folder: Path, manifest: files.Manifest) -
     if decode(experiment.content) != old["source"]:
         try:
             experiment = request.stored_experiment(old, folder / manifest["folder"])
-            studies.plans(experiment, {name: entry["frozen"] for name, entry in old["scenarios"].items()})
+            known = {name: entry.get("solved", {}) for name, entry in old["scenarios"].items()}
+            studies.plans(
+                solved(experiment, known), {name: entry["frozen"] for name, entry in old["scenarios"].items()}
+            )
         except InputError:
             return None
     is_unchanged = is_same_run(manifest, experiment, manifest["asked"])
@@ -67,8 +73,11 @@ def _run(
     experiment: Experiment, asked: str, orders: Orders, folder: Path, threads: int | None, client: Any, progress: bool
 ) -> None:
     started = time.monotonic()
-    plans = None if files.holds_results(folder) else _checked(experiment, folder)  # before its folder is made
-    if plans is None and not orders.overwrite and format_one.lacks_its_manifest(folder):
+    plans, is_new = None, not files.holds_results(folder)
+    if is_new:  # it is checked before its folder is made
+        experiment = solved(experiment, {})
+        plans = _checked(experiment, folder) if is_solved(experiment) else None
+    if not is_new and not orders.overwrite and format_one.lacks_its_manifest(folder):
         with files.locked(folder):
             lost_manifest.restore_format_one(folder, experiment)
     if not orders.discards and is_answered(folder, experiment, asked, orders):
@@ -82,19 +91,31 @@ def _run(
         if _needs_reading(manifest, orders):
             ledger.read()
         manifest = manifest or ledger.manifest
-        opening = open_run(experiment, folder, manifest, ledger, orders, plans)
 
-        def hire(plans: Sequence[Plan]) -> AbstractContextManager[workers.Workers]:
+        def hire_within(budget: memory.Budget, plans: Sequence[Plan]) -> AbstractContextManager[workers.Workers]:
             if cluster:
                 return nullcontext(cluster)
             in_python = any(not user.compiled for plan in plans for user in plan.user_functions)
             return workers.local(budget.admit(threads or workers.cores()), in_python)
 
+        def hire_for_trials(plans: Sequence[Plan]) -> AbstractContextManager[workers.Workers]:
+            spare_compiling(plans, experiment.replicates.most)
+            return hire_within(memory.Budget(() if cluster else plans, HEAD, keep=0), plans)
+
+        if experiment.unknowns and not is_new:
+            experiment = solved(experiment, frozen_solutions(experiment, folder, manifest, ledger, orders))
+        if not is_solved(experiment):
+            if manifest and not orders.overwrite:  # whatever is to be refused is refused before the search
+                open_run(experiment, folder, manifest, ledger, orders, None)
+            trials = TrialRunner(experiment, folder, ledger.shelf, hire_for_trials, progress)
+            experiment = solved(experiment, {}, trials)
+        opening = open_run(experiment, folder, manifest, ledger, orders, plans)
         reached = [entry["replicates"] for entry in opening.request["scenarios"].values()]
         most = max(experiment.replicates.most, *reached)
         spare_compiling(opening.plans, most)
         budget = memory.Budget(() if cluster else opening.plans, most, experiment.keep)
         budget.admit(1)
+        hire = partial(hire_within, budget)
         filling, earlier = Filling(experiment, folder, ledger, opening, started), opening.earlier
         is_healing = earlier is not None and not orders.discards and is_same_run(earlier, experiment, asked)
         if not is_healing:
@@ -108,6 +129,8 @@ def _run(
                 filling.discard(manifest)
         filling.begin(is_healing, discarded_by(orders, experiment.replicates))
         filling.work(hire, progress)
+        if not is_healing:
+            disk.remove(folder / files.TRIALS)
 
 
 def _remove_stale_report(folder: Path) -> None:

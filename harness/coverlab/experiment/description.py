@@ -12,9 +12,13 @@ from coverlab.errors import InputError
 from coverlab.experiment import document
 from coverlab.experiment.document import Field
 from coverlab.experiment.grid import Scenario, scenarios
+from coverlab.experiment.solving import Unknown, common_draws, unknowns
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
-_SHARED = ("name", "description", "study", "seed", "replicates", "keep", "n", "grid", "scenarios", "exclude")
+_SHARED = (
+    *("name", "description", "study", "seed", "replicates", "keep", "n"),
+    *("grid", "scenarios", "exclude", "solve", "common_draws"),
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,9 @@ class Experiment:
     replicates: Replicates
     keep: int
     scenarios: list[Scenario]
+    unknowns: tuple[Unknown, ...] = ()
+    """What `solve` asks for. Plans can be made only once the scenarios have values for these."""
+    common_draws: frozenset[str] = frozenset()
     shared: dict[Any, Any] = field(default_factory=dict)
     """What has been worked out for one scenario and may serve others."""
     copies: Mapping[str, Path] = field(default_factory=dict)
@@ -111,6 +118,8 @@ def read(
     if "description" in keys and keys["description"].value != "":
         keys["description"].text()
     count = keys.get("replicates") if replicates is None else document.option(replicates, "replicates")
+    crossed = scenarios(keys)
+    asked = unknowns(keys, crossed[0])
     return Experiment(
         root,
         content,
@@ -120,7 +129,9 @@ def read(
         seed=keys["seed"].integer(0, 2**64 - 1) if "seed" in keys else 1,
         replicates=_replicates(count, study) if count else Replicates(10_000),
         keep=_keep(keys["keep"]) if "keep" in keys else limits.REPLICATES,
-        scenarios=scenarios(keys),
+        scenarios=crossed,
+        unknowns=asked,
+        common_draws=common_draws(keys, crossed[0], [one.name for one in asked]),
         is_stored=isinstance(source, Stored),
     )
 

@@ -72,7 +72,7 @@ def read(experiment: Experiment, scenario: Scenario) -> DivergenceSpec:
         own=own,
         levels=experiment.levels(),
         reference=read_reference(keys.get("compare_to"), list(methods)),
-        scenario="; ".join(f"{name} = {value}" for name, value in scenario.values.items()),
+        scenario="; ".join(f"{name} = {value}" for name, value in scenario.grid_values.items()),
         places={"q": keys["q"].place, **{label: item.place for label, item in methods.items()}},
     )
 

@@ -1,11 +1,13 @@
 """The scenarios of an experiment: the grid, crossed with the named ones, less the exclusions."""
 
+import dataclasses
 import itertools
 import json
+import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from coverlab import limits
 from coverlab.data.probabilities import OutermostScope
@@ -20,26 +22,56 @@ NAME_COLUMN = "scenario_name"
 _COLUMNS = ("scenario", NAME_COLUMN, "method", "target", "level", "measure", "value", "mcse", "used")
 
 
+class Solution(NamedTuple):
+    """Of an entry of `solve`."""
+
+    value: float
+    mcse: float = 0.0
+    used: int = 0
+    """The replicates that its search simulated."""
+
+
 @dataclass(frozen=True)
 class Scenario:
     entries: Mapping[str, Field]
     name: str = ""
+    solved: Mapping[str, Solution | None] = dataclasses.field(default_factory=dict)
+    """The entries that come from `solve`. One that is None only stands in for a value that has yet to be found."""
+    trial: tuple[object, ...] = ()
+    """In a search, what keeps its random streams apart from all others."""
+
+    def with_solution(self, name: str, solution: Solution, place: str) -> "Scenario":
+        return replace(self.with_stand_in(name, solution.value, place), solved={**self.solved, name: solution})
+
+    def with_stand_in(self, name: str, value: float, place: str) -> "Scenario":
+        entry = Field(f"{value:.15g}", place, name)
+        return replace(self, entries={**self.entries, name: entry}, solved={**self.solved, name: None})
+
+    @property
+    def solutions(self) -> dict[str, Solution]:
+        return {name: solution for name, solution in self.solved.items() if solution}
 
     @cached_property
     def values(self) -> dict[str, Any]:
-        """The grid's columns: numbers, or text."""
+        """Its columns in the results: numbers, or text. A stand-in is NaN."""
         plain = {key: field.plain() for key, field in self.entries.items()}
+        plain |= {key: math.nan for key, solution in self.solved.items() if solution is None}
         values = {key: json.dumps(v) if isinstance(v, list | dict) else v for key, v in plain.items()}
         return ({NAME_COLUMN: self.name} if self.name else {}) | values
+
+    @property
+    def grid_values(self) -> dict[str, Any]:
+        """Those by which it is known: all but the solved ones."""
+        return {key: value for key, value in self.values.items() if key not in self.solved}
 
     @cached_property
     def identity(self) -> str:
         """The same for the same values, whatever their order, their spacing and the rest of the grid."""
-        values = {key: "".join(v.split()) if isinstance(v, str) else v for key, v in self.values.items()}
+        values = {key: "".join(v.split()) if isinstance(v, str) else v for key, v in self.grid_values.items()}
         return json.dumps(values, sort_keys=True)
 
     def describe(self) -> str:
-        return ", ".join(f"{key} = {value}" for key, value in self.values.items())
+        return ", ".join(f"{key} = {value}" for key, value in self.grid_values.items())
 
     def choose(self, field: Field) -> Field:
         """The grid's value, if the field names a grid entry."""
@@ -136,9 +168,7 @@ def scenarios(keys: Mapping[str, Field]) -> list[Scenario]:
     grid = _grid(keys["grid"], len(named)) if "grid" in keys else {}
     listed = next(iter(named.values()))
     for name, field in [*((name, values[0]) for name, values in grid.items()), *listed.items()]:
-        if not name.isidentifier() or name in _COLUMNS:
-            reason = "the results have a column of that name" if name in _COLUMNS else "use letters, digits and _"
-            raise field.error(f"'{name}' cannot name a grid entry: {reason}")
+        check_entry_name(name, field)
         if name in grid and name in listed:
             raise listed[name].error(f"'{name}' is in both 'grid' and 'scenarios'")
     for name, values in grid.items():
@@ -153,10 +183,19 @@ def scenarios(keys: Mapping[str, Field]) -> list[Scenario]:
         for values in itertools.product(*grid.values())
     ]
     conditions = keys["exclude"].items() if "exclude" in keys else []
+    for name in keys["solve"].mapping() if "solve" in keys else ():
+        if name not in crossed[0].entries and any(_mentions(condition, name) for condition in conditions):
+            raise keys["exclude"].error(f"scenarios are dropped before any is solved, so 'exclude' cannot use '{name}'")
     kept = [scenario for scenario in crossed if not any(_holds(condition, scenario) for condition in conditions)]
     if not kept:
         raise keys["exclude"].error("'exclude' drops every scenario")
     return kept
+
+
+def check_entry_name(name: str, given: Field) -> None:
+    if not name.isidentifier() or name in _COLUMNS:
+        reason = "the results have a column of that name" if name in _COLUMNS else "use letters, digits and _"
+        raise given.error(f"'{name}' cannot name a grid entry: {reason}")
 
 
 def _grid(field: Field, count: int) -> dict[str, list[Field]]:
@@ -189,6 +228,10 @@ def _named(field: Field) -> dict[str, dict[str, Field]]:
         for key in everywhere.keys() - own.keys():
             raise everywhere[key].error(f"the scenario '{name}' lacks '{key}'; every scenario sets the same names")
     return named
+
+
+def _mentions(condition: Field, name: str) -> bool:
+    return name in (condition.value if isinstance(condition.value, dict) else condition.syntax().names())
 
 
 def _holds(condition: Field, scenario: Scenario) -> bool:

@@ -13,7 +13,7 @@ from coverlab.errors import InputError, at
 from coverlab.experiment.covariates import Covariates
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
-from coverlab.experiment.grid import GridScope, Scenario
+from coverlab.experiment.grid import NAME_COLUMN, GridScope, Scenario
 from coverlab.experiment.user_code import user_function
 from coverlab.expressions.graph import constant, evaluate, variable
 from coverlab.expressions.resolve import Scope
@@ -23,8 +23,12 @@ KEYS = ("data", "covariates", "cluster_size")
 
 
 def stream_identity(experiment: Experiment, scenario: Scenario, n: int) -> tuple[object, ...]:
-    entries = {**scenario.entries, "n": Field(str(n), "")}
-    return experiment.seed, Scenario(entries, scenario.name).identity
+    """With `common_draws`, solved values and an n at the top are left out as well, since they follow from the grid."""
+    if common := experiment.common_draws:
+        entries = {key: scenario.entries[key] for key in scenario.grid_values.keys() - {NAME_COLUMN, *common}}
+    else:
+        entries = {**scenario.entries, "n": Field(str(n), "")}
+    return experiment.seed, Scenario(entries, "" if NAME_COLUMN in common else scenario.name).identity, *scenario.trial
 
 
 def build(experiment: Experiment, scenario: Scenario) -> tuple[Process, Scope]:

@@ -56,6 +56,8 @@ class Group(Flag):
     """Given `LargeSample`."""
     FAILURES = auto()
     """Given `Statuses`."""
+    SOLVED = auto()
+    """No cell has it, and it has no formula: a search gives it."""
 
 
 class Basis(Enum):

@@ -48,11 +48,17 @@ def _has_tests(summary: pd.DataFrame) -> bool:
     return not set(methods[measures == "rejection"]) <= set(methods[measures == "width"])
 
 
+def searched_measures(results: StoredResults) -> list[str]:
+    """Those that `solve` is about."""
+    return [one["measure"] for one in results.manifest.get("solved", {}).values() if one["measure"]]
+
+
 def main_measure(results: StoredResults) -> str:
     """The one that the study is about: a test's rejection, a lone candidate's optimism, or the first `headline`."""
     summary = results.summary
     measured = _names(summary, summary["used"] > 0)
-    if "rejection" in measured and "hypothesis" in results.manifest.get("request", {}).get("keys", {}):
+    is_of_tests = "hypothesis" in results.manifest.get("request", {}).get("keys", {})
+    if "rejection" in measured and (is_of_tests or "rejection" in searched_measures(results)):
         return "rejection"
     if "optimism" in measured and summary["target"][summary["measure"] == "optimism"].nunique() == 1:
         return "optimism"
@@ -80,7 +86,8 @@ def usual_measures(results: StoredResults) -> list[str]:
                 columns.insert(columns.index(mean) + 1, median)
         if main != "rejection" and _has_tests(summary):
             columns.append("rejection")
-    return [name for name in columns if name in shown] + troubles(summary) or ["failed"]
+    columns += searched_measures(results)
+    return list(dict.fromkeys([name for name in columns if name in shown] + troubles(summary))) or ["failed"]
 
 
 def measures_at_a_glance(results: StoredResults) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from coverlab.errors import InputError
 from coverlab.experiment.document import Field, read_yaml
 from coverlab.experiment.method_lists import listed_methods
+from coverlab.measures.of_design import POPULATION
 from coverlab.reporting.layout import CANDIDATES, label
 from coverlab.store import disk
 from coverlab.store import folder as files
@@ -62,7 +63,9 @@ def design_of(results: StoredResults) -> Design:
     return Design(
         aim=keys.get("description") or _AIMS[results.manifest["study"]],
         data=[(name, in_words(line)) for name, line in keys.get("data", {}).items()] + given(*_OF_DATA),
-        grid=[(name, _grid_values(results, name)) for name in results.grid] + given("exclude"),
+        grid=[(name, _grid_values(results, name)) for name in results.grid]
+        + given("exclude", "common_draws")
+        + [(name, f"solved; {in_words(entry)}") for name, entry in keys.get("solve", {}).items()],
         estimands=given(*_OF_ESTIMANDS),
         steps=[(name, in_words(step)) for name, step in (keys.get("steps") or {}).items()],
         methods=_methods(results, fields.get("methods")),
@@ -94,5 +97,5 @@ def _methods(results: StoredResults, given: Field | None) -> Pairs:
     return [
         (method, in_words({key: value for key, value in options.get(method, {}).items() if key != "name"}))
         for method in results.summary["method"].unique()
-        if method != CANDIDATES
+        if method not in (CANDIDATES, POPULATION)
     ]

@@ -69,7 +69,7 @@ def layout(
     summary, rows, columns = results.summary, names(rows), names(columns)
     chosen = _chosen_measures(results, names(measures))
     dimensions = [*results.grid, "target", "level", "method", "measure"]
-    _check_sides(rows + columns, dimensions)
+    _check_sides(rows + columns, [*dimensions, *results.solved])
     shown, notes = summary[summary["measure"].isin(chosen)].fillna({"level": _NO_LEVEL}), run_notes(results)
     if not (measures or rows or columns):
         of_candidates = shown["method"] == CANDIDATES
@@ -79,6 +79,8 @@ def layout(
             shown, columns = shown[shown["measure"].isin(measures_at_a_glance(results))], ["method"]
             notes += _notes_on_the_rest(summary, is_long)
     rows, columns = _sides(shown, dimensions, results.grid, rows, columns)
+    if "solution" not in chosen:
+        rows, dimensions = _with_solved(results, rows, columns), [*results.solved, *dimensions]
     row_keys, column_keys, entries = _keys(shown, rows), _keys(shown, columns), _entries(summary, shown.index)
     with_shares = not (shown["measure"] == "failed").any()
     constant = [name for name in dimensions if name not in rows + columns and (name != "level" or uses_levels(summary))]
@@ -139,6 +141,14 @@ def _sides(
     if not columns and "measure" not in rows:
         columns = ["measure"]
     return rows + [name for name in varying if name not in rows + columns], columns
+
+
+def _with_solved(results: StoredResults, rows: list[str], columns: list[str]) -> list[str]:
+    """Solved values stand beside the grid's, wherever a row is of one scenario. They add no rows."""
+    if not {*results.grid, *results.solved}.isdisjoint(columns):
+        return rows
+    place = max((k + 1 for k, name in enumerate(rows) if name in results.grid), default=0)
+    return [*rows[:place], *(name for name in results.solved if name not in rows), *rows[place:]]
 
 
 def _constants(shown: pd.DataFrame, dimensions: list[str]) -> str:

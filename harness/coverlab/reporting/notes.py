@@ -53,10 +53,27 @@ def truth_note(results: StoredResults) -> str:
 
 def run_notes(results: StoredResults) -> list[str]:
     """Those that hold for any table of these results."""
-    notes = [truth_note(results), _failure_note(results), *results.manifest.get("messages", [])[:3]]
+    notes = [
+        *_solution_notes(results),
+        truth_note(results),
+        _failure_note(results),
+        *results.manifest.get("messages", [])[:3],
+    ]
     if not results.finished:
         notes.append("The run is unfinished; the same command carries on with it.")
     return [note for note in notes if note]
+
+
+def _solution_notes(results: StoredResults) -> list[str]:
+    notes, solutions = [], results.summary[results.summary["measure"] == "solution"]
+    for name, rows in solutions.groupby("target", sort=False):
+        asked = results.manifest["solved"][name]
+        note = f"{name} is solved so that {asked['so_that']}"
+        if asked["measure"]:
+            errors = dict.fromkeys(f"{float(f'{error:.2g}'):g}" for error in rows["mcse"].agg(["min", "max"]))
+            note += f" for {rows['method'].iloc[0]}, with a Monte Carlo error of {' to '.join(errors)}"
+        notes.append(f"{note}.")
+    return notes
 
 
 def _failure_note(results: StoredResults) -> str:

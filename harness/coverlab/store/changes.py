@@ -33,6 +33,8 @@ def design_changes(old: Request, new: Request, experiment: Experiment, plans: Se
         differences.append(f"the code that makes the data has changed{_edited(old, new)}")
     if not differences:
         differences += dict.fromkeys(change for first, second in shared for change in _changed_standards(first, second))
+    if not differences and old["arithmetic"] == new["arithmetic"]:
+        differences += dict.fromkeys(change for first, second in shared for change in _changed_solutions(first, second))
     gone = sorted(old["scenarios"].keys() - new["scenarios"].keys())
     if shared:  # with none in common it is more likely the wrong folder than a change of mind
         gone = [name for name in gone if old["scenarios"][name]["finished"]]
@@ -86,6 +88,17 @@ def _changed_standards(old: Entry, new: Entry) -> list[str]:
         if before.hypothesis != after.hypothesis:
             differences.append(f"'hypothesis' has changed for {label}")
     return sorted(differences)[:3]
+
+
+def _changed_solutions(old: Entry, new: Entry) -> list[str]:
+    """Every method's results rest on them, so one cannot be searched for again by itself."""
+    differences = []
+    for name, basis in old.get("solved_for", {}).items():
+        if new["solved_for"][name] != basis:
+            differences.append(f"the method, target or level that '{name}' was solved for has changed")
+        elif name in new["solved"] and new["solved"][name][0] != old["solved"][name][0]:
+            differences.append(f"the solution for '{name}' has changed")
+    return differences
 
 
 def _edited(old: Request, new: Request) -> str:

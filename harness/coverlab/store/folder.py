@@ -21,6 +21,7 @@ FORMAT_VERSION = 2
 MANIFEST, EXPERIMENT, SUMMARY, SCENARIOS = "manifest.json", "experiment.yaml", "summary.parquet", "scenarios.parquet"
 REPLICATES, REPORT, STATE, INPUTS = "replicates", "report", "state", "inputs"
 LEDGER = f"{STATE}/ledger.sqlite"
+TRIALS = ".trials"
 PART_NAME = re.compile(r"s(?P<scenario>[0-9]{6,})-r(?P<start>[0-9]{13})-m[0-9a-f]{8}\.parquet")
 HOW_TO_HEAL = "Give the same 'run' command again, and it is made again"
 HOW_TO_START_AFRESH = "To start afresh, use another --out, or --overwrite"

@@ -10,6 +10,8 @@ from coverlab.digests import digest, digest_of_bytes
 from coverlab.experiment.description import Experiment, Stored
 from coverlab.experiment.document import Field
 from coverlab.experiment.fingerprint import fingerprint
+from coverlab.experiment.grid import Scenario
+from coverlab.solving import aims
 from coverlab.store import inputs
 from coverlab.store.folder import EXPERIMENT
 from coverlab.studies.plan import Frozen, Plan, Standard
@@ -71,6 +73,10 @@ class Entry(TypedDict):
     """By label: its identity, and the digest of any code of the user's."""
     witnesses: NotRequired[Mapping[str, Witness]]
     """By their keys, for the cells that depend on such code."""
+    solved: NotRequired[Mapping[str, Sequence[float]]]
+    """The fields of each `Solution`, by name."""
+    solved_for: NotRequired[dict[str, str]]
+    """For each name, a digest of the method, target and level that it was searched with."""
 
 
 class Request(TypedDict):
@@ -103,6 +109,10 @@ def canonical(value: Any, key: str = "") -> Any:
 def keys_of(experiment: Experiment) -> dict[str, Any]:
     given = {key: field for key, field in experiment.keys.items() if key not in _NOT_OF_THE_DESIGN}
     keys = {key: canonical(field.plain(), key) for key, field in given.items()}
+    if experiment.unknowns:
+        keys["solve"] = [[one.name, canonical(one.definition)] for one in experiment.unknowns]
+    if experiment.common_draws:
+        keys["common_draws"] = sorted(experiment.common_draws)
     if "covariates" in given:  # the file counts by its content
         sample = given["covariates"].mapping().get("sample")
         keys["covariates"] = sample.text().lower() if sample else "fixed"
@@ -133,14 +143,13 @@ def describe(experiment: Experiment, plans: Sequence[Plan]) -> Request:
     keys, files = keys_of(experiment), inputs.digests(experiment)
     covariates = files.get(inputs.covariates_file(experiment) or "", "")
     entries = {
-        scenario.identity: _entry(number, plan)
+        scenario.identity: _entry(number, plan, experiment, scenario)
         for number, (scenario, plan) in enumerate(zip(experiment.scenarios, plans, strict=True))
     }
-    generators = sorted({entry["generator"] for entry in entries.values()})
     return Request(
         arithmetic=ARITHMETIC,
         streams=VERSION,
-        origin=digest(ARITHMETIC, VERSION, design_keys(keys), covariates, generators),
+        origin=design_of(experiment, plans),
         source=decode(experiment.content),
         keys=keys,
         methods={label: canonical(method.written, "se") for label, method in plans[0].methods.items()},
@@ -150,10 +159,17 @@ def describe(experiment: Experiment, plans: Sequence[Plan]) -> Request:
     )
 
 
-def _entry(number: int, plan: Plan) -> Entry:
+def design_of(experiment: Experiment, plans: Sequence[Plan]) -> str:
+    """A digest of the seed, data and model."""
+    covariates = inputs.digests(experiment).get(inputs.covariates_file(experiment) or "", "")
+    generators = sorted({plan.process.generator.code if plan.process.generator else "" for plan in plans})
+    return digest(ARITHMETIC, VERSION, design_keys(keys_of(experiment)), covariates, generators)
+
+
+def _entry(number: int, plan: Plan, experiment: Experiment, scenario: Scenario) -> Entry:
     users = {label: method.user for label, method in plan.methods.items()}
     codes = {label: user.code for label, user in users.items() if user}
-    return Entry(
+    entry = Entry(
         number=number,
         replicates=0,
         finished=False,
@@ -163,10 +179,15 @@ def _entry(number: int, plan: Plan) -> Entry:
         standards=plan.standards(),
         methods={label: (identity, codes.get(label, "")) for label, identity in plan.identities().items()},
     )
+    if experiment.unknowns:
+        entry["solved"] = scenario.solutions
+        entry["solved_for"] = {one.name: aims.basis(one, plan) for one in experiment.unknowns}
+    return entry
 
 
 def origin_of(described: Request, scenario: str) -> str:
-    return f"{described['origin']} {scenario}"
+    solved = described["scenarios"][scenario].get("solved", {})
+    return " ".join([described["origin"], scenario, *(f"{value:.15g}" for value, *_ in solved.values())])
 
 
 def facts(plans: Sequence[Plan]) -> dict[str, dict[str, Any]]:

@@ -42,7 +42,12 @@ class StoredResults:
 
     @property
     def grid(self) -> list[str]:
-        return [name for name in self.summary.columns if name not in COLUMNS]
+        return [name for name in self.summary.columns if name not in (*COLUMNS, *self.solved)]
+
+    @property
+    def solved(self) -> list[str]:
+        """The columns that come from `solve`. They follow from the grid's."""
+        return [name for name in self.manifest.get("solved", ()) if name in self.summary]
 
     @property
     def failures(self) -> pd.DataFrame:

@@ -1,8 +1,9 @@
 """The kinds of study. Each reads a scenario into a spec, and makes a plan of that."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from coverlab.errors import InputError, unknown
 from coverlab.experiment import description
@@ -63,10 +64,24 @@ def plans(experiment: Experiment, frozen: Mapping[str, Frozen] | None = None) ->
     return made
 
 
+def spec(experiment: Experiment, scenario: Scenario) -> Any:
+    return _STUDIES[experiment.study]().read(experiment, scenario)
+
+
+def plan_of(experiment: Experiment, spec: Any, frozen: Frozen) -> Plan:
+    return _STUDIES[experiment.study]().plan(spec, experiment.shared, frozen)
+
+
 def plan(experiment: Experiment, scenario: Scenario, frozen: Frozen) -> Plan:
-    study = _STUDIES[experiment.study]()
+    with in_scenario(experiment, scenario):
+        return plan_of(experiment, spec(experiment, scenario), frozen)
+
+
+@contextmanager
+def in_scenario(experiment: Experiment, scenario: Scenario) -> Iterator[None]:
+    """Say which scenario an error is about."""
     try:
-        return study.plan(study.read(experiment, scenario), experiment.shared, frozen)
+        yield
     except InputError as error:
         where = f" (in the scenario {scenario.describe()})" if len(experiment.scenarios) > 1 else ""
         raise InputError(error.message + where, error.place or experiment.root.place) from None

@@ -83,7 +83,7 @@ class Frozen(TypedDict, total=False):
     projections: Mapping[str, Any]
     """The fields of the candidates' `Projections`."""
     records_only: bool
-    """Never stored: a replay says by it that no summary, and so no large-sample theory, will be wanted."""
+    """Never stored: a replay or a search says by it that no large-sample theory will be wanted."""
 
 
 class Scoring(NamedTuple):
@@ -291,6 +291,10 @@ class Plan(ABC):
     @abstractmethod
     def measures(self) -> Sequence[Measure[Any]]:
         """Those that its summary always has from replicates, besides `failed`."""
+
+    def targets_of(self, label: str, measure: Measure[Any]) -> Sequence[str]:
+        """Those of a method's rows for this measure, if they are not its cells'."""
+        return ()
 
     def published(self, records: np.ndarray) -> Published:
         return Published(list(records[: intervals.STATUS]))

@@ -1,10 +1,10 @@
 """`study: selection`: which model each criterion chooses, and what that costs."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from coverlab.estimators.contest import Contest, work
 from coverlab.estimators.criteria import Criterion
 from coverlab.experiment.selection import AVERAGE, EACH_CANDIDATE, SelectionMethod, SelectionSpec
 from coverlab.measures import in_groups
-from coverlab.measures.definition import Group
+from coverlab.measures.definition import Group, Measure
 from coverlab.measures.monte_carlo import Measured
 from coverlab.measures.sums import ChoiceSums
 from coverlab.population.density import Rule, rule
@@ -91,6 +91,9 @@ class SelectionPlan(Plan):
     def cells_of(self, label: str) -> list[Cell]:
         targets = self.candidates.labels if label == EACH_CANDIDATE else [ALL]
         return [Cell(label, target, math.nan) for target in targets]
+
+    def targets_of(self, label: str, measure: Measure[Any]) -> Sequence[str]:
+        return self.candidates.labels if measure.groups & Group.EACH_CHOICE else ()
 
     def is_published(self, label: str) -> bool:
         return self.methods[label].chooses

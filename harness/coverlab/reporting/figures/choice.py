@@ -58,13 +58,15 @@ class View:
 
     def __init__(self, results: StoredResults, **where: object) -> None:
         summary = results.summary.assign(**{SHARE: share_used(results.summary), _HEAVY: heavy_tailed(results.summary)})
-        dimensions = ["scenario", "method", "target", "level", *results.grid]
+        dimensions = ["scenario", "method", "target", "level", *results.grid, *results.solved]
         for name, wanted in where.items():
             if name not in dimensions:
                 raise unknown("choice", name, ["measure", "x", *dimensions])
             summary = summary[summary[name].isin(wanted if isinstance(wanted, list | tuple) else [wanted])]
         if summary.empty:
             raise InputError("there are no such results to draw")
+        is_a_solution = summary["measure"] == "solution"
+        self.solutions, summary = summary[is_a_solution], summary[~is_a_solution]
         if len(levels := summary["level"].dropna().unique()):
             summary = summary[summary["level"] == min(levels, key=lambda level: abs(level - 0.95))]
         self.results, self.summary = results, summary
@@ -77,7 +79,11 @@ class View:
         return self.summary[self.summary["measure"] == measure]
 
     def measure(self, kind: str | None, measure: str, x: str | None = None) -> Picture:
+        if measure == "solution" and len(self.solutions):
+            return self.solution(self.solutions["target"].iloc[-1], kind, x)
         rows, grid, record = self.rows(measure), list(self.results.grid), stored_measure(measure)
+        if x in self.results.solved:
+            grid.append(x)
         if rows["target"].isin(self.points.index).all() and not set(self.points) & set(rows):
             rows, grid = rows.join(self.points, on="target"), [*self.points, *grid]
         if measure in ("bias", "mean") and has_point_estimators(self.summary):
@@ -85,6 +91,11 @@ class View:
             rows = rows.join(spreads.rename(measures.SPREAD), on=_CELL)
         theory = self.summary[self.summary["measure"] == record.theory]
         return Picture(measure, _caption(record, rows), arranged(rows, theory, grid, kind, x))
+
+    def solution(self, name: str, kind: str | None = None, x: str | None = None) -> Picture:
+        rows = self.solutions[self.solutions["target"] == name]
+        caption = f"The {name} at which {self.results.manifest['solved'][name]['so_that']}. {_BARS}"
+        return Picture(f"solution-{name}", caption, arranged(rows, rows[:0], self.results.grid, kind, x))
 
     def selection(self) -> Picture:
         rows, subject = self.rows("selected"), "The candidates chosen most often"
@@ -105,7 +116,8 @@ class View:
 
     @property
     def _place(self) -> str:
-        values = ", ".join(measures.panel_title(name, self.focus[name]) for name in self.results.grid)
+        names = [*self.results.grid, *self.results.solved]
+        values = ", ".join(measures.panel_title(name, self.focus[name]) for name in names)
         return f" in the scenario {values}" if values else ""
 
     def _in_focus(self, measure: str) -> pd.DataFrame:
@@ -209,6 +221,9 @@ class View:
             makers.insert(0 if leads else 1, self.selection)
         else:
             makers += [self.curve, self.zip, self.distribution, self.densities]
+        for name in self.solutions["target"].unique() if self.solutions["scenario"].nunique() > 1 else ():
+            is_the_question = self.results.manifest["solved"][name]["measure"]
+            makers.insert(0 if is_the_question else len(makers), partial(self.solution, name))
         pictures = []
         for make in makers:
             with suppress(InputError):  # these results lack what it needs

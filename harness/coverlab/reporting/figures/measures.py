@@ -41,7 +41,8 @@ def _guide(rows: pd.DataFrame) -> float | None:
 
 
 def _name(rows: pd.DataFrame) -> str:
-    return plain(stored_measure(rows["measure"].iloc[0]).title)
+    measure = rows["measure"].iloc[0]
+    return plain(rows["target"].iloc[0] if measure == "solution" else stored_measure(measure).title)
 
 
 def panel_title(name: str, value: object) -> str:

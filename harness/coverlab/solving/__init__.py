@@ -1,0 +1,1 @@
+"""Finds the values that `solve` asks for: on the population, or by simulation."""
