@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import coverlab
 from coverlab import InputError
+from folders import contents
 from helpers import LINE
 
 RECORDS = pd.DataFrame({"estimate": [3.1, 0.4, 2.9, 0.5, 3.0, 0.6], "se": 0.1})
@@ -66,3 +67,32 @@ def test_keys_in_a_file_go_by_value(tmp_path, labels):
 def test_rows_that_cannot_be_pooled_are_refused(columns, choices, message):
     with pytest.raises(InputError, match=message):
         coverlab.summarize(RECORDS.assign(**columns), **choices)
+
+
+THEIRS = pd.concat([RECORDS.assign(n=n, t=n / 10) for n in (9, 5)]).assign(method=["b", "a"] * 6)
+THEIRS.iloc[2, 0] = np.nan
+
+
+@pytest.mark.parametrize("truth", [None, "t", "sample(t)"])
+def test_a_folders_summary_is_made_again_from_its_records(tmp_path, truth):
+    coverlab.summarize(THEIRS, truth=truth, by="n", df=4, hypothesis=3, compare_to="b", out=tmp_path)
+    before = contents(tmp_path)
+    (tmp_path / "summary.parquet").write_bytes(before["summary.parquet"][:-9])
+    (tmp_path / "scenarios.parquet").unlink()
+    with pytest.raises(InputError, match=r"summary.parquet.*Summarize the folder itself"):
+        coverlab.load(tmp_path)
+    coverlab.summarize(tmp_path)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("lost", ["manifest.json", "replicates/s000001*"])
+def test_the_same_command_makes_the_rest_again(tmp_path, lost):
+    coverlab.summarize(THEIRS, by="n", out=tmp_path)
+    before = contents(tmp_path)
+    (path := min(tmp_path.glob(lost))).unlink()
+    with pytest.raises(InputError, match=f"{path.name}: it is missing.*'summarize' command again"):
+        coverlab.summarize(tmp_path)
+    with pytest.raises(InputError, match="already holds results"):
+        coverlab.summarize(THEIRS, truth=1, by="n", out=tmp_path)
+    coverlab.summarize(THEIRS, by="n", out=tmp_path)
+    assert contents(tmp_path) == before

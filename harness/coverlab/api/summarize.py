@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,7 @@ from coverlab.store import disk, outside
 from coverlab.store import folder as files
 from coverlab.store.records import SCHEMA, dictionary
 from coverlab.store.records import TRUTH as TRUTH_COLUMN
+from coverlab.store.results import StoredResults
 from coverlab.store.summary import COLUMNS, encoded, tables
 from coverlab.studies.intervals import POINT, USUAL
 from coverlab.studies.medians import Medians
@@ -39,6 +40,22 @@ from coverlab_kernels.statistics.intervals import ESTIMATE, FIELDS, LOWER, SE, S
 _SCENARIO_COLUMNS = ("scenario", NAME_COLUMN)
 _FOUND_BY_NAME = ("method", "target", "replicate", *_SCENARIO_COLUMNS)
 """The keys of coverlab's own records. Rows that differ in one are never pooled unasked."""
+
+
+class _Choices(TypedDict):
+    """All that a summary needs beside the records. A folder's manifest keeps it."""
+
+    methods: list[str]
+    targets: list[str]
+    grid: list[dict[str, Any]]
+    """By scenario."""
+    truths: list[float]
+    """For each of the `_groups`, if there is a truth."""
+    level: float
+    hypothesis: float
+    compare_to: str | None
+    has_errors: bool
+    has_limits: bool
 
 
 def summarize(data: Any, *columns: Any, **choices: Any) -> pd.DataFrame:
@@ -68,7 +85,10 @@ def from_records(
     `se`, `method`, `target` and `replicate` default to the columns of those names, and "" says that there is none.
     Without `lower` and `upper`, limits come from `se` and a normal or t(`df`) reference. `truth` and `df` are numbers
     or columns, and `truth="sample(column)"` gives each row its own. With `out`, a result folder is written too.
+    Given such a folder as `data`, it makes the folder's summary again from its records.
     """
+    if isinstance(data, str | os.PathLike) and outside.is_a_result_folder(disk.expanded(data)):
+        return _healed(disk.expanded(data))
     table, level, by = Table.of(data), option(level, "level").number(0, 1), names(by)
     of_sample = re.fullmatch(r"sample\((.+)\)", truth) if isinstance(truth, str) and truth not in table else None
     truth = of_sample[1].strip() if of_sample else truth
@@ -86,21 +106,25 @@ def from_records(
     values, truths = _records(table, estimate, se, lower, upper, df, level), _per_row(table, truth, "truth")
     _spare_point_estimators(values, keys)
     if of_sample:
-        values = np.vstack([values, np.full((TRUTH - len(values), len(table)), np.nan), truths])
-        truths = np.zeros(len(table))
+        values, truths = _with_sample_truths(values, truths), np.zeros(len(table))
     if compare_to is not None and str(compare_to) not in keys.methods:
         raise unknown("method", str(compare_to), keys.methods)
-    wanted = _measures(has_errors=bool(se), has_limits=bool(se or lower), has_truth=truth is not None)
-    rows: dict[int, list[Row]] = {scenario: [] for scenario in keys.grid}
-    sizes: list[int] = []
-    for (scenario, t), members in sorted(keys.frame.groupby(["scenario", "target"]).indices.items()):
-        if truth is not None:
-            _check_truth(table, truths, members)
-        comparison = _Comparison.of(
-            keys, members, keys.targets[t], level, None if compare_to is None else str(compare_to)
-        )
-        rows[scenario] += comparison.summary(wanted, values, truths[members[0]], hypothesis)
-        sizes += comparison.sizes
+    group_truths: list[float] = []
+    for _, members in _groups(keys.frame) if truth is not None else ():
+        _check_truth(table, truths, members)
+        group_truths.append(float(truths[members[0]]))
+    choices = _Choices(
+        methods=keys.methods,
+        targets=keys.targets,
+        grid=list(keys.grid.values()),
+        truths=group_truths,
+        level=level,
+        hypothesis=float(hypothesis),
+        compare_to=None if compare_to is None else str(compare_to),
+        has_errors=bool(se),
+        has_limits=bool(se or lower),
+    )
+    rows, sizes = _summary(keys.frame, values, choices, keys.numbered)
     manifest = {
         "format_version": files.FORMAT_VERSION,
         "name": Path(table.source).stem,
@@ -109,6 +133,7 @@ def from_records(
         "truth": dict.fromkeys(keys.targets if truth is not None else (), "sample" if of_sample else "supplied"),
         "replicates": {"least": min(sizes), "most": max(sizes)},
         "versions": {"coverlab": __version__},
+        "summarized": choices,
     }
     kept = keys.with_values(values, level)
     if out is not None:
@@ -116,6 +141,46 @@ def from_records(
         return load(out)
     summary, scenarios = tables(keys.grid, rows)
     return Results(summary.to_pandas(), scenarios.to_pandas(), manifest, None, kept)
+
+
+def _groups(keys: pd.DataFrame) -> list[tuple[tuple[int, int], np.ndarray]]:
+    """The rows of each scenario and target."""
+    return sorted(keys.groupby(["scenario", "target"]).indices.items())
+
+
+def _summary(
+    keys: pd.DataFrame, values: np.ndarray, choices: _Choices, numbered: bool = True
+) -> tuple[dict[int, list[Row]], list[int]]:
+    """Its rows by scenario, and each cell's count. `keys` is as in `_Keys`, and `values` is [field, row]."""
+    wanted = _measures(choices["has_errors"], choices["has_limits"], has_truth=bool(choices["truths"]))
+    truths = iter(choices["truths"])
+    rows: dict[int, list[Row]] = {scenario: [] for scenario in range(len(choices["grid"]))}
+    sizes: list[int] = []
+    for (scenario, t), members in _groups(keys):
+        comparison = _Comparison.of(keys, members, choices["targets"][t], choices, numbered)
+        rows[scenario] += comparison.summary(wanted, values, next(truths, np.nan), choices["hypothesis"])
+        sizes += comparison.sizes
+    return rows, sizes
+
+
+def _healed(folder: Path) -> Results:
+    manifest = files.read_manifest(folder)
+    if "summarized" not in manifest:
+        raise InputError("this is a folder of results; give a table of records, or use 'show'", str(folder))
+    choices: _Choices = manifest["summarized"]
+    records = StoredResults(pd.DataFrame(), pd.DataFrame(), manifest, folder).replicates()
+    for name, labels in (("method", choices["methods"]), ("target", choices["targets"]), ("status", status.NAMES)):
+        records[name] = records[name].cat.set_categories(labels).cat.codes.astype(int)
+    values = records[list(FIELDS)].to_numpy(float).T
+    if TRUTH_COLUMN.name in records:
+        values = _with_sample_truths(values, records[TRUTH_COLUMN.name].to_numpy())
+    rows, _ = _summary(records, values, choices)
+    outside.replace_tables(folder, manifest, encoded(dict(enumerate(choices["grid"])), rows))
+    return load(folder)
+
+
+def _with_sample_truths(values: np.ndarray, truths: np.ndarray) -> np.ndarray:
+    return np.vstack([values, np.full((TRUTH - len(values), len(truths)), np.nan), truths])
 
 
 def _measures(has_errors: bool, has_limits: bool, has_truth: bool) -> Measures:
@@ -213,13 +278,13 @@ class _Comparison:
     reference: int | None
 
     @staticmethod
-    def of(keys: _Keys, members: np.ndarray, target: str, level: float, compare_to: str | None) -> "_Comparison":
-        cell, present = _ranks(keys.frame["method"].to_numpy()[members])
-        sizes = np.bincount(cell).tolist()
-        if compare_to is not None and not keys.numbered and len(set(sizes)) > 1:
+    def of(keys: pd.DataFrame, members: np.ndarray, target: str, choices: _Choices, numbered: bool) -> "_Comparison":
+        cell, present = _ranks(keys["method"].to_numpy()[members])
+        sizes, compare_to = np.bincount(cell).tolist(), choices["compare_to"]
+        if compare_to is not None and not numbered and len(set(sizes)) > 1:
             raise InputError("the methods have different numbers of rows, so pairing them needs the 'replicate' column")
-        position = _ranks(keys.frame["replicate"].to_numpy()[members])[0]
-        cells = [Cell(keys.methods[m], target, level) for m in present]
+        position = _ranks(keys["replicate"].to_numpy()[members])[0]
+        cells = [Cell(choices["methods"][m], target, choices["level"]) for m in present]
         reference = next((k for k, one in enumerate(cells) if one.method == compare_to), None)
         return _Comparison(members, cell, position, cells, sizes, reference)
 

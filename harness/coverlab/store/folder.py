@@ -23,7 +23,7 @@ REPLICATES, REPORT, STATE, INPUTS = "replicates", "report", "state", "inputs"
 LEDGER = f"{STATE}/ledger.sqlite"
 TRIALS = ".trials"
 PART_NAME = re.compile(r"s(?P<scenario>[0-9]{6,})-r(?P<start>[0-9]{13})-m[0-9a-f]{8}\.parquet")
-HOW_TO_HEAL = "Give the same 'run' command again, and it is made again"
+HOW_TO_HEAL = "Give the same 'run' or 'summarize' command again, and it is made again"
 HOW_TO_START_AFRESH = "To start afresh, use another --out, or --overwrite"
 _LOCK = ".lock"
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP)
@@ -60,7 +60,7 @@ def read_manifest(folder: Path) -> Manifest:
         manifest = json.loads(path.read_bytes())
         version = int(manifest["format_version"])
     except OSError as error:
-        if not path.exists() and all((folder / name).exists() for name in (EXPERIMENT, SUMMARY)):
+        if not path.exists() and all((folder / name).exists() for name in (SCENARIOS, SUMMARY)):
             raise InputError(f"it is missing. {HOW_TO_HEAL}", str(path)) from None
         cause = f"it has no {MANIFEST}" if folder.is_dir() and not path.exists() else error.strerror
         raise InputError(f"not a folder of coverlab results: {cause}", str(folder)) from None

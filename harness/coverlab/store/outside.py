@@ -14,19 +14,39 @@ from coverlab.store import folder as files
 from coverlab.store.records import file_name
 
 
+def is_a_result_folder(path: Path) -> bool:
+    """And not a table that is a folder of Parquet files."""
+    return (path / files.REPLICATES).is_dir() and any(
+        (path / name).exists() for name in (files.MANIFEST, files.SUMMARY)
+    )
+
+
 def write_folder(folder: Path, manifest: files.Manifest, tables: Mapping[str, bytes], records: pa.Table) -> None:
-    """`tables` are the summary's and the scenarios' files, by name."""
-    if files.holds_results(folder):
-        raise InputError("it already holds results; choose another folder", str(folder))
+    """`tables` are the summary's and the scenarios' files, by name. A folder of the same results is written again."""
+    contents = dict(_parts(records)) | dict(tables)
+    checksums = {name: disk.checksum(content) for name, content in contents.items()}
+    if files.holds_results(folder) and not _has_the_same(folder, checksums):
+        raise InputError("it already holds results, and not these; choose another folder", str(folder))
     (folder / files.REPLICATES).resolve().mkdir(parents=True, exist_ok=True)
-    checksums = {}
-    for name, content in _parts(records):
-        (folder / name).write_bytes(content)
-        checksums[name] = disk.checksum(content)
+    for name, content in contents.items():
+        if name in tables:
+            disk.write(folder / name, content)
+        else:  # it may lie on another disk
+            (folder / name).write_bytes(content)
+    files.write_manifest(folder, manifest | {"checksums": checksums})
+
+
+def _has_the_same(folder: Path, checksums: Mapping[str, str]) -> bool:
+    if manifest := files.sound_manifest(folder):
+        return manifest.get("checksums") == checksums
+    return disk.checksum_of_file(folder / files.SUMMARY) == checksums[files.SUMMARY]
+
+
+def replace_tables(folder: Path, manifest: files.Manifest, tables: Mapping[str, bytes]) -> None:
     for name, content in tables.items():
         disk.write(folder / name, content)
-        checksums[name] = disk.checksum(content)
-    files.write_manifest(folder, manifest | {"checksums": checksums})
+    checksums = {name: disk.checksum(content) for name, content in tables.items()}
+    files.write_manifest(folder, manifest | {"checksums": manifest["checksums"] | checksums})
 
 
 def _parts(records: pa.Table) -> Iterator[tuple[str, bytes]]:

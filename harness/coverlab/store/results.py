@@ -106,7 +106,8 @@ def _read(folder: Path, name: str, manifest: files.Manifest) -> pa.Table:
     else:
         is_sound = manifest["format_version"] == 1 or disk.is_sealed(content)
     if not is_sound:
-        advice = files.HOW_TO_HEAL if "request" in manifest else "Summarize the table again, into a new folder"
+        is_from_the_parts = "summarized" in manifest and name in (files.SUMMARY, files.SCENARIOS)
+        advice = "Summarize the folder itself, and it is made again" if is_from_the_parts else files.HOW_TO_HEAL
         raise InputError(f"it is missing or damaged. {advice}", str(folder / name))
     try:
         return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
