@@ -4,6 +4,7 @@ from scipy import integrate, special, stats
 
 import coverlab
 from coverlab import InputError, studies
+from coverlab.truth import large_sample
 from helpers import LINE, assert_near, rows, value
 
 
@@ -203,3 +204,15 @@ def test_a_target_with_no_truth_is_refused(keys, message):
 def test_theory_is_withheld_where_it_does_not_apply(keys):
     found = theory(**keys)
     assert np.isnan(found.variance).all() and np.isfinite(found.truth).all()
+
+
+@pytest.mark.parametrize("clusters", [{}, {"cluster_size": [2, 3]}], ids=str)
+def test_large_samples_that_are_drawn_in_pieces_have_the_right_spread(monkeypatch, clusters):
+    data = {"u": "per_cluster(normal(0, 1))" if clusters else "normal(0, 1)", "y": "normal(3 + u, 1)"}
+    study = {"n": 4000, "data": data, "targets": ["mean(y)"], "methods": ["hc0"], "truth": 3}
+    (plan,) = studies.plans(studies.read(study | clusters))
+    monkeypatch.setattr(large_sample, "_TILE_BYTES", 2**16)
+    samples = large_sample.large_samples(plan.spec.estimator, plan.process, 4000, 400)
+    assert samples.rows == pytest.approx(4000, rel=0.02)
+    assert abs(samples.mean - 3) < 4 * samples.error
+    assert samples.row_sd == pytest.approx(np.sqrt(1 + (13 / 5 if clusters else 1)), rel=4 / np.sqrt(800))

@@ -77,8 +77,7 @@ def large_samples(estimator: Estimator, process: Process, rows: int, count: int)
     """
     has_fixed_rows = bool(Sources.of(estimator.variables).fixed)
     pieces = math.ceil(8 * rows * doubles_a_row(estimator) / _TILE_BYTES)
-    if has_fixed_rows or process.clusters:  # each piece has the whole design
-        pieces = min(pieces, -(-rows // process.n))
+    pieces = min(pieces, -(-rows // _least_rows(process, has_fixed_rows)))
     large, enlarge = _enlarged(process, rows // pieces, has_fixed_rows)
     tape = Tape(WIDTH if 8 * WIDTH * large.n * doubles_a_row(estimator) <= _TILE_BYTES else 1)
     sample = Sample(large, tape, -(-count * pieces // tape.width))
@@ -87,11 +86,22 @@ def large_samples(estimator: Estimator, process: Process, rows: int, count: int)
     return LargeSamples(large.n * pieces, estimates(batch)[0].reshape(-1, count, pieces).mean(2))
 
 
+def _least_rows(process: Process, has_fixed_rows: bool) -> int:
+    """That hold the whole design."""
+    if has_fixed_rows:
+        return process.n
+    return min(process.n, sum(process.clusters.pattern)) if process.clusters else 1
+
+
 def _enlarged(process: Process, rows: int, has_fixed_rows: bool) -> tuple[Process, Callable[[list[Node]], list[Node]]]:
     """A process of about so many rows, and what its expressions become."""
     clusters, key = process.clusters, ("large sample", rows)
     if not (clusters or has_fixed_rows):
         return Process(rows, {}, key=key), lambda nodes: nodes
+    least = _least_rows(process, has_fixed_rows)
+    if clusters and (fewer := least * -(-rows // least)) < process.n:
+        first = Clusters(clusters.pattern, fewer)
+        return Process(fewer, {}, first, key), lambda nodes: rearranged(nodes, np.arange(fewer), first)
     times = -(-rows // process.n)
     if times == 1:
         return Process(process.n, {}, clusters, key), lambda nodes: nodes
