@@ -1,4 +1,5 @@
 import numpy as np
+import psutil
 import pytest
 from scipy import integrate, special, stats
 
@@ -216,3 +217,12 @@ def test_large_samples_that_are_drawn_in_pieces_have_the_right_spread(monkeypatc
     assert samples.rows == pytest.approx(4000, rel=0.02)
     assert abs(samples.mean - 3) < 4 * samples.error
     assert samples.row_sd == pytest.approx(np.sqrt(1 + (13 / 5 if clusters else 1)), rel=4 / np.sqrt(800))
+
+
+def test_a_truth_on_more_fixed_rows_than_the_memory_holds_is_refused(monkeypatch):
+    small = psutil.virtual_memory()._replace(total=10**6)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: small)
+    study = {"n": 1000, "data": {"x": "linspace(0, 1)", "y": "normal(x, 1)"}, "model": "y ~ x", "methods": ["hc0"]}
+    with pytest.raises(coverlab.InputError, match=r"so many fixed rows.*'truth'"):
+        studies.plans(studies.read(study))
+    assert not studies.plans(studies.read(study | {"truth": 1}))[0].theories

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, MutableMapping
 from dataclasses import replace
 
 import numpy as np
+import psutil
 
 from coverlab import limits
 from coverlab.data.process import Process
@@ -13,7 +14,8 @@ from coverlab.estimators.model import Model
 from coverlab.estimators.statistics import Statistics
 from coverlab.estimators.summaries import COUNT
 from coverlab.expressions.graph import Node, rewrite, walk
-from coverlab.population.scores import can_be_integrated
+from coverlab.population.scores import Sources, can_be_integrated
+from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.truth import fixed_effects
 from coverlab.truth.by_sampling import by_sampling
 from coverlab.truth.checked import checked, size_class
@@ -49,6 +51,8 @@ def computed(
         estimator = estimator.with_targets(estimator.limits)
     if not (estimator.is_plain and can_be_integrated(estimator.variables)):
         return _by_sampling(estimator, process, refine, memory)
+    if (needed := _bytes_for_fixed_rows(estimator, process.n)) > psutil.virtual_memory().total:
+        return NoTruthError(f"a truth on so many fixed rows needs about {needed / 1e9:,.0f} GB of memory")
     key = "truth", estimator, process.clusters, refine
     if (checked_key := (key, size_class(process.n))) not in memory:
         in_the_limit = estimator.on(rewrite(estimator.variables, without_sample_corrections))
@@ -65,6 +69,12 @@ def computed(
     result = memory[checked_key]
     assert isinstance(result, Theory | NoTruthError)
     return result
+
+
+def _bytes_for_fixed_rows(estimator: Estimator, n: int) -> float:
+    """As measured. Quadrature has a point for each fixed row in each scrambling."""
+    tables = (13 if isinstance(estimator, Model) else 5) + 2.2 * len(estimator.variables)
+    return 8 * SCRAMBLINGS * n * tables if Sources.of(estimator.variables).fixed else 0.0
 
 
 def _by_sampling(
