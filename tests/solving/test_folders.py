@@ -8,6 +8,7 @@ import pytest
 import coverlab
 from coverlab import InputError
 from coverlab.engine import searching
+from coverlab.engine.publisher import Publisher
 from folders import assert_same, contents
 from helpers import rows
 from sample_sizes import FOR_POWER, T_TEST, simulations, trials
@@ -118,6 +119,21 @@ def test_an_interrupted_search_carries_on(finished, tmp_path, monkeypatch):
     assert_same(results, finished)
     assert sum(count for _, count in trials(first + second)) == rows(results, "solution")["used"].sum()
     assert not (tmp_path / ".trials").exists()
+
+
+def test_a_stopped_overwrite_keeps_the_old_results_until_its_search_ends(finished, again, run, tmp_path, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    for stage in (searching.Trials, "add"), (Publisher, "finish"):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(*stage, stop)
+            again({"seed": 2}, overwrite=True)
+        assert coverlab.load(tmp_path / "out").summary.equals(finished.summary) == (stage[1] == "add")
+    assert "UNFINISHED" in coverlab.load(tmp_path / "out").table()
+    results, searched = again({"seed": 2}, overwrite=True)
+    assert not searched
+    assert_same(results, run(STUDY, seed=2))
 
 
 def test_a_replay_is_at_the_solution(finished):

@@ -73,6 +73,12 @@ def test_an_end_with_no_value_is_moved_inward(y, between, expected):
     assert found["a"].item() == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.parametrize("low", [0, 1e-12])
+def test_a_root_that_is_tiny_beside_the_range(low):
+    solve = {"sd": {"so_that": "var(y) == 1e-12", "between": [low, 1e9]}}
+    assert solved(MEAN, data={"y": "normal(0, sd)"}, solve=solve)["sd"].item() == pytest.approx(1e-6, rel=1e-6)
+
+
 @pytest.mark.parametrize(("so_that", "expected"), [("mean(y) == 0.25", 0.3), ("1 - mean(y) == 0.8", 0.2)])
 def test_the_smallest_multiple_that_reaches_the_value(so_that, expected):
     solve = {"a": {"so_that": so_that, "between": [-0.95, 7], "step": 0.1}}

@@ -27,16 +27,18 @@ from coverlab.store import request
 from coverlab.store.shelf import Shelf
 from coverlab.store.trials import Trials
 from coverlab.studies.medians import Medians, room_for
-from coverlab.studies.plan import Plan, Row
+from coverlab.studies.plan import Cell, Plan, Row
+from coverlab_kernels.statistics import intervals
 from coverlab_kernels.statistics.tally import HEAD
 
 _QUIET_SECONDS = 5
+_PAIRED_FOR_TIES = 4096
 
 
 class _Trial(Job):
     """Its records are held until it is whole, so it is never longer than a head."""
 
-    def __init__(self, plan: Plan, count: int, finish: Callable[[list[Row], list[str]], None]) -> None:
+    def __init__(self, plan: Plan, count: int, finish: Callable[[np.ndarray, list[str]], None]) -> None:
         super().__init__(plan, 0, count)
         self._finish, self._pieces, self._messages = finish, list[np.ndarray](), list[str]()
 
@@ -47,17 +49,32 @@ class _Trial(Job):
         self._messages = self._messages or outcome.messages
         if self.finished:
             records, self._pieces = np.concatenate(self._pieces, axis=2), []
-            self._finish(self._summary(records), self._messages)
+            self._finish(records, self._messages)
 
-    def _summary(self, records: np.ndarray) -> list[Row]:
-        plan, centres = self.plan, self.plan.centres(records)
-        with np.errstate(all="ignore"):
-            sums = plan.tally(records, centres, self.stop).sum(0)
-        if plan.ranked_series:
-            medians = Medians(plan.ranked_series, room_for(self.stop))
-            medians.add(plan.ranked(records, centres))
-            sums += plan.median_sums(medians)
-        return plan.summary(sums, centres, self.stop)
+
+def _summary(plan: Plan, records: np.ndarray) -> list[Row]:
+    centres, count = plan.centres(records), records.shape[2]
+    with np.errstate(all="ignore"):
+        sums = plan.tally(records, centres, count).sum(0)
+    if plan.ranked_series:
+        medians = Medians(plan.ranked_series, room_for(count))
+        medians.add(plan.ranked(records, centres))
+        sums += plan.median_sums(medians)
+    return plan.summary(sums, centres, count)
+
+
+@np.errstate(all="ignore")
+def _ties(plan: Plan, records: np.ndarray, cell: Cell) -> float:
+    """The chance that two replicates have the same estimate and standard error, but for rounding.
+
+    The commonest result is left out, since one atom, such as an estimate of 0, makes no sawtooth.
+    """
+    if cell not in plan.cells:
+        return 0.0
+    estimates, errors = records[[intervals.ESTIMATE, intervals.SE], plan.cells.index(cell), :_PAIRED_FOR_TIES]
+    results = (estimates + np.pi * np.nan_to_num(errors)).astype(np.float32)
+    counts = np.sort(np.unique(results[np.isfinite(results)], return_counts=True)[1])[:-1]
+    return float(counts @ (counts - 1) / max(1, len(results) * (len(results) - 1)))
 
 
 class TrialRunner:
@@ -108,12 +125,13 @@ class TrialRunner:
         return digest(scorings, aims.cell_of(unknown, plan), count, vars(experiment.replicates))
 
     def _job(self, unknown: Unknown, plan: Plan, count: int, key: str) -> _Trial:
-        def finish(rows: list[Row], messages: list[str]) -> None:
-            self._trials.add(key, self._outcome(unknown, plan, count, rows, messages))
+        def finish(records: np.ndarray, messages: list[str]) -> None:
+            self._trials.add(key, self._outcome(unknown, plan, records, messages))
 
         return _Trial(plan, count, finish)
 
-    def _outcome(self, unknown: Unknown, plan: Plan, count: int, rows: list[Row], messages: list[str]) -> Outcome:
+    def _outcome(self, unknown: Unknown, plan: Plan, records: np.ndarray, messages: list[str]) -> Outcome:
+        rows, count = _summary(plan, records), records.shape[2]
         (method, target, level), wanted = aims.cell_of(unknown, plan), self._experiment.replicates
         own = [row for row in rows if row.method == method and (row.level == level or math.isnan(level))]
         by_measure = {row.measure: row for row in own if row.target == target}
@@ -122,13 +140,13 @@ class TrialRunner:
             failures = [one.measure.removeprefix("failed_") for one in own if one.measure.startswith("failed_")]
             reasons = ", ".join(messages[:1] or dict.fromkeys(name for name in failures if name != "resamples"))
             problem = f"'{method}' has no {unknown.measure}" + (f" ({reasons})" if reasons else "")
-            return Outcome(math.nan, math.nan, 0, count, wanted.most, problem)
+            return Outcome(math.nan, math.nan, 0, count, wanted.most, problem=problem)
         enough = float(wanted.most)
         if wanted.mcse:
             name = aims.measure_of_precision(self._experiment, unknown).name
             errors = [one.mcse for one in ([row] if name == row.measure else own) if one.measure == name]
             enough = min(enough, count * (max(filter(math.isfinite, errors), default=0) / wanted.mcse) ** 2)
-        return Outcome(row.value, row.mcse, row.used, count, enough)
+        return Outcome(row.value, row.mcse, row.used, count, enough, _ties(plan, records, row.cell))
 
     def _report(self, unknown: Unknown, replicates: int) -> None:
         self._simulated += replicates

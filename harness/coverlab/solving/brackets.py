@@ -77,6 +77,8 @@ def _no_root(
         return InputError(message, problems[x].place or unknown.so_that.place)
     ends = [f"at {name} = {one.x:.10g}, {one.words}" for one in dict.fromkeys([seen[0], seen[-1]])]
     ends += [f"at {name} = {x:.10g}, {problems[x].message}" for x in (between.low, between.high) if x in problems]
+    if not seen[0].side:
+        ends.append("the two sides cannot be told apart at either")
     return no_root(unknown, between, "; ".join(ends))
 
 

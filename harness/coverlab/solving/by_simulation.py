@@ -4,13 +4,13 @@
 2. Secant steps close in, until a trial cannot be told from the value.
 3. Two wings give the slope, and most of the replicates go between them, at the root. The root and its error come from
    a weighted local line, with a term for its curvature.
+4. If the measure is a sawtooth about that line, the multiples near the root are tried one by one.
 
 Lines are fitted where the relation is nearly straight: power is, in sqrt(n) and on the probit scale.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from scipy import special
 from coverlab.experiment.grid import Solution
 from coverlab.experiment.solving import Between, Unknown, multiple
 from coverlab.solving.brackets import NoValueError, Sighting, bracket, jump, nearest, no_root, rounded
+from coverlab.solving.curves import Curve, Point, Scales
 
 _SURE = 3.5
 """Errors from the value, beyond which a trial's side is taken as known."""
@@ -30,9 +31,9 @@ _WELL_KNOWN, _KNOWN = 6.0, 2.5
 """The slope over its error: what is aimed at, and the least with which there is a solution."""
 _LEAST_REPLICATES, _LEAST_EVENTS = 256, 32
 """In a full run, however few the experiment has. With fewer the errors could not be trusted."""
-_BEND = 0.5
-"""The prior standard deviation of the curvature over the slope, which matters where one wing is cut off by an end."""
 _ROUNDS = 12
+_TEETH = 32
+"""The most multiples of a step that a sawtooth may spread the root over, if they are to be tried one by one."""
 
 
 class Outcome(NamedTuple):
@@ -45,110 +46,14 @@ class Outcome(NamedTuple):
     """All that were simulated."""
     enough: float
     """How many a full run would have there."""
+    ties: float = 0.0
+    """The chance that two replicates have the same result, as they may with discrete data."""
     problem: str = ""
     """Why there is no value, if there is none."""
 
 
 Simulate = Callable[[Sequence[tuple[float, int]]], list[list[Outcome]]]
 """For each value of the unknown, at least so many fresh replicates, in one or more trials."""
-
-
-@dataclass(frozen=True)
-class Scales:
-    """Those on which the measure is nearly a straight line in the unknown."""
-
-    wanted: float
-    is_a_share: bool
-    power: float
-    """Of the unknown; 0 for its logarithm. It is 1 unless n grows with the unknown."""
-
-    def of_x(self, x: float) -> float:
-        return x**self.power if self.power else math.log(x)
-
-    def to_x(self, u: float) -> float:
-        if self.power == 1:
-            return u
-        return max(u, 0) ** (1 / self.power) if self.power else math.exp(min(u, 700))
-
-    def gap(self, value: float) -> float:
-        return self._link(value) - self._link(self.wanted)
-
-    def _link(self, value: float) -> float:
-        if self.is_a_share:
-            return float(special.ndtri(value))
-        return math.asinh(value / self._unit) if self._unit else value
-
-    def slope(self, value: float) -> float:
-        """Of `gap`."""
-        if self.is_a_share:
-            return math.sqrt(2 * math.pi) * math.exp(special.ndtri(value) ** 2 / 2)
-        return 1 / math.hypot(value, self._unit) if self._unit else 1.0
-
-    @property
-    def _unit(self) -> float:
-        """A width or an error falls as a power of n. Above this the link is a logarithm, and it allows any sign."""
-        return abs(self.wanted) / 4 if self.power != 1 else 0.0
-
-    @property
-    def widest(self) -> float:
-        """The `gap` up to which a parabola will do."""
-        return 0.6 if self.is_a_share or self._unit else math.inf
-
-
-class _Point(NamedTuple):
-    """All the trials at one value of the unknown."""
-
-    x: float
-    value: float
-    mcse: float
-    replicates: int
-    side: int
-    gap: float
-    error: float
-    """Of the gap."""
-
-
-class _Curve(NamedTuple):
-    """A weighted parabola for the gap in t = (u - centre) / half, where u is the unknown on its scale."""
-
-    centre: float
-    half: float
-    coefficients: np.ndarray
-    covariance: np.ndarray
-    misfit: float
-    """Above 1 where the points are further from it than chance allows, as those of a sawtooth are."""
-
-    @staticmethod
-    def through(u: np.ndarray, points: Sequence[_Point], centre: float, half: float) -> "_Curve":
-        gaps, errors = np.array([[point.gap, point.error] for point in points]).T
-        design, response = np.vander((u - centre) / half, 3, increasing=True) / errors[:, None], gaps / errors
-        line = np.linalg.pinv(design[:, :2])
-        rise = math.hypot(line[1] @ response, math.sqrt(line[1] @ line[1]))
-        solver = np.linalg.pinv(np.vstack([design, [0, 0, 1 / (_BEND * rise)]]))
-        coefficients = solver @ np.append(response, 0)
-        squares, df = np.sum((response - design @ coefficients) ** 2), max(0, len(u) - 3)
-        misfit = math.sqrt(squares / df) if df and special.chdtrc(df, squares) < 0.01 else 1.0
-        return _Curve(centre, half, coefficients, solver @ solver.T, misfit)
-
-    def _estimate(self, weights: Sequence[float]) -> tuple[float, float]:
-        own = np.array(weights)
-        return float(own @ self.coefficients), math.sqrt(own @ self.covariance @ own)
-
-    def gap(self, u: float) -> tuple[float, float]:
-        """With its error."""
-        t = (u - self.centre) / self.half
-        return self._estimate([1, t, t * t])
-
-    def slope(self, u: float) -> tuple[float, float]:
-        """With its error."""
-        return self._estimate([0, 1 / self.half, 2 * (u - self.centre) / self.half**2])
-
-    def root(self) -> float:
-        """The one nearer the centre; the tangent's if the parabola has none."""
-        a, b, c = self.coefficients
-        discriminant = b * b - 4 * a * c
-        t = -2 * a / (b + math.copysign(math.sqrt(discriminant), b)) if discriminant > 0 else -a / b
-        return float(self.centre + self.half * t)
 
 
 def _next_multiple(root: float, error: float, step: float) -> tuple[float, float]:
@@ -164,28 +69,82 @@ class Search:
         """`guess` is the number of replicates in a full run, until trials say what it is."""
         self.unknown, self.between, self.scales, self._simulate = unknown, between, scales, simulate
         self._outcomes: dict[float, list[Outcome]] = {}
-        self._points: dict[float, _Point] = {}
+        self._points: dict[float, Point] = {}
         self._valueless: list[float] = []
         rarer = min(scales.wanted, 1 - scales.wanted) if scales.is_a_share else 1.0
         self._least = max(_LEAST_REPLICATES, _LEAST_EVENTS / rarer)
         self._full = max(self._least, guess)
         self._spread = 1.0
         """The error of the gap in one replicate."""
-        self._pilot = math.ceil(max(self._least / 4, min(self._full / 64, 1024)))
+        telling = 1.5 * _SURE**2 * (1 - rarer) / rarer  # so many that a share of 0 or 1 is told from the value
+        self._pilot = math.ceil(max(_LEAST_REPLICATES / 4, telling, min(self._full / 64, 1024)))
 
     def solution(self) -> Solution:
         try:
             first, last = bracket(self.unknown, self.between, self._rungs(), self._look)
-            root, error = self._concentrated(*self._closed_in(self._points[first.x], self._points[last.x]))
+            curve = self._concentrated(*self._closed_in(self._points[first.x], self._points[last.x]))
+            value, error = self._answer(curve)
         except NoValueError as problem:
             raise no_root(self.unknown, self.between, f"on the way to one, {problem.message}") from None
-        low, high, step = self._allowed
+        return Solution(value, error, sum(one.replicates for own in self._outcomes.values() for one in own))
+
+    def _answer(self, curve: Curve) -> tuple[float, float]:
+        """With its error."""
+        (low, high, step), to_x, u = self._allowed, self.scales.to_x, curve.root()
+        spread = curve.gap(u)[1] / abs(curve.slope(u)[0])
+        root, error = to_x(u), (to_x(u + spread) - to_x(u - spread)) / 2
         if not low - step < root <= high:
             end = self._sighting(self._points[min(self._points, key=lambda x: abs(x - root))])
             reason = f"at {self.unknown.name} = {end.x:.10g}, {end.words}, and the root seems to lie just outside"
             raise no_root(self.unknown, self.between, reason)
-        value, error = _next_multiple(root, error, step) if step else (rounded(root, error), error)
-        return Solution(value, error, sum(one.replicates for own in self._outcomes.values() for one in own))
+        if not step:
+            return rounded(root, error), curve.misfit * error
+        value, error = _next_multiple(root, curve.misfit * error, step)
+        if not (curve.is_rough or self._tooth_from_ties(curve) > self._spread / math.sqrt(self._full)):
+            return value, error
+        return self._first_tooth(curve) or (value, math.hypot(error, step * self._steps_in_a_tooth(curve) / 2))
+
+    def _tooth_from_ties(self, curve: Curve) -> float:
+        """A share moves by about the chance of one outcome, whenever a step takes that across the critical value."""
+        largest = max(self._outcomes[self._at(curve.centre)], key=lambda one: one.replicates)
+        return largest.ties * self.scales.slope(self.scales.wanted) if self.scales.is_a_share else 0.0
+
+    def _steps_in_a_tooth(self, curve: Curve) -> float:
+        """Over how many the trend rises by a tooth's height."""
+        of_x, u = self.scales.of_x, curve.root()
+        near = [one for one in self._points.values() if abs(of_x(one.x) - u) <= curve.half and math.isfinite(one.gap)]
+        residuals = [(one.gap - curve.gap(of_x(one.x))[0], one.error) for one in near]
+        seen = max((r - e for r, e in residuals), default=0) - min((r + e for r, e in residuals), default=0)
+        rise = abs(curve.slope(u)[0]) * (of_x(self.scales.to_x(u) + self.between.step) - u)
+        return max(seen, self._tooth_from_ties(curve)) / rise
+
+    def _first_tooth(self, curve: Curve) -> tuple[float, float] | None:
+        """The smallest multiple that reaches the value, with its error. None if there are too many to try.
+
+        It goes up to one that does, and then down until the trend has fallen from there by more than a tooth.
+        """
+        (low, high, step), direction = self._allowed, math.copysign(1, curve.slope(curve.centre)[0])
+        chances: dict[float, float] = {}
+
+        def reaches(x: float) -> bool:
+            point = self._told(x, self._full / 8 - self._count(x))
+            z = point.gap / point.error if math.isfinite(point.gap) else point.gap
+            chances[x] = float(special.ndtr(direction * z))
+            return chances[x] >= 0.5
+
+        if self._steps_in_a_tooth(curve) > _TEETH:
+            return None
+        best = x = self._at(curve.root())
+        while not reaches(best):
+            if best == high or len(chances) > _TEETH:
+                return None
+            best = nearest(best + step, self._allowed)
+        while x > low and best - x < step * min(2 + self._steps_in_a_tooth(curve), _TEETH):
+            if reaches(x := nearest(x - step, self._allowed)):
+                best = x
+        xs, reached = np.array([*sorted(chances.items()), (max(chances) + step, 1.0)]).T
+        is_the_first = reached * np.cumprod([1, *(1 - reached[:-1])])
+        return best, math.sqrt(step**2 / 12 + is_the_first @ (xs - best) ** 2)
 
     @property
     def _allowed(self) -> Between:
@@ -205,14 +164,14 @@ class Search:
             self._outcomes.setdefault(x, []).extend(outcomes)
             self._points[x] = self._pooled(x)
 
-    def _pooled(self, x: float) -> _Point:
+    def _pooled(self, x: float) -> Point:
         outcomes, wanted = [one for one in self._outcomes[x] if not one.problem], self.scales.wanted
         if not outcomes:
             raise NoValueError(self._outcomes[x][0].problem)
         used, count = sum(one.used for one in outcomes), sum(one.replicates for one in outcomes)
         value = sum(one.used * one.value for one in outcomes) / used
         if math.isinf(value):
-            return _Point(x, value, 0.0, count, int(math.copysign(1, value)), value, math.inf)
+            return Point(x, value, 0.0, count, int(math.copysign(1, value)), value, math.inf)
         mcse = math.hypot(*(one.used * one.mcse for one in outcomes)) / used
         inside, noise = value, mcse
         if self.scales.is_a_share:  # a share of 0 or 1 has no probit, and an estimated error of 0
@@ -220,27 +179,30 @@ class Search:
             noise = math.sqrt(wanted * (1 - wanted) / used)
         error = max(mcse if inside == value else 0.7 / used, 1e-9 * abs(wanted), 1e-15)
         side = int(math.copysign(1, value - wanted)) if abs(value - wanted) > _SURE * max(noise, error) else 0
-        return _Point(x, value, mcse, count, side, self.scales.gap(inside), error * self.scales.slope(inside))
+        return Point(x, value, mcse, count, side, self.scales.gap(inside), error * self.scales.slope(inside))
 
-    def _sighting(self, point: _Point) -> Sighting:
+    def _sighting(self, point: Point) -> Sighting:
         error = f" (with an error of {point.mcse:.2g})" if point.mcse else ""
         return Sighting(point.x, point.side, f"{self.unknown.measure} is {point.value:.4g}{error}")
 
     def _look(self, x: float) -> Sighting:
-        """Its side is 0 only if a full run could not tell it."""
         try:
-            self._try([(x, self._pilot)])
+            return self._sighting(self._told(x, self._pilot))
         except NoValueError:
             self._valueless.append(x)
             raise
+
+    def _told(self, x: float, count: float) -> Point:
+        """From so many more replicates, and as many as it takes. Its side is 0 only if a full run could not tell it."""
+        self._try([(x, count)])
         while not (point := self._points[x]).side:
             self._learn_from(point)
             if point.replicates >= self._full:
                 break
             self._try([(x, min((_GROWTH - 1) * point.replicates, self._full - point.replicates + 1))])
-        return self._sighting(point)
+        return point
 
-    def _learn_from(self, point: _Point) -> None:
+    def _learn_from(self, point: Point) -> None:
         """The point is near the root."""
         outcomes = self._outcomes[point.x]
         enough = sum(one.replicates * one.enough for one in outcomes) / sum(one.replicates for one in outcomes)
@@ -248,7 +210,7 @@ class Search:
         if math.isfinite(point.error):
             self._spread = point.error * math.sqrt(point.replicates)
 
-    def _closed_in(self, first: _Point, last: _Point) -> tuple[_Point, float]:
+    def _closed_in(self, first: Point, last: Point) -> tuple[Point, float]:
         """A point near the root, and a rough slope of the gap there."""
         of_x, span, halves = self.scales.of_x, last.x - first.x, False
         while first.side and last.side:
@@ -270,18 +232,19 @@ class Search:
             first, last = (point, last) if is_first else (first, point)
         return min(first, last, key=lambda point: (abs(point.side), abs(point.gap))), self._secant(first, last)
 
-    def _secant(self, first: _Point, last: _Point) -> float:
+    def _secant(self, first: Point, last: Point) -> float:
         rise = last.gap - first.gap
         return (rise if math.isfinite(rise) else math.copysign(1, rise)) / (
             self.scales.of_x(last.x) - self.scales.of_x(first.x)
         )
 
-    def _concentrated(self, near: _Point, slope: float) -> tuple[float, float]:
-        """The root and its error. Each round adds to the middle, and moves or strengthens the wings if they need it."""
+    def _concentrated(self, near: Point, slope: float) -> Curve:
+        """Each round adds to the middle, and moves or strengthens the wings if they need it."""
         scales, direction, centre = self.scales, math.copysign(1, slope), self.scales.of_x(near.x)
         self._learn_from(near)
         half, needs_wings = self._half(centre, slope), True
         in_a_wing = lacking = self._full / 8
+        step, has_neighbours = self.between.step, False
         for _ in range(_ROUNDS):
             middle, requests = self._at(centre), []
             if needs_wings:
@@ -289,7 +252,7 @@ class Search:
                 window = scales.of_x(min(middle, *wings)), scales.of_x(max(middle, *wings))
                 requests = [(x, in_a_wing - self._count(x)) for x in wings]
                 lacking = max(self._full / 8, min(in_a_wing, self._full) - self._count(middle))
-            self._try([(middle, lacking), *requests])
+            self._try([(middle, max(lacking, self._full / 8 - self._count(middle))), *requests])
             self._learn_from(self._points[middle])
             if (curve := self._curve(window, middle, half)) is None:  # no line passes through infinite values
                 half, needs_wings = half / 4, True
@@ -308,17 +271,16 @@ class Search:
                 half = suited
                 continue
             lacking = self._full - (self._spread / curve.gap(scales.of_x(self._at(centre)))[1]) ** 2
-            if lacking <= 0:
-                return self._root_of(curve, root)
-            lacking += self._full / 8  # the root will move a little, and this saves another round
+            if step and not has_neighbours:  # between which a sawtooth shows
+                neighbour, has_neighbours = nearest(self._at(centre) - step, self._allowed), True
+                self._try([(neighbour, self._full / 8 - self._count(neighbour))])
+            elif lacking <= 0:
+                return curve
+            else:
+                lacking += self._full / 8  # the root will move a little, and this saves another round
         point = self._sighting(self._points[middle])
         reason = f"at {self.unknown.name} = {point.x:.10g}, {point.words}, but it is too flat or too rough there"
         raise no_root(self.unknown, self.between, f"{reason} to place a root. More replicates may do so")
-
-    def _root_of(self, curve: _Curve, root: float) -> tuple[float, float]:
-        error = curve.misfit * curve.gap(root)[1] / abs(curve.slope(root)[0])
-        to_x = self.scales.to_x
-        return to_x(root), (to_x(root + error) - to_x(root - error)) / 2
 
     def _count(self, x: float) -> int:
         return self._points[x].replicates if x in self._points else 0
@@ -347,7 +309,7 @@ class Search:
         offsets += [-offset / 3 for offset in offsets if self._at(centre + offset / 2) in self._allowed[:2]]
         return sorted({self._at(centre + offset) for offset in offsets} - {self._at(centre)})
 
-    def _curve(self, window: tuple[float, float], middle: float, half: float) -> _Curve | None:
+    def _curve(self, window: tuple[float, float], middle: float, half: float) -> Curve | None:
         """Through the points in the window, about the middle."""
         of_x = self.scales.of_x
         points = [
@@ -356,4 +318,4 @@ class Search:
             if (x == middle or window[0] <= of_x(x) <= window[1]) and math.isfinite(point.gap)
         ]
         u = np.array([of_x(point.x) for point in points])
-        return _Curve.through(u, points, of_x(middle), half) if len(points) > 1 else None
+        return Curve.through(u, points, of_x(middle), half) if len(points) > 1 else None

@@ -23,6 +23,8 @@ from coverlab.truth.theory import NoTruthError
 
 _DIGITS = 1e-9
 """The relative accuracy of a root where the population values are exact."""
+_AT_ZERO = 1e-24
+"""Its accuracy at 0, as a share of the bracket."""
 
 
 class Value(NamedTuple):
@@ -89,15 +91,20 @@ def solve(unknown: Unknown, between: Between, sides_at: Callable[[float], Sides]
         agree = abs(at_x.gap) <= at_x.error + 1e-14 * at_x.size
         return Sighting(x, 0 if agree else int(math.copysign(1, at_x.gap)), words)
 
-    def gap(x: float) -> float:
+    def at(u: float) -> float:
+        return ends.get(u, nearest(math.exp(u) if in_logs else u, between))
+
+    def gap(u: float) -> float:
         """An end's may be astronomical, which would spoil the interpolation."""
-        sighting = look(nearest(x, between))
+        sighting = look(at(u))
         return math.asinh(seen[sighting.x].gap) if sighting.side else 0.0
 
     first, last = bracket(unknown, between, [between.low, between.high], look)
-    accuracy = between.step / 4 or 1e-6 * _DIGITS * (last.x - first.x)
+    in_logs = 0 < 100 * first.x < last.x and not between.step
+    ends = {math.log(end.x) if in_logs else end.x: end.x for end in (first, last)}
+    at_zero = 0.0 if in_logs else _AT_ZERO * (last.x - first.x)
     try:
-        root = nearest(optimize.brentq(gap, first.x, last.x, xtol=accuracy, rtol=_DIGITS, maxiter=500), between)
+        root = at(optimize.brentq(gap, *ends, xtol=between.step / 4 or at_zero or _DIGITS, rtol=_DIGITS, maxiter=500))
     except NoValueError as problem:
         raise unknown.so_that.error(f"on the way to a root of {unknown.so_that.text()}, {problem.message}") from None
     sightings = [look(x) for x in sorted(seen) if first.x <= x <= last.x]
@@ -108,7 +115,7 @@ def solve(unknown: Unknown, between: Between, sides_at: Callable[[float], Sides]
     if abs(seen[root].gap) > 6 * seen[root].error + 1e-6 * max(seen[root].size, slope * abs(root)):
         raise jump(unknown, between, sightings[sightings.index(after) - 1], after)
     error = max(seen[root].error, abs(seen[root].gap)) / slope
-    return Solution(rounded(root, max(error, 10 * _DIGITS * abs(root), accuracy)), error)
+    return Solution(rounded(root, max(error, 10 * _DIGITS * abs(root), 1000 * at_zero)), error)
 
 
 def _slope(seen: Mapping[float, Sides], root: float) -> float:

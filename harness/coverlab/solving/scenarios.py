@@ -12,7 +12,8 @@ from coverlab.experiment.process import words_in
 from coverlab.experiment.solving import Between, Unknown
 from coverlab.solving import aims, on_population
 from coverlab.solving.brackets import nearest
-from coverlab.solving.by_simulation import Outcome, Scales, Search
+from coverlab.solving.by_simulation import Outcome, Search
+from coverlab.solving.curves import Scales
 
 Solutions = Mapping[str, Mapping[str, Sequence[float]]]
 """The fields of each `Solution`, by the scenario's identity and the name."""
