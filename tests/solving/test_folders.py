@@ -112,6 +112,8 @@ def test_an_interrupted_search_carries_on(finished, tmp_path, monkeypatch):
     with simulations() as first, monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(searching.Trials, "add", add_until_stopped)
         coverlab.run(STUDY, tmp_path, threads=1)
+    with pytest.raises(InputError, match="the search of 'solve' has not ended"):
+        coverlab.load(tmp_path)
     with (tmp_path / ".trials").open("ab") as file:
         file.write(b'\n0badc0de ["cut sh')
     with simulations() as second:

@@ -62,6 +62,8 @@ def read_manifest(folder: Path) -> Manifest:
     except OSError as error:
         if not path.exists() and all((folder / name).exists() for name in (SCENARIOS, SUMMARY)):
             raise InputError(f"it is missing. {HOW_TO_HEAL}", str(path)) from None
+        if not path.exists() and (folder / TRIALS).exists():
+            raise InputError("it has no results yet, since the search of 'solve' has not ended", str(folder)) from None
         cause = f"it has no {MANIFEST}" if folder.is_dir() and not path.exists() else error.strerror
         raise InputError(f"not a folder of coverlab results: {cause}", str(folder)) from None
     except (ValueError, KeyError, TypeError, OverflowError):
