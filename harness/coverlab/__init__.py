@@ -38,7 +38,7 @@ _HOMES = {
         "kl_monte_carlo",
     ),
     "api.projections": ("closest", "fisher_information", "kl_curve"),
-    "api.plots": ("plot_densities", "plot_kl_curve"),
+    "api.plots": ("plot_densities", "plot_kl_curve", "plot_basis"),
 }
 __all__ = ["InputError", *(name for names in _HOMES.values() for name in names)]
 

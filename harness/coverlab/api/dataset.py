@@ -12,6 +12,7 @@ from coverlab.data.probabilities import OutermostScope
 from coverlab.data.process import Process
 from coverlab.data.scope import OF_CLUSTERS, DataScope
 from coverlab.data.tables import Table
+from coverlab.data.tables.observations import Observations
 from coverlab.data.tables.sheet import Sheet
 from coverlab.errors import InputError, at
 from coverlab.estimators.families import Y
@@ -21,8 +22,9 @@ from coverlab.experiment.document import Field, option
 from coverlab.experiment.grid import Scenario
 from coverlab.experiment.models import ModelReader
 from coverlab.expressions.graph import Column, Node, apply, constant, evaluate, variable
-from coverlab.expressions.resolve import Scope
+from coverlab.expressions.resolve import Scope, levels_of
 from coverlab.expressions.syntax import EVERY_COLUMN, Syntax
+from coverlab.formulas.locations import Locations
 
 
 class Dataset(OutermostScope):
@@ -152,6 +154,18 @@ class Dataset(OutermostScope):
         values[known] = column.values
         return Column(values, column.levels, shared=False)
 
+    def observations(self, model: Model, response: str, points: Locations) -> Observations:
+        """Of the rows that the model has a weight for."""
+        nodes = [self.column(Syntax("name", name, source=name)) for name in points.columns]
+        weight, y, *columns = np.broadcast_arrays(*evaluate([model.weight, model.response, *nodes]))
+        variables = {}
+        for (name, given), node, column in zip(points.columns.items(), nodes, columns, strict=True):
+            variables[name] = values = column[weight != 0]
+            if levels_of(node) or isinstance(given[0], str):
+                spellings = dict(zip(points.values([node])[0].tolist(), given, strict=True))
+                variables[name] = pd.Series(values).map(spellings).to_numpy(object)
+        return Observations(response, y[weight != 0], variables)
+
     def check_finite(self, labels: Sequence[str], nodes: Sequence[Node]) -> None:
         for label, node in zip(labels, nodes, strict=True):
             if node.op != "table" and not (finite := np.isfinite(evaluate([node])[0])).all():
@@ -239,19 +253,20 @@ def _aligned(labels: pd.Series, data: Any, table: Table) -> pd.Series:
 class Intervals(pd.DataFrame):
     """estimate, se, lower and upper by target. The attributes are by target too."""
 
-    _metadata = ["status", "draws", "failed_resamples", "points"]  # noqa: RUF012
+    _metadata = ["status", "draws", "failed_resamples", "points", "observations"]  # noqa: RUF012
     status: pd.Series
     draws: pd.DataFrame | None
     """A row for each resample or posterior draw; NaN where a resample had no estimate."""
     failed_resamples: pd.Series | None
     points: pd.DataFrame | None
     """For a band, the variables' values."""
+    observations: Observations | None
+    """For a band, the rows that it was fitted to."""
 
-    def figure(self) -> Any:
-        """A band along its first variable, with some of its draws, as a matplotlib figure."""
-        from coverlab.reporting.figures import records, style
+    def figure(self, data: bool = True) -> Any:
+        """A band with some of its draws, over its `data`, as a matplotlib figure."""
+        from coverlab.reporting.figures import fits
 
         if self.points is None:
             raise InputError("only a band has a figure")
-        with style.styled():
-            return records.fitted_band(self.points.iloc[:, 0], self, self.draws)
+        return fits.fitted_band(self.points, self, self.draws, self.observations if data else None)

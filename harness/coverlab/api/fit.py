@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from coverlab.api import covariance, culprits
 from coverlab.api.dataset import Dataset, Intervals
+from coverlab.api.information import Information, information
 from coverlab.api.intervals import Applied, OneEstimator, apply_method, one_data_set
 from coverlab.data.summaries import SUMMARIES
 from coverlab.data.tables.cells import EXACT, as_typed
@@ -30,6 +31,9 @@ from coverlab.formulas.locations import Locations, Value
 from coverlab.inference.wald import Wald
 from coverlab_kernels.statistics import status
 from coverlab_kernels.statistics.intervals import FIELDS, SE
+
+if TYPE_CHECKING:
+    from coverlab.api.region import Region
 
 _NAMING_KEYS = {"se", "bootstrap", "posterior", "select", "python"}
 """The options that say what the method is."""
@@ -142,6 +146,26 @@ class Fitted:
         values = {"loglik": constant(self.loglik), "k": constant(self.k), "n": constant(self.n)}
         return float(CRITERIA[name].value(values).value)
 
+    @cached_property
+    def _information(self) -> Information:
+        return information(self._fit, self.n, self.parameters)
+
+    @property
+    def H(self) -> pd.DataFrame:
+        """Minus the mean Hessian of a row's log-likelihood, over all the `parameters`."""
+        return self._information.h
+
+    @property
+    def J(self) -> pd.DataFrame:
+        """The mean square of a row's score, or with clusters the sum of the squares of theirs over n."""
+        return self._information.j
+
+    def region(self, parameters: str | Sequence[str] | None = None, level: float = 0.95) -> "Region":
+        """The likelihood-ratio region for some of the `parameters`, by default all."""
+        from coverlab.api.region import Region  # SciPy's root finder is slow to import
+
+        return Region(self._model, self._estimates, self.parameters, self.H * self.n, parameters, level)
+
     def _model_based(self) -> str:
         return "fisher" if self._model.family.has_expected_information else "observed"
 
@@ -226,6 +250,7 @@ class Fitted:
         targets = self._parameters.curve_targets(name, locations)
         frame = self._intervals(method, options, targets, level, seed, predicting=name == "y")
         frame.points = pd.DataFrame(locations.columns, frame.index)
+        frame.observations = self._data.observations(self._model, self.formula.split("~")[0].strip(), locations)
         return frame
 
     def _points(self, points: Any) -> dict[str, list[Value]]:
@@ -250,7 +275,7 @@ class Fitted:
         index = pd.Index(targets.labels, name="term")
         frame = Intervals(applied.values.T, index, pd.Index(FIELDS[:4], name=applied.method))
         frame.attrs["method"] = applied.method
-        frame.points = None
+        frame.points = frame.observations = None
         frame.status = pd.Series(applied.statuses, index, name="status")
         frame.draws = None if applied.draws is None else pd.DataFrame(applied.draws.T, columns=index)
         frame.failed_resamples = None if applied.failed is None else pd.Series(applied.failed, index)

@@ -24,7 +24,8 @@ from coverlab.experiment.steps import FIT_KEYS, WrittenModel, observed_rows, rea
 from coverlab.experiment.truths import TruthReader
 from coverlab.expressions.graph import ONE, Node
 from coverlab.formulas.locations import Locations
-from coverlab.inference.base import Method, Setting
+from coverlab.inference.base import Inference, Method, Setting
+from coverlab.inference.likelihood_ratio import LikelihoodRatio
 from coverlab.truth.estimand import Estimand, LimitOf, NewObservation, Source, Supplied, sources
 
 KEYS = (
@@ -33,6 +34,17 @@ KEYS = (
     *("steps", "targets", "curve", "predict", "methods", "level"),
     *("truth", "hypothesis", "compare_to", "joint", "candidates"),
 )
+
+
+@dataclass(frozen=True)
+class Joint:
+    """Regions for the whole parameter."""
+
+    with_dispersion: bool
+
+    def is_for(self, inference: Inference) -> bool:
+        """A standard error says nothing of a dispersion."""
+        return isinstance(inference, LikelihoodRatio) if self.with_dispersion else inference.has_joint
 
 
 @dataclass(frozen=True)
@@ -49,7 +61,7 @@ class CoverageSpec:
     """The points of the last estimands."""
     new_response: Node | None
     """With `predict`: a draw at each of those points."""
-    joint: bool
+    joint: Joint | None
     places: Mapping[str, str]
     """Where each key is written, for messages."""
     steps: Mapping[str, Node]
@@ -76,8 +88,7 @@ def read(experiment: Experiment, scenario: Scenario) -> CoverageSpec:
     is_used = any(one.estimator and not (one.has_own_estimator or one.user) for one in methods.values())
     needs_default = is_used or ("model" in keys and all(not one.has_own_estimator for one in methods.values()))
     default = carried(estimators.default.estimator) if needs_default or _lacks_truth(keys, methods) else None
-    if joint := experiment.flag("joint"):
-        _check_joint(keys["joint"], default, methods)
+    joint = _joint(keys["joint"], default, methods) if "joint" in keys else None
     new_response = _new_response(keys, estimators, methods) if aims.predicting else None
     estimands = _estimands(experiment, estimators, default, methods)
     places = {key: scenario.choose(field).place for key, field in keys.items()}
@@ -127,11 +138,16 @@ def _aims(experiment: Experiment, scope: AnalystScope) -> Aims:
     raise experiment.root.error("the experiment needs a 'model', or statistics such as mean(y) as its 'targets'")
 
 
-def _check_joint(given: Field, default: Estimator | None, methods: Mapping[str, Method]) -> None:
-    if not (isinstance(default, Model) and any(one.inference.has_joint for one in methods.values())):
-        raise given.error("'joint' needs a model, and a method with standard errors or likelihood_ratio")
+def _joint(given: Field, default: Estimator | None, methods: Mapping[str, Method]) -> Joint | None:
+    if not (isinstance(given.value, dict) or given.flag()):
+        return None
+    joint = Joint(isinstance(given.value, dict) and given.mapping(["dispersion"], ["dispersion"])["dispersion"].flag())
+    if not (isinstance(default, Model) and any(joint.is_for(one.inference) for one in methods.values())):
+        kinds = "the method" if joint.with_dispersion else "a method with standard errors or"
+        raise given.error(f"'joint' needs a model, and {kinds} likelihood_ratio")
     if not default.is_plain or any(one.has_own_estimator for one in methods.values()):
         raise given.error("'joint' needs one model for all the methods, with no subset, weights, penalty or steps")
+    return joint
 
 
 def _new_response(keys: Mapping[str, Field], estimators: EstimatorReader, methods: Mapping[str, Method]) -> Node:

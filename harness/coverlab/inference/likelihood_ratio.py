@@ -1,7 +1,7 @@
 """Profile-likelihood intervals, and the likelihood-ratio region."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -9,11 +9,10 @@ import numpy as np
 from coverlab.estimators.design import Design
 from coverlab.estimators.estimates import Bread
 from coverlab.estimators.estimator import Estimator, Gives
-from coverlab.estimators.families import ETA, raw
-from coverlab.estimators.fitting import Fit
+from coverlab.estimators.holding import highest_loglik
 from coverlab.estimators.model import Model
-from coverlab.expressions.graph import constant, substitute, total, total_over_rows
-from coverlab.expressions.program import column_in, number, number_in
+from coverlab.expressions.graph import constant, total
+from coverlab.expressions.program import number, number_in
 from coverlab.inference.asymptotics import Asymptotics, Meat
 from coverlab.inference.base import Analysis, Inference, Records, Setting
 from coverlab.inference.profile import Profile
@@ -62,19 +61,14 @@ class LikelihoodRatio(Inference):
         return asymptotics[Meat.INFORMATION, Bread.OBSERVED]
 
     def joint(self, analysis: Analysis, whole: Model, truth: np.ndarray) -> tuple[Tile, Tile]:
-        """A dispersion is not part of the parameter, and is maximised over."""
+        """A dispersion is maximised over, unless the truth ends with its value."""
         estimates, family, matrix = analysis.model_estimates, whole.family, whole.matrix
         tape, fit = estimates.tape, estimates.fit
         coefficients, scalars = truth[: fit.p].tolist(), truth[fit.p :].tolist()
         eta = matrix.offset + total(b * column for b, column in zip(coefficients, matrix.columns, strict=True))
         (offset,) = estimates.frame.columns([eta])
-        if family.with_dispersion:
-            dispersion_alone = replace(family.with_dispersion, mean=None)
-            at_truth = Fit(tape, dispersion_alone, Design(tape, fit.x[:0], fit.rows), fit.y, offset).loglik
-        else:
-            known = {raw(k): value for k, value in enumerate(family.unconstrained(list(map(constant, scalars))))}
-            (loglik,) = substitute([family.loglik], known | {ETA: column_in(offset)})
-            at_truth = fit.of_response(total_over_rows(fit.rows.weight * loglik))
+        held = dict(enumerate(map(constant, scalars)))
+        at_truth, _ = highest_loglik(tape, fit, Design(tape, fit.x[:0], fit.rows), offset, held)
         status = fit.status
         if family.has_supremum:
             status = tape.values(1)

@@ -269,5 +269,7 @@ def of_masses(masses: np.ndarray, normalize: bool, name: str) -> Law:
 
 def univariate(law: Law | Multinormal) -> Law:
     if isinstance(law, Multinormal):
-        raise InputError("a multivariate normal works only in coverlab.kl, entropy, cross_entropy and distances")
+        raise InputError(
+            "a multivariate normal works only in coverlab.kl, entropy, cross_entropy, distances and plot_densities"
+        )
     return law

@@ -39,7 +39,7 @@ _REGION = Scored(Estimand(JOINT, Supplied(0.0)), Truth(0.0))
 
 
 class _AllParameters(NamedTuple):
-    """The model with all its parameters as targets, and their truths."""
+    """The model with all its parameters as targets, and their truths; then the dispersion's, if the regions have it."""
 
     model: Model
     truth: np.ndarray
@@ -87,16 +87,20 @@ class CoveragePlan(IntervalPlan):
         supplied = {one.label: one for one in self.spec.estimands if isinstance(one.source, Supplied)}
         steps = self.spec.estimands[0].steps
         estimands = [supplied.get(label) or Estimand(label, LimitOf(model), steps=steps) for label in model.labels]
+        if self.spec.joint and self.spec.joint.with_dispersion and model.family.with_dispersion:
+            estimands.append(_dispersion_of(model, steps))
         try:
             truths = Truths(estimands, self.process, memory, frozen)
         except InputError:
             problem = "a parameter has no pseudo-true value, so 'joint' needs each as a target with a 'truth'"
+            if len(estimands) > len(model.labels):
+                problem += ", and can have a dispersion only if that has one"
             raise InputError(problem, self.spec.places["joint"]) from None
         self.frozen["parameters"] = truths.frozen
         return _AllParameters(model, np.array([truth.value for truth in truths.values]))
 
     def scored_by(self, label: str) -> Sequence[Scored]:
-        has_region = self.parameters and self.methods[label].inference.has_joint
+        has_region = self.spec.joint and self.spec.joint.is_for(self.methods[label].inference)
         return [*self._scored[label], _REGION] if has_region else self._scored[label]
 
     def may_have_p_values(self, label: str) -> bool:
@@ -186,7 +190,7 @@ class CoveragePlan(IntervalPlan):
             if observations is not None:
                 made = replace(made, extra=observations)
             finishes += self.record(sample, made, part)
-            if self.parameters and method.inference.has_joint:
+            if self.parameters and self.scored_by(label)[-1] is _REGION:
                 region = _region(method.inference, analysis, self.parameters)
                 self.record(sample, region, part[:, -len(self.levels) :])
         return finishes
@@ -225,6 +229,13 @@ class CoveragePlan(IntervalPlan):
         columns = locations.columns.items()
         points = {label: {name: values[k] for name, values in columns} for k, label in enumerate(labels)}
         return super().facts() | {"points": points}
+
+
+def _dispersion_of(model: Model, steps: str) -> Estimand:
+    """The limit of its maximum-likelihood estimate."""
+    parameters = Parameters(model.matrix, model.family.full)
+    whole = replace(model, family=model.family.full).with_targets(Targets.of(parameters.all[-1:], parameters.forms))
+    return Estimand(whole.labels[0], LimitOf(whole), steps=steps)
 
 
 def _is_an_expression(estimand: Estimand) -> bool:

@@ -217,7 +217,7 @@ def _plan_of_own(spec: DivergenceSpec, estimands: Sequence[Estimand], memory: Me
         reference="",
         locations=None,
         new_response=None,
-        joint=False,
+        joint=None,
         places={"methods": next((spec.places[label] for label in spec.own), "")},
         steps={},
     )

@@ -130,7 +130,7 @@ def _range(estimator: Estimator, truth: float) -> tuple[float, float]:
     return min(low, centre - reach), max(high, centre + reach)
 
 
-def _band(axes: Axes, x: np.ndarray, band: pd.DataFrame, draws: np.ndarray) -> list[Artist]:
+def draw_band(axes: Axes, x: np.ndarray, band: pd.DataFrame, draws: np.ndarray) -> list[Artist]:
     """Where the band is unbounded, bars run past its finite limits."""
     lower, upper, split = band["lower"].to_numpy(), band["upper"].to_numpy(), _half_lines(band)
     shade = axes.fill_between(x, np.where(split, np.nan, lower), upper, color=PALE, linewidth=0)
@@ -158,7 +158,7 @@ def curves(records: pd.DataFrame, x: pd.Series, truth: pd.Series, shares: Mappin
             fits = fits[fits["replicate"] >= with_a_band.min()]
         first = fits[fits["replicate"] == fits["replicate"].min()].set_index("target").reindex(x.index)
         estimates = fits.pivot(index="replicate", columns="target", values="estimate").reindex(columns=x.index)
-        handles = _band(axes, x.to_numpy(), first, estimates.to_numpy()[1:])
+        handles = draw_band(axes, x.to_numpy(), first, estimates.to_numpy()[1:])
         labels = ["one replicate's fit", "its band", "other replicates' fits"][: len(handles)]
         if len(truth):
             handles += axes.plot(x, truth.reindex(x.index), color=COLOURS[1], linestyle=(0, (4, 1.5)), linewidth=1.3)
@@ -169,14 +169,4 @@ def curves(records: pd.DataFrame, x: pd.Series, truth: pd.Series, shares: Mappin
         axes.set_title(title)
     legend(figure, handles, labels)
     figure.supxlabel(plain(x.name), fontsize=8)
-    return figure
-
-
-def fitted_band(x: pd.Series, band: pd.DataFrame, draws: pd.DataFrame | None) -> Figure:
-    figure, (axes,) = panels(1, 2.3)
-    order = np.argsort(x.to_numpy())
-    fits = np.empty((0, 0)) if draws is None else draws.dropna().to_numpy()[:, order]
-    handles = _band(axes, x.to_numpy()[order], band.iloc[order], fits)
-    axes.set_xlabel(plain(x.name))
-    legend(figure, handles, ["fit", "band", "draws"][: len(handles)])
     return figure
