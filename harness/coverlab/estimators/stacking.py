@@ -95,7 +95,10 @@ class _Pulls:
         if node.op == "total_at":  # a value reaches every row that reads its position
             _, positions, at = node.args
             pull = total_at(pull, at, positions, self._n)
-        self.add_sum(node.args[0], pull)
+        if node.per_row or node.op == "sum":
+            self.add_sum(node.args[0], pull)
+        else:  # a fitted value that is the same in every row
+            self.add(node.args[0], pull)
 
 
 def _centred(column: Node, evaluation: Evaluation, by_cluster: bool) -> Node:
