@@ -173,11 +173,11 @@ class Estimates(ABC):
         self.tape.call(resampling.centre, changes, self.values)
         return changes
 
-    def doubled(self) -> Tile:
-        """[t, 1]: the estimates with every unit there twice."""
-        twice = self.tape.columns(self.n)
-        twice[:] = 2
-        return repeated(self.tape, 1, lambda body, _: self.on(self.frame.with_frequencies(body, twice, False)).values)
+    def with_copies(self, times: int) -> Tile:
+        """[t, 1]: the estimates with every unit there so many times."""
+        copies = self.tape.columns(self.n)
+        copies[:] = times
+        return repeated(self.tape, 1, lambda body, _: self.on(self.frame.with_frequencies(body, copies, False)).values)
 
     def resampled_pairs(self, stream: Callable[[], Tile], count: int) -> Tile | None:
         """The pairs bootstrap's draws [t, count], if there is a quicker way than refitting. Each stream is the same."""

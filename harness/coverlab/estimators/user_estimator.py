@@ -134,9 +134,9 @@ class Called(Solved):
         if self._frequencies is None:
             return np.flatnonzero(inside), None
         frequencies = np.asarray(self._frequencies)[:, lane].astype(int)
-        counts, are_all_doubled = frequencies * inside, frequencies.min() == 2  # as cr3 has them once
+        counts, are_all_copied = frequencies * inside, frequencies.min() >= 2  # as in cr3's test for a total
         rows = np.arange(len(counts)).repeat(counts)
-        if not (clusters and (self._fit.by_cluster or are_all_doubled)):
+        if not (clusters and (self._fit.by_cluster or are_all_copied)):
             return rows, None
         copies = np.maximum.reduceat(counts, clusters.starts[:-1])
         copy = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]

@@ -144,15 +144,18 @@ def _allowing_for_totals(estimates: Estimates) -> Tile:
     """[t]. Without a cluster a total falls whichever is left out, and that common part of the changes is no error.
 
     A total is told by its `drift` when every cluster is there twice, which for a mean is only rounding, and for a
-    small-sample correction is small beside both the estimate and its error. Its variance is G / (G - 1) times the
-    changes' sum of squares about their mean, which is exact for a sum.
+    small-sample correction is small beside both the estimate and its error. With a third copy it goes on, as even a
+    logarithm does, where a shrinkage estimator levels off. Its variance is G / (G - 1) times the changes' sum of
+    squares about their mean, which is exact for a sum.
     """
-    variances, doubled = jackknife(estimates, by_cluster=True), estimates.doubled()
-    is_a_mean = "abs(drift) <= min(sqrt(centred), abs(estimate) / 2 + 1e-6 * sqrt(centred))"
+    variances = jackknife(estimates, by_cluster=True)
+    doubled, tripled = estimates.with_copies(2), estimates.with_copies(3)
+    stays = "abs(drift) <= min(sqrt(centred), abs(estimate) / 2 + 1e-6 * sqrt(centred))"
     formulas = [
         fill(
-            f"where({is_a_mean}, usual, centred * (G / (G - 1))^2)",
+            f"where({stays} or further * drift < 0.55 * drift^2, usual, centred * (G / (G - 1))^2)",
             drift=number_in(doubled[t]) - number_in(estimates.values, t),
+            further=number_in(tripled[t]) - number_in(doubled[t]),
             estimate=number_in(estimates.values, t),
             usual=number_in(variances.about_the_estimate, t),
             centred=number_in(variances.about_the_mean, t),
