@@ -88,6 +88,7 @@ STEPS = {
     "spread": "sqrt(mean(resid(plain)^2))",
     "robust": {"equations": "tanh((y - m) / spread)", "parameters": "m"},
     "control": {"model": "counts ~ z + resid(plain)", "family": "poisson", "subset": "x < 1"},
+    "share": {"model": "z ~ 1", "family": "logistic"},
 }
 ESTIMATORS = {
     "coef(weighted, z)": lambda f: line(y, [ONES, z], f * (z / score(f) + (1 - z) / (1 - score(f))))[1],
@@ -96,6 +97,8 @@ ESTIMATORS = {
     "coef(within, I(x - mean(x, by=g)))": lambda f: line(y - group_means(y, f), [ONES, x - group_means(x, f)], f)[1],
     "coef(robust, m)": huber,
     "mean(predict(control, z=1))": tilted,
+    "mean(z * y / fitted(share))": lambda f: (f * z * y).sum() / (f * z).sum(),
+    "mean(predict(plain, x=2) - y)": lambda f: line(y, [ONES, x], f) @ [1, 2] - np.average(y, weights=f),
     "sum(y, subset=z == 1) / 10": lambda f: (f * z * y).sum() / 10,
 }
 
@@ -186,6 +189,21 @@ def test_a_basis_of_something_estimated_is_settled_from_the_fits_own_rows(term):
     for label in expected.coef.index[[0, -1]]:
         found = coverlab.estimate(f"coef(fit, `{label}`)", TABLE, steps)
         assert found.estimate == pytest.approx(expected.coef[label], rel=1e-7)
+
+
+@pytest.mark.parametrize(("centre", "unit"), [(100, 15), (0.01, 0.002)])
+def test_equations_for_a_location_are_solved_in_any_unit(centre, unit):
+    values = centre + unit * y[1:]
+    steps = {
+        "moments": {"equations": ["v - m", "(v - m)^2 - s^2"], "parameters": ["m", "s"], "subset": "seen"},
+        "huber": {"equations": f"max(-1, min(1, (v - m) / {unit}))", "parameters": "m", "subset": "seen"},
+        "guarded": {"equations": f"where(seen, tanh((v - m) / {10 * centre}), 0)", "parameters": "m"},
+    }
+    table = {"v": np.r_[np.nan, values], "seen": np.arange(N) > 0}
+    location = optimize.brentq(lambda m: np.clip((values - m) / unit, -1, 1).sum(), values.min(), values.max())
+    assert coverlab.estimate("coef(moments, s)", table, steps).estimate == pytest.approx(values.std())
+    assert coverlab.estimate("coef(huber, m)", table, steps).estimate == pytest.approx(location)
+    assert coverlab.estimate("coef(guarded, m)", table, steps).estimate == pytest.approx(values.mean(), rel=1e-3)
 
 
 def test_a_failed_step_gives_its_status():

@@ -10,6 +10,7 @@ from coverlab.data.distributions import REAL, Domain
 from coverlab.data.scope import DataScope
 from coverlab.data.summaries import narrowed, summary
 from coverlab.errors import InputError, at, unknown
+from coverlab.estimators.dependence import known
 from coverlab.estimators.equations import EquationColumns, Equations
 from coverlab.estimators.equations import unknown as unknown_parameter
 from coverlab.estimators.estimator import Gives
@@ -150,8 +151,8 @@ class WrittenModel(_Written):
         apart = {name: equal_but_apart(name, node) for name, node in variables.items()}
         matrix = self.read_in(self.scope.with_names(apart)).matrix if changes else self.model.matrix
         has_levels = ONE
-        for _, known in matrix.factors:
-            has_levels = has_levels * known
+        for _, has_level in matrix.factors:
+            has_levels = has_levels * has_level
         nodes = [matrix.offset, has_levels, *matrix.columns]
         for name in changes:
             if apart[name] not in walk(nodes):
@@ -205,19 +206,27 @@ class WrittenEquations(_Written):
             if part not in moved:
                 raise self.keys["equations"].error(f"no equation is a smooth function of '{name}'")
         starts = self.keys["start"].mapping(self._domains) if "start" in self.keys else {}
-        first, second = (tuple(self._start(name, starts, usual) for name in self._domains) for usual in (ZERO, ONE))
+        is_linear = not _has_unknowns([slope for one in functions for slope in gradient(one, unknowns).values()])
+        centred = {} if is_linear else _centred_columns(functions)
+        first, second = (
+            tuple(self._start(name, starts, centred, centre, usual) for name in self._domains)
+            for centre, usual in (("median", ZERO), ("mean", ONE))
+        )
         return Equations(size).node(EquationColumns(self.scope.subset, self.weight, functions, first, second))
 
     def _function(self, given: Field) -> Node:
         function = expression(given, self.scope.with_names(self._natural))
         for part in walk([function], _is_not_elementwise):
-            if part.op == "summary" and any(inner.op == "unknown" for inner in walk([part], _is_a_fit)):
+            if part.op == "summary" and _has_unknowns([part]):
                 raise given.error("an equation is one row's, so it cannot summarise its parameters; leave out the sum")
         return function
 
-    def _start(self, name: str, starts: Keys, usual: Node) -> Node:
+    def _start(self, name: str, starts: Keys, centred: Mapping[Node, Node], centre: str, usual: Node) -> Node:
+        """A location starts at its column's `centre`. Far from there a bounded function has no slope."""
         if name not in starts:
-            return usual
+            if (column := centred.get(self._natural[name])) is None:
+                return usual
+            return known(summary(centre, FREQUENCY, narrowed(self.scope.subset, self.weight), [column]))
         if (start := expression(starts[name], self.scope)).per_row:
             raise starts[name].error(f"the start of '{name}' must be one number")
         return fill(self._domains[name].unlink, a=start)
@@ -254,6 +263,24 @@ class WrittenEquations(_Written):
 
     def predict(self, changes: Mapping[str, Callable[[Node], Node]]) -> Node:
         return self._needs_a_model()
+
+
+def _has_unknowns(nodes: Iterable[Node]) -> bool:
+    return any(part.op == "unknown" for part in walk(nodes, _is_a_fit))
+
+
+def _centred_columns(functions: Iterable[Node]) -> dict[Node, Node]:
+    """For each unknown that is a location, as mu is in `y - mu`, the column that it is taken from."""
+
+    def may_hide_gaps(node: Node) -> bool:
+        return _is_not_elementwise(node) or (node.op == "where" and not _has_unknowns(node.args[:1]))
+
+    differences = [part.args for part in walk(functions, may_hide_gaps) if part.op == "subtract"]
+    return {
+        location: column
+        for column, location in reversed(differences)
+        if location.op == "unknown" and column.per_row and not _has_unknowns([column])
+    }
 
 
 def _is_a_fit(node: Node) -> bool:
