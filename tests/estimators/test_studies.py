@@ -158,6 +158,9 @@ def test_an_edit_to_a_step_that_only_a_target_names_is_noticed(tmp_path):
         ("2 * (sum(x > 0) + 2) / (n + 4)", {}),
         ("mean(x^2) + 1 / spare", {"subset": "x > 0"}),
         ("mean(x^2) * count() / (n - count())", {"subset": "x > 0"}),
+        ("sd(x) * sqrt(spare / 2) * exp(lgamma(spare / 2) - lgamma(n / 2))", {}),
+        ("(1 - 1 / n)^sum(x^2) * exp(1)", {}),
+        ("where(mean(x^2) > 4 * sd(x^2) / sqrt(n), mean(x^2), 0)", {}),
     ],
     ids=str,
 )
@@ -176,6 +179,23 @@ def test_corrections_to_a_coefficient_vanish_too(run, model, se):
     results = run(study, steps={"centred": "x - mean(x)"}, truth=1, methods=[method])
     assert_near(results, "asymptotic_bias", 0, slack=1e-9)
     assert_near(results, "asymptotic_model_se", 10**-0.5, slack=1e-4)
+
+
+def test_a_truths_sum_is_that_of_n_rows_whatever_is_added_to_it(run):
+    study = {"replicates": 8, "n": 10, "data": {"x": "normal(3, 1)"}, "targets": ["v"]}
+    results = run(study, truth="1 / (sum(x, subset=rank(x) > 0) + 10)", methods=[{"estimate": "mean(x)"}])
+    assert_near(results, "truth", 1 / 40)
+
+
+def test_cr3_tells_a_total_from_a_mean_over_clusters_of_random_sizes(run):
+    study = {"replicates": 8, "n": 40, "cluster_size": 4, "data": {"y": "normal(10, 1)"}, "targets": ["v"], "truth": 0}
+    study |= {"subset": "y > 9.5", "steps": {"total": "sum(y / count(by=cluster))"}}
+    results = run(study, methods=[{"estimate": "total / G", "se": "cr3"}])
+    means = coverlab.replay(results.path, 0, 0).data.query("y > 9.5").groupby("cluster").y.mean()
+    assert records(results).query("replicate == 0").se.item() == pytest.approx(means.sem())
+    for total in ("total", "sum(y / count(by=2 * cluster + (y > 10)))"):
+        with pytest.raises(coverlab.InputError, match="as a total does"):
+            run(study, methods=[{"estimate": total, "se": "cr3"}])
 
 
 def test_a_total_keeps_what_is_taken_from_it(run):
@@ -250,6 +270,7 @@ def test_a_python_functions_n_follows_a_resample(run):
         (lambda data: data["y"].sum() / 20 - 10, {"estimate": "sum(y) / 20", "se": "cr1"}),
         (lambda data: data["y"].sum() / len(set(data["cluster"])), {"estimate": "sum(y) / G", "se": "cr3"}),
         (lambda data: np.exp(data["y"].mean()), {"estimate": "exp(mean(y))", "se": "cr3"}),
+        (lambda data: data["y"].sum() / (len(data["y"]) + 5), {"estimate": "sum(y) / (n + 5)", "se": "cr3"}),
     ],
 )
 def test_the_cluster_jackknife_of_a_python_function_tells_a_total_from_a_mean(run, function, same):

@@ -93,15 +93,19 @@ def with_clusters_as_units(nodes: Sequence[Node], clusters: Clusters) -> list[No
     """A cluster that is drawn twice counts as two, so a summary of groups within clusters ignores frequencies."""
     labels, n = table(clusters.labels), clusters.n
 
+    def are_nested(by: Node, rows: Node) -> Node:
+        in_groups = Arguments(ONE, rows, by, (labels,))
+        distance = apply("abs", labels - settled_in_data(in_groups.summarised("mean"), n))
+        mean_distance = Arguments(ONE, rows, ONE, (distance,)).summarised("mean")
+        return apply("equal", settled_in_data(mean_distance, n), 0)
+
     def rule(node: Node) -> Node:
         given = Arguments.of(node) if node.op == "summary" else None
         if given is None or given.frequency is not FREQUENCY or not given.by.per_row or not is_data(given.by):
             return node
-        observed = given.subset if is_data(given.subset) else ONE
-        in_groups = Arguments(ONE, observed, given.by, (labels,))
-        distance = apply("abs", labels - settled_in_data(in_groups.summarised("mean"), n))
-        mean_distance = Arguments(ONE, observed, ONE, (distance,)).summarised("mean")
-        nested = apply("equal", settled_in_data(mean_distance, n), 0)
+        nested = are_nested(given.by, ONE)  # if it is known before the run, a total can be told from a mean
+        if nested is not ONE and is_data(given.subset):
+            nested = are_nested(given.by, given.subset)
         node = given._replace(frequency=apply("where", nested, 1, FREQUENCY)).summarised(
             node.value.name, *node.value.shares
         )

@@ -5,7 +5,9 @@ is only data, such as `row <= n / 2` or a formula's `I(x / n)`, they are the des
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
 
 from coverlab.data.clusters import Clusters
 from coverlab.data.evaluation import is_data, is_settled
@@ -17,6 +19,8 @@ from coverlab.expressions.graph import (
     Node,
     apply,
     constant,
+    evaluate,
+    fixed_columns,
     rewrite,
     substitute,
     table,
@@ -28,6 +32,8 @@ from coverlab.expressions.operations import COMPARING, OPERATIONS
 _SAME_POWER = ("add", "subtract", "min", "max", "negative", "abs", "held", "kept", "step", "in_sample", "known")
 _POWERS_OF_COLUMNS = {"var": 2.0, "cor": 0.0, "rank": 0.0}
 """A summary has its columns' powers of n so many times, if not once."""
+_MANY_REPEATS = 1e4
+"""In place of infinitely many, at which a difference of `lgamma`s would be all rounding."""
 
 
 def undecided(size: int, count: Node) -> Node:
@@ -105,9 +111,10 @@ def with_smaller_corrections(
 ) -> list[Node]:
     """With each sum's lesser terms as small beside its leading one as in so many repeats of the sample.
 
-    They are the 1 of `mean(y) / (n - 1) * n` and the 1 / n of `mean(y) + 1 / n`. What grows with n has no limit, and
-    stays as it is at the study's n. So does a comparison such as `rank(x) <= 5`. `stays_small` says whether a summary
-    is of groups that do not grow.
+    They are the 1 of `mean(y) / (n - 1) * n` and the 1 / n of `mean(y) + 1 / n`. Other corrections, such as
+    `exp(1 / n)`, and a pretest are as in so many repeats too. What grows with n has no limit, and stays as it is at the
+    study's n. So does a comparison of rows, such as `rank(x) <= 5`. `stays_small` says whether a summary is of groups
+    that do not grow.
     """
     powers: dict[Node, float] = {}
     shrunk: dict[Node, Node] = {}
@@ -128,17 +135,65 @@ def with_smaller_corrections(
             power = math.nan
         as_it_is = with_args(node, tuple(alone[arg] for arg in node.args))
         is_unclear = math.isnan(power) or (node.op in COMPARING and of_args[0] != of_args[1])
-        powers[node], shrunk[node] = power, as_it_is if is_unclear else with_args(node, tuple(args))
+        shrunk[node] = as_it_is if is_unclear else with_args(node, tuple(args))
+        if is_unclear and not _is_an_operand(node):
+            power = 0.0 if node.op in COMPARING else _measured_power(node, powers)
+            if not math.isnan(power):
+                times = _MANY_REPEATS if math.isinf(repeats) else repeats
+                larger = {part: shrunk[part] * times ** np.nan_to_num(powers[part]) for part in _operands(node)}
+                shrunk[node] = substitute([node], larger)[0] / times**power
+        powers[node] = power
         alone[node] = shrunk[node] if power <= 0 else as_it_is
     return [alone[node] for node in nodes]
 
 
+def _is_an_operand(node: Node) -> bool:
+    """Anything but arithmetic on single numbers that are estimated."""
+    return is_data(node) or node.per_row or node.op == "size" or node.op not in OPERATIONS
+
+
+def _operands(node: Node) -> list[Node]:
+    return [part for part in walk([node], _is_an_operand) if _is_an_operand(part) and part.op != "constant"]
+
+
+def _measured_power(node: Node, powers: Mapping[Node, float]) -> float:
+    """Of a number such as `exp(lgamma(n / 2) - lgamma((n - 1) / 2))`, from its values at two large sizes.
+
+    NaN unless it is a multiple of 1/2; and for one that has levelled off, as `pnorm(sqrt(n) * mean(y))` does.
+    """
+    times, values = _MANY_REPEATS * np.array([10.0, 40.0]), {}
+    for k, part in enumerate(_operands(node)):
+        is_a_known_size = part.op == "size" and not math.isnan(part.args[1].value)
+        values[part] = (part.args[1].value if is_a_known_size else 0.9 ** (k + 1)) * times ** powers[part]
+    smaller, larger = np.broadcast_to(evaluate([node], values)[0], 2)
+    with np.errstate(all="ignore"):
+        power = np.log(larger / smaller) / math.log(4)
+        halves = np.round(2 * power) / 2
+        return float(halves) if power != 0 and abs(power - halves) < 0.01 else math.nan
+
+
 def grows_with_n(target: Node) -> bool:
     """Whether it would change much with every unit there twice, as a total does. True if that is unclear."""
-    powers: dict[Node, float] = {}
-    for node in walk([target], is_settled):
-        powers[node] = 0.0 if is_settled(node) else _power(node, [powers[arg] for arg in node.args])
-    return powers[target] != 0
+
+    def power(are_within_clusters: Callable[[Arguments], bool]) -> float:
+        powers: dict[Node, float] = {}
+        for node in walk([target], is_settled):
+            powers[node] = 0.0 if is_settled(node) else _power(node, [powers[arg] for arg in node.args])
+            if node.op == "summary" and node.estimated and are_within_clusters(Arguments.of(node)):
+                powers[node] -= node.value.definition.grows_with_n
+        return powers[target]
+
+    return power(_are_within_clusters) != 0 or power(_may_be_within_clusters) != 0
+
+
+def _are_within_clusters(groups: Arguments) -> bool:
+    """Where clusters are the units, such groups do not follow the frequencies."""
+    return groups.frequency is ONE
+
+
+def _may_be_within_clusters(groups: Arguments) -> bool:
+    """Of random groups, such as `2 * cluster + z`, only the replicate tells."""
+    return _are_within_clusters(groups) or (groups.frequency is not FREQUENCY and bool(fixed_columns([groups.by])))
 
 
 def _power(node: Node, args: list[float]) -> float:

@@ -124,8 +124,9 @@ def _estimator_of(label: str, node: Node, scope: AnalystScope) -> Estimator:
     """One whose limit is the expression's population value: if it can be, of a kind that quadrature reaches."""
     derived = Derived((label,), (node,))
     fits = [fit for fit in scope.fits.values() if isinstance(fit, WrittenModel)]
-    statistics = as_statistics((label,), _in_means_of_all_rows(node, scope.n))
-    return statistics or carried(as_a_model(derived, fits) or derived)
+    in_means = _in_means_of_all_rows(node, scope.n)  # so that what is added to a sum is not taken for a correction
+    statistics = as_statistics((label,), in_means)
+    return statistics or carried(as_a_model(derived, fits) or Derived((label,), tuple(in_means)))
 
 
 def _in_means_of_all_rows(node: Node, n: int) -> list[Node]:
