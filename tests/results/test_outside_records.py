@@ -96,3 +96,14 @@ def test_the_same_command_makes_the_rest_again(tmp_path, lost):
         coverlab.summarize(THEIRS, truth=1, by="n", out=tmp_path)
     coverlab.summarize(THEIRS, by="n", out=tmp_path)
     assert contents(tmp_path) == before
+
+
+def test_the_records_alone_show_that_it_is_the_same_folder(tmp_path):
+    coverlab.summarize(THEIRS, by="n", out=tmp_path)
+    before = contents(tmp_path)
+    (tmp_path / "manifest.json").unlink()
+    (tmp_path / "summary.parquet").write_bytes(b"")
+    with pytest.raises(InputError, match="already holds results"):
+        coverlab.summarize(THEIRS, by="n", level=0.9, out=tmp_path)
+    coverlab.summarize(THEIRS, by="n", out=tmp_path)
+    assert contents(tmp_path) == before

@@ -39,7 +39,9 @@ def write_folder(folder: Path, manifest: files.Manifest, tables: Mapping[str, by
 def _has_the_same(folder: Path, checksums: Mapping[str, str]) -> bool:
     if manifest := files.sound_manifest(folder):
         return manifest.get("checksums") == checksums
-    return disk.checksum_of_file(folder / files.SUMMARY) == checksums[files.SUMMARY]
+    is_whole = disk.is_sealed(disk.contents(folder / files.SUMMARY))
+    telling = [files.SUMMARY] if is_whole else checksums.keys() - {files.SUMMARY, files.SCENARIOS}
+    return all(disk.checksum_of_file(folder / name) == checksums[name] for name in telling)
 
 
 def replace_tables(folder: Path, manifest: files.Manifest, tables: Mapping[str, bytes]) -> None:
