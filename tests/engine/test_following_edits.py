@@ -206,3 +206,14 @@ def test_other_code_that_always_raises_stores_nothing(tmp_path, signature, keys)
     with pytest.raises(InputError, match=r"(?s)line 2, in own.*ZeroDivisionError"):
         coverlab.run(path, tmp_path / "out", 1)
     assert not contents(tmp_path / "out")
+
+
+def test_a_target_comes_and_goes_with_its_entry_in_an_estimate(run, tmp_path):
+    def study(targets, estimate):
+        return MEANS | {"targets": targets, "truth": 0, "methods": [{"name": "own", "estimate": estimate}]}
+
+    one, two = study(["a"], "mean(y)"), study(["a", "b"], {"a": "mean(y)", "b": "var(y)"})
+    for edited in (one, two, one):
+        assert_same(coverlab.run(edited, tmp_path / "out", 1), run(edited, 1))
+    with pytest.raises(InputError, match="'own' has changed"):
+        coverlab.run(study(["a", "b"], {"a": "median(y)", "b": "var(y)"}), tmp_path / "out", 1)

@@ -9,11 +9,12 @@ from coverlab import studies
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment
 from coverlab.store import inputs
-from coverlab.store.request import Entry, Request, design_keys, stored_experiment
+from coverlab.store.request import Entry, Request, canonical, design_keys, stored_experiment
 from coverlab.studies.plan import Plan, Standard
 
 _RESOLVED = ("data", "n", "cluster_size", "model", "family", "candidates", "true_model", "p", "q")
 """These show in a plan's `design`, so another spelling of them can be told from a change."""
+_BY_TARGET = ("estimate", "se", "df", "lower", "upper")
 
 
 def design_changes(old: Request, new: Request, experiment: Experiment, plans: Sequence[Plan]) -> list[str]:
@@ -109,9 +110,13 @@ def _edited(old: Request, new: Request) -> str:
 def lost_methods(old: Request, new: Request) -> dict[str, str]:
     """The old methods that the new request lacks under any name, each with what has become of it.
 
-    One that is written as before is not lost, even if a default of its own has moved with the levels or the release.
+    One that is written as before for the targets that stay is not lost, even if a default of its own has moved with
+    the levels or the release.
     """
-    before, after = ({label: _nameless(spec) for label, spec in request["methods"].items()} for request in (old, new))
+    targets = set(_targets(old)).intersection(_targets(new))
+    before, after = (
+        {label: _for_targets(spec, targets) for label, spec in request["methods"].items()} for request in (old, new)
+    )
     lost = {}
     for scenario in old["scenarios"].keys() & new["scenarios"].keys():
         present = new["scenarios"][scenario]["methods"]
@@ -136,8 +141,20 @@ def _is_written(
     return any(specs[name] == spec and present[name][1] == code for name in heirs)
 
 
-def _nameless(spec: Any) -> object:
-    return [pair for pair in spec if pair[0] != "name"] if isinstance(spec, list) else spec
+def _targets(request: Request) -> Collection[str]:
+    return next(iter(request["scenarios"].values()))["standards"].keys()
+
+
+def _for_targets(spec: Any, targets: Collection[str]) -> object:
+    """A method's options without its name. Those that may be a mapping by target become one, for just these."""
+    if not isinstance(spec, list):
+        return spec
+    options = {key: value for key, value in spec if key != "name"}
+    for key in options.keys() & _BY_TARGET if targets else ():
+        given = options[key] if isinstance(options[key], list) else [(target, options[key]) for target in targets]
+        by_target = {canonical(target): value for target, value in given}
+        options[key] = {target: by_target.get(canonical(target)) for target in targets}
+    return options
 
 
 def redo_flags(labels: Iterable[str]) -> str:
