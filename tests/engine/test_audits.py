@@ -8,6 +8,7 @@ import pytest
 import coverlab
 from coverlab import InputError
 from coverlab.engine.audit import Audit
+from coverlab.engine.publisher import Publisher
 from coverlab.engine.simulator import Simulator
 from coverlab_kernels.statistics.intervals import ESTIMATE
 from folders import MEANS, assert_same, contents
@@ -103,15 +104,36 @@ def test_nothing_is_added_after_a_change_in_what_the_code_reads(run, tmp_path, e
     assert coverlab.run(study | edit, out, 1, replicates=200).finished
 
 
-def test_a_change_in_what_a_generator_reads_is_noticed(tmp_path):
+@pytest.mark.parametrize(
+    ("edit", "redo"), [({"replicates": 128}, ()), ({"methods": ["fisher", "hc0", "hc3"]}, ()), ({}, "hc0")], ids=str
+)
+def test_a_change_in_what_a_generator_reads_is_noticed(tmp_path, edit, redo):
     code = "def draw(n, rng):\n    return {'y': rng.normal(numpy.loadtxt(__file__ + '.mean'), size=n)}\n"
     (tmp_path / "own.py").write_text("import numpy\n" + code)
     (tmp_path / "own.py.mean").write_text("0")
     study = MEANS | {"data": {"python": f"{tmp_path}/own.py:draw", "columns": ["y"]}, "truth": 0}
+    study |= {"methods": ["fisher", "hc0"]}
     coverlab.run(study, tmp_path / "out", 1)
     (tmp_path / "own.py.mean").write_text("1")
-    with pytest.raises(InputError, match=r"first records of 'fisher' are not .*--overwrite"):
-        coverlab.run(study, tmp_path / "out", 1, replicates=128)
+    with pytest.raises(InputError, match=r"first records of 'fisher'.* are not .*--overwrite"):
+        coverlab.run(study | edit, tmp_path / "out", 1, redo=redo)
+
+
+@pytest.mark.parametrize("orders", [{"redo": "own"}, {"overwrite": True}], ids=str)
+def test_stopped_orders_start_again_after_a_change_in_what_the_code_reads(run, tmp_path, monkeypatch, orders):
+    def interrupted(publisher, accounts):
+        publisher.snapshot(accounts)
+        raise KeyboardInterrupt
+
+    (tmp_path / "own.py").write_text(OPENS)
+    (tmp_path / "own.py.se").write_text("1")
+    study = MEANS | {"methods": ["fisher", {"python": f"{tmp_path}/own.py:own"}]}
+    out = coverlab.run(study, tmp_path / "out", 1).path
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Publisher, "finish", interrupted)
+        coverlab.run(study, out, 1, **orders)
+    (tmp_path / "own.py.se").write_text("2")
+    assert_same(coverlab.run(study, out, 1, replicates=90, **orders), run(study, 1, replicates=90))
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ class Doubts:
         self._lists_parts = files.LEDGER in self._checksums  # the ledger's copy of a manifest does not
         self._ledger_differs = self._lists_parts and not self._is_as_listed(files.LEDGER)
         self._rows: dict[int, list[Row]] | None = None
+        self._unrepeatable: Collection[str] = ()
 
     def _is_as_listed(self, name: str) -> bool:
         return disk.checksum_of_file(self.folder / name) == self._checksums.get(name)
@@ -72,8 +73,8 @@ class Doubts:
         findings = audit.compared(account.number, self._summary_of(account), rows)
         return [finding.method for finding in findings if not audit.agree([finding])]
 
-    def refuse_to_build_on(self, accounts: Sequence[Account], newcomers: Collection[str]) -> None:
-        """Lost sums that the records cannot give back. After an edit there is no summary to compare new ones with."""
+    def _with_lost_sums(self, accounts: Sequence[Account]) -> list[str]:
+        """The methods of a finished run whose sums the records cannot give back."""
         labels: list[str] = []
         for account in accounts if self._ledger_differs else ():
             progress, plan = account.aligned(), account.plan
@@ -83,10 +84,25 @@ class Doubts:
                 is_behind = progress.counts[span].min() < account.least
                 if is_behind and account.recallable(account.cells_of([label]), 0) < account.least:
                     labels.append(label)
-        if lost := [label for label in labels if label not in newcomers]:
+        return labels
+
+    def refuse_to_build_on(self, accounts: Sequence[Account], newcomers: Collection[str]) -> None:
+        """After an edit there is no summary to compare new sums with."""
+        if lost := [label for label in self._with_lost_sums(accounts) if label not in newcomers]:
             raise LostSumsError(
                 f"{files.STATE}/ is damaged or missing, and sums that are simulated again cannot be checked after this "
                 f"change. First run the experiment and its code as they were, or add {changes.redo_flags(lost)}",
+                str(self.folder),
+            )
+
+    def excuse(self, labels: Collection[str], accounts: Sequence[Account]) -> None:
+        """These methods do not repeat themselves. Their records may be written again, but their summary must stay."""
+        self._unrepeatable = labels
+        lost = self._with_lost_sums(accounts) if labels else []
+        if any(label in labels for label in lost):
+            raise InputError(
+                f"{files.STATE}/ is damaged or missing, and your code cannot give the same sums again. The summary is "
+                f"kept. To replace it, add {changes.redo_flags(lost)}",
                 str(self.folder),
             )
 
@@ -100,7 +116,8 @@ class Doubts:
         findings = []
         for job in jobs:
             if isinstance(job, audit.Audit):
-                findings += (own := job.findings())
+                own = [finding for finding in job.findings() if finding.method not in self._unrepeatable]
+                findings += own
                 if audit.agree(own):
                     job.account.trust(records=job.account.keys_of(job.cells))
         audit.conclude(findings, accounts, self.folder)

@@ -61,8 +61,8 @@ class Filling:
         trial.try_all(due, replicates, hire, self.ledger.shelf)
         earlier = {account: self._witnesses_that_stand(account) for account in self.accounts}
         labels_due = {account: one.labels for account, one in zip(self.accounts, due, strict=True)}
-        taken = witness.take(labels_due, earlier, replicates, hire, self.folder)
-        self._witnesses = {account: {**own, **taken.get(account, {})} for account, own in earlier.items()}
+        self._witnesses = witness.take(labels_due, earlier, replicates, hire, self.folder)
+        self.doubts.excuse(witness.unrepeatable(self._witnesses), self.accounts)
 
     def _witnesses_that_stand(self, account: Account) -> witness.Witnesses:
         earlier = self._entries[account].get("witnesses", {}) if self.opening.earlier else {}

@@ -41,6 +41,8 @@ class Orders:
     overwrite: bool = False
     redo: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
+    stale: tuple[str, ...] = ()
+    """The methods that give other records than they did in a stopped run of these orders, which cannot carry on."""
 
     @property
     def discards(self) -> bool:
@@ -117,7 +119,7 @@ def open_run(
     plans: list[Plan] | None,
 ) -> Opening:
     """`plans` may have been made already, as for a new folder. Nothing is changed."""
-    if orders.overwrite and manifest and _is_a_beginning(manifest, ledger, experiment.replicates):
+    if orders.overwrite and manifest and not orders.stale and _is_a_beginning(manifest, ledger, experiment.replicates):
         with suppress(_RefusedError):
             opening = _open(experiment, folder, manifest, ledger, replace(orders, overwrite=False), plans)
             if not opening.supersedes:
@@ -172,7 +174,8 @@ def _open(
         return opening
     _refuse_fewer_records(folder, experiment.keep, ledger)
     # A method that a stopped run was doing again carries on. If it has changed since, it is a newcomer.
-    redo = tuple(label for label in orders.redo if label not in manifest.get("discarded", {}).get("redo", ()))
+    begun = set(manifest.get("discarded", {}).get("redo", ())).difference(orders.stale)
+    redo = tuple(label for label in orders.redo if label not in begun)
     newcomers = list(dict.fromkeys([*changes.newcomers(old, new), *redo]))
     expected = {name: labels.difference(orders.redo) for name, labels in changes.expected_to_work(old, new).items()}
     return replace(opening, earlier=manifest, newcomers=newcomers, redo=redo, expected=expected)

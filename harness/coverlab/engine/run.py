@@ -17,6 +17,7 @@ from coverlab.engine.filling import Filling
 from coverlab.engine.opening import Orders, discarded_by, frozen_solutions, is_answered, is_same_run, open_run
 from coverlab.engine.searching import TrialRunner
 from coverlab.engine.simulator import spare_compiling
+from coverlab.engine.witness import ChangedError
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment, Replicates
 from coverlab.solving.scenarios import is_solved, solved
@@ -38,6 +39,10 @@ def run(experiment: Experiment, folder: Path, threads: int | None, client: Any, 
         asked = request.asked(experiment, orders.drop)
         try:
             fill(experiment, asked, orders)
+        except ChangedError as error:
+            if not (orders.overwrite or set(error.labels).issubset(orders.redo)):
+                raise
+            fill(experiment, asked, replace(orders, stale=tuple(error.labels)))
         except LostSumsError:
             manifest = files.read_manifest(folder)
             if orders.redo or not (earlier := _as_it_was(experiment, folder, manifest)):
@@ -129,7 +134,7 @@ def _run(
                 filling.discard(manifest)
         filling.begin(is_healing, discarded_by(orders, experiment.replicates))
         filling.work(hire, progress)
-        if not is_healing:
+        if not is_healing and (folder / files.TRIALS).exists():
             disk.remove(folder / files.TRIALS)
 
 

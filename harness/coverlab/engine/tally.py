@@ -79,10 +79,12 @@ class Tally(_Pass):
         stop: int,
         precision: Replicates | None = None,
         centres: np.ndarray | None = None,
+        is_repeat: bool = False,
     ) -> None:
         """The cells have equal counts, and no other cell has a smaller one.
 
-        `centres` are those of a first pass. If they prove not to be the head's means, it starts again with those.
+        `centres` are those of a first pass. If they prove not to be the head's means, it starts again with those,
+        but only once: code that does not repeat itself has other means in each pass.
         """
         self.count = int(account.progress.counts[cells[0]])
         super().__init__(account, cells, self.count - self.count % SPAN if self.count >= HEAD else 0, stop)
@@ -91,7 +93,7 @@ class Tally(_Pass):
         self._head: np.ndarray | None = None
         self._settled: np.ndarray | float = 0.0
         self._estimate_sums: list[np.ndarray] = []
-        self._checks_centres = centres is not None
+        self._has_two_passes, self._is_repeat = centres is not None, is_repeat
         self._sequel: Job | None = None
         if self.start:
             self.centres = account.progress.centres[self.simulated]
@@ -104,7 +106,7 @@ class Tally(_Pass):
         return min(size, stride(start)) if self.precision else size
 
     def sums_estimates(self, start: int) -> bool:
-        return self._checks_centres and start < HEAD
+        return self._has_two_passes and start < HEAD
 
     def sequel(self) -> Job | None:
         return self._sequel
@@ -116,7 +118,7 @@ class Tally(_Pass):
         if self.reached == min(HEAD, self.stop):
             means, self._estimate_sums = mean_estimates(np.concatenate(self._estimate_sums)), []
             if not np.array_equal(means, self.centres, equal_nan=True):
-                self._sequel = Tally(self.account, self.cells.tolist(), self.stop, centres=means)
+                self._sequel = Tally(self.account, self.cells.tolist(), self.stop, centres=means, is_repeat=True)
                 self.stop = self.reached
 
     def _rank(self, values: np.ndarray, head: int, is_last: bool) -> np.ndarray | float:
@@ -134,7 +136,8 @@ class Tally(_Pass):
             ranked = outcome.ranked if outcome.records is None else self.plan.ranked(outcome.records, self.centres)
             assert ranked is not None
             self._settled = self._settled + self._rank(ranked, self.head, self.reached == self.head)
-            self._check_centres(outcome)
+            if not self._is_repeat:
+                self._check_centres(outcome)
         if self._sequel:
             return
         looking = self.precision is not None and is_a_look(self.reached) and self.reached > self.count

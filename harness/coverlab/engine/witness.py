@@ -1,8 +1,11 @@
 """The user's code may read what coverlab cannot see: a file, or an installed package.
 
 So the manifest keeps sums of the first records that the code gave, and a later run gets them again before it adds any.
+Code that does not even repeat itself within a run, as when it draws from NumPy's global state, cannot be judged so.
 """
 
+import sys
+import time
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -12,7 +15,7 @@ from coverlab.engine.account import Account
 from coverlab.engine.chunk import Outcome
 from coverlab.engine.job import Job
 from coverlab.engine.schedule import carry_out
-from coverlab.engine.workers import Hire
+from coverlab.engine.workers import Hire, Workers
 from coverlab.errors import InputError
 from coverlab.store import changes
 from coverlab.store.folder import HOW_TO_START_AFRESH
@@ -22,9 +25,18 @@ from coverlab_kernels.statistics import intervals, status
 _LEAST, _SHARE, _MOST = 8, 0.01, 100
 """Replicates in a witness."""
 _ROUNDING = 1e-7  # as between machines, in a function that iterates
+_REPEATS, _REPEATING_SECONDS = 30, 10
+"""Code that is seldom random may well give the same twice."""
+_UNREPEATABLE: Witness = (0, [])
 
 Witnesses = Mapping[str, Witness]
 """Of one scenario, by their cells' keys."""
+
+
+class ChangedError(InputError):
+    """These methods no longer give the records that the folder's results began with."""
+
+    labels: Sequence[str] = ()
 
 
 class _First(Job):
@@ -48,6 +60,10 @@ class _First(Job):
         shares = np.linspace(1, 2, count) / (2 * count)  # unequal, so that changes to whole numbers do not cancel
         return np.stack([np.maximum(records, 0) @ shares, np.minimum(records, 0) @ shares], axis=1).tolist()
 
+    def again(self, labels: Collection[str]) -> "_First":
+        """For those of these methods that have changed, to be compared with this job's records."""
+        return _First(self.account, set(self.changed()).intersection(labels), self.witnesses(), self.stop)
+
     def witnesses(self) -> Witnesses:
         return {key: (self.stop, self._sums(k, self.stop)) for k, key in enumerate(self.account.keys_of(self.cells))}
 
@@ -61,33 +77,83 @@ class _First(Job):
         return self.account.labels_of(cells)
 
 
+def size(replicates: int) -> int:
+    """Of a witness to a run of so many."""
+    return min(replicates, int(np.clip(_SHARE * replicates, _LEAST, _MOST)))
+
+
+def unrepeatable(witnesses: Mapping[Account, Witnesses]) -> set[str]:
+    """The methods that have been seen not to repeat themselves."""
+    return {
+        label
+        for account, own in witnesses.items()
+        for label in account.labels_of(account.cells_with(key for key, (count, _) in own.items() if not count))
+    }
+
+
 def take(
     due: Mapping[Account, set[str]], earlier: Mapping[Account, Witnesses], replicates: int, hire: Hire, folder: Path
 ) -> dict[Account, Witnesses]:
-    """Of the methods that are `due` to be simulated and depend on the user's code. A change is refused."""
-    plan = next(iter(due)).plan
-    theirs = {label for label, method in plan.methods.items() if method.user or plan.process.generator}
-    labels = {account: own & theirs for account, own in due.items()}
+    """The earlier ones, and new ones of the methods that are `due` and depend on the user's code.
+
+    A change is refused.
+    """
+    plan, excused = next(iter(due)).plan, unrepeatable(earlier)
+    theirs = {label for label, method in plan.methods.items() if method.user or plan.process.generator} - excused
+    # A method that is new or redone has no witness of its own to a generator, so all the others are asked.
+    labels = {account: set(theirs) if own and plan.process.generator else own & theirs for account, own in due.items()}
     for label in set().union(*labels.values()):  # one that is due only in new scenarios is checked in an old one
         old = [one for one in due if not earlier[one].keys().isdisjoint(one.keys_of(one.cells_of([label])))]
         if old and not any(label in labels[account] for account in old):
             labels[old[0]].add(label)
-    count = min(replicates, int(np.clip(_SHARE * replicates, _LEAST, _MOST)))
-    jobs = [_First(account, own, earlier[account], count) for account, own in labels.items() if own]
+    jobs = [_First(account, own, earlier[account], size(replicates)) for account, own in labels.items() if own]
     if jobs:
         with hire([job.plan for job in jobs]) as pool:
-            carry_out(jobs, pool, jobs[0].account.ledger.shelf, lambda done: None)
-    if changed := list(dict.fromkeys(label for job in jobs for label in job.changed())):
-        raise _refusal(changed, bool(plan.process.generator), folder)
-    return {job.account: job.witnesses() for job in jobs}
+            changed = _changed(jobs, pool)
+            if steady := _that_repeat(changed, jobs, pool):
+                raise _refusal(steady, bool(plan.process.generator), folder)
+        excused.update(changed)
+    if told := [label for label in plan.methods if label in excused and any(label in own for own in due.values())]:
+        print(
+            f"{folder}: the records of {_named(told)} differ each time, so the run goes on unchecked and cannot be "
+            "reproduced. Your code may take random numbers from elsewhere than 'rng'",
+            file=sys.stderr,
+        )
+    witnesses = {account: dict(own) for account, own in earlier.items()}
+    for job in jobs:
+        witnesses[job.account] |= job.witnesses()
+    for account, own in witnesses.items():
+        own |= dict.fromkeys(account.keys_of(account.cells_of(excused)), _UNREPEATABLE)
+    return dict(witnesses)
 
 
-def _refusal(labels: Sequence[str], has_generator: bool, folder: Path) -> InputError:
-    named = ", ".join(f"'{label}'" for label in labels)
+def _changed(jobs: Sequence[_First], pool: Workers) -> list[str]:
+    carry_out(jobs, pool, jobs[0].account.ledger.shelf, lambda done: None)
+    return list(dict.fromkeys(label for job in jobs for label in job.changed()))
+
+
+def _that_repeat(labels: list[str], jobs: Sequence[_First], pool: Workers) -> list[str]:
+    """Of these methods, whose records in the jobs are not the earlier ones, those that go on giving the new ones."""
+    deadline = time.monotonic() + _REPEATING_SECONDS
+    for _ in range(_REPEATS):
+        if not labels or time.monotonic() > deadline:
+            break
+        varying = _changed([job.again(labels) for job in jobs if not set(labels).isdisjoint(job.changed())], pool)
+        labels = [label for label in labels if label not in varying]
+    return labels
+
+
+def _named(labels: Sequence[str]) -> str:
+    return ", ".join(f"'{label}'" for label in labels)
+
+
+def _refusal(labels: Sequence[str], has_generator: bool, folder: Path) -> ChangedError:
     advice = f"Put that right and run again, or add {changes.redo_flags(labels)}"
-    return InputError(
-        f"the first records of {named} are not those that the folder's results began with, so nothing is added. A "
-        "package or a file that your code opens may have changed, or your code may take random numbers from elsewhere "
-        f"than 'rng'. {f'{advice}. {HOW_TO_START_AFRESH}' if has_generator else advice}",
+    error = ChangedError(
+        f"the first records of {_named(labels)} are not those that the folder's results began with, so nothing is "
+        "added. A package or a file that your code opens may have changed, or your code may take random numbers from "
+        f"elsewhere than 'rng'. {f'{advice}. {HOW_TO_START_AFRESH}' if has_generator else advice}",
         str(folder),
     )
+    error.labels = labels
+    return error
