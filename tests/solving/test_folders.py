@@ -180,3 +180,33 @@ def test_processes_and_dask_find_the_same_bits(tmp_path):
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 100}
     with LocalCluster(n_workers=2, processes=False, protocol="tcp", **options) as cluster:
         assert_same(alone, coverlab.run(study, tmp_path / "dask", client=cluster))
+
+
+@pytest.mark.parametrize("edit", [{"so_that": "0.80 == rejection"}, {"step": 1}], ids=str)
+def test_solve_may_be_written_another_way(tmp_path, edit):
+    search = {"so_that": "rejection == 0.8", "between": [8, 1000]}
+    before = solutions(coverlab.run(T_TEST | {"solve": {"n": search}}, tmp_path, 1))
+    assert solutions(coverlab.run(T_TEST | {"solve": {"n": search | edit}}, tmp_path, 1)).equals(before)
+
+
+def test_trials_of_code_that_gave_something_else_are_not_used(run, tmp_path):
+    code = "def own(data):\n    return data['y'].mean(), numpy.loadtxt(__file__ + '.sd') / len(data['y']) ** 0.5\n"
+    (tmp_path / "own.py").write_text("import numpy\n" + code)
+    study = {
+        "replicates": 100,
+        "grid": {"effect": [0.5]},
+        "solve": {"n": {"so_that": "rejection == 0.5", "between": [4, 200]}},
+        "data": {"y": "normal(effect, 1)"},
+        "targets": ["mean(y)"],
+        "methods": [{"python": f"{tmp_path}/own.py:own"}],
+    }
+    wider, out = study | {"grid": {"effect": [0.5, 0.7]}}, tmp_path / "out"
+    with pytest.raises(InputError, match="FileNotFoundError"):
+        coverlab.run(study, out, 1)
+    (tmp_path / "own.py.sd").write_text("1")
+    coverlab.run(study, out, 1)
+    (tmp_path / "own.py.sd").write_text("2")
+    with pytest.raises(InputError, match="first records of 'own' are not"):
+        coverlab.run(wider, out, 1)
+    (tmp_path / "own.py.sd").write_text("1")
+    assert_same(coverlab.run(wider, out, 1), run(wider, 1))

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from coverlab.digests import digest
-from coverlab.engine import chunk
+from coverlab.digests import digest, digest_of_bytes
+from coverlab.engine import chunk, witness
 from coverlab.engine.agenda import HEAD_BYTES
 from coverlab.engine.job import Job
 from coverlab.engine.schedule import carry_out
@@ -28,7 +28,7 @@ from coverlab.store.shelf import Shelf
 from coverlab.store.trials import Trials
 from coverlab.studies.medians import Medians, room_for
 from coverlab.studies.plan import Cell, Plan, Row
-from coverlab_kernels.statistics import intervals
+from coverlab_kernels.statistics import intervals, status
 from coverlab_kernels.statistics.tally import HEAD
 
 _QUIET_SECONDS = 5
@@ -91,6 +91,7 @@ class TrialRunner:
         self._experiment, self._shelf, self._hire, self._trials = experiment, shelf, hire, Trials(folder)
         self._due = time.monotonic() + _QUIET_SECONDS if progress else math.inf
         self._simulated = 0
+        self._witnesses: dict[tuple[str, str], str] = {}
 
     def __call__(self, unknown: Unknown, requests: Sequence[tuple[Scenario, int]]) -> list[list[Outcome]]:
         trials = [self._split(unknown, scenario, count) for scenario, count in requests]
@@ -122,7 +123,25 @@ class TrialRunner:
         experiment = self._experiment
         origin = digest(request.design_of(experiment, [plan]), scenario.values, plan.process.key)
         scorings = plan.scorings(plan.record_keys(origin))
-        return digest(scorings, aims.cell_of(unknown, plan), count, vars(experiment.replicates))
+        search = scenario.identity, unknown.name
+        if search not in self._witnesses:
+            self._witnesses[search] = self._witness(plan) if plan.user_functions else ""
+        cell = aims.cell_of(unknown, plan)
+        return digest(scorings, cell, count, vars(experiment.replicates), self._witnesses[search])
+
+    def _witness(self, plan: Plan) -> str:
+        """A digest of what the user's code now gives at the start of a search. Empty if it does not repeat itself."""
+        digests = set()
+
+        @np.errstate(all="ignore")
+        def finish(records: np.ndarray, messages: list[str]) -> None:
+            records[intervals.STATUS] = np.minimum(records[intervals.STATUS], status.ERROR)
+            digests.add(digest_of_bytes(np.nan_to_num(records.astype(np.float32)).tobytes()))
+
+        jobs = [_Trial(plan, witness.size(self._experiment.replicates.most), finish) for _ in range(2)]
+        with self._hire([plan]) as pool:
+            carry_out(jobs, pool, self._shelf, lambda done: None)
+        return digests.pop() if len(digests) == 1 else ""
 
     def _job(self, unknown: Unknown, plan: Plan, count: int, key: str) -> _Trial:
         def finish(records: np.ndarray, messages: list[str]) -> None:

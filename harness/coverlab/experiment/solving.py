@@ -9,6 +9,7 @@ from coverlab import limits
 from coverlab.errors import at, unknown
 from coverlab.experiment.document import Field
 from coverlab.experiment.grid import NAME_COLUMN, GridScope, Scenario, check_entry_name
+from coverlab.expressions.syntax import Syntax
 from coverlab.measures import MEASURES
 from coverlab.measures.definition import Basis, Group
 
@@ -38,10 +39,13 @@ class Unknown:
     def so_that(self) -> Field:
         return self.keys["so_that"]
 
-    @property
-    def definition(self) -> dict[str, Any]:
-        """As written, without the cell, which need be named only once the experiment has several."""
-        return {key: field.plain() for key, field in self.keys.items() if key not in _OF_A_CELL}
+    def definition(self, cluster_size: Field | None) -> dict[str, Any]:
+        """Without defaults, spelling or the cell, which need be named only once the experiment has several."""
+        sides = [_unspelled(side.syntax()) for side in self.sides]
+        step = self.keys["step"].plain() if "step" in self.keys else None
+        if self.name == "n" and step in (1, cluster_size.plain() if cluster_size else 1):
+            step = None
+        return {"so_that": [self.measure or sides[0], sides[1]], "between": self.keys["between"].plain(), "step": step}
 
     def wanted(self, scenario: Scenario) -> float:
         """The value that the measure is to have."""
@@ -85,6 +89,12 @@ class Unknown:
         if "step" not in self.keys:
             raise self.so_that.error("the cluster size is not known before 'n' is, so 'n' needs a 'step'")
         return step
+
+
+def _unspelled(syntax: Syntax) -> list[Any]:
+    """As JSON, in which 0.80 is 0.8."""
+    word = repr(float(syntax.word)) if syntax.kind == "number" else syntax.word
+    return [syntax.kind, word, *map(_unspelled, syntax.args)]
 
 
 def multiple(count: int, step: float) -> float:

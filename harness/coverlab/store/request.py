@@ -52,7 +52,7 @@ _CASELESS = (
 )
 
 Witness = tuple[int, list[list[float]]]
-"""How many of a cell's first records, and some sums of them."""
+"""How many of a cell's first records, and some sums of them. There are none if it does not repeat itself."""
 
 
 class Entry(TypedDict):
@@ -110,7 +110,9 @@ def keys_of(experiment: Experiment) -> dict[str, Any]:
     given = {key: field for key, field in experiment.keys.items() if key not in _NOT_OF_THE_DESIGN}
     keys = {key: canonical(field.plain(), key) for key, field in given.items()}
     if experiment.unknowns:
-        keys["solve"] = [[one.name, canonical(one.definition)] for one in experiment.unknowns]
+        keys["solve"] = [
+            [one.name, canonical(one.definition(given.get("cluster_size")))] for one in experiment.unknowns
+        ]
     if experiment.common_draws:
         keys["common_draws"] = sorted(experiment.common_draws)
     if "covariates" in given:  # the file counts by its content

@@ -22,7 +22,10 @@ class Trials:
                 self.outcomes[key] = Outcome(*fields)
 
     def add(self, key: str, outcome: Outcome) -> None:
+        """One that gave no value is not filed, since its cause may be put right."""
         self.outcomes[key] = outcome
+        if outcome.problem:
+            return
         content = json.dumps([key, *outcome]).encode()
         with self._path.open("ab") as file:  # the line break comes first, in case the last line was cut short
             file.write(b"\n" + disk.crc(content).encode() + b" " + content)
