@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from coverlab.api.fit import fit as fit
     from coverlab.api.results import load as load
     from coverlab.api.select import select as select
+    from coverlab.api.testing import test as test
 
 __version__ = "0.1.0"
 _HOMES = {
@@ -23,6 +24,7 @@ _HOMES = {
     "api.summarize": ("summarize", "from_records"),
     "api.fit": ("fit",),
     "api.estimate": ("estimate",),
+    "api.testing": ("test",),
     "api.bootstrap": ("bootstrap",),
     "api.select": ("select",),
     "api.distances": (

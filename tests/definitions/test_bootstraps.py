@@ -35,30 +35,37 @@ def quantiles(draws, tails):
     return np.quantile(draws, tails, method="weibull")
 
 
-def bca(draws, tails):
+ACCELERATION = (E**3).sum() / (6 * (E**2).sum() ** 1.5)
+
+
+def bca(draws, tails, acceleration=ACCELERATION):
     bias, z = stats.norm.ppf(np.mean(draws < Y.mean())), stats.norm.ppf(tails)
-    acceleration = (E**3).sum() / (6 * (E**2).sum() ** 1.5)
     return quantiles(draws, stats.norm.cdf(bias + (bias + z) / (1 - acceleration * (bias + z))))
 
 
-def studentized(draws, tails):
+def pivots(draws):
     """With signs for weights, a resample's residuals have the squares of the sample's less those of its shift."""
     shifts = draws - Y.mean()
-    return Y.mean() - np.sqrt(OF_ROWS) * quantiles(shifts / np.sqrt(OF_ROWS - shifts**2 / N), tails[::-1])
+    return shifts / np.sqrt(OF_ROWS - shifts**2 / N)
 
 
 LIMITS = {
     "percentile": quantiles,
     "basic": lambda draws, tails: 2 * Y.mean() - quantiles(draws, tails[::-1]),
     "normal": lambda draws, tails: Y.mean() + stats.norm.ppf(tails) * draws.std(ddof=1),
+    "bc": lambda draws, tails: bca(draws, tails, 0),
     "bca": bca,
-    "studentized": studentized,
+    "studentized": lambda draws, tails: Y.mean() - np.sqrt(OF_ROWS) * quantiles(pivots(draws), tails[::-1]),
+    "symmetric": lambda draws, tails: (
+        Y.mean() + np.sqrt(OF_ROWS) * quantiles(abs(pivots(draws)), tails[1] - tails[0]) * np.array([-1, 1])
+    ),
 }
 """For the wild bootstrap of the mean."""
 
 
 def test_every_scheme_and_interval_has_an_oracle():
-    assert VARIANCES.keys() == SCHEMES.keys() and LIMITS.keys() == INTERVALS.keys()
+    """That of the calibrated interval is in test_double_bootstrap.py."""
+    assert VARIANCES.keys() == SCHEMES.keys() and LIMITS.keys() == INTERVALS.keys() - {"calibrated"}
 
 
 @pytest.mark.parametrize("name", SCHEMES)
@@ -69,10 +76,11 @@ def test_the_variance_of_a_scheme(name):
     assert abs(squares.mean() - VARIANCES[name]) < 4 * squares.std() / np.sqrt(resamples)
 
 
-@pytest.mark.parametrize("name", INTERVALS)
-def test_the_limits_of_an_interval(name):
-    interval = coverlab.fit("y ~ 1", TABLE).interval(bootstrap="wild", interval=name, resamples=500, level=0.9)
-    expected = LIMITS[name](interval.draws["Intercept"].to_numpy(), np.array([0.05, 0.95]))
+@pytest.mark.parametrize("level", [0.9, 0.3])
+@pytest.mark.parametrize("name", LIMITS)
+def test_the_limits_of_an_interval(name, level):
+    interval = coverlab.fit("y ~ 1", TABLE).interval(bootstrap="wild", interval=name, resamples=500, level=level)
+    expected = LIMITS[name](interval.draws["Intercept"].to_numpy(), np.array([1 - level, 1 + level]) / 2)
     np.testing.assert_allclose(interval.loc["Intercept", ["lower", "upper"]], expected, rtol=1e-9)
 
 

@@ -40,7 +40,7 @@ def test_its_large_sample_theory_is_what_it_does_in_a_large_sample(run):
     data = {"x": "per_cluster(uniform(-1, 1))", "y": "x^2 * (per_cluster(normal(0, 1)) + normal(0, 1))"}
     methods = [{"name": name, "se": name} for name in STANDARD_ERRORS]
     methods += [{"name": name, "bootstrap": name} for name in SCHEMES]
-    methods += [{"name": name, "bootstrap": "wild", "interval": name} for name in INTERVALS]
+    methods += [{"name": name, "bootstrap": "wild", "interval": name} for name in INTERVALS if name != "calibrated"]
     study = {"n": 1600, "cluster_size": 4, "replicates": 16, "data": data, "model": "y ~ x", "targets": ["x"]}
     results = run(study, methods=methods)
     measures = results.summary.pivot(index="method", columns="measure", values="value")

@@ -223,7 +223,8 @@ def made_up():
 
 
 def test_every_measure_has_an_oracle_and_is_in_the_manual():
-    assert FROM_RECORDS.keys() | FROM_THEORY.keys() | {"solution"} == MEASURES.keys()  # that is in tests/solving
+    elsewhere = {"solution", "adjusted_power"}  # in tests/solving and tests/testing
+    assert FROM_RECORDS.keys() | FROM_THEORY.keys() | elsewhere == MEASURES.keys()
     tables = [line for page in ("results", "selection") for line in (ROOT / f"docs/{page}.md").read_text().split("\n")]
     named = " ".join(line.split("|")[1] for line in tables if line.startswith("| `")).replace("`", " ").split()
     assert MEASURES.keys() <= set(named)

@@ -16,15 +16,14 @@ def from_draws(draws: np.ndarray, se: np.ndarray) -> np.ndarray | None:
     if complete.shape[1] < 2 or not np.allclose(complete.std(1, ddof=1), se, rtol=1e-9, atol=0):
         return None
     deviations = complete - complete.mean(1, keepdims=True)
-    return from_factors(deviations, deviations, se)
+    return from_products(deviations @ deviations.T, se)
 
 
-def from_factors(left: np.ndarray, right: np.ndarray, se: np.ndarray) -> np.ndarray:
-    """The symmetric matrix left right', scaled so that its diagonal is se^2."""
+def from_products(products: np.ndarray, se: np.ndarray) -> np.ndarray:
+    """The symmetric matrix with that lower triangle, scaled so that its diagonal is se^2."""
     with np.errstate(all="ignore"):
-        products = np.tril(left @ right.T, -1)
-        scale = se / np.sqrt(np.einsum("tk,tk->t", left, right))
-        matrix = products * scale * scale[:, None]
+        scale = se / np.sqrt(np.diag(products))
+        matrix = np.tril(products, -1) * scale * scale[:, None]
         usable = (se > 0) & (se < np.inf)
         return np.where(np.outer(usable, usable), matrix + matrix.T + np.diag(se**2), np.outer(se, se))
 

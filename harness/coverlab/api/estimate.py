@@ -2,19 +2,25 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from coverlab.api.dataset import Dataset
 from coverlab.api.intervals import apply_method, one_data_set
+from coverlab.data.sample import Sample
 from coverlab.errors import InputError
+from coverlab.experiment.analyst import AnalystScope
 from coverlab.experiment.document import Field, option
 from coverlab.experiment.estimators import Aims, EstimatorReader
+from coverlab.experiment.models import ModelReader
 from coverlab.experiment.process import words_in
 from coverlab.experiment.steps import read_steps
 
-_EXPRESSIONS = ("model", "subset", "weights", "se", "df", "lower", "upper", "equations", "start", "logpdf")
+_EXPRESSIONS = (
+    *("model", "subset", "weights", "equations", "start", "logpdf"),
+    *("estimate", "se", "df", "lower", "upper", "statistic", "reference", "permute"),
+)
 """The keys of a step or a method whose text may name columns."""
 
 
@@ -51,25 +57,39 @@ def estimate(
     """
     if not isinstance(expression, str) or option(expression, "estimate").syntax().kind == "~":
         raise InputError("the estimate comes first, as an expression such as 'mean(y)'; for a formula use fit()")
-    written_steps = option(steps, "steps") if steps else None
-    fields = [
-        option(expression, "estimate"),
-        *_expressions(option(method, "method")),
-        *_expressions(written_steps, True),
-    ]
-    names = [name for name in words_in(Field(fields, "")) if name not in (steps or ())]
-    dataset = Dataset(data, names, cluster, missing, gaps=True)
-    sample = one_data_set(dataset.process, seed)
-    scope, models = dataset.analyst(seed), dataset.models()
-    read_steps(written_steps, scope, models)
-    estimators = EstimatorReader({}, scope, models, Aims([Field(expression, "estimate", "estimate")]))
-    applied = apply_method({"estimate": expression}, method, estimators, models, sample, level)
+    analysis = analysis_of(data, {**method, "estimate": expression}, steps, seed, cluster, missing)
+    aims, dataset = Aims([Field(expression, "estimate", "estimate")]), analysis.dataset
+    estimators = EstimatorReader({}, analysis.scope, analysis.models, aims)
+    applied = apply_method({"estimate": expression}, method, estimators, analysis.models, analysis.sample, level)
     if applied.statuses[0] in ("invalid_data", "not_estimable", "no_limit"):
         dataset.refuse_gaps()
     value, se, lower, upper = applied.values[:, 0].tolist()
     failed = None if applied.failed is None else int(applied.failed[0])
     draws = None if applied.draws is None else applied.draws[0]
     return Estimated(value, se, lower, upper, applied.statuses[0], dataset.dropped, failed, draws)
+
+
+class TableAnalysis(NamedTuple):
+    """A table with the analyst's steps, ready for a method."""
+
+    dataset: Dataset
+    sample: Sample
+    scope: AnalystScope
+    models: ModelReader
+    steps: Field | None
+
+
+def analysis_of(
+    data: Any, method: Mapping[str, Any], steps: Mapping[str, Any] | None, seed: int, cluster: Any, missing: str
+) -> TableAnalysis:
+    written_steps = option(steps, "steps") if steps else None
+    fields = [*_expressions(option(method, "method")), *_expressions(written_steps, True)]
+    names = [name for name in words_in(Field(fields, "")) if name not in (steps or ())]
+    dataset = Dataset(data, names, cluster, missing, gaps=True)
+    sample = one_data_set(dataset.process, seed)
+    scope, models = dataset.analyst(seed), dataset.models()
+    read_steps(written_steps, scope, models)
+    return TableAnalysis(dataset, sample, scope, models, written_steps)
 
 
 def _expressions(given: Field | None, are_steps: bool = False) -> list[Field]:

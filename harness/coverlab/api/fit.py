@@ -180,6 +180,7 @@ class Fitted:
         level: float = 0.95,
         seed: int = 1,
         predicting: bool = False,
+        on_curve: bool = False,
     ) -> Applied:
         if not method:
             method = {} if options.keys() & _NAMING_KEYS else self._default_error()
@@ -190,7 +191,8 @@ class Fitted:
         estimates = self._estimates if shared else ModelEstimates(frame, self._fit, targets)
         model = self._model if targets is self._model.targets else self._model.with_targets(targets)
         estimator = OneEstimator(Estimation(model, self._scope, {}))
-        return apply_method(method, options, estimator, self._models, sample, level, predicting, estimates)
+        curve = targets.labels if on_curve else ()
+        return apply_method(method, options, estimator, self._models, sample, level, predicting, estimates, curve)
 
     def se(self, method: Any = None, **options: Any) -> pd.Series:
         """Standard errors, NaN where they are undefined; `interval(...).status` says why.
@@ -211,7 +213,7 @@ class Fitted:
 
         matrix = None
         if isinstance(applied.inference, Wald):
-            matrix = covariance.from_factors(*applied.inference.se.factors(self._estimates), se)
+            matrix = covariance.from_products(np.asarray(applied.inference.se.products(self._estimates))[..., 0], se)
         elif applied.draws is not None:
             matrix = covariance.from_draws(applied.draws, se)
         if matrix is None and applied.inference.user and len(se) > 1:  # it cannot be asked for other targets
@@ -231,7 +233,7 @@ class Fitted:
         **options: Any,
     ) -> Intervals:
         """`method` is a word or a mapping, as in an experiment; its options may also be keywords."""
-        return self._intervals(method, options, self._targets(targets), level, seed, False)
+        return self._intervals(method, options, self._targets(targets), level, seed)
 
     def band(self, points: Any, method: Any = None, level: float = 0.95, seed: int = 1, **options: Any) -> Intervals:
         """For the fitted mean. A dict's lists are crossed; a DataFrame gives a point a row."""
@@ -248,7 +250,7 @@ class Fitted:
     ) -> Intervals:
         locations = Locations(self._points(points), self._data, crossed=not isinstance(points, pd.DataFrame))
         targets = self._parameters.curve_targets(name, locations)
-        frame = self._intervals(method, options, targets, level, seed, predicting=name == "y")
+        frame = self._intervals(method, options, targets, level, seed, predicting=name == "y", on_curve=True)
         frame.points = pd.DataFrame(locations.columns, frame.index)
         frame.observations = self._data.observations(self._model, self.formula.split("~")[0].strip(), locations)
         return frame
@@ -269,9 +271,9 @@ class Fitted:
         return {name: _point_values(name, values) for name, values in given.items()}
 
     def _intervals(
-        self, method: Any, options: Mapping[str, Any], targets: Targets, level: float, seed: int, predicting: bool
+        self, method: Any, options: Mapping[str, Any], targets: Targets, level: float, seed: int, **where: bool
     ) -> Intervals:
-        applied = self._apply(method, options, targets, level, seed, predicting)
+        applied = self._apply(method, options, targets, level, seed, **where)
         index = pd.Index(targets.labels, name="term")
         frame = Intervals(applied.values.T, index, pd.Index(FIELDS[:4], name=applied.method))
         frame.attrs["method"] = applied.method

@@ -1,5 +1,6 @@
 """One method's intervals on one data set."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +13,7 @@ from coverlab.data.sample import Sample
 from coverlab.errors import InputError
 from coverlab.estimators.estimates import Estimates
 from coverlab.experiment.analyst import AnalystScope
-from coverlab.experiment.document import option
+from coverlab.experiment.document import Field, option
 from coverlab.experiment.estimators import Estimation
 from coverlab.experiment.method_lists import WORDS, Options
 from coverlab.experiment.methods import Estimators, MethodReader
@@ -20,6 +21,7 @@ from coverlab.experiment.models import ModelReader
 from coverlab.inference.base import Analysis, Inference, Records, Setting
 from coverlab_kernels.runtime.tape import Tape
 from coverlab_kernels.statistics import intervals, status
+from coverlab_kernels.statistics.hypotheses import P_VALUE
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,9 @@ class Applied:
     failed: np.ndarray | None
     """[target]: how many resamples had no estimate."""
     inference: Inference
+    p_value: float = math.nan
+    df: tuple[float, ...] = ()
+    """Of a test's reference distribution."""
 
 
 @dataclass(frozen=True)
@@ -71,20 +76,24 @@ def apply_method(
     level: float,
     predicting: bool = False,
     estimates: Estimates | None = None,
+    curve: tuple[str, ...] = (),
+    steps: Field | None = None,
+    testing: bool = False,
 ) -> Applied:
     """`method` is a word or a mapping, as in an experiment, and `options` adds to it.
 
-    `estimates` are the estimator's on the sample, if they are at hand.
+    `estimates` are the estimator's on the sample, if they are at hand. `curve` names the targets that are
+    a curve's points. A permutation reads the `steps` again.
     """
     levels = (option(level, "level").number(0, 1),)
-    setting = Setting(None, sample.process, levels, predicting, on_a_table=True)
-    methods = MethodReader(setting, models, estimators).methods(option(_merged(method, options), "method"))
+    setting = Setting(None, sample.process, levels, predicting, on_a_table=True, curve=curve)
+    methods = MethodReader(setting, models, estimators, steps).methods(option(_merged(method, options), "method"))
     label, one = next(iter(methods.items()))
     inference, labels = one.inference, one.labels
-    if len(methods) > 1 or inference.is_test:
-        raise InputError(
-            "give one method that makes an interval; lists of options and tests with 'impose_null' are for studies"
-        )
+    if len(methods) > 1:
+        raise InputError("give one method; lists of options are for studies")
+    if inference.is_test and not testing:
+        raise InputError("this is a test; use coverlab.test(), or with 'impose_null' add interval='inverted'")
     analysis = Analysis(sample, one.estimator, labels, levels, np.zeros(len(labels)), predicting, wants_draws=True)
     if estimates and not one.user:
         analysis.estimates = estimates
@@ -114,4 +123,6 @@ def _read(label: str, inference: Inference, records: Records, batch: Batch) -> A
             failed = np.round(np.nan_to_num(np.asarray(records.extra)[:, 0, 0], nan=1) * draws.shape[1]).astype(int)
     names = (*status.NAMES, *batch.messages)
     statuses = [names[int(code)] for code in cells[intervals.STATUS, :, 0, 0]]
-    return Applied(label, cells[: intervals.STATUS, :, 0, 0], statuses, draws, failed, inference)
+    p_value = float(cells[P_VALUE, 0, 0, 0]) if inference.is_test else math.nan
+    df = () if records.df is None else tuple(np.asarray(records.df)[:, 0].tolist())
+    return Applied(label, cells[: intervals.STATUS, :, 0, 0], statuses, draws, failed, inference, p_value, df)

@@ -107,7 +107,8 @@ class Evaluation:
         return self._data.stream(*purpose)
 
     def columns(self, nodes: Sequence[Node], scratch: int | None = None) -> Tile:
-        if self._original is None and all(map(is_data, nodes)):
+        are_at_hand = scratch is None and not any(node.random for node in nodes)
+        if are_at_hand or (self._original is None and all(map(is_data, nodes))):
             return self._data.columns(nodes, scratch)
         return self._program.columns(self.in_tiles(nodes))
 

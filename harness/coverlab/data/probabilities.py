@@ -46,26 +46,26 @@ def _if_valid(distribution: Distribution, parameters: Sequence[Node], value: Nod
     return apply("where", apply("seam", valid), value, NAN)
 
 
-def _distribution_in(tree: Syntax, scope: Scope) -> tuple[Distribution, list[Node]]:
+def distribution_in(tree: Syntax, scope: Scope) -> tuple[Distribution, list[Node]]:
     tree = scope.expand(tree)
     if tree.kind != "call":
         raise InputError(
             f"expected a distribution with its parameters, such as gamma(2, 1), not '{shorten(tree.source)}'"
         )
     if tree.word.lower() not in DISTRIBUTIONS:
-        raise unknown("distribution for cdf and inverse_cdf", tree.word, DISTRIBUTIONS)
+        raise unknown("distribution", tree.word, DISTRIBUTIONS)
     distribution = DISTRIBUTIONS[tree.word.lower()]
     return distribution, parameters_of(distribution, tree, scope)
 
 
 def _read_cdf(scope: Scope, call: Syntax) -> Node:
     given = arguments(call, ["distribution", "x"], 2)
-    return cdf(*_distribution_in(given["distribution"], scope), scope.resolve(given["x"]))
+    return cdf(*distribution_in(given["distribution"], scope), scope.resolve(given["x"]))
 
 
 def _read_inverse_cdf(scope: Scope, call: Syntax) -> Node:
     given = arguments(call, ["distribution", "p"], 2)
-    distribution, parameters = _distribution_in(given["distribution"], scope)
+    distribution, parameters = distribution_in(given["distribution"], scope)
     p = scope.resolve(given["p"])
     require(fill(_IS_PROBABILITY, p=p), f"p in '{shorten(call.source)}' must be from 0 to 1")
     return inverse_cdf(distribution, parameters, p)

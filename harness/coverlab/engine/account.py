@@ -9,6 +9,7 @@ import numpy as np
 from coverlab.store import parts
 from coverlab.store.ledger import Doubt, Held, Ledger, Progress
 from coverlab.store.parts import About, Part
+from coverlab.studies.evidence import adjusted_rows
 from coverlab.studies.plan import Plan, Row
 from coverlab_kernels.statistics.tally import HEAD
 
@@ -185,6 +186,12 @@ class Account:
     def summary(self) -> list[Row]:
         """Of whatever has been tallied."""
         return self.summary_of(self.progress)
+
+    def beside(self, null_twin: "Account") -> list[Row]:
+        """The rows that need the sums of both."""
+        own, null = self.progress, null_twin.progress
+        tallied = np.where(own.counts[:, None] > 0, own.sums, 0)
+        return adjusted_rows(self.cells, tallied, null_twin.cells, np.where(null.counts[:, None] > 0, null.sums, 0))
 
     def summary_of(self, progress: Progress) -> list[Row]:
         distinct = sorted(set(progress.counts.tolist()))

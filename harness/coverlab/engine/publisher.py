@@ -58,6 +58,10 @@ class Publisher:
                 opening.request["scenarios"].values(), experiment.scenarios, opening.plans, strict=True
             )
         }
+        if "null_when" in experiment.keys:
+            numbers = [entry["number"] for entry in opening.request["scenarios"].values()]
+            nulls = [number for k, number in enumerate(numbers) if k not in experiment.null_twins]
+            self.manifest["null_when"] = {"names": list(experiment.keys["null_when"].mapping()), "scenarios": nulls}
         self._earlier = earlier
         self._rows: dict[int, list[Row]] = {}
         self._report_is_gone = False
@@ -131,9 +135,11 @@ class Publisher:
     def summaries(self, accounts: Sequence[Account]) -> dict[int, list[Row]]:
         """By scenario."""
         scenarios, entries = self.experiment.scenarios, self.manifest["request"]["scenarios"]
-        for scenario, account in zip(scenarios, accounts, strict=True):
-            if account.number in self.ledger.changed or account.number not in self._rows:
-                self._rows[account.number] = account.summary()
+        changed = self.ledger.changed | {account.number for account in accounts if account.number not in self._rows}
+        for position, (scenario, account) in enumerate(zip(scenarios, accounts, strict=True)):
+            twin = accounts[self.experiment.null_twins.get(position, position)]
+            if account.number in changed or twin.number in changed:
+                self._rows[account.number] = account.summary() + ([] if twin is account else account.beside(twin))
                 self._note_progress(entries[scenario.identity], account)
         self.ledger.changed.clear()
         return self._rows

@@ -62,6 +62,13 @@ class Rounding(NamedTuple):
     precision: float = 0.0
 
 
+class Within(NamedTuple):
+    """A resample that is itself to be resampled, by steps on `tape`. Its row i is the sample's rows[i]."""
+
+    tape: Tape
+    rows: Tile
+
+
 class Estimates(ABC):
     values: Tile
     """[t]."""
@@ -179,7 +186,7 @@ class Estimates(ABC):
         copies[:] = times
         return repeated(self.tape, 1, lambda body, _: self.on(self.frame.with_frequencies(body, copies, False)).values)
 
-    def resampled_pairs(self, stream: Callable[[], Tile], count: int) -> Tile | None:
+    def resampled_pairs(self, stream: Callable[[], Tile], count: int, within: Within | None = None) -> Tile | None:
         """The pairs bootstrap's draws [t, count], if there is a quicker way than refitting. Each stream is the same."""
         return None
 

@@ -323,7 +323,7 @@ class Fit(FamilyOnRows):
         assert family.working_weight
         if family.working_weight is ONE:
             return None if rows.weight is ONE else Program(self.tape, self.n).column(rows.weight)
-        if family.canonical and rows.frequency is ONE:
+        if family.canonical and rows.frequency is ONE and self.p:
             return self._curvature
         return self._evaluate(rows.weight * family.working_weight)
 

@@ -37,7 +37,7 @@ class FamilyOnRows:
             inputs[ETA] = tape.columns(self.n)
             tape.call(linalg.combine, self.x if x is None else x, theta[: self.p], inputs[ETA])
         nodes = [node for node, _ in outputs]
-        if self.offset is not None:
+        if self.offset is not None or not self.p:
             nodes = substitute(nodes, {ETA: ETA + self._offset if self.p else self._offset})
         if self.family.has_precision or self.family.with_dispersion:
             nodes = substitute(nodes, {PRECISION: self.rows.weight})

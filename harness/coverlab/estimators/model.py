@@ -1,6 +1,6 @@
 """The estimator that fits a model: a formula's columns, a family and targets."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -65,6 +65,13 @@ class Model(Estimator):
 
     def with_targets(self, targets: Targets) -> "Model":
         return replace(self, targets=targets, limits=None)
+
+    def restricted(self, values: Mapping[int, float]) -> "Model":
+        """With the coefficients at these positions held at these values, as part of the offset. It has no targets."""
+        matrix = self.matrix
+        offset = matrix.offset + total(value * matrix.columns[j] for j, value in values.items() if value)
+        columns = tuple(column for j, column in enumerate(matrix.columns) if j not in values)
+        return replace(self, matrix=Matrix(columns=columns, offset=offset), targets=Targets((), (), ()))
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -37,7 +37,10 @@ class Solved(NamedTuple):
 
 
 class ModelEstimates(Estimates):
-    """`given` holds the values of any forms past the targets' last row. A `parent` is the fit that was resampled."""
+    """`given` holds the values of any forms past the targets' last row. A `parent` is the fit that was resampled.
+
+    Targets that are `conditioned` are in the coefficients of the design's conditioned columns, not the model's own.
+    """
 
     def __init__(
         self,
@@ -46,12 +49,13 @@ class ModelEstimates(Estimates):
         targets: Targets,
         parent: "ModelEstimates | None" = None,
         given: Tile | None = None,
+        conditioned: bool = False,
     ) -> None:
         super().__init__(frame)
         self.fit, self.targets, self.p = fit, targets, fit.size
         self._given: Tile | None = parent._given if parent else given
         self._budget: CompileBudget = parent._budget if parent else CompileBudget()
-        self.forms: Tile = parent.forms if parent else self._conditioned_forms()
+        self.forms: Tile = parent.forms if parent else self._conditioned_forms(conditioned)
         """[form, parameter]."""
         self.values, self._arguments = self.at(self.tape, fit.theta)
         self.status = self.tape.values(len(self.values))
@@ -60,11 +64,11 @@ class ModelEstimates(Estimates):
             intervals.flag_estimates, estimates=self.values, fit_status=fit.status, blocked=blocked, status=self.status
         )
 
-    def _conditioned_forms(self) -> Tile:
+    def _conditioned_forms(self, already: bool) -> Tile:
         """From weights on the model's own columns to weights on the conditioned ones."""
         design, p = self.fit.design, self.fit.p
         forms = self.tape.constant(self.targets.rows)
-        if p:
+        if p and not already:
             design.tape.call(linalg.multiply, self.tape.constant(self.targets.rows)[:, :p], design.basis, forms[:, :p])
         return forms
 

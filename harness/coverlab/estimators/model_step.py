@@ -1,11 +1,9 @@
 """A model as one of the analyst's steps: its fit to a frame, and what later steps read from that."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
-
-import numpy as np
 
 from coverlab.data.evaluation import Evaluation, varies
 from coverlab.data.frame import Frame
@@ -15,7 +13,7 @@ from coverlab.estimators.families import ETA, Family, Y, covariate, raw
 from coverlab.estimators.fitting import Fit
 from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.estimators.readings import Linearised, Objective, Reading, Solved
-from coverlab.estimators.targets import Targets, form
+from coverlab.estimators.targets import Targets
 from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import FREQUENCY, NAN, ONE, ZERO, Node, apply, substitute, total
 from coverlab.expressions.program import column_in, number_in
@@ -41,9 +39,7 @@ class ModelSolution(Solved):
     @cached_property
     def parameters(self) -> ModelEstimates:
         """The coefficients of the model's own columns, then its scalars on their unconstrained scale."""
-        size = self.fit.size
-        every = Targets(("",) * size, tuple(map(form, range(size))), tuple(map(tuple, np.eye(size).tolist())))
-        return ModelEstimates(self.frame, self.fit, every)
+        return ModelEstimates(self.frame, self.fit, Targets.every(self.fit.size))
 
     def parameter(self, k: int) -> Node:
         values, _ = self.parameters.at_the_boundary
@@ -79,12 +75,15 @@ class ModelSolution(Solved):
         return substitute([score], values)[0]
 
 
+def design_of(frame: Frame, columns: Sequence[Node]) -> Design:
+    if frame.rows.plain and not any(column.random for column in columns):
+        return Design(frame.tape.now(), frame.columns(columns), frame.rows)
+    return Design(frame.tape, frame.columns(columns, scratch=1), frame.rows)  # it changes every column but the first
+
+
 def fit_to(frame: Frame, family: Family, given: ModelColumns) -> ModelSolution:
     frame, tape = frame.where(given.subset).weighted(given.weight), frame.tape
-    if frame.rows.plain and not any(column.random for column in given.columns):
-        design = Design(tape.now(), frame.columns(given.columns), frame.rows)
-    else:  # conditioning changes every column but the first
-        design = Design(tape, frame.columns(given.columns, scratch=1), frame.rows)
+    design = design_of(frame, given.columns)
     offset = None if given.offset is ZERO else frame.columns([given.offset])[0]
     (y,), covariates = frame.columns([given.response]), frame.columns(given.covariates) if given.covariates else ()
     return ModelSolution(frame, Fit(tape, family, design, y, offset, covariates=list(covariates)), given)
@@ -108,7 +107,8 @@ class ModelStep(Objective):
         if not evaluation.is_a_resample:
             return fit_to(evaluation.frame, self.family, given)
         if varies(fit.args[1:]):  # a row that the resample lacks may have no value in what is estimated from it
-            return fit_to(evaluation.frame.where(FREQUENCY), self.family, given)
+            present = ONE if evaluation.rows.frequency is ONE else FREQUENCY
+            return fit_to(evaluation.frame.where(present), self.family, given)
         original = solution_of(evaluation.on_the_sample, fit)
         if evaluation.rows.frequency is ONE:
             return original

@@ -14,12 +14,13 @@ from coverlab.estimators.estimates import (
     Influences,
     Leverages,
     Rounding,
+    Within,
     finite,
     one_for_each,
 )
 from coverlab.estimators.summaries import COUNT, Centre, Quantile, Summaries, centred
-from coverlab.expressions.across_rows import sort_columns
-from coverlab.expressions.graph import Node, apply, constant, substitute, total_over_rows
+from coverlab.expressions.across_rows import sort_columns, total_at
+from coverlab.expressions.graph import Node, apply, constant, substitute, table, total_over_rows
 from coverlab.expressions.program import Program, column_in, number_in
 from coverlab_kernels.numerics import sorting
 from coverlab_kernels.runtime.tape import Tile
@@ -140,15 +141,21 @@ class StatisticEstimates(Estimates):
         self.tape.call(resampling.centre, changes, self.values)
         return changes
 
-    def resampled_pairs(self, stream: Callable[[], Tile], count: int) -> Tile | None:
+    def resampled_pairs(self, stream: Callable[[], Tile], count: int, within: Within | None = None) -> Tile | None:
         if not self.rows.plain:
             return None
-        tape, columns, summaries = self.tape, self.columns, self.summaries
+        tape, columns, summaries = within.tape if within else self.tape, self.columns, self.summaries
         drawn = {COUNT: constant(self.n)}
         if summaries.sums:
             sums = tape.columns(len(summaries.sums), count)
             pairs = np.array([(one.column, -1 if one.other is None else one.other) for one in summaries.sums.values()])
-            tape.call(resampling.resampled_sums, stream=stream(), columns=columns.centred, pairs=pairs, out=sums)
+            tape.call(
+                resampling.resampled_sums,
+                stream=stream(),
+                columns=_rows_of(columns.centred, within),
+                pairs=pairs,
+                out=sums,
+            )
             drawn |= dict(zip(summaries.sums, map(column_in, sums), strict=True))
         for x, quantiles in summaries.quantiles.items():
             out, p = tape.columns(len(quantiles), count), _probabilities(quantiles)
@@ -156,12 +163,20 @@ class StatisticEstimates(Estimates):
                 resampling.resampled_quantiles,
                 stream=stream(),
                 ordered=columns.ordered[x],
-                ranks=columns.ranks[x],
+                ranks=_rows_of(columns.ranks[x][None], within)[0],
                 probabilities=p,
                 out=out,
             )
             drawn |= {quantile.node: column_in(column) for quantile, column in zip(quantiles, out, strict=True)}
         return Program(tape, count, columns.inputs).columns(list(map(finite, substitute(summaries.targets, drawn))))
+
+
+def _rows_of(columns: Tile, within: Within | None) -> Tile:
+    if within is None:
+        return columns
+    n = columns.shape[1]
+    taken = [total_at(column_in(column), table(np.arange(n)), column_in(within.rows), n) for column in columns]
+    return Program(within.tape, n).columns(taken)
 
 
 def _probabilities(quantiles: Sequence[Quantile]) -> np.ndarray:

@@ -86,6 +86,16 @@ class Targets:
         nodes = substitute((node for _, node in labelled), {node: form(j) for j, node in enumerate(used)})
         return Targets(tuple(label for label, _ in labelled), tuple(nodes), tuple(tuple(forms[node]) for node in used))
 
+    @staticmethod
+    def every(size: int) -> "Targets":
+        """Each of so many parameters."""
+        return Targets(("",) * size, tuple(map(form, range(size))), tuple(map(tuple, np.eye(size).tolist())))
+
+    @property
+    def forms(self) -> dict[Node, np.ndarray]:
+        """As `of` takes them."""
+        return {form(j): np.array(row) for j, row in enumerate(self.rows)}
+
     @cached_property
     def plain(self) -> bool:
         """The targets are the forms themselves."""

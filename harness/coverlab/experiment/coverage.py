@@ -1,6 +1,6 @@
 """Reads one scenario of `study: coverage`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from coverlab import limits
@@ -14,25 +14,35 @@ from coverlab.experiment import process as processes
 from coverlab.experiment.analyst import AnalystScope
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
-from coverlab.experiment.estimators import Aims, EstimatorReader, carried, named_keys, squeezed, with_earlier_known
+from coverlab.experiment.estimators import (
+    Aims,
+    EstimatorReader,
+    by_target,
+    carried,
+    named_keys,
+    squeezed,
+    with_earlier_known,
+)
 from coverlab.experiment.grid import Scenario, points
-from coverlab.experiment.method_lists import read_reference
+from coverlab.experiment.method_lists import is_a_test, read_reference
 from coverlab.experiment.methods import MethodReader
 from coverlab.experiment.models import ModelReader
 from coverlab.experiment.step_columns import step_columns
 from coverlab.experiment.steps import FIT_KEYS, WrittenModel, observed_rows, read_steps, steps_behind
+from coverlab.experiment.tested_terms import entries_for
 from coverlab.experiment.truths import TruthReader
 from coverlab.expressions.graph import ONE, Node
 from coverlab.formulas.locations import Locations
 from coverlab.inference.base import Inference, Method, Setting
 from coverlab.inference.likelihood_ratio import LikelihoodRatio
+from coverlab.inference.testing.base import TEST
 from coverlab.truth.estimand import Estimand, LimitOf, NewObservation, Source, Supplied, sources
 
 KEYS = (
     *processes.KEYS,
     *FIT_KEYS,
     *("steps", "targets", "curve", "predict", "methods", "level"),
-    *("truth", "hypothesis", "compare_to", "joint", "candidates"),
+    *("truth", "hypothesis", "compare_to", "joint", "candidates", "null_when"),
 )
 
 
@@ -66,36 +76,77 @@ class CoverageSpec:
     """Where each key is written, for messages."""
     steps: Mapping[str, Node]
     """Their columns, for a replay."""
+    has_null_twins: bool = False
 
 
 def read(experiment: Experiment, scenario: Scenario) -> CoverageSpec:
     keys, levels = experiment.keys, experiment.levels()
     estimators = _estimators(experiment, scenario)
-    models, labels, aims = estimators.models, estimators.labels, estimators.aims
+    models, aims = estimators.models, estimators.aims
+    labels = () if all(map(is_a_test, keys["methods"].items())) else estimators.labels
     if len(set(labels)) < len(labels):
         raise (keys.get("targets") or keys.get("curve") or keys["predict"]).error("a target is given twice")
 
-    setting = Setting(None, models.process, levels, aims.predicting)
+    setting = Setting(None, models.process, levels, aims.predicting, curve=aims.labels[len(aims.listed) :])
     methods = MethodReader(setting, models, estimators, keys.get("steps"), experiment).methods(
         experiment.need("methods")
     )
-    if len(methods) * len(labels) * len(levels) > limits.RECORDS_A_REPLICATE:
+    if len(methods) * max(len(labels), 1) * len(levels) > limits.RECORDS_A_REPLICATE:
         raise keys["methods"].error(f"methods times targets times levels may be at most {limits.RECORDS_A_REPLICATE:,}")
     reference = read_reference(keys.get("compare_to"), list(methods))
-    if reference and methods[reference].inference.is_test:
-        raise keys["compare_to"].error(f"'{reference}' is a test, so it has no interval to compare with")
+    estimating = {label: method for label, method in methods.items() if method.labels != (TEST,)}
+    _check_tests(keys, methods, estimating, reference)
 
-    is_used = any(one.estimator and not (one.has_own_estimator or one.user) for one in methods.values())
-    needs_default = is_used or ("model" in keys and all(not one.has_own_estimator for one in methods.values()))
-    default = carried(estimators.default.estimator) if needs_default or _lacks_truth(keys, methods) else None
-    joint = _joint(keys["joint"], default, methods) if "joint" in keys else None
+    default = _default(keys, estimators, estimating)
+    joint = _joint(keys["joint"], default, estimating) if "joint" in keys else None
     new_response = _new_response(keys, estimators, methods) if aims.predicting else None
-    estimands = _estimands(experiment, estimators, default, methods)
+    hypothesis = _hypothesis_of_targets(keys.get("hypothesis"), labels if estimating else (), methods)
+    estimands = _estimands(experiment, estimators, default, estimating, hypothesis) if estimating else ()
     places = {key: scenario.choose(field).place for key, field in keys.items()}
     steps = step_columns(keys.get("steps"), estimators.scope)
     return CoverageSpec(
-        models.process, default, estimands, methods, levels, reference, aims.points, new_response, joint, places, steps
+        models.process,
+        default,
+        estimands,
+        methods,
+        levels,
+        reference,
+        aims.points,
+        new_response,
+        joint,
+        places,
+        steps,
+        "null_when" in keys,
     )
+
+
+def _check_tests(
+    keys: Mapping[str, Field], methods: Mapping[str, Method], estimating: Mapping[str, Method], reference: str
+) -> None:
+    if "predict" in keys and (len(estimating) < len(methods) or "null_when" in keys):
+        raise keys["predict"].error("'predict' is scored against new data, so tests need a study of their own")
+    others = [label for label in methods if label != reference]
+    if reference and others and all((label in estimating) != (reference in estimating) for label in others):
+        problem = f"tests and estimators have no target in common, so no method can be compared with '{reference}'"
+        raise keys["compare_to"].error(problem)
+
+
+def _default(keys: Mapping[str, Field], estimators: EstimatorReader, methods: Mapping[str, Method]) -> Estimator | None:
+    """The top level's estimator, if one of the methods or their truth needs it."""
+    is_used = any(one.estimator and not (one.has_own_estimator or one.user) for one in methods.values())
+    is_needed = is_used or ("model" in keys and all(not one.has_own_estimator for one in methods.values()))
+    return carried(estimators.default.estimator) if methods and (is_needed or _lacks_truth(keys, methods)) else None
+
+
+def _hypothesis_of_targets(given: Field | None, labels: Sequence[str], methods: Mapping[str, Method]) -> Field | None:
+    """Without its entries for coefficients that are only tested."""
+    tests = [one.estimator for one in methods.values() if one.labels == (TEST,) and one.estimator]
+    tested = {label for estimator in tests for label in estimator.labels} - {TEST, *labels}
+    if given and not labels and not tested:
+        raise given.error("'hypothesis' would do nothing: a 'statistic' is taken as written, so subtract it there")
+    if given and not labels:
+        by_target(given, sorted(tested))  # which refuses any other name
+    return entries_for(list(tested), given, wanted=False) if given and tested else given
 
 
 def _lacks_truth(keys: Mapping[str, Field], methods: Mapping[str, Method]) -> bool:
@@ -119,6 +170,7 @@ def _estimators(experiment: Experiment, scenario: Scenario) -> EstimatorReader:
 def _aims(experiment: Experiment, scope: AnalystScope) -> Aims:
     keys, items = experiment.keys, experiment.need("methods").items()
     written = [item.value for item in items if isinstance(item.value, dict)]
+    estimating = [item.value for item in items if not is_a_test(item)]
     if "model" not in keys and not any("model" in method for method in written):
         for key in keys.keys() & {"family", "weights", "penalty", "curve", "predict"}:
             raise keys[key].error(f"'{key}' needs a 'model'")
@@ -133,7 +185,12 @@ def _aims(experiment: Experiment, scope: AnalystScope) -> Aims:
         return Aims(listed)
     if "truth" in keys and isinstance(keys["truth"].value, dict):
         return Aims([Field(label, field.place, "targets") for label, field in keys["truth"].value.items()])
-    if len(written) == len(items) and all("estimate" in method for method in written):
+    if (
+        all(callable(method) or (isinstance(method, dict) and "python" in method) for method in estimating)
+        and "truth" not in keys
+    ):
+        return Aims([Field(TEST, keys["methods"].place, "targets")])
+    if all(isinstance(method, dict) and "estimate" in method for method in estimating):
         return Aims([Field("estimate", keys["methods"].place, "targets")])
     raise experiment.root.error("the experiment needs a 'model', or statistics such as mean(y) as its 'targets'")
 
@@ -165,13 +222,17 @@ def _new_response(keys: Mapping[str, Field], estimators: EstimatorReader, method
 
 
 def _estimands(
-    experiment: Experiment, estimators: EstimatorReader, default: Estimator | None, methods: Mapping[str, Method]
+    experiment: Experiment,
+    estimators: EstimatorReader,
+    default: Estimator | None,
+    methods: Mapping[str, Method],
+    hypothesis: Field | None,
 ) -> tuple[Estimand, ...]:
     keys, labels, curve = experiment.keys, estimators.labels, estimators.aims.points
     if estimators.aims.predicting:
         return tuple(Estimand(label, NewObservation()) for label in labels)
     reader = TruthReader(estimators.scope.data, estimators.models, labels, curve, keys.get("steps"), experiment.seed)
-    given, hypotheses = reader.truths(keys.get("truth")), reader.hypotheses(keys.get("hypothesis"))
+    given, hypotheses = reader.truths(keys.get("truth")), reader.hypotheses(hypothesis)
     supplied = {label: source.value for label, source in given.items() if isinstance(source, Supplied)}
     with at(keys["truth"].place if "truth" in keys else ""):
         by_label = dict(zip(labels, sources(labels, default, supplied), strict=True)) | given

@@ -12,6 +12,7 @@ from coverlab.errors import InputError
 from coverlab.experiment import document
 from coverlab.experiment.document import Field
 from coverlab.experiment.grid import Scenario, scenarios
+from coverlab.experiment.null_twins import null_twins
 from coverlab.experiment.solving import Unknown, common_draws, unknowns
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -45,6 +46,8 @@ class Experiment:
     unknowns: tuple[Unknown, ...] = ()
     """What `solve` asks for. Plans can be made only once the scenarios have values for these."""
     common_draws: frozenset[str] = frozenset()
+    null_twins: Mapping[int, int] = field(default_factory=dict)
+    """By position among the scenarios: for each in which the null does not hold, the one in which it does."""
     shared: dict[Any, Any] = field(default_factory=dict)
     """What has been worked out for one scenario and may serve others."""
     copies: Mapping[str, Path] = field(default_factory=dict)
@@ -132,6 +135,7 @@ def read(
         scenarios=crossed,
         unknowns=asked,
         common_draws=common_draws(keys, crossed[0], [one.name for one in asked]),
+        null_twins=null_twins(keys, crossed, asked),
         is_stored=isinstance(source, Stored),
     )
 

@@ -85,6 +85,9 @@ class Aims:
     def _name(self) -> str:
         return "y" if self.predicting else "mu"
 
+    def of_fit(self, fit: Written) -> Estimator:
+        return self.of_model(fit) if isinstance(fit, WrittenModel) else self.of_equations(fit)
+
     def of_model(self, fit: WrittenModel) -> Model:
         model, parameters, targets = fit.model, fit.parameters(), []
         if (n := fit.models.process.n) < model.size:
@@ -196,8 +199,7 @@ class EstimatorReader:
     def _of_the_targets(self, fit: Written | None, scope: AnalystScope, keys: Keys) -> Estimation:
         if fit is None:
             return Estimation(self.aims.of_statistics(scope), scope, keys)
-        estimator = self.aims.of_model(fit) if isinstance(fit, WrittenModel) else self.aims.of_equations(fit)
-        return Estimation(estimator, _with_coefficients(scope.on_the_rows_of(fit.scope), fit), keys)
+        return Estimation(self.aims.of_fit(fit), _with_coefficients(scope.on_the_rows_of(fit.scope), fit), keys)
 
     def _of_an_estimate(self, own: Keys, fit: Written | None, scope: AnalystScope, keys: Keys) -> Estimation:
         given = own["estimate"]

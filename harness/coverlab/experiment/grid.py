@@ -186,7 +186,7 @@ def scenarios(keys: Mapping[str, Field]) -> list[Scenario]:
     for name in keys["solve"].mapping() if "solve" in keys else ():
         if name not in crossed[0].entries and any(_mentions(condition, name) for condition in conditions):
             raise keys["exclude"].error(f"scenarios are dropped before any is solved, so 'exclude' cannot use '{name}'")
-    kept = [scenario for scenario in crossed if not any(_holds(condition, scenario) for condition in conditions)]
+    kept = [scenario for scenario in crossed if not any(holds(condition, scenario) for condition in conditions)]
     if not kept:
         raise keys["exclude"].error("'exclude' drops every scenario")
     return kept
@@ -234,7 +234,7 @@ def _mentions(condition: Field, name: str) -> bool:
     return name in (condition.value if isinstance(condition.value, dict) else condition.syntax().names())
 
 
-def _holds(condition: Field, scenario: Scenario) -> bool:
+def holds(condition: Field, scenario: Scenario) -> bool:
     if not isinstance(condition.value, dict):
         with at(condition.place):
             return _ConditionScope(scenario).number(condition.syntax()) != 0

@@ -1,7 +1,7 @@
 """Reads the part of a method that makes its interval."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -22,21 +22,25 @@ from coverlab.experiment.grid import points
 from coverlab.experiment.limits import read_limits
 from coverlab.experiment.method_lists import POINT, Options
 from coverlab.experiment.models import ModelReader
+from coverlab.experiment.outcomes import read_outcomes
 from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import ONE, Node, apply, substitute, total, variable
 from coverlab.expressions.syntax import Syntax
 from coverlab.formulas.locations import Locations
 from coverlab.inference.after_selection import AfterSelection
+from coverlab.inference.bands import BandFromDraws, BandFromErrors
 from coverlab.inference.base import Inference, Setting
 from coverlab.inference.bootstrap import Bootstrap, NullImposed
+from coverlab.inference.dirichlet_posterior import DirichletPosterior
 from coverlab.inference.draws import INTERVALS, MOST_DRAWS
+from coverlab.inference.inverted import Inverted
 from coverlab.inference.likelihood_ratio import LikelihoodRatio
 from coverlab.inference.options import Entry, OptionError
 from coverlab.inference.plug_in import PlugIn
 from coverlab.inference.point import PointEstimate
 from coverlab.inference.posterior import ESTIMATE, JEFFREYS, Posterior
 from coverlab.inference.scales import SCALES, OnScale, Scale
-from coverlab.inference.schemes import SCHEMES
+from coverlab.inference.schemes import SCHEMES, Dirichlet, Scheme
 from coverlab.inference.standard_errors import STANDARD_ERRORS, model_based
 from coverlab.inference.variances import Variance
 from coverlab.inference.wald import REFERENCES, Wald
@@ -56,12 +60,18 @@ class InferenceReader:
     labels: Sequence[str]
     experiment: Experiment | None = None
     earlier_known: bool = False
+    mentioned: Collection[str] = ()
+    """The names in its estimator, as that is written."""
 
     def read(self, kind: str, options: Options) -> Inference:
         """It is not yet settled."""
         inference = _READERS[kind](self, options)
+        if "band" in options and options["band"].word(("pointwise", "simultaneous")) == "simultaneous":
+            inference = self._simultaneous(inference, options)
+        elif kind == "se" and "draws" in options:
+            raise OptionError("draws", "with 'se', 'draws' goes with 'band: simultaneous'")
         if options.keys() & {"lower", "upper"}:
-            for key in options.keys() & {"interval", "impose_null", "reference", "df"}:
+            for key in options.keys() & {"interval", "impose_null", "reference", "df", "band"}:
                 raise OptionError(key, f"'{key}' would do nothing, since 'lower' and 'upper' make the interval")
             sides = (
                 read_limits(side, options, self.labels, self.setting.levels, self.scope) for side in ("lower", "upper")
@@ -70,6 +80,19 @@ class InferenceReader:
         if scale := _scale(options):
             inference = OnScale(inference, scale)
         return inference
+
+    def _simultaneous(self, inference: Inference, options: Options) -> Inference:
+        points = tuple(label for label in self.labels if label in self.setting.curve)
+        if isinstance(inference, Wald):
+            return BandFromErrors(inference, points, self.count(options.get("draws")))
+        if isinstance(inference, Bootstrap) and (inference.interval.bias_corrected or inference.interval.calibrated):
+            raise OptionError(
+                "interval",
+                f"a simultaneous band lies evenly about the estimates, so it cannot be {inference.interval.name}",
+            )
+        if not isinstance(inference, Bootstrap | Posterior):
+            raise OptionError("band", "a simultaneous band needs standard errors, a bootstrap or a gaussian posterior")
+        return BandFromDraws(inference, points)
 
     def _number(self, given: Field) -> Field:
         return self.models.scenario.number(given)
@@ -92,10 +115,7 @@ class InferenceReader:
         for label in self.labels:
             if label not in entries:
                 raise given.error(f"'{given.key}' lacks the target '{label}'")
-            if self.scope.subset is not ONE and _mentions_n(entries[label].syntax(), self.scope):
-                raise entries[label].error(
-                    f"under a subset n is not the number of rows; in '{given.key}' write count()"
-                )
+            refuse_n_under_a_subset(entries[label], self.scope)
             node = number(entries[label], self.scope)
             if node.op == "constant" and not (node.value > 0 or (node.value == 0 and given.key == "se")):
                 raise entries[label].error(f"'{given.key}' must be positive, not {node.value:g}")
@@ -116,28 +136,54 @@ class InferenceReader:
         df = self._for_each_target(options["df"]) if "df" in options else ()
         return Wald(self._configured(se, STANDARD_ERRORS, options, "{} errors"), reference, df)
 
-    def bootstrap(self, options: Options) -> Bootstrap:
+    def scheme(self, options: Options) -> Scheme:
         scheme = SCHEMES[options["bootstrap"].word(SCHEMES, "bootstrap")]
-        scheme = self._configured(scheme, SCHEMES, options, "the {} bootstrap")
-        kind, interval = Bootstrap, "percentile"
+        return self._configured(scheme, SCHEMES, options, "the {} bootstrap")
+
+    def bootstrap(self, options: Options) -> Bootstrap | DirichletPosterior:
+        if options.keys() & {"prior", "outcomes"}:
+            return self._with_a_prior(options)
+        scheme, kind, interval = self.scheme(options), Bootstrap, "percentile"
         if "impose_null" in options and options["impose_null"].flag():
             kind, interval = NullImposed, "studentized"
         if "interval" in options:
-            interval = options["interval"].word(INTERVALS)
+            interval = options["interval"].word([*INTERVALS, "inverted"])
+        if interval == "inverted":
+            if kind is not NullImposed:
+                raise OptionError("interval", "'interval: inverted' inverts the wild test; add 'impose_null: true'")
+            kind, interval = Inverted, "studentized"
         se = self._error(options["se"]) if "se" in options else None
         if se is None and INTERVALS[interval].of_pivots and isinstance(self.setting.estimator, UserEstimator):
             se = WrittenError(errors=_returned_errors(self.setting.estimator, options))
         clusters = self.setting.process.clusters
         if isinstance(se, WrittenError) and clusters and scheme.suited_to(self.setting).by_cluster:
             se = replace(se, errors=tuple(dependence.with_clusters_as_units(se.errors, clusters)))
-        return kind(scheme, INTERVALS[interval], self._count(options.get("resamples")), se)
+        resamples, inner = (self.count(options.get(key)) for key in ("resamples", "inner"))
+        return kind(scheme, INTERVALS[interval], resamples, se, inner)
 
-    def _count(self, given: Field | None) -> int:
+    def _with_a_prior(self, options: Options) -> DirichletPosterior:
+        if "prior" not in options or not isinstance(self.scheme(options), Dirichlet):
+            key = "prior" if "prior" in options else "outcomes"
+            raise OptionError(key, f"'{key}' is for the bayesian bootstrap with a 'prior'")
+        for key in options.keys() & {"concentration", "se", "impose_null", "inner"}:
+            raise OptionError(key, f"'{key}' does not go with a 'prior'")
+        if "interval" in options and options["interval"].text().lower() != "percentile":
+            raise OptionError("interval", "with a 'prior' the interval is the posterior's own, which is percentile")
+        estimator = self.setting.estimator
+        self.setting.require("prior", "the bayesian bootstrap", [Gives.RESAMPLES])
+        assert estimator
+        with at(options["prior"].place):
+            outcomes = read_outcomes(estimator, self.setting.process, self.mentioned, options.get("outcomes"))
+        return DirichletPosterior(
+            self._number(options["prior"]).number(0), outcomes, self.count(options.get("resamples"))
+        )
+
+    def count(self, given: Field | None) -> int:
         return self._number(given).integer(2, MOST_DRAWS) if given else 0
 
     def posterior(self, options: Options) -> Posterior:
         options["posterior"].word(["gaussian"], "posterior")
-        posterior = Posterior(draws=self._count(options.get("draws")))
+        posterior = Posterior(draws=self.count(options.get("draws")))
         if (tau := options.get("tau")) and tau.text().lower() not in ("infinite", "infinity"):
             tau = self._number(tau)
             posterior = replace(posterior, tau=math.inf if tau.decimal() == math.inf else tau.number(0))
@@ -184,6 +230,11 @@ def _returned_errors(estimator: UserEstimator, options: Options) -> tuple[Node, 
     slope = derivative(apply(scale.there, x), x)
     pairs = zip(estimator.targets, estimator.errors, strict=True)
     return tuple(error * substitute([slope], {x: estimate})[0] for estimate, error in pairs)
+
+
+def refuse_n_under_a_subset(given: Field, scope: AnalystScope) -> None:
+    if scope.subset is not ONE and _mentions_n(given.syntax(), scope):
+        raise given.error(f"under a subset n is not the number of rows; in '{given.key}' write count()")
 
 
 def _mentions_n(tree: Syntax, scope: AnalystScope) -> bool:

@@ -11,6 +11,7 @@ from coverlab.errors import unknown
 from coverlab.experiment.criteria import criterion_label
 from coverlab.experiment.document import Field
 from coverlab.experiment.estimators import ESTIMATOR_KEYS
+from coverlab.experiment.steps import FIT_KEYS
 from coverlab.inference.options import Entry
 from coverlab.inference.schemes import SCHEMES
 from coverlab.inference.standard_errors import STANDARD_ERRORS
@@ -39,23 +40,32 @@ POINT = ""
 _OF_ERRORS = ("reference", *options_of(STANDARD_ERRORS))
 _OF_ESTIMATES = (*ESTIMATOR_KEYS, "earlier", "scale")
 _LIMITS = ("lower", "upper")
+_OF_TESTS = (*FIT_KEYS, "earlier", "permute", "resamples")
+_OF_BOOTSTRAPS = ("interval", "resamples", "inner", "se", "impose_null", "prior", "outcomes", "band")
+TESTS = ("test", "statistic")
 KINDS = {
-    "bootstrap": Kind(("interval", "resamples", "se", "impose_null", *options_of(SCHEMES), *_OF_ESTIMATES, *_LIMITS)),
+    "test": Kind(("terms", "hypothesis", "se", *_OF_ERRORS, "df", "bootstrap", "impose_null", *_OF_TESTS)),
+    "statistic": Kind(("reference", "tails", *_OF_TESTS)),
+    "bootstrap": Kind((*_OF_BOOTSTRAPS, *options_of(SCHEMES), *_OF_ESTIMATES, *_LIMITS), ("outcomes",)),
     "posterior": Kind(
-        ("tau", "prior_covariance", "sigma", "draws", *_OF_ESTIMATES), ("prior_covariance",), heading="posterior"
+        ("tau", "prior_covariance", "sigma", "draws", "band", *_OF_ESTIMATES),
+        ("prior_covariance",),
+        heading="posterior",
     ),
     "select": Kind(("candidates", "se", *_OF_ERRORS), ("candidates",), heading="select {value}"),
     "python": Kind(("with", "subset")),
     "likelihood_ratio": Kind(_OF_ESTIMATES, is_word=True, heading="likelihood_ratio"),
     "plug_in": Kind(_OF_ESTIMATES, is_word=True, heading="plug_in"),
-    "se": Kind((*_OF_ERRORS, "df", *_OF_ESTIMATES, *_LIMITS)),  # late, because it is also an option of others
+    "se": Kind(
+        (*_OF_ERRORS, "df", "band", "draws", *_OF_ESTIMATES, *_LIMITS)
+    ),  # late, because it is also an option of others
     POINT: Kind((*_OF_ESTIMATES, *_LIMITS), heading=""),
 }
 WORDS = tuple(key for key, kind in KINDS.items() if kind.is_word)
 """The methods that are written as one word, beside the standard errors."""
-_SHOWN_BARE = ("interval", "reference", "se", "weights", "variance")
+_SHOWN_BARE = ("interval", "reference", "se", "weights", "variance", "band")
 """The options whose values say in a label what they are, if they are words."""
-_AS_WRITTEN = ("model", "estimate")
+_AS_WRITTEN = ("model", "estimate", *TESTS)
 _ARGUMENT = "with."
 
 
@@ -85,6 +95,10 @@ def listed_methods(given: Field) -> Iterator[Listed]:
                 raise item.error(f"two methods are labelled '{label}'; give one a 'name'")
             labels.add(label)
             yield Listed(label, kind, _with_arguments_together(own), item)
+
+
+def is_a_test(item: Field) -> bool:
+    return _options(item)[0] in TESTS
 
 
 def _with_arguments_apart(options: dict[str, Field]) -> dict[str, Field]:
@@ -140,6 +154,7 @@ def _check_python(item: Field, options: Options) -> None:
     of_inference = [key for key in KINDS[kind].options if key not in ESTIMATOR_KEYS or key in options_of(SCHEMES)]
     if kind == "se":  # only a wild bootstrap has weights of its own
         of_inference.remove("weights")
+    of_inference = [key for key in of_inference if key not in ("prior", "outcomes")]
     allowed = ["python", "name", *KINDS["python"].options, "bootstrap", "se", *of_inference]
     Field(options, item.place).mapping(allowed)
 

@@ -13,11 +13,20 @@ from coverlab.estimators.statistics import Statistics
 from coverlab.experiment.analyst import AnalystScope
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
-from coverlab.experiment.estimators import ESTIMATOR_KEYS, Estimation, carried, squeezed, with_earlier_known
+from coverlab.experiment.estimators import (
+    ESTIMATOR_KEYS,
+    Estimation,
+    EstimatorReader,
+    carried,
+    squeezed,
+    with_earlier_known,
+)
 from coverlab.experiment.inferences import InferenceReader
-from coverlab.experiment.method_lists import KINDS, Listed, Options, inference_of_a_function, listed_methods
+from coverlab.experiment.method_lists import KINDS, TESTS, Listed, Options, inference_of_a_function, listed_methods
 from coverlab.experiment.models import ModelReader
-from coverlab.experiment.steps import condition, steps_behind
+from coverlab.experiment.process import words_in
+from coverlab.experiment.steps import FIT_KEYS, condition, steps_behind
+from coverlab.experiment.testing import TestReader
 from coverlab.experiment.user_code import user_function
 from coverlab.experiment.user_methods import resampled, with_arguments
 from coverlab.expressions.graph import walk
@@ -26,6 +35,7 @@ from coverlab.inference.options import OptionError
 from coverlab.inference.python import OfAFunction, Python
 from coverlab.inference.schemes import SCHEMES, WILD_WEIGHTS
 from coverlab.inference.standard_errors import STANDARD_ERRORS
+from coverlab.inference.testing.base import TEST
 
 _EXPRESSIONS = ("se", "df", "lower", "upper", "scale", "earlier")
 """Beside the estimator's keys, the options that an inference's `choices` do not record."""
@@ -67,6 +77,8 @@ class MethodReader:
         heading = options.get(listed.kind, listed.item)
         try:
             with at(heading.place):
+                if listed.kind in TESTS:
+                    return self._testing(listed, options)
                 return self._python(listed, options) if listed.kind == "python" else self._estimating(listed, options)
         except OptionError as error:
             raise options.get(error.key, heading).error(error.message) from None
@@ -97,6 +109,31 @@ class MethodReader:
             labels,
             _without_spacing(_plain(defining) | of_steps),
             has_own_estimator="subset" in own,
+        )
+
+    def _testing(self, listed: Listed, options: Options) -> Method:
+        if not isinstance(self.estimators, EstimatorReader):
+            raise listed.item.error("this is a test, and has no interval; use coverlab.test()")
+        own = {key: options[key] for key in FIT_KEYS if key in options and not self._is_the_schemes(key, options)}
+        rest = {key: field for key, field in options.items() if key not in own}
+        hypothesis = self.experiment.keys.get("hypothesis") if self.experiment else None
+        reader = TestReader(self.setting, self.estimators, self.steps, hypothesis, own, rest, _is_known(options))
+        estimator, test, keys = reader.read()
+        setting = replace(self.setting, estimator=self._for(test, estimator))
+        test = test.settled(setting)
+
+        written = {key: rest[key] for key in ("statistic", "permute") if key in rest} | _written(rest)
+        if "statistic" in rest and "reference" in rest:
+            written["reference"] = rest["reference"]
+        of_steps = self._steps([*keys.values(), *written.values()])
+        definition = _plain({**keys, **written}) | {"terms": list(estimator.labels)} | of_steps
+        return Method(
+            setting.estimator,
+            test,
+            test.work(setting),
+            _plain(listed.options) | of_steps,
+            (TEST,),
+            _without_spacing(definition),
         )
 
     def _steps(self, fields: Iterable[Field]) -> dict[str, object]:
@@ -154,7 +191,14 @@ class MethodReader:
         is_a_jump = estimation.is_an_expression and isinstance(written, Derived) and bool(written.jump)
         judged = written if is_a_jump else estimator
         setting = replace(self.setting, estimator=judged, of_an_expression=estimation.is_an_expression)
-        reader = InferenceReader(setting, self.models, estimation.scope, estimator.labels, self.experiment, is_known)
+        mentioned = (
+            words_in(Field([*estimation.keys.values(), *(Field(label, "") for label in estimator.labels)], ""))
+            if "prior" in options
+            else ()
+        )
+        reader = InferenceReader(
+            setting, self.models, estimation.scope, estimator.labels, self.experiment, is_known, mentioned
+        )
         inference = reader.read(kind, options)
         if setting.predicting and not inference.predicts:
             problem = (

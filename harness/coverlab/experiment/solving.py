@@ -131,6 +131,8 @@ def _unknown(name: str, given: Field, own_names: Collection[str]) -> Unknown:
                 raise so_that.error(
                     f"'{word}' is not estimated from replicates, so it cannot be searched by simulation"
                 )
+            if measure.groups & Group.AGAINST_THE_NULL:
+                raise so_that.error(f"'{word}' needs two scenarios, so it cannot be searched; use rejection")
             return Unknown(name, keys, (side, other), word)
     if has_a_cell:
         raise unknown("measure", left.text(), MEASURES, so_that.place)

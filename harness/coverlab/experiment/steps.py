@@ -115,6 +115,10 @@ class WrittenModel(_Written):
     def _parameters(self) -> Parameters:
         return self.parameters()
 
+    @property
+    def labels(self) -> list[str]:
+        return [label for label, _ in self._parameters.all]
+
     def has_parameter(self, text: str) -> bool:
         return self._parameters.has(text)
 

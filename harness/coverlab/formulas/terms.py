@@ -61,7 +61,7 @@ def formula(tree: Syntax, columns: Sequence[str] | None = None) -> Formula:
         elif removed:
             collected.subtract(part)
         else:
-            collected.add(_expand(part))
+            collected.add(terms_of(part))
     offsets = [term[0] for term in collected.listed() if len(term) == 1 and _is_offset(term[0])]
     collected.remove((offset,) for offset in offsets)
     terms = collected.listed()
@@ -121,7 +121,7 @@ class _Terms:
 
     def subtract(self, tree: Syntax, respell: bool = True) -> None:
         """One that removes nothing is a slip, or was meant as arithmetic."""
-        terms, before = _expand(tree), len(self._by_factors)
+        terms, before = terms_of(tree), len(self._by_factors)
         if respell:
             terms = [tuple(map(self._as_written, term)) for term in terms]
         self.remove(terms)
@@ -162,28 +162,28 @@ def _cross(left: list[Term], right: list[Term]) -> list[Term]:
     return _unique(a + b for a, b in itertools.product(left, right))
 
 
-def _expand(tree: Syntax) -> list[Term]:
+def terms_of(tree: Syntax) -> list[Term]:
     match tree.kind:
         case "name" | "call":
             return [(tree,)]
         case "range":
             return _unique((name,) for name in tree.args)
         case "group":
-            return _expand(tree.args[0])
+            return terms_of(tree.args[0])
         case "sum":
             collected = _Terms()
             for part in tree.args:
                 if part.kind == "minus":
                     collected.subtract(part.args[0], respell=False)
                 else:
-                    collected.add(_expand(part))
+                    collected.add(terms_of(part))
             return collected.listed()
         case ":":
-            return _cross(*map(_expand, tree.args))
+            return _cross(*map(terms_of, tree.args))
         case "*" if all(arg.kind != "number" for arg in tree.args):
-            left, right = map(_expand, tree.args)
+            left, right = map(terms_of, tree.args)
             return sorted(_unique(left + right + _cross(left, right)), key=len)
-        case "^" if len(terms := _expand(tree.args[0])) > 1 and _is_order(tree.args[1]):
+        case "^" if len(terms := terms_of(tree.args[0])) > 1 and _is_order(tree.args[1]):
             crossed = terms
             for _ in range(min(int(float(tree.args[1].word)), len(terms)) - 1):
                 crossed = _unique(crossed + _cross(crossed, terms))

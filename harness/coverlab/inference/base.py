@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -21,7 +21,7 @@ from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.inference.asymptotics import Asymptotics
 from coverlab.inference.options import OptionError
 from coverlab_kernels.runtime.tape import Tile
-from coverlab_kernels.statistics.intervals import FIELDS
+from coverlab_kernels.statistics.intervals import ESTIMATE, FIELDS, LOWER, UPPER
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Setting:
     predicting: bool = False
     """The intervals are for a new observation."""
     on_a_table: bool = False
+    curve: tuple[str, ...] = ()
+    """The targets that are the points of a curve."""
     of_an_expression: bool = False
     """The user wrote the estimate as an expression, so no model's degrees of freedom apply to it."""
 
@@ -80,6 +82,10 @@ class Records:
     """Work in Python on a batch's records [FIELDS, target, level, replicate], after the tape."""
     draws: Tile | None = None
     """[target, draw]."""
+    pivots: Tile | None = None
+    """[target, draw]: a studentized bootstrap's t ratios."""
+    df: Tile | None = None
+    """[k]: the degrees of freedom of a test's reference distribution."""
 
 
 @dataclass
@@ -109,6 +115,12 @@ class Analysis:
     def evaluation(self) -> Evaluation:
         return Evaluation.of(self.sample.frame)
 
+    def with_draws(self) -> "Analysis":
+        """The same, for an inference to keep its draws even if its interval needs none."""
+        analysis = replace(self, wants_draws=True)
+        analysis.estimates = self.estimates
+        return analysis
+
     def cells(self) -> Tile:
         return self.sample.tape.values(len(FIELDS), len(self.labels), len(self.levels))
 
@@ -135,7 +147,7 @@ class Inference(ABC):
 
     @property
     def is_test(self) -> bool:
-        """Its limits say only whether the hypothesis is rejected."""
+        """It says only whether the hypothesis is rejected, by its p-value or else by its limits."""
         return False
 
     @property
@@ -196,6 +208,15 @@ class Inference(ABC):
     def asymptotic_interval_variance(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
         """n times the variance that its interval behaves as if it had, in large samples."""
         return self.asymptotic_variance(asymptotics, estimator)
+
+    def evidence(self, records: np.ndarray, hypothesis: np.ndarray) -> np.ndarray:
+        """[cell, replicate]: how strongly records [field, cell, replicate] with no p-value speak against a hypothesis.
+
+        It is on about the scale of a t ratio. By default it is 2 where the hypothesis [cell, 1] is at a limit.
+        """
+        estimate, lower, upper = records[[ESTIMATE, LOWER, UPPER]]
+        reach = np.where(hypothesis < estimate, estimate - lower, upper - estimate)
+        return np.where(hypothesis == estimate, 0.0, 2 * abs(estimate - hypothesis) / np.maximum(reach, 0))
 
     def joint(self, analysis: Analysis, whole: Model, truth: np.ndarray) -> tuple[Tile, Tile]:
         """If it `has_joint`: the chi-square statistic [1] for the whole parameter, and its status [1]."""

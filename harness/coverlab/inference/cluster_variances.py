@@ -8,12 +8,13 @@ import numpy as np
 from coverlab.estimators.estimates import Bread, Estimates, Rounding
 from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.model_estimates import ModelEstimates
-from coverlab.expressions.graph import ONE, Node, constant
-from coverlab.expressions.program import Program, number_in
+from coverlab.expressions.across_rows import total_at
+from coverlab.expressions.graph import ONE, Node, constant, table
+from coverlab.expressions.program import Program, column_in, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.inference.asymptotics import Asymptotics, Meat
 from coverlab.inference.base import Setting
-from coverlab.inference.variances import Variance, Variances, jackknife, only_lane, takes_refits
+from coverlab.inference.variances import Variance, Variances, cross_products, jackknife, takes_refits
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics import clusters
 
@@ -60,11 +61,13 @@ class ClusterSandwich(Variance):
     def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray:
         return asymptotics[Meat.CLUSTERS, Bread.EXPECTED]
 
-    def factors(self, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
-        assert estimates.rows.clusters
-        influences = only_lane(estimates.influence_columns(Bread.EXPECTED))
-        sums = np.add.reduceat(influences, estimates.rows.clusters.starts[:-1], axis=1)
-        return sums, sums
+    def products(self, estimates: Estimates) -> Tile:
+        rows, n = estimates.rows, estimates.n
+        assert rows.clusters and rows.frequency is ONE
+        labels, in_order = table(rows.clusters.labels), table(np.arange(n))
+        influences = map(column_in, estimates.influence_columns(Bread.EXPECTED))
+        sums = Program(estimates.tape, n).columns([total_at(column, labels, in_order, n) for column in influences])
+        return cross_products(estimates.tape, sums[:, : len(rows.clusters)])
 
     def goes_with_t(self, setting: Setting) -> bool:
         return True
@@ -93,11 +96,11 @@ class AdjustedSandwich(ClusterSandwich):
         assert isinstance(estimates, ModelEstimates)
         return self._scaled(estimates, _adjusted(estimates, self.inverse_roots).variances)
 
-    def factors(self, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
+    def products(self, estimates: Estimates) -> Tile:
         assert isinstance(estimates, ModelEstimates)
-        influences = estimates.tape.values(len(estimates.values), len(estimates.rows.clusters or ()))
+        influences = estimates.tape.columns(len(estimates.values), len(estimates.rows.clusters or ()))
         _adjust(estimates, self.inverse_roots, influences)
-        return only_lane(influences), only_lane(influences)
+        return cross_products(estimates.tape, influences)
 
     def satterthwaite(self, estimates: ModelEstimates) -> Tile:
         return _adjusted(estimates, self.inverse_roots).df
@@ -127,11 +130,10 @@ class ClusterJackknife(AdjustedSandwich):
         """Refits follow the observed information, whatever the family expects."""
         return asymptotics[Meat.CLUSTERS, Bread.OBSERVED]
 
-    def factors(self, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
+    def products(self, estimates: Estimates) -> Tile:
         if estimates.linear_in_the_response:
-            return super().factors(estimates)
-        changes = only_lane(estimates.deletions(estimates.rows.clusters))
-        return changes, changes
+            return super().products(estimates)
+        return cross_products(estimates.tape, estimates.deletions(estimates.rows.clusters))
 
     def refits(self, setting: Setting) -> int:
         return len(setting.process.clusters or ()) if takes_refits(setting) else 0

@@ -34,10 +34,16 @@ class Interval(Entry):
 
     lower: str = "low"
     upper: str = "high"
+    bias_corrected: bool = False
+    """The quantiles' tails are Efron's bias-corrected ones."""
     accelerated: bool = False
-    """The quantiles' tails are Efron's bias-corrected and accelerated ones."""
+    """They are accelerated too."""
+    calibrated: bool = False
+    """Each tail is the one that gives the resamples' own intervals the right share of misses on that side."""
     of_pivots: bool = False
     """The draws are t statistics, and `se` is the sample's own. Otherwise it is the spread of the draws."""
+    folded: bool = False
+    """The draws lose their signs, and `high` has the whole of 1 - level above it."""
 
     @property
     def uses_quantiles(self) -> bool:
@@ -49,10 +55,15 @@ INTERVALS = named(
         "percentile": Interval(),
         "basic": Interval(lower="2 * estimate - high", upper="2 * estimate - low"),
         "normal": Interval(lower="estimate - z * se", upper="estimate + z * se"),
-        "bca": Interval(accelerated=True),
+        "bc": Interval(bias_corrected=True),
+        "bca": Interval(bias_corrected=True, accelerated=True),
+        "calibrated": Interval(calibrated=True),
         # With few clusters a resample can be the sample itself, and that tie must not reject by rounding.
         "studentized": Interval(
             lower="estimate - (high + 1e-11) * se", upper="estimate - (low - 1e-11) * se", of_pivots=True
+        ),
+        "symmetric": Interval(
+            lower="estimate - (high + 1e-11) * se", upper="estimate + (high + 1e-11) * se", of_pivots=True, folded=True
         ),
     }
 )
@@ -104,11 +115,17 @@ class Draws:
         errors: Tile,
         rounding: Rounding,
         acceleration: Tile | None = None,
+        shares: Tile | None = None,
     ) -> Records:
-        """`centres` are the estimates [t] and their statuses [t], and errors [t] their standard errors."""
+        """`centres` are the estimates [t] and their statuses [t], and errors [t] their standard errors.
+
+        shares [t, draw] are the tails at which the resamples' own intervals would reach the sample's estimate.
+        """
         tape, (values, statuses), levels = self.tape, centres, np.array(analysis.levels)
-        tails = np.column_stack([(1 - levels) / 2, critical_values(analysis.levels)])
-        ordered, highest, counts = self._in_order(1 if interval.accelerated else tails[:, 0].max())
+        tails = np.column_stack([(1 - levels) / (1 if interval.folded else 2), critical_values(analysis.levels)])
+        are_adjusted = interval.bias_corrected or interval.calibrated
+        ordered, highest, counts = self._in_order(1 if are_adjusted else tails[:, 0].max())
+        ordered_shares, share_counts = (None, None) if shares is None else sort_columns(tape, shares)
         shape = len(values), len(levels), tape.width
         fields = tape.columns(len(FIELDS), len(values) * len(levels))
         are_limits = (interval.lower, interval.upper) == ("low", "high")
@@ -126,6 +143,8 @@ class Draws:
             noise=rounding.noise,
             precision=rounding.precision,
             acceleration=acceleration,
+            ordered_shares=ordered_shares,
+            share_counts=share_counts,
             estimate_status=statuses,
             tails=tails,
             cells=cells,

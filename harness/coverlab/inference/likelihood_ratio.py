@@ -47,7 +47,7 @@ class LikelihoodRatio(Inference):
         if estimates.linear_in_the_response and estimates.rows.plain:
             # Twice the drop is n log(1 + z^2 / n), where z has the maximum-likelihood error.
             critical = np.sqrt(estimates.n * np.expm1(chi_squares / estimates.n))
-            records = wald_records(analysis, values, _MAXIMUM_LIKELIHOOD.of(estimates), critical)
+            records = wald_records(estimates, values, _MAXIMUM_LIKELIHOOD.of(estimates), critical)
         else:
             records = Records(analysis.cells())
             statuses = Profile(estimates, chi_squares).find(estimates.targets, statuses, records.cells)

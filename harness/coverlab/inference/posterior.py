@@ -90,7 +90,7 @@ class Posterior(Inference):
 
     def attach(self, analysis: Analysis) -> Records:
         estimates, tape = analysis.model_estimates, analysis.sample.tape
-        noise = number(tape, self._flat_prior_variance.dispersion(estimates))
+        noise = number(tape, self._flat_prior_variance.dispersion(estimates.fit))
         centre, root = self._update(analysis, noise)
         values, _ = estimates.at(tape, centre)
         if not self.exact:
@@ -107,7 +107,7 @@ class Posterior(Inference):
         )
         if analysis.predicting:
             variances = of_new_observations(tape, variances, number_in(noise))
-        records = wald_records(analysis, values, variances, t_critical(analysis, self._df(analysis)))
+        records = wald_records(estimates, values, variances, t_critical(analysis, self._df(analysis)))
         records.draws = self._draws(analysis, centre, root, noise) if analysis.wants_draws else None
         return records
 

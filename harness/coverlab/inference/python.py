@@ -14,7 +14,7 @@ from coverlab.data.user_results import DF, P_VALUE, Returned
 from coverlab.errors import InputError
 from coverlab.inference.adjusted import Adjusted
 from coverlab.inference.base import Analysis, Inference, Records, Setting
-from coverlab.inference.wald import critical_values
+from coverlab.inference.wald import critical_values, t_ratios
 from coverlab_kernels.statistics import status
 from coverlab_kernels.statistics.intervals import ESTIMATE, FIELDS, LOWER, SE, STATUS, UPPER
 
@@ -64,6 +64,10 @@ class Python(Inference):
                 out[:, :, k] = _records(returned, statuses, level)[:fields]
 
         return Records(sample.tape.values(fields, len(labels), len(levels)), finish=finish)
+
+    def evidence(self, records: np.ndarray, hypothesis: np.ndarray) -> np.ndarray:
+        by_error = t_ratios(records, hypothesis)
+        return np.where(np.isnan(by_error), super().evidence(records, hypothesis), by_error)
 
     def _call(
         self, caller: Caller, collected: Collected, batch: Batch, level: float, labels: Sequence[str]
@@ -128,3 +132,6 @@ class OfAFunction(Adjusted):
 
     def attach(self, analysis: Analysis) -> Records:
         return self.inner.attach(analysis)
+
+    def evidence(self, records: np.ndarray, hypothesis: np.ndarray) -> np.ndarray:
+        return self.inner.evidence(records, hypothesis)

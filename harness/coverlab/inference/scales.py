@@ -7,7 +7,7 @@ import numpy as np
 
 from coverlab.estimators.estimator import Estimator
 from coverlab.expressions.calculus import derivative
-from coverlab.expressions.graph import apply
+from coverlab.expressions.graph import apply, evaluate, variable
 from coverlab.expressions.program import Program, column_in
 from coverlab.inference.adjusted import Adjusted, copied
 from coverlab.inference.asymptotics import Asymptotics
@@ -62,6 +62,14 @@ class OnScale(Adjusted):
         if analysis.wants_draws and records.draws is not None:
             draws = Program(tape, records.draws.shape[1]).columns([apply(back, column_in(d)) for d in records.draws])
         return replace(records, cells=cells, draws=draws)
+
+    def evidence(self, records: np.ndarray, hypothesis: np.ndarray) -> np.ndarray:
+        x = variable("x")
+        there, moved = apply(self.scale.there, x), records.copy()
+        for field in (ESTIMATE, LOWER, UPPER):
+            moved[field] = evaluate([there], {x: records[field]})[0]
+        moved[SE] *= evaluate([derivative(there, x)], {x: records[ESTIMATE]})[0]
+        return self.inner.evidence(moved, evaluate([there], {x: hypothesis})[0])
 
     def asymptotic_interval_variance(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
         """A smooth change of scale leaves it as it is, to first order."""

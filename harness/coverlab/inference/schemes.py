@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from coverlab.data.draws import Draw
 from coverlab.data.evaluation import Evaluation
 from coverlab.data.frame import Frame
 from coverlab.data.rows import Rows
-from coverlab.estimators.estimates import Bread, Estimates
+from coverlab.estimators.estimates import Bread, Estimates, Within, repeated
 from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.families import ETA
 from coverlab.estimators.fitting import Fit
@@ -76,6 +77,11 @@ class Scheme(Entry, ABC):
         """The resamples' estimates [t, count], if there is a quicker way to them than refitting."""
         return None
 
+    def draws_within(self, estimates: Estimates, resample: Frame, stream: Callable[[], Tile], count: int) -> Tile:
+        """The estimates [t, count] of resamples of a resample, by steps on that one's tape."""
+        again, own = estimates.on(resample), stream()
+        return draws_of(again, partial(self.resample, again, own), count)
+
     def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
         """What n times the variance of the draws tends to, if that is known."""
         return None
@@ -86,6 +92,15 @@ class Scheme(Entry, ABC):
 
     def _units(self, rows: Rows) -> int:
         return len(rows.clusters or ()) if self.by_cluster else rows.n
+
+
+def draws_of(
+    estimates: Estimates, resample: Callable[[Tape, np.ndarray], Frame], count: int, tape: Tape | None = None
+) -> Tile:
+    """[t, count]: the estimates of the resamples that `resample(body, turn)` makes, on `tape` or else their own."""
+    return repeated(
+        tape or estimates.tape, count, lambda body, turn: estimates.on(resample(body, turn)).at_the_boundary[0]
+    )
 
 
 def _observed(estimates: Estimates) -> Rows:
@@ -167,6 +182,46 @@ class Multinomial(_ByFrequencies):
     def quick_draws(self, estimates: Estimates, stream: Callable[[], Tile], count: int) -> Tile | None:
         draws = None if self.by_cluster else estimates.resampled_pairs(stream, count)
         return super().quick_draws(estimates, stream, count) if draws is None else draws
+
+    def draws_within(self, estimates: Estimates, resample: Frame, stream: Callable[[], Tile], count: int) -> Tile:
+        """A resample has as many units as the sample, so it is resampled alike, with its own units in their place."""
+        units, successors = self._units(estimates.rows), self._successors(estimates, resample)
+        if not self.by_cluster:
+            draws = estimates.resampled_pairs(stream, count, Within(resample.tape, successors))
+            if draws is not None:
+                return draws
+        own = stream()
+
+        def within(body: Tape, turn: np.ndarray) -> Frame:
+            rows = self.resample(estimates, own, body, turn).rows
+            drawn, in_order = self._by_unit(rows), table(np.arange(units))
+            frequencies = Program(body, units).column(total_at(drawn, column_in(successors), in_order, units))
+            by_row = _for_each_row(frequencies, rows, body) if self.by_cluster else frequencies
+            return estimates.frame.with_frequencies(body, by_row, rows.sums_to_n)
+
+        return draws_of(estimates, within, count, resample.tape)
+
+    def _by_unit(self, resample: Rows) -> Node:
+        """Its frequencies, with a row for each unit."""
+        if not self.by_cluster:
+            return resample.frequency
+        assert resample.clusters
+        frequencies = resample.tape.columns(len(resample.clusters))
+        resample.tape.call(row_kernels.take, resample.frequencies, resample.clusters.starts[:-1], frequencies)
+        return column_in(frequencies)
+
+    def _successors(self, estimates: Estimates, resample: Frame) -> Tile:
+        """[unit]: the unit of the resample that takes each one's place. They are in order."""
+        units, rows = self._units(estimates.rows), _observed(estimates)
+        in_order, frequency = table(np.arange(units)), self._by_unit(resample.rows)
+        # A unit's first copy comes at its start, so place k has the last unit that starts at k or before.
+        starts = total_before(frequency, in_order, units)
+        starting = total_at(apply("less", starts, units), starts, in_order, units)
+        successors = total_before(starting, in_order, units) + starting - 1
+        if rows.observed is not ONE:
+            there = column_in(rows.cluster_multiplicities) if self.by_cluster else rows.mask
+            successors = total_at(successors, in_order, _drawn_among(there, units, estimates.tape)[0], units)
+        return Program(resample.tape, units).column(successors)
 
     def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray:
         return self._sandwich(asymptotics)
@@ -320,14 +375,15 @@ class Wild(Scheme):
 
     def around(self, residuals: Tile, estimates: Estimates, stream: Tile, body: Tape) -> Frame:
         """A resample around the mean that leaves these residuals [n]."""
+        residual = column_in(residuals)
+        return _with_noise(estimates, body, residual, residual * self.multipliers(estimates, stream, body))
+
+    def multipliers(self, estimates: Estimates, stream: Tile, body: Tape) -> Node:
         rows, uniform = estimates.rows, fill("standard_uniform()", owner=_OWNER)
         multipliers = Program(body, self._units(rows), stream=stream).column(
             fill(WILD_WEIGHTS[self.weights], u=uniform)
         )
-        if self.by_cluster:
-            multipliers = _for_each_row(multipliers, rows, body)
-        residual = column_in(residuals)
-        return _with_noise(estimates, body, residual, residual * column_in(multipliers))
+        return column_in(_for_each_row(multipliers, rows, body) if self.by_cluster else multipliers)
 
     def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray:
         return self._sandwich(asymptotics)

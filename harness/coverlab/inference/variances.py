@@ -10,15 +10,17 @@ import numpy as np
 from coverlab.estimators.estimates import Bread, Estimates, Rounding
 from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.families import raw
+from coverlab.estimators.fitting import Fit
 from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.estimators.statistics import Statistics
-from coverlab.expressions.graph import ONE, Node, apply, constant, substitute
+from coverlab.expressions.graph import ONE, Node, apply, constant, mean, substitute
 from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.expressions.syntax import parse
 from coverlab.inference.asymptotics import Asymptotics, Meat
 from coverlab.inference.base import Setting
 from coverlab.inference.options import Entry, OptionError, one_of, positive
+from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import resampling, sandwich
 
@@ -93,8 +95,8 @@ class Variance(Entry, ABC):
         """What n times it tends to, if that is known."""
 
     @abstractmethod
-    def factors(self, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
-        """For one data set: A and B [t, k] with A B' in proportion to the covariance matrix."""
+    def products(self, estimates: Estimates) -> Tile:
+        """[t, t]: the lower triangle of a matrix in proportion to the estimates' covariances."""
 
     def goes_with_t(self, setting: Setting) -> bool:
         """Whether the default reference is a t distribution."""
@@ -151,8 +153,7 @@ class ModelBased(Variance):
             return replace(self.of_means, name=self.name)
         return replace(self, variance=None) if self.variance == "unbiased" else self
 
-    def dispersion(self, estimates: ModelEstimates) -> Node:
-        fit = estimates.fit
+    def dispersion(self, fit: Fit) -> Node:
         if self.sigma:
             return constant(self.sigma**2)
         if not fit.family.with_dispersion:
@@ -165,7 +166,7 @@ class ModelBased(Variance):
 
     def compute(self, estimates: Estimates) -> Variances:
         assert isinstance(estimates, ModelEstimates)
-        return Variances.of(estimates.tape, estimates.solved(self.bread).variances, self.dispersion(estimates))
+        return Variances.of(estimates.tape, estimates.solved(self.bread).variances, self.dispersion(estimates.fit))
 
     def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
         if self.sigma:
@@ -174,9 +175,12 @@ class ModelBased(Variance):
             return None  # only there is it Pearson's in the limit
         return asymptotics[Meat.INFORMATION, self.bread]
 
-    def factors(self, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
+    def products(self, estimates: Estimates) -> Tile:
         assert isinstance(estimates, ModelEstimates)
-        return only_lane(estimates.solved(self.bread).directions), only_lane(estimates.gradients)
+        directions = estimates.solved(self.bread).directions
+        products = estimates.tape.values(len(directions), len(directions))
+        estimates.target_tape.call(linalg.multiply, directions, estimates.gradients, products)
+        return products
 
     def goes_with_t(self, setting: Setting) -> bool:
         return super().goes_with_t(setting) and not self.sigma
@@ -237,9 +241,9 @@ class Sandwich(Variance):
     def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray:
         return asymptotics[Meat.ROWS, self.bread]
 
-    def factors(self, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
-        influences, (omega, _) = only_lane(estimates.influence_columns(self.bread)), self._omega(estimates)
-        return influences, influences if omega is None else influences * only_lane(omega)
+    def products(self, estimates: Estimates) -> Tile:
+        omega, _ = self._omega(estimates)
+        return cross_products(estimates.tape, estimates.influence_columns(self.bread), omega)
 
     def goes_with_t(self, setting: Setting) -> bool:
         return self.student or super().goes_with_t(setting)
@@ -300,10 +304,10 @@ class Jackknife(Variance):
         """Refits follow the observed information, whatever the family expects."""
         return asymptotics[Meat.ROWS, Bread.OBSERVED]
 
-    def factors(self, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
-        changes = only_lane(estimates.deletions())
-        deviations = changes - changes.mean(1, keepdims=True)
-        return deviations, deviations
+    def products(self, estimates: Estimates) -> Tile:
+        deviations = [change - mean(change) for change in map(column_in, estimates.deletions())]
+        columns = Program(estimates.tape, estimates.n).columns(estimates.deletable.restrict(deviations))
+        return cross_products(estimates.tape, columns)
 
     def refits(self, setting: Setting) -> int:
         return setting.process.n if takes_refits(setting) else 0
@@ -318,5 +322,8 @@ def takes_refits(setting: Setting) -> bool:
     return not (is_linear or isinstance(setting.estimator, Statistics))
 
 
-def only_lane(tile: Tile) -> np.ndarray:
-    return np.asarray(tile)[..., 0]
+def cross_products(tape: Tape, columns: Tile, weights: Tile | None = None) -> Tile:
+    """[t, t]: the lower triangle of the weighted sums of products of columns [t, unit]."""
+    products = tape.values(len(columns), len(columns))
+    tape.call(linalg.gram, columns, weights, products)
+    return products

@@ -4,16 +4,17 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
-from coverlab.estimators.estimates import Rounding
+from coverlab.estimators.estimates import Estimates, Rounding
 from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.model import Model
-from coverlab.expressions.graph import Node
-from coverlab.expressions.program import Program, column_in
+from coverlab.estimators.model_estimates import ModelEstimates
+from coverlab.expressions.graph import Node, constant
+from coverlab.expressions.program import Program, column_in, number_in
 from coverlab.inference import standard_errors
 from coverlab.inference.asymptotics import Asymptotics
 from coverlab.inference.base import Analysis, Inference, Records, Setting
@@ -55,29 +56,48 @@ def t_critical(analysis: Analysis, *df: Node) -> np.ndarray | Tile:
     return _t_for_each_target(analysis, analysis.sample.tape, analysis.evaluation.numbers(by_target))
 
 
-def _welch(analysis: Analysis, se: Variance) -> np.ndarray | Tile:
-    assert isinstance(analysis.estimator, Model)
-    return _t_for_each_target(analysis, analysis.sample.tape, welch_df(analysis.estimator, analysis.model_estimates))
+class Degrees(NamedTuple):
+    """Of freedom: one for all the targets, or a tile [t] that steps on `tape` fill."""
+
+    values: Node | Tile
+    tape: Tape
+
+    @property
+    def first(self) -> Node:
+        return self.values if isinstance(self.values, Node) else number_in(self.values)
 
 
-def _bell_mccaffrey(analysis: Analysis, se: Variance) -> Tile:
-    estimates = analysis.model_estimates
-    tape = estimates.tape if se.by_cluster else estimates.target_tape
-    return _t_for_each_target(analysis, tape, se.satterthwaite(estimates))
+def _infinite(estimator: Estimator | None, estimates: Estimates, se: Variance) -> Degrees:
+    return Degrees(constant(math.inf), estimates.tape)
+
+
+def _residual(estimator: Estimator | None, estimates: Estimates, se: Variance) -> Degrees:
+    return Degrees(se.df(estimates), estimates.tape)
+
+
+def _welch(estimator: Estimator | None, estimates: Estimates, se: Variance) -> Degrees:
+    assert isinstance(estimator, Model) and isinstance(estimates, ModelEstimates)
+    return Degrees(welch_df(estimator, estimates), estimates.tape)
+
+
+def _bell_mccaffrey(estimator: Estimator | None, estimates: Estimates, se: Variance) -> Degrees:
+    assert isinstance(estimates, ModelEstimates)
+    return Degrees(se.satterthwaite(estimates), estimates.tape if se.by_cluster else estimates.target_tape)
 
 
 @dataclass(frozen=True)
 class Reference:
-    critical: Callable[[Analysis, Variance], np.ndarray | Tile]
+    degrees: Callable[[Estimator | None, Estimates, Variance], Degrees]
     needs: tuple[Gives, ...] = ()
     by_satterthwaite: bool = False
+    """Then each target has its own degrees of freedom."""
     check: Callable[[Setting, Variance], None] = lambda setting, se: None
     """Raises an `OptionError` for anything else that it needs."""
 
 
 REFERENCES = {
-    "normal": Reference(lambda analysis, se: critical_values(analysis.levels)),
-    "t": Reference(lambda analysis, se: t_critical(analysis, se.df(analysis.estimates)), (Gives.SPARE_ROWS,)),
+    "normal": Reference(_infinite),
+    "t": Reference(_residual, (Gives.SPARE_ROWS,)),
     "bell_mccaffrey": Reference(_bell_mccaffrey, (Gives.MODEL, Gives.LEAST_SQUARES), by_satterthwaite=True),
     "welch": Reference(_welch, (Gives.MODEL, Gives.LEAST_SQUARES, Gives.NO_WEIGHTS), True, check_welch),
 }
@@ -103,18 +123,28 @@ def wald_cells(tape: Tape, values: Tile, statuses: Tile, variances: Variances, c
 
 
 def wald_records(
-    analysis: Analysis,
+    estimates: Estimates,
     values: Tile,
     variances: Variances,
     critical: np.ndarray | Tile,
     rounding: Rounding | None = None,
 ) -> Records:
-    """`wald_cells` of an analysis's estimates, without the errors that are only rounding."""
-    tape = analysis.sample.tape
-    cells = wald_cells(tape, values, analysis.estimates.status, variances, critical)
-    rounding = rounding or analysis.estimates.no_rounding()
-    tape.call(intervals.discard_rounding, rounding.noise, rounding.precision, cells)
+    """`wald_cells` of values with the estimates' statuses, without the errors that are only rounding."""
+    cells = wald_cells(estimates.tape, values, estimates.status, variances, critical)
+    rounding = rounding or estimates.no_rounding()
+    estimates.tape.call(intervals.discard_rounding, rounding.noise, rounding.precision, cells)
     return Records(cells)
+
+
+def with_errors(se: Variance, estimates: Estimates) -> Tile:
+    """[FIELDS, target, 1]: the estimates with their standard errors, as in any interval."""
+    return wald_records(estimates, estimates.values, se.of(estimates), np.ones(1), se.rounding(estimates)).cells
+
+
+def t_ratios(records: np.ndarray, hypothesis: np.ndarray) -> np.ndarray:
+    """Without their signs, from records [field, ...]."""
+    distance, se = abs(records[intervals.ESTIMATE] - hypothesis), records[intervals.SE]
+    return np.where((distance == 0) & (se == 0), 0.0, distance / se)
 
 
 def of_new_observations(tape: Tape, of_means: Variances, dispersion: Node) -> Variances:
@@ -178,16 +208,30 @@ class Wald(Inference):
         variances = self.se.of(estimates)
         if analysis.predicting:
             noise = self.se if isinstance(self.se, ModelBased) else standard_errors.FISHER
-            variances = of_new_observations(estimates.tape, variances, noise.dispersion(analysis.model_estimates))
-        critical = t_critical(analysis, *self.df) if self.df else REFERENCES[self.reference].critical(analysis, self.se)
+            variances = of_new_observations(estimates.tape, variances, noise.dispersion(analysis.model_estimates.fit))
         values, _ = estimates.at_the_boundary
-        records = wald_records(analysis, values, variances, critical, self.se.rounding(estimates))
+        records = wald_records(estimates, values, variances, self._critical(analysis), self.se.rounding(estimates))
         if self.se.from_residuals:
-            restore_zero_errors(analysis, records.cells)
+            restore_zero_errors(analysis.estimator, estimates, records.cells)
         for written in filter(None, (self.df, self.se.nodes)):
             for node, statuses in zip(written, records.cells[intervals.STATUS], strict=True):
                 analysis.evaluation.inherit_statuses([node], statuses)
         return records
+
+    def degrees(self, estimator: Estimator | None, estimates: Estimates) -> Degrees:
+        """Of the first target, if the user gave each its own."""
+        if self.df:
+            return Degrees(self.df[0], estimates.tape)
+        return REFERENCES[self.reference].degrees(estimator, estimates, self.se)
+
+    def _critical(self, analysis: Analysis) -> np.ndarray | Tile:
+        if self.df:
+            return t_critical(analysis, *self.df)
+        df, tape = self.degrees(analysis.estimator, analysis.estimates)
+        return t_critical(analysis, df) if isinstance(df, Node) else _t_for_each_target(analysis, tape, df)
+
+    def evidence(self, records: np.ndarray, hypothesis: np.ndarray) -> np.ndarray:
+        return t_ratios(records, hypothesis)
 
     def asymptotic_variance(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
         return self.se.asymptotic(asymptotics, estimator)

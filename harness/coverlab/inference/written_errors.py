@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from coverlab.data.evaluation import Evaluation, is_data
 from coverlab.estimators import dependence
 from coverlab.estimators.derived import Derived
@@ -21,6 +19,7 @@ from coverlab.expressions.resolve import fill
 from coverlab.inference.asymptotics import Asymptotics
 from coverlab.inference.base import Setting
 from coverlab.inference.variances import Variance, Variances
+from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics import status
 
 
@@ -72,7 +71,7 @@ class WrittenError(Variance):
     def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> None:
         return None
 
-    def factors(self, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
+    def products(self, estimates: Estimates) -> Tile:
         raise TypeError("an expression gives no covariances")
 
     def rounding(self, estimates: Estimates) -> Rounding:

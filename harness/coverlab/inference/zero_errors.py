@@ -6,11 +6,10 @@ and to drop the replicate would flatter the method. A row of leverage 1 is diffe
 
 from dataclasses import replace
 
-from coverlab.estimators.estimates import Bread
-from coverlab.estimators.estimator import Gives
+from coverlab.estimators.estimates import Bread, Estimates
+from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.model import Model
 from coverlab.expressions.graph import Node, walk
-from coverlab.inference.base import Analysis
 from coverlab_kernels.runtime.control import play_if
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics import intervals
@@ -34,9 +33,8 @@ def _has_a_density(response: Node) -> bool:
     return response in continuous
 
 
-def restore_zero_errors(analysis: Analysis, cells: Tile) -> None:
+def restore_zero_errors(estimator: Estimator | None, estimates: Estimates, cells: Tile) -> None:
     """In cells [FIELDS, target, level] of a method whose error comes from the residuals of the rows themselves."""
-    estimator, estimates = analysis.estimator, analysis.estimates
     if not isinstance(estimator, Model) or Gives.LEVERAGES not in estimator.gives:
         return
     if estimator.family.is_binary or _has_a_density(estimator.response):  # binary rows that agree are separated

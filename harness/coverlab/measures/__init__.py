@@ -7,12 +7,21 @@ it imports neither the kernels nor the rest of coverlab.
 from functools import cache
 from typing import Any
 
-from coverlab.measures import asymptotic, failures, of_design, of_estimates, of_intervals, of_selection, of_tails
+from coverlab.measures import (
+    asymptotic,
+    failures,
+    of_design,
+    of_estimates,
+    of_intervals,
+    of_power,
+    of_selection,
+    of_tails,
+)
 from coverlab.measures.definition import Group, Measure
 
 MEASURES: dict[str, Measure[Any]] = {
     entry.name: entry
-    for module in (of_estimates, of_intervals, of_tails, of_selection, asymptotic, failures, of_design)
+    for module in (of_estimates, of_intervals, of_power, of_tails, of_selection, asymptotic, failures, of_design)
     for entry in vars(module).values()
     if isinstance(entry, Measure)
 }

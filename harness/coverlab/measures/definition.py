@@ -52,6 +52,8 @@ class Group(Flag):
     HALVES = auto()
     """Each candidate, where its pseudo-true value is the same in every replicate."""
 
+    AGAINST_THE_NULL = auto()
+    """Given `Evidence`."""
     ASYMPTOTIC = auto()
     """Given `LargeSample`."""
     FAILURES = auto()
@@ -132,7 +134,7 @@ class Measure(Generic[Formula]):
     """Its place in those tables."""
     headline: int | None = None
     """Of the measures that results have, the one with the lowest of these leads their tables and figures."""
-    figure: int | None = None
+    figure: float | None = None
     """Its place among a report's figures, where the leading measure has place 0."""
     drawn_if_zero: bool = True
 

@@ -217,6 +217,7 @@ def bounded_width(sums: IntervalSums) -> Measured:
     "the share of replicates in which every interval on the curve covers",
     needs_truth=True,
     counts_events=True,
+    ideal=lambda level: level,
     tables=_USUAL,
     column=11,
     figure=8,

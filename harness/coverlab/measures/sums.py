@@ -188,6 +188,16 @@ class CandidateSums:
     trace_errors: np.ndarray
 
 
+class Evidence(NamedTuple):
+    """How many replicates fall in each class [cell, class], from the weakest evidence against the hypothesis up."""
+
+    null: np.ndarray
+    """In the scenario's null twin."""
+    own: np.ndarray
+    size: np.ndarray
+    """1 - level."""
+
+
 class Statuses(NamedTuple):
     attempted: np.ndarray
     at_the_boundary: np.ndarray

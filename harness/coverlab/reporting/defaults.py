@@ -53,13 +53,20 @@ def searched_measures(results: StoredResults) -> list[str]:
     return [one["measure"] for one in results.manifest.get("solved", {}).values() if one["measure"]]
 
 
+def _has_simultaneous_bands(results: StoredResults) -> bool:
+    methods = results.manifest.get("request", {}).get("methods", {}).values()
+    return any(["band", "simultaneous"] in method for method in methods if isinstance(method, list))
+
+
 def main_measure(results: StoredResults) -> str:
     """The one that the study is about: a test's rejection, a lone candidate's optimism, or the first `headline`."""
     summary = results.summary
     measured = _names(summary, summary["used"] > 0)
-    is_of_tests = "hypothesis" in results.manifest.get("request", {}).get("keys", {})
+    is_of_tests = results.manifest.get("request", {}).get("keys", {}).keys() & {"hypothesis", "null_when"}
     if "rejection" in measured and (is_of_tests or "rejection" in searched_measures(results)):
         return "rejection"
+    if "simultaneous_coverage" in measured and _has_simultaneous_bands(results):
+        return "simultaneous_coverage"
     if "optimism" in measured and summary["target"][summary["measure"] == "optimism"].nunique() == 1:
         return "optimism"
     ranks = {name: rank for name, one in MEASURES.items() if name in measured and (rank := one.headline) is not None}
@@ -93,6 +100,8 @@ def usual_measures(results: StoredResults) -> list[str]:
 def measures_at_a_glance(results: StoredResults) -> list[str]:
     """Those that are left of a long table. Estimates alone are judged by where they lie and by their spread."""
     main = main_measure(results)
+    if main == "rejection" and "adjusted_power" in set(results.summary["measure"]):
+        return [main, "adjusted_power"]
     return [main, "empirical_se"] if main in ("bias", "mean") else [main]
 
 

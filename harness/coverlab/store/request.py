@@ -35,7 +35,7 @@ _NOT_OF_THE_DESIGN = (
     "steps",
 )
 """A method is known by the steps that it uses, and so is a truth."""
-_OF_CELLS = ("keep", "targets", "curve", "predict", "joint", "level", "compare_to", "truth", "hypothesis")
+_OF_CELLS = ("keep", "targets", "curve", "predict", "joint", "level", "compare_to", "truth", "hypothesis", "null_when")
 """These say which cells there are and how they are scored, and each cell's keys take that in."""
 _IN_ORDER = ("data", "candidates", "curve", "predict", "parameters")
 _CASELESS = (
@@ -45,6 +45,7 @@ _CASELESS = (
     "reference",
     "bootstrap",
     "interval",
+    "band",
     "weights",
     "select",
     "variance",

@@ -20,15 +20,16 @@ from coverlab.experiment.coverage import CoverageSpec
 from coverlab.expressions.graph import Node
 from coverlab.expressions.program import Program
 from coverlab.inference.base import Analysis, Inference, Method, Records
+from coverlab.inference.testing.base import TEST
 from coverlab.measures import MEASURES, in_groups
 from coverlab.measures.definition import Group
 from coverlab.studies.asymptotics import Theories, asymptotic_rows
-from coverlab.studies.intervals import JOINT, POINT, USUAL, IntervalPlan, Scored
+from coverlab.studies.intervals import JOINT, NO_TRUTH, POINT, USUAL, IntervalPlan, Scored
 from coverlab.studies.plan import Finish, Frozen, Memory, Row
 from coverlab.studies.running_sums import EXTRA
 from coverlab.studies.summary import Measures
 from coverlab.studies.truths import Truths
-from coverlab.truth.estimand import Estimand, InSample, LimitOf, OwnLimit, Supplied, Truth
+from coverlab.truth.estimand import Estimand, InSample, LimitOf, NoTruth, OwnLimit, Supplied, Truth
 from coverlab.truth.theory import Theory
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.simd import rows
@@ -36,6 +37,7 @@ from coverlab_kernels.statistics import intervals
 
 _REGION = Scored(Estimand(JOINT, Supplied(0.0)), Truth(0.0))
 """A region's record has limits that hold 0 where it covers."""
+_TESTED = Scored(Estimand(TEST, NoTruth()), NO_TRUTH)
 
 
 class _AllParameters(NamedTuple):
@@ -59,6 +61,7 @@ class CoveragePlan(IntervalPlan):
             self.theories = {} if frozen.get("records_only") else self._theories(truths)
         in_sample = {one.label: one.source.definition for one in spec.estimands if isinstance(one.source, InSample)}
         super().__init__(spec.process, spec.methods, scored, spec.levels, spec.reference, in_sample)
+        self.counts_evidence = spec.has_null_twins
         self.steps, inferences = spec.steps, [method.inference for method in spec.methods.values()]
         if spec.new_response is not None or any(one.extra_measures or one.may_have_p_values for one in inferences):
             self.fields = max(self.fields, EXTRA + 1)
@@ -106,6 +109,9 @@ class CoveragePlan(IntervalPlan):
     def may_have_p_values(self, label: str) -> bool:
         return self.methods[label].inference.may_have_p_values and self.spec.new_response is None
 
+    def evidence(self, label: str, records: np.ndarray, hypothesis: np.ndarray) -> np.ndarray:
+        return self.methods[label].inference.evidence(records, hypothesis)
+
     @property
     def design(self) -> Hashable:
         return super().design, self.spec.estimator
@@ -140,7 +146,7 @@ class CoveragePlan(IntervalPlan):
         inference = self.methods[label].inference
         if is_region:
             return in_groups(Group.REGION)
-        if inference.is_test:
+        if inference.is_test or self.methods[label].labels == (TEST,):
             groups = Group.TESTS
         elif self.spec.new_response is not None:
             groups = Group.INTERVALS
@@ -165,19 +171,19 @@ class CoveragePlan(IntervalPlan):
 
     @property
     def doubles(self) -> int:
-        draws = 3 * len(self.scored) * sum(method.inference.draws_held for method in self.methods.values())
+        draws = 3 * sum(len(method.labels) * method.inference.draws_held for method in self.methods.values())
         estimators = {method.estimator for method in self.methods.values()}
         return super().doubles + self.process.n * sum(one.columns_held for one in estimators if one) + draws
 
     def attach(self, sample: Sample, records: Tile) -> list[Finish]:
         new_response = self.spec.new_response
         observations = None if new_response is None else self._new_observations(sample, new_response)
-        analyses: dict[Estimator | None, Analysis] = {}
+        analyses: dict[Hashable, Analysis] = {}
         for label, method in self.methods.items():
-            if method.estimator not in analyses:
+            if (method.estimator, method.labels) not in analyses:
                 hypotheses = np.array([estimand.hypothesis for estimand, _ in self._scored[label]])
                 predicting = observations is not None
-                analyses[method.estimator] = Analysis(
+                analyses[method.estimator, method.labels] = Analysis(
                     sample, method.estimator, method.labels, self.levels, hypotheses, predicting
                 )
         if self.sample_truths:
@@ -185,7 +191,7 @@ class CoveragePlan(IntervalPlan):
         finishes = []
         for label, span in self.spans().items():
             method, part = self.methods[label], records[:, span]
-            analysis = analyses[method.estimator]
+            analysis = analyses[method.estimator, method.labels]
             made = method.inference.attach(analysis)
             if observations is not None:
                 made = replace(made, extra=observations)
@@ -244,6 +250,8 @@ def _is_an_expression(estimand: Estimand) -> bool:
 
 def _scored_for(name: str, method: Method, scored: Sequence[Scored], truths: Truths) -> list[Scored]:
     """The targets that a method has, each with its truth for that method."""
+    if method.labels == (TEST,):
+        return [_TESTED]
     labels = set(method.labels)
     return [
         Scored(estimand, truths.own(estimand, name, method) if isinstance(estimand.source, OwnLimit) else truth)

@@ -14,11 +14,13 @@ from coverlab.data.process import Process
 from coverlab.data.sample import Sample
 from coverlab.digests import digest
 from coverlab.inference.base import Records
+from coverlab.inference.testing.base import TEST
 from coverlab.measures import in_groups
 from coverlab.measures.definition import Group
 from coverlab.measures.of_intervals import coverage
+from coverlab.studies.evidence import EVIDENCE_SUMS, counted, of_p_values
 from coverlab.studies.medians import Medians
-from coverlab.studies.p_values import P_VALUE, has_p_value
+from coverlab.studies.p_values import has_p_value
 from coverlab.studies.plan import Cell, Finish, Method, Plan, Published, Row, Scoring, Standard
 from coverlab.studies.running_sums import (
     EXTRA,
@@ -37,7 +39,8 @@ from coverlab.studies.sample_truths import TRUTH, scored_estimates
 from coverlab.studies.summary import Measures, interval_rows, measure_rows, own_measures, with_paired
 from coverlab.truth.estimand import Estimand, Truth
 from coverlab_kernels.runtime.tape import Tile
-from coverlab_kernels.statistics import intervals
+from coverlab_kernels.statistics import intervals, status
+from coverlab_kernels.statistics.hypotheses import P_VALUE
 from coverlab_kernels.statistics.medians import RANKED
 from coverlab_kernels.statistics.tally import HEAD
 
@@ -62,6 +65,8 @@ class IntervalPlan(Plan):
     """A method's cells are its targets, each at every level, then any joint region."""
 
     BY_CELL = (*Plan.BY_CELL, "_by_cell", "_standards", "_has_medians")
+    counts_evidence = False
+    """Its sums end in the `EVIDENCE_SUMS`, for size-adjusted power."""
 
     def __init__(
         self,
@@ -224,13 +229,30 @@ class IntervalPlan(Plan):
         return scored_estimates(records, self._standards.has_sample_truth)
 
     def tally(self, records: np.ndarray, centres: np.ndarray, head: int) -> np.ndarray:
-        return running_sums(records, centres, head, self._standards)
+        sums = running_sums(records, centres, head, self._standards)
+        return np.concatenate([sums, counted(self._evidence(records))], axis=2) if self.counts_evidence else sums
+
+    def evidence(self, label: str, records: np.ndarray, hypothesis: np.ndarray) -> np.ndarray:
+        """As `Inference.evidence`, of a method's records."""
+        raise NotImplementedError
+
+    @np.errstate(all="ignore")
+    def _evidence(self, records: np.ndarray) -> np.ndarray:
+        """[cell, replicate]. Where there is a p-value, that decides."""
+        standards, spans = self._standards, self.spans().items()
+        parts = [self.evidence(label, records[:, span], standards.hypothesis[span, None]) for label, span in spans]
+        evidence = np.concatenate(parts)
+        if standards.sizes is not None:
+            evidence = np.where(has_p_value(records, standards.sizes), of_p_values(records[P_VALUE]), evidence)
+        evidence[records[intervals.STATUS] > status.BOUNDARY] = np.nan
+        evidence[[cell.target == JOINT for cell in self.cells]] = np.nan
+        return evidence
 
     @cached_property
     def _has_medians(self) -> np.ndarray:
         """[cell]."""
         is_short = sum(estimand.on_curve for estimand, _ in self.scored) <= _LONG_CURVE
-        return np.array([is_short or not estimand.on_curve for estimand, _ in self._by_cell])
+        return np.array([(is_short or not one.on_curve) and one.label != TEST for one, _ in self._by_cell])
 
     @property
     def ranked_series(self) -> int:
@@ -248,16 +270,16 @@ class IntervalPlan(Plan):
         return ranked_values(np.ascontiguousarray(records[:, chosen]), centres[chosen], standards)
 
     def median_sums(self, medians: Medians) -> np.ndarray:
-        sums = np.zeros((len(self.cells), len(SUM_NAMES)))
-        sums[self._has_medians] = median_sums(medians)
+        sums = np.zeros((len(self.cells), len(self.sum_names)))
+        sums[self._has_medians, : len(SUM_NAMES)] = median_sums(medians)
         return sums
 
     def medians_among(self, sums: np.ndarray) -> np.ndarray:
-        return np.where(IS_A_MEDIAN, sums, 0.0)
+        return np.where(np.pad(IS_A_MEDIAN, (0, sums.shape[-1] - len(SUM_NAMES))), sums, 0.0)
 
     @property
     def sum_names(self) -> tuple[str, ...]:
-        return SUM_NAMES
+        return SUM_NAMES + EVIDENCE_SUMS if self.counts_evidence else SUM_NAMES
 
     @property
     def optional_sums(self) -> set[str]:

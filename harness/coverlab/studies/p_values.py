@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from coverlab_kernels.statistics.intervals import FIELDS, LOWER, UPPER
+from coverlab_kernels.statistics.hypotheses import P_VALUE
+from coverlab_kernels.statistics.intervals import LOWER, UPPER
 
-P_VALUE = len(FIELDS)
 _ROUNDING = 1e-14
 """So that 0.1 is at most 1 - 0.9."""
 

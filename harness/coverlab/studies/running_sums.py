@@ -250,7 +250,7 @@ def named_sums(
 
 def status_counts(sums: np.ndarray) -> np.ndarray:
     """[cell, status]."""
-    return sums[:, _POSITIONS[STATUS_SUMS[0]] :]
+    return sums[:, _POSITIONS[STATUS_SUMS[0]] : len(SUM_NAMES)]
 
 
 def covers(estimate: np.ndarray, lower: np.ndarray, upper: np.ndarray, value: float) -> np.ndarray:

@@ -13,7 +13,7 @@ from coverlab.measures.failures import boundary, failed, failed_for
 from coverlab.measures.monte_carlo import Measured
 from coverlab.measures.of_intervals import rejection, width
 from coverlab.measures.of_tails import any_are_heavy
-from coverlab.measures.sums import CandidateSums, ChoiceSums, IntervalSums, Statuses
+from coverlab.measures.sums import CandidateSums, ChoiceSums, Evidence, IntervalSums, Statuses
 from coverlab.studies.plan import Cell, Row
 from coverlab_kernels.statistics import status
 
@@ -34,7 +34,7 @@ def rows_of(
 def measure_rows(
     cells: Sequence[Cell],
     wanted: Sequence[Sequence[Measure[Any]]],
-    sums: IntervalSums | ChoiceSums | CandidateSums | Statuses,
+    sums: IntervalSums | ChoiceSums | CandidateSums | Evidence | Statuses,
 ) -> list[list[Row]]:
     """For each cell, a row for each of the measures that are wanted of it. A formula serves all the cells at once."""
     methods, targets, levels = zip(*cells, strict=True)

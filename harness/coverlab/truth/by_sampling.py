@@ -148,7 +148,7 @@ def _model_based(estimates: Estimates) -> dict[tuple[Meat, Bread], tuple[Tile, T
     """Variances [t], and a factor [1] of them."""
     if not isinstance(estimates, ModelEstimates):
         return {}
-    dispersion, one = number(estimates.tape, FISHER.dispersion(estimates)), estimates.tape.constant([1.0])
+    dispersion, one = number(estimates.tape, FISHER.dispersion(estimates.fit)), estimates.tape.constant([1.0])
     factors = {Meat.INFORMATION: dispersion, Meat.UNIT_INFORMATION: one}
     return {(meat, bread): (estimates.solved(bread).variances, factors[meat]) for meat in factors for bread in Bread}
 

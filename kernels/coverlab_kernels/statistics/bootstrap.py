@@ -57,12 +57,42 @@ def pivots(
 
 
 @inline
+def _tolerance(estimate: Lanes, se: Lanes) -> Lanes:
+    return fma(1e-9, se, 1e-15 * abs(estimate))
+
+
+@inline
+def _is_below(draw: Lanes, value: Lanes, tolerance: Lanes) -> Lanes:
+    """A draw that equals the value, up to rounding, counts one half."""
+    return where(draw < value - tolerance, 1.0, where(draw <= value + tolerance, 0.5, 0.0))
+
+
+@inline
 def _share_below(ordered: In, size: int, count: Lanes, value: Lanes, tolerance: Lanes) -> Lanes:
-    """Draws equal to the value, up to rounding, count one half."""
     total = like(value, 0.0)
     for i in range(size):
-        total += where(ordered[i] < value - tolerance, 1.0, where(ordered[i] <= value + tolerance, 0.5, 0.0))
+        total += _is_below(ordered[i], value, tolerance)
     return total / count
+
+
+@kernel
+def shares_below(
+    draws: Annotated[In, "t, resample"],
+    estimates: Annotated[In, "t"],
+    errors: Annotated[In, "t"],
+    out: Annotated[Out, "t"],
+) -> None:
+    """The tail at which the draws' quantile is the estimate: (those below + 1/2) / (count + 1), ties counting half."""
+    x = blocks(draws)
+    for t in range(len(draws)):
+        tolerance = _tolerance(estimates[t], errors[t])
+        counts = below = like(x, 0.0)
+        for i in range(x.shape[1]):
+            known = (x[t, i] == x[t, i]) & in_sample(draws, i)
+            counts += where(known, 1.0, 0.0)
+            below += where(known, _is_below(x[t, i], estimates[t], tolerance), 0.0)
+        count = fold(counts)
+        out[t] = where(count > 0.0, (fold(below) + 0.5) / (count + 1.0), math.nan)
 
 
 @inline
@@ -73,7 +103,7 @@ def _bca_tail(bias: Lanes, acceleration: Lanes, z: float) -> Lanes:
 
 
 @inline
-def _resolved(count: Lanes, tail: Lanes) -> Lanes:
+def is_resolved(count: Lanes, tail: Lanes) -> Lanes:
     """Whether so many draws have a quantile there. A new draw lies below them all with probability 1 / (count + 1)."""
     return (count + 1.0) * tail > 1.0 - 1e-6
 
@@ -91,7 +121,7 @@ def one_quantile(
     tail = smaller(p, 1.0 - p)
     low, high = order_statistic(ordered, count[0], tail, False), order_statistic(ordered, count[0], tail, True)
     out[0] = where(p <= 0.5, low, high)
-    status[0] = where(_resolved(count[0], tail), OK, BOUNDARY)
+    status[0] = where(is_resolved(count[0], tail), OK, BOUNDARY)
 
 
 @kernel
@@ -106,6 +136,8 @@ def quantiles(
     noise: Annotated[In, "t"],
     precision: float,
     acceleration: Annotated[In, "t"] | None,
+    ordered_shares: Annotated[In, "t, j"] | None,
+    share_counts: Annotated[In, "t"] | None,
     estimate_status: Annotated[In, "t"],
     tails: Annotated[Plain, "level, 2"],
     cells: Annotated[Out, FIELDS, "t, level"],
@@ -115,13 +147,14 @@ def quantiles(
 ) -> None:
     """The draws' quantiles in each tail, and all of an interval's cells but its limits.
 
-    `counts` of the draws are not NaN. With an acceleration the tails are those of `_bca_tail`.
+    `counts` of the draws are not NaN. With an acceleration the tails are those of `_bca_tail`. With a double
+    bootstrap's `ordered_shares`, of which `share_counts` are not NaN, they are those shares' own quantiles.
 
     `ordered` holds the draws sorted; or, with `highest`, the two are from `sorting.sort_tails`. `tails` holds each
     level's tail and z. `lost` is the share of resamples with no estimate, or with no finite pivot. `noise` and
     `precision` are for `lost_in_rounding`.
 
-    A tail beyond the draws has an infinite limit. If only BCa's adjustment takes it there, the limit is the last draw
+    A tail beyond the draws has an infinite limit. If only an adjustment takes it there, the limit is the last draw
     and the status is BOUNDARY.
     """
     size = draws.shape[1]
@@ -142,7 +175,7 @@ def quantiles(
 
         bias = a = like(count, 0.0)
         if acceleration is not None:
-            tolerance = fma(1e-9, se, 1e-15 * abs(estimate))
+            tolerance = _tolerance(estimate, se)
             bias = qnorm(_share_below(column, size, count, estimate, tolerance))
             a = acceleration[t]
             status = flag(status, a != a, NOT_ESTIMABLE)
@@ -159,17 +192,22 @@ def quantiles(
         for level in range(len(tails)):
             tail, z = like(count, tails[level, 0]), tails[level, 1]
             lower_tail = upper_tail = tail
-            level_status, resolved = status, _resolved(count, tail)
+            resolved = is_resolved(count, tail)
             if acceleration is not None:
                 lower_tail, upper_tail = _bca_tail(bias, a, -z), _bca_tail(-bias, -a, -z)
-                level_status = flag(status, resolved & ~_resolved(count, smaller(lower_tail, upper_tail)), BOUNDARY)
+            if ordered_shares is not None and share_counts is not None:
+                lower_tail = order_statistic(ordered_shares[t], share_counts[t], tail, False)
+                upper_tail = 1.0 - order_statistic(ordered_shares[t], share_counts[t], tail, True)
+                resolved &= is_resolved(share_counts[t], tail)
+            level_status = flag(status, resolved & ~is_resolved(count, smaller(lower_tail, upper_tail)), BOUNDARY)
 
             low = order_statistic(column, count, lower_tail, False)
             if highest is None:
                 high = order_statistic(column, count, upper_tail, True)
             else:
                 high = -order_statistic(highest[t], count, upper_tail, False)
-            low, high = smaller(low, high), larger(high, low)  # near the median, rounding can cross them
+            if tails[level, 0] <= 0.5:  # near the median, rounding can cross them
+                low, high = smaller(low, high), larger(high, low)
             low, high = where(resolved, low, -math.inf), where(resolved, high, math.inf)
 
             ok = status <= BOUNDARY

@@ -247,6 +247,15 @@ def place_limits(limits: Annotated[In, 2], cell: Annotated[InOut, FIELDS]) -> No
 
 
 @kernel
+def with_estimates(estimates: Annotated[In, "t"], cells: Annotated[InOut, FIELDS, "t, level"]) -> None:
+    """Put these in place of the cells' own. A set with no estimate has the status BOUNDARY."""
+    for t in range(len(estimates)):
+        for level in range(cells.shape[2]):
+            cells[ESTIMATE, t, level] = estimates[t]
+            cells[STATUS, t, level] = flag(cells[STATUS, t, level], estimates[t] != estimates[t], BOUNDARY)
+
+
+@kernel
 def complete_cells(
     estimates: Annotated[In, "t"], estimate_status: Annotated[In, "t"], cells: Annotated[InOut, FIELDS, "t, level"]
 ) -> None:

@@ -16,7 +16,8 @@ from coverlab.measures import stored_measure
 from coverlab.measures.definition import Group, Measure
 from coverlab.reporting.defaults import drawn_measures, has_point_estimators, main_measure
 from coverlab.reporting.figures import measures, records
-from coverlab.reporting.figures.arrangement import OF_A_MEASURE, arranged
+from coverlab.reporting.figures.arrangement import LINES, OF_A_MEASURE, arranged
+from coverlab.reporting.figures.p_values import p_value_plot
 from coverlab.reporting.figures.style import styled
 from coverlab.reporting.marks import PARTIAL, SHARE, heavy_tailed, percent, share_used
 from coverlab.store.results import StoredResults
@@ -82,6 +83,8 @@ class View:
         if measure == "solution" and len(self.solutions):
             return self.solution(self.solutions["target"].iloc[-1], kind, x)
         rows, grid, record = self.rows(measure), list(self.results.grid), stored_measure(measure)
+        if measure in ("rejection", "adjusted_power") and kind in (None, LINES):
+            x = x or self._effect(rows)
         if x in self.results.solved:
             grid.append(x)
         if rows["target"].isin(self.points.index).all() and not set(self.points) & set(rows):
@@ -91,6 +94,35 @@ class View:
             rows = rows.join(spreads.rename(measures.SPREAD), on=_CELL)
         theory = self.summary[self.summary["measure"] == record.theory]
         return Picture(measure, _caption(record, rows), arranged(rows, theory, grid, kind, x))
+
+    def _effect(self, rows: pd.DataFrame) -> str | None:
+        """The number along which power rises from the null, if the lines would have few enough panels."""
+        names = [name for name in self.results.manifest.get("null_when", {}).get("names", ()) if name in rows]
+        name = next((name for name in names if rows[name].dtype.kind in "iuf" and rows[name].nunique() > 1), None)
+        return (
+            name if name and len(rows[["scenario", "target"]].drop_duplicates()) <= 12 * rows[name].nunique() else None
+        )
+
+    def power(self) -> Picture:
+        return self.measure(LINES, "rejection")
+
+    def p_values(self) -> Picture:
+        rows, nulls = self.rows("rejection"), self.results.manifest.get("null_when", {}).get("scenarios", ())
+        if rows["scenario"].isin(nulls).any():
+            rows = rows[rows["scenario"].isin(nulls)]
+        scenarios = rows.drop_duplicates("scenario").head(_MOST_SCENARIOS)
+        names, by_title = measures.varying(self.summary, self.results.grid), {}
+        for _, row in scenarios.iterrows():
+            kept = self.results.replicates(int(row["scenario"]), 50_000, list(rows["target"].unique()))
+            kept = kept[(kept["level"] == row["level"]) & kept["method"].isin(rows["method"])]
+            if "p_value" in kept and kept["p_value"].notna().any():
+                by_title[", ".join(measures.panel_title(name, row[name]) for name in names)] = kept
+        if not by_title:
+            raise InputError("this figure needs replicates' records, and none with a p-value were kept")
+        caption = (
+            "The share of p-values at or below each nominal level. An exact test of a true null stays in the shade."
+        )
+        return Picture("p_values", caption, partial(p_value_plot, by_title))
 
     def solution(self, name: str, kind: str | None = None, x: str | None = None) -> Picture:
         rows = self.solutions[self.solutions["target"] == name]
@@ -220,7 +252,7 @@ class View:
             leads = main == "selected" or len(self.results.scenarios) <= 2
             makers.insert(0 if leads else 1, self.selection)
         else:
-            makers += [self.curve, self.zip, self.distribution, self.densities]
+            makers += [self.p_values, self.curve, self.zip, self.distribution, self.densities]
         for name in self.solutions["target"].unique() if self.solutions["scenario"].nunique() > 1 else ():
             is_the_question = self.results.manifest["solved"][name]["measure"]
             makers.insert(0 if is_the_question else len(makers), partial(self.solution, name))
@@ -233,6 +265,8 @@ class View:
 
 _OF_THE_STUDY: dict[str, Callable[[View], Picture]] = {
     "selection": View.selection,
+    "power": View.power,
+    "p_values": View.p_values,
     "zip": View.zip,
     "distribution": View.distribution,
     "curve": View.curve,

@@ -1,0 +1,1 @@
+"""Tests: a statistic, and a way to its p-value."""

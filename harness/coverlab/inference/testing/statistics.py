@@ -1,0 +1,197 @@
+"""The statistics of tests: one that the user writes, and those for a model's coefficients."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from coverlab.data.distributions import DISTRIBUTIONS
+from coverlab.data.evaluation import Evaluation
+from coverlab.data.frame import Frame
+from coverlab.estimators.estimates import Bread, Estimates
+from coverlab.estimators.estimator import Estimator, Gives
+from coverlab.estimators.model import Model
+from coverlab.estimators.model_step import ModelSolution, design_of, solution_of
+from coverlab.expressions.graph import constant
+from coverlab.expressions.program import number, number_in
+from coverlab.expressions.resolve import fill
+from coverlab.inference.base import Setting
+from coverlab.inference.options import OptionError
+from coverlab.inference.testing.base import Computed, Law, Statistic
+from coverlab.inference.variances import ModelBased, Variance
+from coverlab.inference.wald import REFERENCES, Wald, with_errors
+from coverlab.inference.zero_errors import restore_zero_errors
+from coverlab_kernels.numerics import linalg
+from coverlab_kernels.runtime.tape import Tile
+from coverlab_kernels.statistics import hypotheses, intervals, open_profile
+
+
+def _chi_square(df: int) -> Law:
+    return Law(DISTRIBUTIONS["chisq"], (constant(df),))
+
+
+@dataclass(frozen=True)
+class Written(Statistic):
+    """The estimator's one target, taken as written. It may be infinite."""
+
+    law: Law | None = None
+
+    @property
+    def choices(self) -> Mapping[str, object]:
+        """The method's definition has the expressions."""
+        return {"statistic": True}
+
+    def of(self, estimator: Estimator, frame: Frame) -> Computed:
+        evaluation = Evaluation.of(frame)
+        return Computed(evaluation.numbers(estimator.nodes), evaluation.first_failure(estimator.nodes))
+
+    def reference(self, estimator: Estimator, frame: Frame) -> Law:
+        assert self.law
+        return self.law
+
+
+@dataclass(frozen=True)
+class OfCoefficients(Statistic):
+    """It asks whether each of the estimator's targets has its value in the `hypothesis`."""
+
+    hypothesis: tuple[float, ...]
+
+    name: ClassVar[str]
+
+    @property
+    def choices(self) -> Mapping[str, object]:
+        return {"test": self.name, "hypothesis": self.hypothesis}
+
+    def reference(self, estimator: Estimator, frame: Frame) -> Law:
+        return _chi_square(len(self.hypothesis))
+
+    def require_a_restricted_fit(self, setting: Setting, key: str, what: str) -> None:
+        setting.require(key, what, (Gives.MODEL, Gives.COEFFICIENTS_ALONE, Gives.SPARE_ROWS))
+        if setting.model.family.penalised:
+            raise OptionError(key, f"{what} is not defined for a penalised fit; use 'test: wald'")
+
+    def restricted_fit(self, estimator: Estimator, frame: Frame) -> ModelSolution:
+        """The fit in which the hypothesis holds."""
+        assert isinstance(estimator, Model)
+        positions = np.argmax(estimator.targets.rows, axis=1).tolist()
+        restricted = estimator.restricted(dict(zip(positions, self.hypothesis, strict=True)))
+        return solution_of(Evaluation.of(frame), restricted.node)
+
+
+@dataclass(frozen=True)
+class WaldStatistic(OfCoefficients):
+    """(b - h)' inv(V) (b - h), which is chi-square; or that over q, which is F, where the `wald` interval has a t."""
+
+    wald: Wald
+
+    name = "wald"
+
+    @property
+    def by_cluster(self) -> bool:
+        return self.wald.by_cluster
+
+    def settled(self, setting: Setting) -> Self:
+        if self.wald.se.nodes:
+            raise OptionError("se", "a Wald test needs covariances, so 'se' must be a word; or write a 'statistic'")
+        wald = self.wald.settled(setting)
+        if REFERENCES[wald.reference].by_satterthwaite and len(self.hypothesis) > 1:
+            raise OptionError("reference", f"the {wald.reference} reference is for one coefficient, not several")
+        return replace(self, wald=wald)
+
+    @property
+    def choices(self) -> Mapping[str, object]:
+        return {**super().choices, **self.wald.choices}
+
+    def work(self, setting: Setting) -> float:
+        return 1 + self.wald.work(setting) * len(self.hypothesis)
+
+    @property
+    def _is_f(self) -> bool:
+        return self.wald.reference != "normal"
+
+    def of(self, estimator: Estimator, frame: Frame) -> Computed:
+        return self.of_estimates(estimator, estimator.estimate(frame))
+
+    def of_estimates(self, estimator: Estimator, estimates: Estimates) -> Computed:
+        tape, se, q = estimates.tape, self.wald.se, len(self.hypothesis)
+        value, status = tape.values(2, 1)
+        tape.call(
+            hypotheses.wald_statistic,
+            cells=cells_of(estimator, estimates, se),
+            hypothesis=np.array(self.hypothesis),
+            products=se.products(estimates) if q > 1 else tape.values(1, 1),
+            out=value,
+            status=status,
+        )
+        return Computed(number(tape, number_in(value) / q) if self._is_f else value, status)
+
+    def reference(self, estimator: Estimator, frame: Frame) -> Law:
+        if not self._is_f:
+            return super().reference(estimator, frame)
+        df = self.wald.degrees(estimator, estimator.estimate(frame)).first
+        return Law(DISTRIBUTIONS["f"], (constant(len(self.hypothesis)), df))
+
+
+def cells_of(estimator: Estimator, estimates: Estimates, se: Variance) -> Tile:
+    """[FIELDS, target]: the estimates and their standard errors, just as an interval's records have them."""
+    cells = with_errors(se, estimates)
+    if se.from_residuals:
+        restore_zero_errors(estimator, estimates, cells)
+    return cells[:, :, 0]
+
+
+@dataclass(frozen=True)
+class LikelihoodRatioStatistic(OfCoefficients):
+    """Twice the drop in log-likelihood. A separated fit counts at its supremum, with the status BOUNDARY."""
+
+    name = "lr"
+
+    def settled(self, setting: Setting) -> Self:
+        self.require_a_restricted_fit(setting, "test", "the likelihood-ratio test")
+        return self
+
+    def work(self, setting: Setting) -> float:
+        return 2.0
+
+    def of(self, estimator: Estimator, frame: Frame) -> Computed:
+        assert isinstance(estimator, Model)
+        tape, restricted = frame.tape, self.restricted_fit(estimator, frame).fit
+        whole = solution_of(Evaluation.of(frame), estimator.node).fit
+        statuses = tape.values(2, 1)
+        has_supremum = tape.constant([float(estimator.family.has_supremum)])
+        for fit, status in zip((whole, restricted), statuses, strict=True):
+            tape.call(open_profile.admit, fit.status, has_supremum, fit.status, out=status)
+        tape.call(intervals.inherit_status, statuses[0], statuses[1])
+        drop = fill("max(0, 2 * (a - b))", a=number_in(whole.loglik), b=number_in(restricted.loglik))
+        return Computed(number(tape, drop), statuses[1])
+
+
+@dataclass(frozen=True)
+class ScoreStatistic(OfCoefficients):
+    """U' inv(X'WX) U for all the model's columns at the restricted fit, over that fit's own dispersion."""
+
+    name = "score"
+
+    def settled(self, setting: Setting) -> Self:
+        self.require_a_restricted_fit(setting, "test", "the score test")
+        setting.require("test", "the score test", (Gives.EXPECTED_INFORMATION, Gives.LEVERAGES))
+        return self
+
+    def work(self, setting: Setting) -> float:
+        return 1.5
+
+    def of(self, estimator: Estimator, frame: Frame) -> Computed:
+        assert isinstance(estimator, Model)
+        tape, restricted = frame.tape, self.restricted_fit(estimator, frame)
+        fit, design = restricted.fit, design_of(restricted.frame, estimator.matrix.columns)
+        score, (information, root) = tape.values(1, design.p), tape.values(2, design.p, design.p)
+        tape.call(linalg.cross, columns=design.x, column=fit.scores[0], weights=None, out=score[0])
+        tape.call(linalg.gram, design.x, fit.working_weights, information)
+        tape.call(linalg.factor, information, root)
+        form, status = tape.values(2, 1)
+        tape.call(linalg.solve_each, root=root, vectors=score, out=tape.values(1, design.p), quadratic_forms=form)
+        tape.call(linalg.copy, fit.status, status)
+        tape.call(intervals.inherit_status, design.status, status)
+        dispersion = ModelBased(bread=Bread.EXPECTED, variance="ml").dispersion(fit)
+        return Computed(number(tape, number_in(form) / dispersion), status)
