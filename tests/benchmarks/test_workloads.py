@@ -18,6 +18,8 @@ ANSWERS = {
     "bands": "width",
     "kl": "mean",
     "ipw": "coverage",
+    "permutation": "rejection",
+    "double_bootstrap": "coverage",
 }
 
 
@@ -57,6 +59,8 @@ SIZES = [
     *(("bootstrap", {"n": n, "resamples": b}) for n, b in ((10, 199), (500, 1999), (20_000, 199))),
     *(("bands", {"n": n, "resamples": b}) for n, b in ((500, 199), (50, 1999))),
     *(("ipw", {"n": n, "k": k}) for n, k in ((100, 2), (5000, 10))),
+    *(("permutation", {"n": n, "resamples": b}) for n, b in ((12, 199), (1000, 999))),
+    *(("double_bootstrap", {"n": n, "resamples": 199, "inner": 99}) for n in (10, 200)),
     *(("kl", {"n": n}) for n in (100, 1_000_000)),
 ]
 

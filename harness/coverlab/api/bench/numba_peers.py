@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 from scipy import special
 
-from coverlab.api.bench.numpy_peers import KL, KL_CONSTANT, LOGISTIC_SLOPE, Z, bca_levels, splines
+from coverlab.api.bench.numpy_peers import KL, KL_CONSTANT, LOGISTIC_SLOPE, Z, bca_levels, calibrated_covers, splines
 
 Array = np.ndarray
 Random = np.random.Generator
@@ -201,8 +201,7 @@ def bootstrap(rng: Random, replicates: int, n: int, resamples: int) -> Array:
         y = rng.standard_exponential((min(batch, replicates - start), n))
         means = np.empty((len(y), resamples))
         for sample, out in zip(y, means, strict=True):
-            words = rng.bit_generator.random_raw(n * resamples // 2 + 1).view(np.uint32)
-            _resample_means(sample, words[: n * resamples].reshape(resamples, n), out)
+            _resample_means(sample, _words(rng, resamples, n), out)
         means.sort()
         ends = np.take_along_axis(means, (bca_levels(y, means) * (resamples - 1)).round().astype(int), 1).reshape(
             -1, 2, 2
@@ -329,3 +328,56 @@ def _ipw(rng: Random, replicates: int, n: int, k: int, t: float) -> Array:
 
 def ipw(rng: Random, replicates: int, n: int, k: int) -> Array:
     return _ipw(rng, replicates, n, k, special.stdtrit(n - 2, 0.975))
+
+
+@tuned
+def _permuted_tails(y: Array, words: Array) -> float:
+    """The two-sided p-value. Only the first group is drawn, and its sum orders the differences in means."""
+    n, first, observed = len(y), words.shape[1], y[: words.shape[1]].sum()
+    at_most = at_least = 1
+    for b in range(len(words)):
+        total = 0.0
+        for i in range(first):
+            j = np.uint64(i) + ((np.uint64(words[b, i]) * np.uint64(n - i)) >> np.uint64(32))
+            y[i], y[j] = y[j], y[i]
+            total += y[i]
+        at_most, at_least = at_most + (total <= observed), at_least + (total >= observed)
+    return 2 * min(at_most, at_least) / (len(words) + 1)
+
+
+def _words(rng: Random, *shape: int) -> Array:
+    count = math.prod(shape)
+    return rng.bit_generator.random_raw(count // 2 + 1).view(np.uint32)[:count].reshape(shape)
+
+
+def permutation(rng: Random, replicates: int, n: int, resamples: int) -> Array:
+    shift, rejected = 0.5 * (np.arange(n) < n // 2), 0
+    for _ in range(replicates):
+        rejected += _permuted_tails(rng.standard_exponential(n) + shift, _words(rng, resamples, n // 2)) <= 0.05
+    return np.array([rejected / replicates])
+
+
+@tuned
+def _resample_twice(y: Array, words: Array, means: Array, shares: Array) -> None:
+    """words is [resample, 1 + inner, n]."""
+    n, estimate, drawn, inner = np.uint64(len(y)), y.mean(), np.empty(len(y)), np.empty(words.shape[1] - 1)
+    for b in range(len(words)):
+        for i in range(len(y)):
+            drawn[i] = y[(np.uint64(words[b, 0, i]) * n) >> np.uint64(32)]
+        _resample_means(drawn, words[b, 1:], inner)
+        below = 0
+        for mean in inner:
+            below += mean < estimate
+        means[b], shares[b] = drawn.mean(), (below + 0.5) / (len(inner) + 1)
+
+
+def double_bootstrap(rng: Random, replicates: int, n: int, resamples: int, inner: int) -> Array:
+    covered, (means, shares) = 0, np.empty((2, resamples))
+    batch = max(1, 2**16 // (n * inner))  # its random words stay in cache
+    for _ in range(replicates):
+        y = rng.standard_exponential(n)
+        for start in range(0, resamples, batch):
+            stop = min(resamples, start + batch)
+            _resample_twice(y, _words(rng, stop - start, 1 + inner, n), means[start:stop], shares[start:stop])
+        covered += calibrated_covers(means, shares)
+    return np.array([covered / replicates])

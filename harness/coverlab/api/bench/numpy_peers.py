@@ -134,3 +134,24 @@ def ipw(rng: Random, batch: int, n: int, k: int) -> Array:
     influences = own - (own * residual) @ x.mT @ inverse @ x * residual
     variances = np.square(influences).sum(2, keepdims=True)
     return np.array([np.mean((mean1 - mean0 - 1) ** 2 <= special.stdtrit(n - 2, 0.975) ** 2 * variances)])
+
+
+def permutation(rng: Random, batch: int, n: int, resamples: int) -> Array:
+    y = rng.standard_exponential((batch, 1, n)) + 0.5 * (np.arange(n) < n // 2)
+    sums = rng.permuted(np.repeat(y, resamples, axis=1), axis=2)[..., : n // 2].sum(2)
+    below = (sums < y[..., : n // 2].sum(2)).sum(1)
+    return np.array([np.mean(2 * (1 + np.minimum(below, resamples - below)) / (resamples + 1) <= 0.05)])
+
+
+def calibrated_covers(means: Array, shares: Array) -> bool:
+    lower, upper = np.quantile(means, np.quantile(shares, [0.025, 0.975], method="weibull"), method="weibull")
+    return bool(lower <= 1 <= upper)
+
+
+def double_bootstrap(rng: Random, batch: int, n: int, resamples: int, inner: int) -> Array:
+    covered = 0
+    for y in rng.standard_exponential((batch, n)):
+        outer = y.take(rng.integers(n, size=(resamples, n)))
+        below = [(one.take(rng.integers(n, size=(inner, n), dtype=np.int32)).mean(1) < y.mean()).sum() for one in outer]
+        covered += calibrated_covers(outer.mean(1), (np.array(below) + 0.5) / (inner + 1))
+    return np.array([covered / batch])

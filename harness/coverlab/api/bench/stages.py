@@ -16,9 +16,11 @@ from coverlab_kernels.runtime.tape import Tape
 
 STAGES = ("drawing", "fitting", "intervals", "writing")
 _BY_MODULE = {
-    **dict.fromkeys(("streams", "samplers", "counts", "resampling", "rows"), "drawing"),
+    **dict.fromkeys(("streams", "samplers", "counts", "resampling", "rows", "permutations"), "drawing"),
     **dict.fromkeys(("design", "least_squares", "newton", "selection", "posterior"), "fitting"),
-    **dict.fromkeys(("sandwich", "clusters", "intervals", "profile", "bootstrap", "sorting"), "intervals"),
+    **dict.fromkeys(
+        ("sandwich", "clusters", "intervals", "profile", "bootstrap", "sorting", "hypotheses"), "intervals"
+    ),
 }
 
 

@@ -82,6 +82,18 @@ def ipw(n: int = 500, k: int = 3) -> Study:
     return {"replicates": 500_000, "n": n, "data": data, **estimator, "methods": ["sandwich"]}
 
 
+def permutation(n: int = 50, resamples: int = 999) -> Study:
+    statistic = "mean(y, subset=z == 1) - mean(y, subset=z == 0)"
+    method = {"statistic": statistic, "permute": "z", "resamples": resamples, "tails": "both"}
+    data = {"z": "row <= n / 2", "y": "exponential(1) + 0.5 * z"}
+    return {"replicates": 150_000, "n": n, "data": data, "methods": [method]}
+
+
+def double_bootstrap(n: int = 20, resamples: int = 999, inner: int = 199) -> Study:
+    method = {"bootstrap": "pairs", "interval": "calibrated", "resamples": resamples, "inner": inner}
+    return bootstrap(n) | {"replicates": 2000, "methods": [method]}
+
+
 WORKLOADS: dict[str, Callable[..., Study]] = {
-    make.__name__: make for make in (ols, logistic, subsets, bootstrap, bands, kl, ipw)
+    make.__name__: make for make in (ols, logistic, subsets, bootstrap, bands, kl, ipw, permutation, double_bootstrap)
 }
