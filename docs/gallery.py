@@ -19,7 +19,9 @@ ROOT = Path(__file__).parent.parent
 GALLERY, PAGE = ROOT / "results/gallery", ROOT / "docs/published.md"
 FIGURES: dict[str, dict[str, str] | None] = {
     "deletion": None,
+    "equal-variances": None,
     "fisher-z": None,
+    "one-way-anova": {"kind": "p_values"},
     "ipw": {"kind": "distribution"},
     "three-kl-estimators": {"measure": "rmse"},
     "weak-instrument": {"measure": "median_bias"},
