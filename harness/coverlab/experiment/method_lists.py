@@ -167,7 +167,7 @@ def _check_point(item: Field, options: Options) -> None:
         if name not in known:
             raise unknown("key", name, [*naming, *sorted(known)], field.place)
     for name in options.keys() - {"name", *KINDS[POINT].options}:
-        owners = [key for key in naming if name in KINDS[key].options]
+        owners = sorted(key for key in naming if name in KINDS[key].options)
         raise item.error(f"a method with '{name}' needs one of the keys {', '.join(owners)}")
     if not options:
         raise item.error(f"a method needs a 'name', an 'estimate', or one of the keys {', '.join(naming)}")

@@ -136,7 +136,7 @@ def quantiles(
     noise: Annotated[In, "t"],
     precision: float,
     acceleration: Annotated[In, "t"] | None,
-    ordered_shares: Annotated[In, "t, j"] | None,
+    ordered_shares: Annotated[In, "t, k"] | None,
     share_counts: Annotated[In, "t"] | None,
     estimate_status: Annotated[In, "t"],
     tails: Annotated[Plain, "level, 2"],
