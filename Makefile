@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: study test test-lowest fuzz lint bench gallery
+.PHONY: study test test-long test-lowest fuzz lint bench gallery
 
 study: .venv/run
 	$(BIN)/coverlab run experiments/sandwich.yaml
@@ -9,7 +9,10 @@ study: .venv/run
 # Many tests start a new Python, which would otherwise compile every module where bytecode is not written on import.
 test: .venv/dev
 	$(BIN)/python -m compileall -q harness kernels
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto -m "not long"
+
+test-long: .venv/dev
+	$(BIN)/pytest -q -n auto -m long
 
 # With the oldest release of each dependency that pyproject.toml allows. The linters, which need newer ones, are left out.
 test-lowest: .venv-lowest/test

@@ -9,9 +9,15 @@ import coverlab
 from helpers import ROOT, cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SLOW_PAGES = ("own-code", "long-runs")
+WITH_EXAMPLES = [
+    pytest.param(page, id=page.stem, marks=[pytest.mark.long] if page.stem in SLOW_PAGES else [])
+    for page in PAGES
+    if "```" in page.read_text()
+]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

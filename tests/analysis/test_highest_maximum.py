@@ -35,6 +35,7 @@ def test_a_student_t_fits_the_larger_of_two_groups():
     assert fit.status == "ok" and fit.loglik == pytest.approx(-best.fun, abs=1e-6)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("family", "model"), [("cauchy(scale=1)", "y"), (CAUCHY, "y"), (CAUCHY, "y ~ 1")])
 def test_a_study_and_its_truth_agree_with_a_grid_search(run, family, model):
     study = {"n": 15, "replicates": 24, "data": {"y": THREE_PARTS}, "model": model, "family": family}

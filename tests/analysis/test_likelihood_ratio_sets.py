@@ -82,12 +82,14 @@ def test_a_ratio_in_a_logistic_regression_inverts_its_test():
     assert len(shapes) > 1
 
 
+@pytest.mark.long
 def test_unbounded_sets_are_scored(run):
     results = run(WEAK, replicates=4000, targets=["z / x", "1 / x"])
     assert_near(results, "coverage", stats.f(1, 47).cdf(47 * np.expm1(CRITICAL / 50)))
     assert value(results, "failed", target="z / x") == 0 and value(results, "width", target="1 / x") == np.inf
 
 
+@pytest.mark.long
 def test_a_square_covers_a_truth_of_zero_as_often_as_its_root(run):
     data = WEAK["data"] | {"y": "normal(0, 1)"}
     results = run(WEAK, replicates=4000, data=data, targets=["x", "x^2", "x^2 + z^2"])
@@ -108,6 +110,7 @@ def test_a_set_may_end_at_the_familys_limit():
     assert found.lower.iloc[3] == 0 and found.upper.iloc[3] == pytest.approx(y.mean() ** 2 / size, rel=0.03)
 
 
+@pytest.mark.long
 def test_replicates_and_resamples_at_the_boundary_stay_in(run):
     study = WEAK | {"data": {"x": "normal(0, 1)", "y": "negative_binomial(exp(1 + x / 3), 20)"}, "model": "y ~ x"}
     methods = ["likelihood_ratio", {"name": "pairs", "bootstrap": "pairs", "resamples": 39}]

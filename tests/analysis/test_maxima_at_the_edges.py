@@ -30,6 +30,7 @@ def skewed(seed, n, columns, shape=0.3):
     return x, y, pd.DataFrame(x, columns=[f"x{j + 1}" for j in range(columns)]).assign(y=y)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("family", "offset"), [("inverse_gaussian", ""), ("inverse_gaussian", " + offset(x1^2)"), (OWN, "")]
 )
@@ -101,6 +102,7 @@ def test_likelihood_ratio_sets_against_a_scan():
     assert unbounded >= 15
 
 
+@pytest.mark.long
 def test_a_lane_does_not_feel_its_neighbours_search(run, monkeypatch):
     study = {
         "n": 15,

@@ -90,6 +90,7 @@ def statistic(case, estimate, point):
     return deviance(free) + 2 * case.logliks(*estimate).sum()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_statistics_and_boundaries(case):
     fit = coverlab.fit(case.formula, TABLE, **case.keys)

@@ -129,6 +129,7 @@ def test_the_cluster_bootstrap_draws_whole_clusters():
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("family", ["poisson", "gamma", "logistic", "negative_binomial"])
 def test_other_families_resample_to_their_standard_errors(family):
     x = RNG.normal(size=1500)

@@ -55,6 +55,7 @@ def test_on_a_table(table, name):
     np.testing.assert_allclose(coverlab.select(CANDIDATES, table, criteria=name)[name], expected(name, table))
 
 
+@pytest.mark.long
 def test_in_a_study(run):
     data = {"x": "normal(0, 1)", "z": "normal(0, 1)", "y": "0.3 * x + student_t(5)"}
     results = run(

@@ -72,6 +72,7 @@ def test_a_large_table_is_sent_once_and_outlives_the_workers(cluster, run, tmp_p
     assert len(sizes) > 12 and table["x"].nbytes < sum(sizes) < 2 * table["x"].nbytes
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("loss", ["scheduler", "answers", "workers"])
 def test_a_lost_cluster_keeps_the_finished_work(cluster, run, tmp_path, monkeypatch, loss):
     def lose():
@@ -95,6 +96,7 @@ def test_a_lost_cluster_keeps_the_finished_work(cluster, run, tmp_path, monkeypa
     assert coverlab.run(STUDY, tmp_path / "a").summary.equals(run(STUDY).summary)
 
 
+@pytest.mark.long
 def test_a_method_that_kills_its_worker(tmp_path):
     study = LINE | {"replicates": 8, "methods": [{"python": lambda data, rng: os._exit(1)}]}
     with (
@@ -104,6 +106,7 @@ def test_a_method_that_kills_its_worker(tmp_path):
         coverlab.run(study, tmp_path / "a", client=cluster)
 
 
+@pytest.mark.long
 def test_ctrl_c_frees_the_workers_from_a_long_tile(cluster, tmp_path, monkeypatch):
     with interrupted_in_a_tile(monkeypatch):
         coverlab.run(HEAVY, tmp_path / "a", client=cluster)

@@ -54,6 +54,7 @@ def parts(folder):
     return sorted((folder / "replicates").glob("*.parquet"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["coverage", "selection"])
 def test_random_damage_gives_the_same_bits_back(run, tmp_path, name):
     (tmp_path / "own.py").write_text("def own(data):\n    return data['y'][0], 1.0\n")

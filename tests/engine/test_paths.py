@@ -26,6 +26,7 @@ def test_the_users_files_outlast_every_kind_of_run(tmp_path):
     assert len(results.replicates()) == 3 * 64
 
 
+@pytest.mark.long
 def test_a_report_in_the_folder_of_a_paper(run, tmp_path):
     results, paper = run(MEANS), tmp_path / "paper"
     (paper / "figures").mkdir(parents=True)

@@ -136,6 +136,7 @@ def test_a_full_disk_stops_the_run_and_the_same_command_carries_on(run, tmp_path
     assert_same(coverlab.run(MEANS, tmp_path / "a"), run(MEANS))
 
 
+@pytest.mark.long
 def test_twenty_kills_at_random_moments(run, tmp_path):
     study = LINE | {
         "replicates": 100_000,
@@ -185,6 +186,7 @@ def test_running_to_a_precision(run, tmp_path):
     assert (rows(run(study, replicates={"mcse": 1e-5, "max": 5000}), "coverage")["used"] == 5000).all()
 
 
+@pytest.mark.long
 def test_a_dask_cluster_that_loses_a_worker(run, tmp_path):
     from distributed import Client, LocalCluster
 

@@ -65,6 +65,7 @@ def test_arguments_and_replay_have_the_steps_on_the_rows_of_the_subsets(run):
     assert (centre, own) == pytest.approx((seen["x"].mean(), inside["x"].mean())) and type(centre) is float
 
 
+@pytest.mark.long
 def test_a_compiled_function_takes_subsets_and_arguments_as_a_plain_one_does(run):
     def shifted(data, by):
         return data["y"].sum() + by

@@ -124,6 +124,7 @@ def _study(method):
     return {"n": 5, "replicates": 20, "data": {"y": "normal(0, 1)"}, "model": "y", "methods": [method]}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("init", [True, False])
 def test_an_edit_in_a_subpackage_is_followed_and_not_resumed(tmp_path, init):
     (tmp_path / "lib").mkdir()

@@ -25,6 +25,7 @@ def own(function):
     return MEAN | {"methods": [{"python": function}]}
 
 
+@pytest.mark.long
 def test_processes_see_what_the_caller_sees(run, tmp_path, monkeypatch):
     def method(data, rng):
         import beside
@@ -62,6 +63,7 @@ def test_processes_are_kept_only_while_nothing_changes(tmp_path, monkeypatch, ch
     assert (executor() is first) == (change == "nothing")
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_runs_in_forked_children_and_in_a_pool(tmp_path):
     script = f"""
@@ -82,6 +84,7 @@ with fork.Pool(1) as pool:
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=300)
 
 
+@pytest.mark.long
 def test_a_method_that_kills_its_process(run, tmp_path):
     fatal = tmp_path / "fatal"
 
@@ -137,6 +140,7 @@ def test_ctrl_c_ends_a_long_tile(run, monkeypatch, threads, more):
         run(HEAVY, threads, methods=HEAVY["methods"] + more)
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_busy_processes_end_with_the_run(tmp_path, stop):

@@ -293,6 +293,7 @@ EXPRESSIONS = st.recursive(
 )
 
 
+@pytest.mark.long
 @settings(max_examples=500)
 @given(EXPRESSIONS, st.sampled_from(["data", "model", "targets", "n", "statistic"]))
 def test_any_expression_gives_a_study_or_a_clear_error(text, key):

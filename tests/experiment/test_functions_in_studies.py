@@ -113,6 +113,7 @@ def test_a_yaml_tag_is_refused(line):
         read_yaml(f"n: 5\n{line}\n".encode(), "a.yaml")
 
 
+@pytest.mark.long
 def test_truths_through_jumps_and_copulas(tmp_path):
     k = np.arange(-40, 41)
     masses = np.diff(stats.norm.cdf(np.append(k, 41) - 0.5, 0.3))
@@ -143,6 +144,7 @@ def test_truths_through_jumps_and_copulas(tmp_path):
     assert_array_equal(drawn.y, np.where(np.rint(drawn.x) % 2, 5, 1))
 
 
+@pytest.mark.long
 def test_a_censored_likelihood():
     y = np.minimum(stats.gamma.rvs(2.5, size=80, random_state=3), 3.5)
     logpdf = "where(y < 3.5, a * log(r * y) - r * y - lgamma(a) - log(y), log(1 - cdf(gamma(a, r), y)))"

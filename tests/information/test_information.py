@@ -258,6 +258,7 @@ def test_the_quadratic_approximation(run):
     assert value(results, "bias") == pytest.approx(1 / 18 - 0.0456512609)
 
 
+@pytest.mark.long
 def test_monte_carlo_from_a_sample_and_from_fresh_draws():
     sample = [5, 3, 4, 1, 2, 5, 2, 1, 8, 2]
     found = coverlab.kl_monte_carlo("poisson(3)", "poisson(5)", sample=sample)
@@ -272,6 +273,7 @@ def test_monte_carlo_from_a_sample_and_from_fresh_draws():
         assert abs(found.estimate - coverlab.kl(p, q)) < 4 * found.se + 1e-12, (p, method)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("p", "q", "expected"), PAIRS)
 def test_both_estimators_are_unbiased_and_cover(run, p, q, expected):
     results = run(

@@ -96,6 +96,7 @@ def test_figures_show_the_summarys_numbers(nasty):
         nasty.plot("curve")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "figure"), [("seven-splines", "curve"), ("nested-linear", "selection"), ("poisson-asymmetry", "densities")]
 )
@@ -133,6 +134,7 @@ def test_a_later_format_is_refused(run):
         coverlab.load(path.parent)
 
 
+@pytest.mark.long
 def test_the_command_line(tmp_path):
     (tmp_path / "study.yaml").write_text(cli("new").stdout)
     assert "20 scenarios" in cli("check", "study.yaml", cwd=tmp_path).stdout

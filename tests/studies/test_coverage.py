@@ -155,6 +155,7 @@ def test_the_joint_region_of_a_correct_linear_model(run):
     assert_near(results, "joint_coverage", 0.95, method="known")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("y", "model", "family"),
     [

@@ -115,6 +115,7 @@ def test_a_candidate_that_some_split_cannot_fit_has_no_value_and_a_perfect_one_w
     assert found.iloc[0] > 0 and np.isnan(found.iloc[1]) and found.iloc[2] == 0
 
 
+@pytest.mark.long
 def test_in_a_study_with_and_without_the_separate_fits(run):
     criteria = [{"cv": 23}, {"cv": {"leave_out": "n - 10", "splits": 9}, "name": "d"}, "aic"]
     quick, full = run(STUDY, criteria=criteria), run(STUDY, criteria=[*criteria, "loocv"], risk=True)
@@ -181,6 +182,7 @@ def test_refusals(table, criterion, message):
         coverlab.select(CANDIDATES, table, "poisson", [criterion])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("y", "family", "mean"),
     [
@@ -209,6 +211,7 @@ def test_the_model_error_of_a_right_model_is_p_times_the_variance(run):
         assert_near(results, "model_error", p, target=target)
 
 
+@pytest.mark.long
 def test_the_model_error_of_a_distribution_and_of_noise_without_a_mean(run):
     keys = {"criteria": ["aic"], "risk": True, "replicates": 2000}
     candidates = {name: {"model": "y", "family": name} for name in ("gamma", "exponential")}

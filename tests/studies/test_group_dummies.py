@@ -16,6 +16,7 @@ PAIRS = {"g": "floor((row - 1) / 2)", "t": "row - 2 * g - 1", "x": f"t + {N}", "
 CONFOUNDED = {"u": U, "x": f"u + {N}", "y": f"x + u + {N}"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("data", "keys", "expected"),
     [

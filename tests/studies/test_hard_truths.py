@@ -138,6 +138,7 @@ def test_a_ratio_whose_mean_exists(target, expected):
     assert_honest(theory({"u": N, "g": "gamma(3, 1)"}, targets=[target]), expected, 1e-6)
 
 
+@pytest.mark.long
 def test_many_heavy_tailed_covariates():
     slope = integrate.quad(lambda x: x * np.tanh(x) * stats.t.pdf(x, 3), -np.inf, np.inf)[0] / 3
     data = {"x1..x20": "student_t(3)", "y": "normal(tanh(x1), 1)"}

@@ -30,6 +30,7 @@ def test_the_mean_of_a_mixture_of_100(run):
     assert value(run(large_studies.mixture_components(100)), "truth", target="Intercept") == pytest.approx(49.5)
 
 
+@pytest.mark.long
 def test_the_last_of_999_correlated_variables(run):
     study = large_studies.correlated_variables(999)
     results = run(study, data=study["data"] | {"y": "normal(x999, 1)"}, model="y ~ x997")

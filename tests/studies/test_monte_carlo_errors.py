@@ -73,6 +73,7 @@ def test_errors_near_separation_are_marked(run):
         assert all(least <= marked(summary, measure).sum() <= most for measure in ("model_se", "se_ratio"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("draw", "least", "most"),
     [

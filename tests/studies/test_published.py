@@ -26,6 +26,7 @@ def shipped(tmp_path):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", PUBLISHED["experiment"].unique())
 def test_published_figures(shipped, name):
     expected = PUBLISHED[PUBLISHED["experiment"] == name]
@@ -47,6 +48,7 @@ def test_cluster_effects_leave_the_truth_exact(shipped):
     assert (rows(shipped("few-clusters", 8), "truth")["value"] == 1).all()
 
 
+@pytest.mark.long
 def test_optimism_in_two_halves(shipped):
     results = shipped("optimism")
     for measure, expected in {"optimism_gain": [1.00, 1.37], "optimism_loss": [1.02, 1.39]}.items():
@@ -62,6 +64,7 @@ def test_the_parametric_band_closes_on_least_squares_as_a_square_root(shipped):
     assert parametric[:-1] / parametric[1:] == pytest.approx([2, 2, 2], rel=0.12) and pairs[-1] > 5 * parametric[-1]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "method"),
     [("posterior-band", "posterior"), ("one-observation", "posterior"), ("dirichlet-weights", "dirichlet")],

@@ -54,6 +54,7 @@ def test_a_dummy_for_an_event_of_two_draws():
     assert_honest(theory(data, model="y ~ d", targets=["d"]), 0.5, 1e-3)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "data",
     [

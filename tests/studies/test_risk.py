@@ -97,6 +97,7 @@ def test_a_group_of_zero_counts_loses_infinitely(run):
 UNIFORM = {"x1..x3": "uniform(-1, 1)"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("y", "family"),
     [

@@ -14,6 +14,7 @@ def measures(run, y, response):
     return [*rows(results, "kl_risk")["value"], *rows(results, "trace")["value"]]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("y", "response", "directly"),
     [

@@ -66,6 +66,7 @@ def test_a_moment_that_only_just_fails(x, target):
         theory({"x": x}, targets=[target])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("draw", "y"),
     [
@@ -90,6 +91,7 @@ def test_the_logarithm_of_a_response_that_overflows():
     assert found.truth.tolist() == [1] and found.variance.mean() == pytest.approx(10 + 5 / 3, rel=1e-3)
 
 
+@pytest.mark.long
 def test_a_rare_count_from_a_copula():
     data = {"z1..z2": "mvnormal(0, exchangeable(0.5))", "y": "inverse_cdf(poisson(0.001), pnorm(z2))"}
     found = theory(data, targets=["mean(y)"])

@@ -18,10 +18,12 @@ def test_one_over_an_infinite_size_is_zero(y):
         theory({"x": N, "y": y}, targets=["size"], **keys)
 
 
+@pytest.mark.long
 def test_one_over_an_infinite_df_is_zero():
     assert theory({"y": N}, model="y", family="student_t", targets=["loc", "1/df"]).truth.tolist() == [0, 0]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("slope", "size"), [(0.3, 2), (0.5, 0.5)])
 def test_a_right_negative_binomial_with_a_heavy_tailed_covariate(slope, size):
     data = {"x": "lognormal(0, 1)", "y": f"negative_binomial(exp({slope} * x), {size})"}
