@@ -206,6 +206,12 @@ def test_equations_for_a_location_are_solved_in_any_unit(centre, unit):
     assert coverlab.estimate("coef(guarded, m)", table, steps).estimate == pytest.approx(values.mean(), rel=1e-3)
 
 
+def test_a_constant_fitted_value_can_be_taken_as_known():
+    steps = {"share": STEPS["share"], "e": "fitted(share)"}
+    found = coverlab.estimate("mean(z * y / e)", TABLE, steps, se="hc1", earlier="known")
+    assert found.se == pytest.approx(stats.sem(z * y / z.mean()))
+
+
 def test_a_failed_step_gives_its_status():
     assert coverlab.estimate("coef(weighted, z)", TABLE.assign(z=1.0 * (x > 0)), STEPS, se="hc0").status == "separated"
     steps = {

@@ -13,7 +13,8 @@ from coverlab.data.scope import DataScope
 from coverlab.data.summaries import SUMMARIES, narrowed, settled_in_data
 from coverlab.errors import InputError, shorten, unknown
 from coverlab.estimators import sizes
-from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, constant, rewrite
+from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, constant, rewrite, walk
+from coverlab.expressions.operations import OPERATIONS
 from coverlab.expressions.program import OwnStream
 from coverlab.expressions.resolve import Scope, arguments, levels_of
 from coverlab.expressions.syntax import Syntax
@@ -103,7 +104,9 @@ class AnalystScope(DataScope):
             self._undecided_steps[name] = node, undecided
             return node
         (node,) = rewrite([node], _with_noise_as_data, lambda part: not part.estimated or part.op in ("step", "fit"))
-        return apply("step", node) if node.per_row else node
+        # A fitted value is a column even if it is the same in every row.
+        is_fitted = any(part.op == "kept" for part in walk([node], lambda part: part.op not in OPERATIONS))
+        return apply("step", node) if node.per_row or is_fitted else node
 
     def find(self, name: str) -> Node | Syntax | None:
         if name in self.variables:
