@@ -119,6 +119,19 @@ def test_a_change_in_what_a_generator_reads_is_noticed(tmp_path, edit, redo):
         coverlab.run(study | edit, tmp_path / "out", 1, redo=redo)
 
 
+def test_the_kept_records_are_compared_where_the_manifest_and_its_copy_are_lost(run, tmp_path):
+    (tmp_path / "own.py").write_text(OPENS)
+    (tmp_path / "own.py.se").write_text("1")
+    study = MEANS | {"methods": ["fisher", {"python": f"{tmp_path}/own.py:own"}]}
+    lose(out := coverlab.run(study, tmp_path / "out", 1).path, LEDGER, "manifest.json")
+    coverlab.run(study, out, 1)
+    (tmp_path / "own.py.se").write_text("2")
+    with pytest.raises(InputError, match="first records of 'own' are not"):
+        coverlab.run(study, out, 1, replicates=90)
+    (tmp_path / "own.py.se").write_text("1")
+    assert_same(coverlab.run(study, out, 1, replicates=90), run(study, 1, replicates=90))
+
+
 @pytest.mark.parametrize("orders", [{"redo": "own"}, {"overwrite": True}], ids=str)
 def test_stopped_orders_start_again_after_a_change_in_what_the_code_reads(run, tmp_path, monkeypatch, orders):
     def interrupted(publisher, accounts):

@@ -65,9 +65,9 @@ class Filling:
         self.doubts.excuse(witness.unrepeatable(self._witnesses), self.accounts)
 
     def _witnesses_that_stand(self, account: Account) -> witness.Witnesses:
-        earlier = self._entries[account].get("witnesses", {}) if self.opening.earlier else {}
-        keys = account.keys_of(account.cells_of(account.plan.methods.keys() - set(self.opening.redo)))
-        return {key: earlier[key] for key in keys if key in earlier}
+        if not self.opening.earlier:
+            return {}
+        return witness.standing(account, self._entries[account].get("witnesses", {}), self.opening.redo)
 
     def discard(self, manifest: files.Manifest | None) -> None:
         if manifest and self.opening.supersedes:

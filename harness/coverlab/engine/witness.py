@@ -20,6 +20,7 @@ from coverlab.errors import InputError
 from coverlab.store import changes
 from coverlab.store.folder import HOW_TO_START_AFRESH
 from coverlab.store.request import Witness
+from coverlab.studies.plan import Plan
 from coverlab_kernels.statistics import intervals, status
 
 _LEAST, _SHARE, _MOST = 8, 0.01, 100
@@ -39,6 +40,18 @@ class ChangedError(InputError):
     labels: Sequence[str] = ()
 
 
+def _sums(records: np.ndarray) -> list[list[float]]:
+    """[field, 2]: of a cell's positive and negative values, so that rounding is small beside each."""
+    records, count = np.nan_to_num(records, posinf=0, neginf=0), records.shape[1]
+    records[intervals.STATUS] = np.minimum(records[intervals.STATUS], status.ERROR)
+    shares = np.linspace(1, 2, count) / (2 * count)  # unequal, so that changes to whole numbers do not cancel
+    return np.stack([np.maximum(records, 0) @ shares, np.minimum(records, 0) @ shares], axis=1).tolist()
+
+
+def _witnesses(account: Account, cells: np.ndarray, records: np.ndarray) -> Witnesses:
+    return {key: (records.shape[2], _sums(records[:, k])) for k, key in enumerate(account.keys_of(cells))}
+
+
 class _First(Job):
     """The first records of some methods, as many as the earlier witnesses had and at least `count`."""
 
@@ -53,26 +66,20 @@ class _First(Job):
         assert outcome.records is not None
         self._records[..., start:stop] = outcome.records[:, self._own]
 
-    def _sums(self, position: int, count: int) -> list[list[float]]:
-        """[field, 2]: of the positive and the negative values, so that rounding is small beside each."""
-        records = np.nan_to_num(self._records[:, position, :count], posinf=0, neginf=0)
-        records[intervals.STATUS] = np.minimum(records[intervals.STATUS], status.ERROR)
-        shares = np.linspace(1, 2, count) / (2 * count)  # unequal, so that changes to whole numbers do not cancel
-        return np.stack([np.maximum(records, 0) @ shares, np.minimum(records, 0) @ shares], axis=1).tolist()
-
     def again(self, labels: Collection[str]) -> "_First":
         """For those of these methods that have changed, to be compared with this job's records."""
         return _First(self.account, set(self.changed()).intersection(labels), self.witnesses(), self.stop)
 
     def witnesses(self) -> Witnesses:
-        return {key: (self.stop, self._sums(k, self.stop)) for k, key in enumerate(self.account.keys_of(self.cells))}
+        return _witnesses(self.account, self.cells, self._records)
 
     def changed(self) -> list[str]:
         """The methods whose records are not the earlier ones. Another method may have added fields since."""
         cells = []
         for k, cell in enumerate(self.cells):
             count, sums = self.earlier.get(self.account.keys[cell], (self.stop, []))
-            if not all(np.allclose(a, b, _ROUNDING, 0) for a, b in zip(self._sums(k, count), sums, strict=False)):
+            now = _sums(self._records[:, k, :count])
+            if not all(np.allclose(a, b, _ROUNDING, 0) for a, b in zip(now, sums, strict=False)):
                 cells.append(cell)
         return self.account.labels_of(cells)
 
@@ -91,6 +98,20 @@ def unrepeatable(witnesses: Mapping[Account, Witnesses]) -> set[str]:
     }
 
 
+def _of_the_users_code(plan: Plan) -> set[str]:
+    return {label for label, method in plan.methods.items() if method.user or plan.process.generator}
+
+
+def standing(account: Account, earlier: Witnesses, redo: Collection[str]) -> Witnesses:
+    """The earlier ones of the methods that stay. Where they were lost with a manifest, the kept records serve."""
+    cells = account.cells_of(_of_the_users_code(account.plan).difference(redo))
+    witnesses = {key: earlier[key] for key in account.keys_of(cells) if key in earlier}
+    if len(cells) and not earlier and (count := size(account.recallable(cells, 0))):
+        witnesses |= _witnesses(account, cells, account.recall(cells, 0, count))
+        account.stop_recalling()
+    return witnesses
+
+
 def take(
     due: Mapping[Account, set[str]], earlier: Mapping[Account, Witnesses], replicates: int, hire: Hire, folder: Path
 ) -> dict[Account, Witnesses]:
@@ -99,7 +120,7 @@ def take(
     A change is refused.
     """
     plan, excused = next(iter(due)).plan, unrepeatable(earlier)
-    theirs = {label for label, method in plan.methods.items() if method.user or plan.process.generator} - excused
+    theirs = _of_the_users_code(plan) - excused
     # A method that is new or redone has no witness of its own to a generator, so all the others are asked.
     labels = {account: set(theirs) if own and plan.process.generator else own & theirs for account, own in due.items()}
     for label in set().union(*labels.values()):  # one that is due only in new scenarios is checked in an old one
