@@ -13,6 +13,7 @@ import statsmodels.formula.api as smf
 from scipy import special, stats
 
 import coverlab
+import peers
 from coverlab.api.bench import runner
 from coverlab.api.bench.workloads import logistic
 
@@ -67,7 +68,7 @@ def design(rng):
 
 def against(table, case, study, once, name="everyday", replicates=None):
     cloudpickle.register_pickle_by_value(sys.modules[__name__])  # worker processes cannot import a test
-    theirs = runner.peer_seconds(looped(once), seconds=0.3)
+    theirs = peers.seconds_a_replicate(looped(once), seconds=0.3)
     ours = runner.seconds_a_replicate(study, replicates=replicates or int(40 / theirs))
     table(name, case=case, microseconds=1e6 * ours, theirs=1e6 * theirs, ratio=theirs / ours)
 
@@ -131,7 +132,7 @@ def test_monte_carlo_kl(table, text):
         ]
         return np.mean(terms := logs[0] - logs[1]), terms.std()
 
-    theirs = runner.peer_seconds(looped(once), seconds=0.2)
+    theirs = peers.seconds_a_replicate(looped(once), seconds=0.2)
     ours = runner.seconds_a_replicate(
         {"study": "divergence", "n": 50_000, "p": text, "q": q}, replicates=int(2 / theirs)
     )

@@ -1,12 +1,12 @@
 """Every family of kernels through a small study, and the arithmetic floor of six workloads."""
 
+import json
 import os
 import subprocess
 import sys
 from typing import Annotated
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from coverlab import studies
@@ -22,6 +22,7 @@ from coverlab_kernels.simd.blocks import blocks
 from coverlab_kernels.simd.jit import kernel
 from coverlab_kernels.simd.lanes import fma
 from coverlab_kernels.simd.types import InOut
+from helpers import ROOT
 
 LINEAR, BINARY = ols(100, 4) | {"cluster_size": 10}, logistic(100, 4) | {"cluster_size": 10}
 STATISTIC = {"n": 100, "data": {"x": "normal(0, 1)", "y": "exponential(1)"}}
@@ -111,12 +112,12 @@ def test_floors(table, seconds):
         table("floors", workload=name, operations=count, **floor, over_the_floor=spent * rate / count)
 
 
-def test_avx2(table, tmp_path):
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_avx2(table, name):
     narrow = os.environ | {
         "NUMBA_CPU_NAME": "haswell",
         "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi2",
         "NPY_DISABLE_CPU_FEATURES": "X86_V4",
     }
-    subprocess.run([sys.executable, "-m", "coverlab", "bench", "--out", tmp_path / "b.parquet"], env=narrow, check=True)
-    for row in pd.read_parquet(tmp_path / "b.parquet").itertuples():
-        table("avx2", workload=row.study, coverlab=row.microseconds, Numba=row.numba_microseconds, ratio=row.ratio)
+    printed = subprocess.check_output([sys.executable, "-m", "peers", name], env=narrow, cwd=ROOT / "tests")
+    table("avx2", workload=name, **json.loads(printed))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import coverlab
+import peers
 from coverlab.api.bench import runner
 from coverlab.api.bench.workloads import WORKLOADS
 
@@ -23,28 +24,23 @@ ANSWERS = {
 }
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", ANSWERS)
 def test_reference_size(benchmark, table, name):
-    row = benchmark.pedantic(runner.measure, (name, None, None, True))
+    row = benchmark.pedantic(peers.compare, (name,))
     benchmark.extra_info.update(row)
-    shares = {stage: f"{row[stage]:.0%}" for stage in runner.STAGES}
     table(
         "workloads",
         workload=name,
-        coverlab=row["microseconds"],
-        Numba=row["numba_microseconds"],
-        NumPy=row["numpy_microseconds"],
-        ratio=row["ratio"],
-        **shares,
+        **row,
+        **{stage: f"{share:.0%}" for stage, share in runner.shares(WORKLOADS[name]()).items()},
     )
 
 
-@pytest.mark.parametrize("kind", runner.PEERS)
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize(("name", "kind"), [(name, kind) for name in ANSWERS for kind in peers.kinds_of(name)])
 def test_a_peer_does_the_same_work(tmp_path, name, kind):
     summary = coverlab.run(WORKLOADS[name](), tmp_path, replicates=2000).summary
     ours = summary[(summary["measure"] == ANSWERS[name]) & ((name != "bands") | (summary["target"] == "mu(x=1.5)"))]
-    theirs = runner.peer(kind, name)(np.random.default_rng(1), 2000)[: len(ours)]
+    theirs = peers.peer(kind, name)(np.random.default_rng(1), 2000)[: len(ours)]
     # The peers take NumPy's quantiles, which lie a little inside the order statistics.
     assert (abs(ours["value"] - theirs) < 6 * ours["mcse"] + 0.015 * (name == "bands")).all()
 
@@ -67,20 +63,8 @@ SIZES = [
 
 @pytest.mark.parametrize(("name", "sizes"), SIZES, ids=str)
 def test_other_sizes(table, name, sizes):
-    theirs = {
-        kind: runner.peer_seconds(partial(runner.peer, kind, name, **sizes), seconds=0.15) for kind in runner.PEERS
-    }
-    count = max(64, int(3 / min(theirs.values())))
-    ours = runner.seconds_a_replicate(WORKLOADS[name](**sizes) | {"keep": "none"}, replicates=count)
     size = ", ".join(f"{key} = {size:,}" for key, size in sizes.items())
-    table(
-        "sizes",
-        workload=name,
-        size=size,
-        microseconds=1e6 * ours,
-        over_Numba=theirs["numba"] / ours,
-        over_NumPy=theirs["numpy"] / ours,
-    )
+    table("sizes", workload=name, size=size, **peers.compare(name, **sizes))
 
 
 def test_two_threads(table):

@@ -203,12 +203,11 @@ def bench(
     out: Annotated[Path, Option(help="Where the timings go.")] = Path("results/bench.parquet"),
     threads: Threads = None,
     replicates: Replicates = None,
-    peers: Annotated[bool, Option(help="Time the hand-written Numba and NumPy peers too.")] = True,
 ) -> None:
-    """Time studies, stage by stage, beside hand-written peers."""
+    """Time studies, stage by stage."""
     from coverlab.api.bench import runner
 
-    print(runner.describe(runner.bench(names or [], out, threads, replicates, peers)), end="")
+    print(runner.describe(runner.bench(names or [], out, threads, replicates)), end="")
 
 
 def main() -> None:

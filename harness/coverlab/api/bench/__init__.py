@@ -1,1 +1,1 @@
-"""`coverlab bench`: studies timed stage by stage, beside hand-written peers."""
+"""`coverlab bench`: studies timed stage by stage."""

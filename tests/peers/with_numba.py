@@ -1,4 +1,4 @@
-"""The workloads as a skilled user would write them in Numba: fused loops, fastmath, NumPy's quickest generator.
+"""The workloads as a careful user would write them in Numba: fused loops, fastmath, NumPy's quickest generator.
 
 Each takes a generator, a number of replicates and the sizes, and returns the study's headline answers. They are handed
 the truth and keep no records.
@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 from scipy import special
 
-from coverlab.api.bench.numpy_peers import KL, KL_CONSTANT, LOGISTIC_SLOPE, Z, bca_levels, calibrated_covers, splines
+from peers.with_numpy import KL, KL_CONSTANT, LOGISTIC_SLOPE, Z, bca_levels, calibrated_covers, splines
 
 Array = np.ndarray
 Random = np.random.Generator
