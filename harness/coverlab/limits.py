@@ -14,6 +14,7 @@ COEFFICIENTS = 1_000
 TRUTH_COEFFICIENTS = 500
 """Of a model whose truth is computed. The work grows as their cube."""
 REPLICATE_BYTES = 4 * 2**30
+BURN_IN = 10**7
 REPLICATES = 10**12
 RECORDS_A_REPLICATE = 5_000
 """Methods times targets times levels."""

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from coverlab.api.table_lags import TableLags, lags_in, only_lagged
 from coverlab.data.clusters import Clusters
+from coverlab.data.lags import read_lag, series_of
 from coverlab.data.probabilities import OutermostScope
 from coverlab.data.process import Process
 from coverlab.data.scope import OF_CLUSTERS, DataScope
@@ -22,7 +25,8 @@ from coverlab.experiment.document import Field, option
 from coverlab.experiment.grid import Scenario
 from coverlab.experiment.models import ModelReader
 from coverlab.expressions.graph import Column, Node, apply, constant, evaluate, variable
-from coverlab.expressions.resolve import Scope, levels_of
+from coverlab.expressions.resolve import Function, Scope, levels_of
+from coverlab.expressions.series import Lag, where_lags_are
 from coverlab.expressions.syntax import EVERY_COLUMN, Syntax
 from coverlab.formulas.locations import Locations
 
@@ -31,7 +35,7 @@ class Dataset(OutermostScope):
     """`names` are those that the analysis mentions. Rows are put in the order of their clusters.
 
     Only the rows where each of the `conditions` is not 0 are read. With `gaps`, a missing value is read as NaN, for an
-    analysis that may never use it.
+    analysis that may never use it. Rows that lack a lag in the expressions of a `fit` are left out.
     """
 
     def __init__(
@@ -42,39 +46,96 @@ class Dataset(OutermostScope):
         missing: str = "refuse",
         conditions: Sequence[Field] = (),
         gaps: bool = False,
+        fit: Sequence[Syntax] = (),
     ) -> None:
         super().__init__()
         self.table = given = data if isinstance(data, Table) else Table.of(data)
         self._gaps = gaps
         self._readings: dict[tuple[str, bool], Node] = {}
         self._model_is_read = False
-        used = self._columns_among(names)
+        lagged = only_lagged(list(fit))
+        used = self._columns_among(name for name in names if name not in lagged)
+        self.rows = np.arange(len(given))
+        """Each row's position as it was given."""
+        whole = partial(
+            Dataset, given if cluster is None or isinstance(cluster, str) else data, (), cluster, "drop", gaps=True
+        )
+        self._lags, self._is_whole = TableLags(whole, len(given)), gaps
+        self._drops = (
+            missing != "refuse" and option(missing, "missing").word(("refuse", "drop"), "value of missing") == "drop"
+        )
         # The clusters' labels are a column of the table, or else a table of their own with the same rows.
         grouping = given
         if cluster is not None and not isinstance(cluster, str):
             grouping, cluster = _cluster_table(cluster, data, given), "cluster"
         self.dropped = 0
         for condition in conditions:
-            inside, unknown_rows = _rows_where(condition, self.table, missing)
-            self.table, grouping, self.dropped = (
-                self.table.take(inside),
-                grouping.take(inside),
-                self.dropped + unknown_rows,
-            )
+            inside, unknown_rows = self._rows_where(condition)
+            grouping, self.dropped = self._keep(inside, grouping), self.dropped + unknown_rows
+        if calls := lags_in(fit):
+            grouping = self._keep(self._rows_with_lags(calls), grouping)
         given = self.table
-        if missing != "refuse" and option(missing, "missing").word(("refuse", "drop"), "value of missing") == "drop":
+        if self._drops:
             lacking = given.incomplete(used) | grouping.incomplete([] if cluster is None else [cluster])
             if lacking.any():
-                kept = np.flatnonzero(~lacking)
-                self.table, grouping = given.take(kept), grouping.take(kept)
+                grouping = self._keep(np.flatnonzero(~lacking), grouping)
         clusters = None
         if cluster is not None:
             codes = grouping.cells(cluster).labels.codes
             if (np.diff(codes) < 0).any():
-                self.table = self.table.take(np.argsort(codes, kind="stable"))
+                order = np.argsort(codes, kind="stable")
+                self.table, self.rows = self.table.take(order), self.rows[order]
             clusters = Clusters(tuple(np.bincount(codes).tolist()), len(codes))
         self.dropped += len(given) - len(self.table)
         self.process = Process(len(self.table), self.variables, clusters)
+
+    def _keep(self, rows: np.ndarray, grouping: Table) -> Table:
+        """It gives back the same rows of `grouping`."""
+        self.table, self.rows, self._is_whole = self.table.take(rows), self.rows[rows], False
+        return grouping.take(rows)
+
+    def _rows_where(self, condition: Field) -> tuple[np.ndarray, int]:
+        """The rows in which it is not 0, and how many were dropped because it is not known in them."""
+        table = self.table
+        data = Dataset(table, condition.syntax().names(), gaps=True)
+        data.rows, data._lags, data._is_whole = self.rows, self._lags, False
+        with at(condition.place):
+            node = where_lags_are(data.analyst(built_ins=False).as_data().resolve(condition.syntax()))
+        values = np.broadcast_to(evaluate([node])[0], len(table))
+        if (unknown := np.isnan(values)).any() and not self._drops:
+            data.refuse_gaps(np.flatnonzero(unknown))
+            raise InputError(f"'{condition.key}' is not a number here", table.place(np.argmax(unknown)))
+        if not len(inside := np.flatnonzero((values != 0) & ~unknown)):
+            raise InputError(f"'{condition.key}' leaves no row", table.source)
+        return inside, int(unknown.sum())
+
+    def _rows_with_lags(self, calls: Sequence[Syntax]) -> np.ndarray:
+        inside = self._lags.have_lags(calls, self.rows)
+        missing = inside & self._lags.are_missing(calls, self.rows)
+        if self._drops:
+            inside, self.dropped = inside & ~missing, self.dropped + int(missing.sum())
+        elif missing.any():
+            self._lags.refuse_gaps()
+        if not inside.any():
+            raise InputError("no row has all the lags", self.table.source)
+        return np.flatnonzero(inside)
+
+    def shared_functions(self) -> dict[str, Function]:
+        return {**super().shared_functions(), "lag": self.lag}
+
+    def lag(self, scope: Scope, tree: Syntax) -> Node:
+        if self._is_whole:
+            x, rows, start = read_lag(tree, scope, scope.resolve)
+            return Lag(series_of(self.process.n, self.process.clusters), rows).node(x, start)
+        if self._gaps or not all(map(self._is_column, tree.names())):  # it may be of steps, or of a permuted column
+            call = read_lag(tree, scope, scope.resolve)
+            if call.x.random or call.start.random or not all(self._is_as_given(name, scope) for name in tree.names()):
+                return self._lags.of_steps(call, self.rows)
+        return self._lags.of_columns(tree, self.rows, self._drops)
+
+    def _is_as_given(self, name: str, scope: Scope) -> bool:
+        node = scope.column(Syntax("name", name, source=name))
+        return node in self._readings.values() or node is Scope().find(name)
 
     def models(self, family: Any = None) -> ModelReader:
         given = None if family is None else option(family, "family")
@@ -203,24 +264,13 @@ class _TableScope(DataScope):
     def names(self) -> list[str]:
         return self._dataset.names()
 
+    def lag(self, scope: Scope, tree: Syntax) -> Node:
+        return self._dataset.lag(scope, tree)
+
     def column(self, tree: Syntax, factor: bool = False) -> Node:
         tree = self.expand(tree)
         is_a_column = tree.kind == "name" and not self.is_built_in(tree.word)
         return self._dataset.column(tree, factor) if is_a_column else super().column(tree, factor)
-
-
-def _rows_where(condition: Field, table: Table, missing: str) -> tuple[np.ndarray, int]:
-    """The rows in which it is not 0, and how many were dropped because it is not known in them."""
-    data = Dataset(table, condition.syntax().names(), gaps=True)
-    with at(condition.place):
-        node = data.analyst(built_ins=False).as_data().resolve(condition.syntax())
-    values = np.broadcast_to(evaluate([node])[0], len(table))
-    if (unknown := np.isnan(values)).any() and str(missing).lower() != "drop":
-        data.refuse_gaps(np.flatnonzero(unknown))
-        raise InputError(f"'{condition.key}' is not a number here", table.place(np.argmax(unknown)))
-    if not len(inside := np.flatnonzero((values != 0) & ~unknown)):
-        raise InputError(f"'{condition.key}' leaves no row", table.source)
-    return inside, int(unknown.sum())
 
 
 def _cluster_table(labels: Any, data: Any, table: Table) -> Table:

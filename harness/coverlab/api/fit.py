@@ -80,7 +80,8 @@ class Fitted:
         given = option(formula, "formula")
         self.formula = formula
         names = [*given.syntax().names(), *_columns_in(keys)]
-        self._data = data = Dataset(data, names, cluster, missing, _conditions(keys))
+        written = [given.syntax(), *(keys[key].syntax() for key in ("subset", "weights") if key in keys)]
+        self._data = data = Dataset(data, names, cluster, missing, _conditions(keys), fit=written)
         self._scope = data.analyst()
         as_data = data.analyst(built_ins=False).as_data()
         weight = expression(keys["weights"], as_data) if "weights" in keys else ONE

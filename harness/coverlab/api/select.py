@@ -1,5 +1,6 @@
 """`coverlab.select`: candidate models compared on the user's table."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from coverlab.errors import InputError
 from coverlab.estimators.contest import Contest, has_supremum
 from coverlab.estimators.criteria import CRITERIA
 from coverlab.experiment.criteria import read_criterion
-from coverlab.experiment.document import option
+from coverlab.experiment.document import Field, option
 from coverlab.experiment.process import words_in
+from coverlab.expressions.syntax import Syntax, parse
 from coverlab_kernels.statistics import status
 
 
@@ -26,7 +28,7 @@ def select(
     `criteria` are as in a selection study, and `seed` gives the splits of a cross-validation.
     """
     given = option(candidates, "candidates")
-    dataset = Dataset(data, words_in(given), missing=missing)
+    dataset = Dataset(data, words_in(given), missing=missing, fit=_formulas_in(given))
     reader = dataset.models(family)
     models = reader.candidates(given)
     dataset.check_finite(["the response", *models.names], [models.response, *models.pool])
@@ -62,6 +64,15 @@ def select(
     frame = pd.DataFrame(columns, pd.Index(models.labels, name="candidate"))
     frame.attrs["dropped"] = dataset.dropped
     return frame
+
+
+def _formulas_in(candidates: Field) -> list[Syntax]:
+    """A text that is no formula is a family or a mistake, and is left to their reader."""
+    formulas = []
+    for text in candidates.texts():
+        with suppress(InputError):
+            formulas.append(parse(text))
+    return formulas
 
 
 def _differences(values: np.ndarray, k: np.ndarray) -> np.ndarray:

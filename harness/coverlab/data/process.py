@@ -21,11 +21,18 @@ class Process:
     generator: UserFunction | None = None
     observed: Node = ONE
     """0 in the rows that do not exist for the analyst."""
+    burn_in: int = 0
+
+    @property
+    def rows_drawn(self) -> int:
+        return self.n + self.burn_in * (len(self.clusters) if self.clusters else 1)
 
     @cached_property
     def columns(self) -> int:
-        """How many a replicate holds: one for each variable, or for each draw if those are more."""
-        return max(len(self.variables), sum(node.op == "draw" for node in walk(self.variables.values())))
+        """Of n rows, that a replicate holds: one for each variable, or for each draw and lag if those are more."""
+        parts = walk(self.variables.values())
+        columns = max(len(self.variables), sum(node.op in ("draw", "noise", "lag", "recursion") for node in parts))
+        return -(-columns * self.rows_drawn // self.n)
 
 
 def check_size(numbers: int, place: str) -> None:

@@ -1,8 +1,9 @@
 """What the expressions under `data` can do beyond arithmetic: draw, hold fixed, and look across rows."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from coverlab.data.clusters import Clusters
 from coverlab.data.covariance import correlate
 from coverlab.data.distributions import DISTRIBUTIONS, NORMAL, UNIFORM, Distribution
 from coverlab.data.draws import Draw, categorical, mixture
+from coverlab.data.lags import read_lag, series_of
 from coverlab.data.parameters import parameters_of, probabilities, valid_probabilities
+from coverlab.data.recursions import placeholder, tied
 from coverlab.data.summaries import SUMMARIES, narrowed, read_summary, settled_in_data
 from coverlab.errors import InputError, shorten
 from coverlab.expressions.graph import (
@@ -27,7 +30,8 @@ from coverlab.expressions.graph import (
     walk,
 )
 from coverlab.expressions.program import OwnStream
-from coverlab.expressions.resolve import Scope, arguments
+from coverlab.expressions.resolve import Function, Scope, arguments
+from coverlab.expressions.series import Lag, Levels, Series
 from coverlab.expressions.syntax import Syntax
 from coverlab_kernels.random.streams import stream_key
 
@@ -55,12 +59,30 @@ class DataScope(Scope):
         """All the columns of each of those calls, where its covariance draws nothing and so is the same for each."""
         self._depth = 0
         """Of mixtures within mixtures."""
-        self._shuffled_rows = ONE
-        """Within per_cluster, the first of each cluster."""
+        self._first_rows: np.ndarray | None = None
+        """Within per() or per_cluster(), the first row of each row's level."""
+        self.burn_in = 0
+        self._later: Mapping[str, Node] = {}
+        """What a lag takes for each variable that is not defined yet."""
+        self._awaited: set[str] = set()
+        """Those of them that have been lagged."""
+        self._is_defining = self._is_in_a_lag = False
+
+    def expect(self, names: Iterable[str], burn_in: int) -> None:
+        """Before any is defined, the names of all the variables, so that they can be lagged."""
+        self._later, self.burn_in = {name: placeholder(name) for name in names}, burn_in
 
     def define(self, group: str, names: Sequence[str], tree: Syntax) -> None:
         self.definitions.append((group, names, tree))
+        self._is_defining = True
         self.variables.update(zip(names, self._columns_of(group, names, tree), strict=True))
+        self._is_defining = False
+        if self._awaited:
+            self.variables.update(tied(self.variables, self._awaited, self.series))
+
+    @cached_property
+    def series(self) -> Series:
+        return series_of(self.n, self.clusters, self.burn_in)
 
     def apart(self, stream: OwnStream, tree: Syntax) -> Node:
         """An expression that is no variable of `data`. Any draws in it move none of the data's."""
@@ -76,6 +98,10 @@ class DataScope(Scope):
         return nodes
 
     def find(self, name: str) -> Node | Syntax | None:
+        if self._is_in_a_lag and name in self._later and name not in self.variables:
+            if self._later[name] is placeholder(name):
+                self._awaited.add(name)
+            return self._later[name]
         if (defined := super().find(name)) is not None:
             return defined
         if name == "row":
@@ -94,6 +120,31 @@ class DataScope(Scope):
     def functions(self) -> list[str]:
         return [*super().functions(), *DISTRIBUTIONS, *SUMMARIES, *_SPECIAL]
 
+    def shared_functions(self) -> Mapping[str, Function]:
+        return {**super().shared_functions(), "lag": self.lag}
+
+    def lag(self, scope: Scope, tree: Syntax) -> Node:
+        """Only `data` sees the burn-in, and the variables that come later."""
+        if not self._is_defining:
+            x, rows, start = read_lag(tree, scope, scope.resolve)
+            return Lag(series_of(self.n, self.clusters), rows).node(x, start)
+        if self._first_rows is not None:
+            raise InputError(
+                f"'{shorten(tree.source)}' must stand outside per(): 0.5 * lag(f, start=0) + per(year, ...)"
+            )
+        x, rows, start = read_lag(tree, scope, self._with_later_variables)
+        if start is NAN:
+            raise InputError(f"in 'data', '{shorten(tree.source)}' needs a value for the first rows, such as start=0")
+        if 0 < self.burn_in < rows:
+            raise InputError(f"'{shorten(tree.source)}' reaches further back than the {self.burn_in} rows of 'burn_in'")
+        return Lag(self.series, rows).node(x, start)
+
+    def _with_later_variables(self, tree: Syntax) -> Node:
+        outside_it, self._is_in_a_lag = self._is_in_a_lag, True
+        node = self.resolve(tree)
+        self._is_in_a_lag = outside_it
+        return node
+
     def call(self, name: str, tree: Syntax) -> Node:
         if name in DISTRIBUTIONS:
             return self._draw(DISTRIBUTIONS[name], *parameters_of(DISTRIBUTIONS[name], tree, self))
@@ -108,15 +159,12 @@ class DataScope(Scope):
     def _owner(self) -> tuple[object, ...]:
         return self._group, self._member, self._count
 
-    def _argument(self, tree: Syntax) -> Node:
-        return self.resolve(arguments(tree, ["x"], 1)["x"])
-
     def _summary(self, name: str, tree: Syntax) -> Node:
         return settled_in_data(self._read_summary(name, tree, ONE, ONE), self.n)
 
     def _read_summary(self, name: str, tree: Syntax, frequency: Node, subset: Node) -> Node:
-        if SUMMARIES[name].draws:
-            subset = narrowed(subset, self._shuffled_rows)
+        if SUMMARIES[name].draws and self._first_rows is not None:
+            subset = narrowed(subset, table(self._first_rows == np.arange(self.n)))
         return read_summary(name, tree, self, frequency, subset, lambda: self._draw(UNIFORM, 0, 1))
 
     def _linspace(self, tree: Syntax) -> Node:
@@ -171,14 +219,14 @@ class DataScope(Scope):
             self._correlated[owner] = columns
         return location + columns[self._member]
 
-    def _argument_and_earlier(self, tree: Syntax) -> tuple[Node, set[Node]]:
-        """The argument, and the random variables defined earlier that it uses."""
-        node = self._argument(tree)
-        earlier = {value for value in self.variables.values() if value.random}
+    def _argument_and_earlier(self, argument: Syntax) -> tuple[Node, set[Node]]:
+        """The argument, and the random variables that it uses."""
+        node = self.resolve(argument)
+        earlier = {value for value in self.variables.values() if value.random} | set(map(placeholder, self._awaited))
         return node, earlier.intersection(walk([node], earlier.__contains__))
 
     def _fixed(self, tree: Syntax) -> Node:
-        node, earlier = self._argument_and_earlier(tree)
+        node, earlier = self._argument_and_earlier(arguments(tree, ["x"], 1)["x"])
         if earlier or node.estimated:
             raise InputError(f"'{shorten(tree.source)}' uses a variable that is not fixed itself")
         return rewrite([node], self._realise)[0]
@@ -197,17 +245,37 @@ class DataScope(Scope):
     def _per_cluster(self, tree: Syntax) -> Node:
         if not self.clusters:
             raise InputError("per_cluster needs 'cluster_size' at the top of the file")
-        outside_it, self._shuffled_rows = self._shuffled_rows, table(self.clusters.positions == 1)
-        node, earlier = self._argument_and_earlier(tree)
-        self._shuffled_rows = outside_it
+        return self._once_for_each(self.clusters, tree, arguments(tree, ["x"], 1)["x"], "a cluster")
+
+    def _per(self, tree: Syntax) -> Node:
+        given = arguments(tree, ["label", "x"], 2)
+        column, name = self.column(given["label"], factor=True), shorten(given["label"].source)
+        if column.random or np.isnan(labels := np.broadcast_to(evaluate([column])[0], self.n)).any():
+            raise InputError(f"per() needs a label in every row that is the same in every replicate, unlike '{name}'")
+        levels: Levels | Clusters = Levels.of(labels)
+        if self.clusters and np.array_equal(levels.first_rows, self.clusters.first_rows):
+            levels = self.clusters
+        return self._once_for_each(levels, tree, given["x"], f"a level of {name}")
+
+    def _once_for_each(self, levels: Levels | Clusters, tree: Syntax, argument: Syntax, a_level: str) -> Node:
+        op, first_rows = "per" if isinstance(levels, Levels) else "per_cluster", levels.first_rows
+        outside_it, self._first_rows = self._first_rows, first_rows
+        node, earlier = self._argument_and_earlier(argument)
+        self._first_rows = outside_it
         if node.estimated:
-            raise InputError(f"'{shorten(tree.source)}' uses something estimated; keep that outside per_cluster()")
-        parts = walk([node], lambda part: not part.random or part.op in ("per_cluster", "mean", "summary"))
-        outside = walk(earlier, lambda part: part.op in ("per_cluster", "mean"))
-        if any(part.op in ("draw", "table_row", "input") for part in outside):
-            raise InputError(f"'{shorten(tree.source)}' uses a variable that changes within a cluster")
+            raise InputError(f"'{shorten(tree.source)}' uses something estimated; keep that outside {tree.word}()")
+
+        def is_the_same_within(part: Node) -> bool:
+            if part.op in ("per_cluster", "per"):
+                return np.array_equal(part.value.first_rows, part.value.first_rows[first_rows])
+            return part.op == "mean" or not part.random
+
+        outside = (part for part in walk(earlier, is_the_same_within) if part.random)
+        if any(part.op in ("draw", "table_row", "input", "lag", "recursion") for part in outside):
+            raise InputError(f"'{shorten(tree.source)}' uses a variable that changes within {a_level}")
+        parts = walk([node], lambda part: not part.random or part.op in ("per_cluster", "per", "mean", "summary"))
         fixed = [part for part in parts if part.per_row and not part.random]
-        node = substitute([node], {part: Node("per_cluster", (part,), self.clusters) for part in fixed})[0]
+        node = substitute([node], {part: Node(op, (part,), levels) for part in fixed})[0]
         draws = {part.value for part in parts if part.op == "draw"}
 
         def mark(part: Node) -> Node:
@@ -215,7 +283,7 @@ class DataScope(Scope):
                 return replace(part.value, clustered=True).node(*part.args)
             return part
 
-        return Node("per_cluster", tuple(rewrite([node], mark)), self.clusters) if node.per_row else node
+        return Node(op, tuple(rewrite([node], mark)), levels) if node.per_row else node
 
 
 _SPECIAL: dict[str, Callable[[DataScope, Syntax], Node]] = {
@@ -224,6 +292,7 @@ _SPECIAL: dict[str, Callable[[DataScope, Syntax], Node]] = {
     "mvnormal": DataScope._mvnormal,
     "fixed": DataScope._fixed,
     "per_cluster": DataScope._per_cluster,
+    "per": DataScope._per,
     "linspace": DataScope._linspace,
 }
 """The functions that are neither elementwise nor in the tables of distributions and summaries."""

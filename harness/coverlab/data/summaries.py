@@ -16,6 +16,7 @@ from coverlab.expressions.across_rows import is_first_at, position, sum_of, tota
 from coverlab.expressions.graph import NAN, ONE, ZERO, Node, apply, mean, table
 from coverlab.expressions.operations import COMPARING
 from coverlab.expressions.resolve import Scope, arguments, fill
+from coverlab.expressions.series import where_lags_are
 from coverlab.expressions.syntax import Syntax
 
 
@@ -238,6 +239,7 @@ def read_summary(
     if "subset" in given:
         subset = narrowed(subset, scope.resolve(given["subset"]))
     by = scope.column(given["by"], factor=True) if "by" in given else ZERO
+    subset = where_lags_are(subset, by, *columns)
     shares = [_share(definition.share, scope.number(given["p"]))] if definition.share else []
     if definition.draws:  # the permutation is made once, and a resampled row keeps what it was given
         frequency, columns = ONE, [*columns, uniform()]

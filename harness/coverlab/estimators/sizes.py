@@ -29,7 +29,7 @@ from coverlab.expressions.graph import (
 )
 from coverlab.expressions.operations import COMPARING, OPERATIONS
 
-_SAME_POWER = ("add", "subtract", "min", "max", "negative", "abs", "held", "kept", "step", "in_sample", "known")
+_SAME_POWER = ("add", "subtract", "min", "max", "negative", "abs", "held", "kept", "step", "in_sample", "known", "lag")
 _POWERS_OF_COLUMNS = {"var": 2.0, "cor": 0.0, "rank": 0.0}
 """A summary has its columns' powers of n so many times, if not once."""
 _MANY_REPEATS = 1e4

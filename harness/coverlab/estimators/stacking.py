@@ -17,7 +17,7 @@ from coverlab.expressions.across_rows import sum_of, total_at
 from coverlab.expressions.calculus import gradient
 from coverlab.expressions.graph import FREQUENCY, ONE, ZERO, Node, apply, rewrite, table, walk
 
-_PASSING_ON = ("sum", "total_at", "step", "kept")
+_PASSING_ON = ("sum", "total_at", "lag", "step", "kept")
 """The last two are stored columns. Gathering their pulls first saves repeating what follows them for each parameter."""
 
 
@@ -95,6 +95,9 @@ class _Pulls:
         if node.op == "total_at":  # a value reaches every row that reads its position
             _, positions, at = node.args
             pull = total_at(pull, at, positions, self._n)
+        elif node.op == "lag":  # a value reaches the later row, and a start the rows that have no earlier one
+            self.add_sum(node.args[1], apply("where", node.value.has_source, 0, pull))
+            pull = node.value.backwards().node(pull, ZERO)
         if node.per_row or node.op == "sum":
             self.add_sum(node.args[0], pull)
         else:  # a fitted value that is the same in every row

@@ -10,10 +10,10 @@ from coverlab.data.draws import Draw
 from coverlab.data.probabilities import inverse_cdf
 from coverlab.data.process import Process
 from coverlab.data.scope import DataScope
-from coverlab.data.summaries import SUMMARIES, narrowed, settled_in_data
+from coverlab.data.summaries import SUMMARIES, Arguments, narrowed, settled_in_data
 from coverlab.errors import InputError, shorten, unknown
 from coverlab.estimators import sizes
-from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, constant, rewrite, walk
+from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, constant, rewrite, table, walk
 from coverlab.expressions.operations import OPERATIONS
 from coverlab.expressions.program import OwnStream
 from coverlab.expressions.resolve import Scope, arguments, levels_of
@@ -131,7 +131,7 @@ class AnalystScope(DataScope):
 
     @property
     def _is_per_cluster(self) -> bool:
-        return self._shuffled_rows is not ONE
+        return self._first_rows is not None
 
     def names(self) -> list[str]:
         return [*self.variables, *self.data.names()]
@@ -168,15 +168,19 @@ class AnalystScope(DataScope):
     def call(self, name: str, tree: Syntax) -> Node:
         return _OF_FITS[name](self._without_coefficients(), tree) if name in _OF_FITS else super().call(name, tree)
 
+    def lag(self, scope: Scope, tree: Syntax) -> Node:
+        return self.data.lag(scope, tree)
+
     def _without_coefficients(self) -> "AnalystScope":
         """A step's draws are counted in its scope, so that one must not be copied."""
         return self if self._group else self.with_coefficients(lambda tree: None)
 
     def _summary(self, name: str, tree: Syntax) -> Node:
         subset = self.subset
-        if self._is_per_cluster and self.clusters and SUMMARIES[name].draws and subset is not ONE:
+        if self._first_rows is not None and SUMMARIES[name].draws and subset is not ONE:
             # A cluster is shuffled by its first row, even where the analyst lacks that one.
-            subset = apply("less", 0, settled_in_data(sizes.cluster_sizes(self.clusters, subset), self.n))
+            present = Arguments(ONE, subset, table(self._first_rows), ()).summarised("count")
+            subset = apply("less", 0, settled_in_data(present, self.n))
         node = self._without_coefficients()._read_summary(name, tree, self._frequency, subset)
         return node if node.estimated else settled_in_data(node, self.n)
 

@@ -18,6 +18,7 @@ from coverlab.experiment.families import read_family
 from coverlab.experiment.grid import Scenario
 from coverlab.expressions.graph import ONE, Node
 from coverlab.expressions.resolve import Scope
+from coverlab.expressions.series import where_lags_are
 from coverlab.formulas.terms import Formula, formula
 
 
@@ -61,13 +62,20 @@ class ModelReader:
         with at(place):
             family, covariates = read_family(self.family and self.scenario.choose(self.family), formula, self.scope)
             model = Model.of(formula, family, self.scope, self.process, self.subset, self.weight, covariates)
+        model = replace(model, subset=where_lags_are(model.subset, *model.variables))
         if self.penalty and self.scenario.choose(self.penalty).word(("firth", "none"), "penalty") == "firth":
             with at(self.penalty.place):
                 return replace(model, family=with_firths_penalty(model.family))
         return model
 
     def _as_a_candidate(self, formula: Formula, place: str) -> Model:
-        if not (model := self._model(formula, place)).is_plain:
+        model = self._model(formula, place)
+        if self.subset is ONE and model.subset is not ONE:
+            problem = (
+                "candidates must share their rows, so a lag needs a 'start'; or define it in 'data', after a burn_in"
+            )
+            raise InputError(problem, place)
+        if not model.is_plain:
             raise InputError(f"a candidate cannot be compared: {Gives.WHOLE_SAMPLE.value}", place)
         return model
 

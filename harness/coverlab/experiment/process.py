@@ -1,4 +1,4 @@
-"""Reads `data`, `covariates` and `cluster_size` into a scenario's process."""
+"""Reads `data`, `covariates`, `cluster_size` and `burn_in` into a scenario's process."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,6 +7,7 @@ import numpy as np
 
 from coverlab import limits
 from coverlab.data.clusters import Clusters
+from coverlab.data.lags import check_burn_in
 from coverlab.data.process import Process, check_size
 from coverlab.data.scope import DataScope
 from coverlab.errors import InputError, at
@@ -19,7 +20,7 @@ from coverlab.expressions.graph import constant, evaluate, variable
 from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import Syntax, names_in_range, parse
 
-KEYS = ("data", "covariates", "cluster_size")
+KEYS = ("data", "covariates", "cluster_size", "burn_in")
 
 
 def stream_identity(experiment: Experiment, scenario: Scenario, n: int) -> tuple[object, ...]:
@@ -45,6 +46,8 @@ def build(experiment: Experiment, scenario: Scenario) -> tuple[Process, Scope]:
     scope = DataScope(Scope({"n": constant(n)}, GridScope(scenario)), n, experiment.seed, clusters)
     if covariates:
         covariates.add_to(scope, defined={*scenario.entries, *(name for names in groups.values() for name in names)})
+    burn_in = scenario.number(scenario.choose(keys["burn_in"])).integer(0, limits.BURN_IN) if "burn_in" in keys else 0
+    scope.expect((name for names in groups.values() for name in names), burn_in)
     generator = None
     for group, names in groups.items():
         field = data.value[group]
@@ -57,11 +60,17 @@ def build(experiment: Experiment, scenario: Scenario) -> tuple[Process, Scope]:
             continue
         with at(field.place):
             scope.define(group, names, field.syntax())
+    for group, names in groups.items():
         for name in names:
             node = scope.variables[name]
             if not node.random and not np.isfinite(evaluate([node])[0]).all():
-                raise field.error(f"'{name}' is not a finite number in every row")
-    process = Process(n, scope.variables, clusters, stream_identity(experiment, scenario, n), generator)
+                raise data.value[group].error(f"'{name}' is not a finite number in every row")
+    process = Process(
+        n, scope.variables, clusters, stream_identity(experiment, scenario, n), generator, burn_in=burn_in
+    )
+    if burn_in:
+        with at(keys["burn_in"].place):
+            check_burn_in(scope.variables.values(), scope.series)
     check_size(n * (process.columns + 4), size_place)
     return process, Scope(outer=scope)
 

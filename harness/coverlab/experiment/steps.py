@@ -30,6 +30,7 @@ from coverlab.expressions.graph import FREQUENCY, NAN, ONE, ZERO, Node, apply, e
 from coverlab.expressions.operations import OPERATIONS
 from coverlab.expressions.program import OwnStream
 from coverlab.expressions.resolve import Scope, fill
+from coverlab.expressions.series import where_lags_are
 from coverlab.expressions.syntax import Syntax, parse
 from coverlab.formulas.locations import equal_but_apart
 from coverlab.inference import standard_errors
@@ -54,6 +55,7 @@ def condition(given: Field, scope: Scope) -> Node:
 
 
 def _leaving_rows(node: Node, given: Field) -> Node:
+    node = where_lags_are(node)
     if not node.random and not np.any(evaluate([node])[0]):
         raise given.error("'subset' leaves no row")
     return node
@@ -203,7 +205,7 @@ class WrittenEquations(_Written):
             raise self.keys["equations"].error(f"there are {len(items)} equations for {size} parameters")
         for name in self._domains:
             check_name(name, self.keys["parameters"], self.scope, self.models, "a parameter")
-        functions = tuple(self._function(item) for item in items)
+        functions = self._functions
         unknowns = [unknown_parameter(k) for k in range(size)]
         moved = {part for function in functions for part in gradient(function, unknowns)}
         for name, part in zip(self._domains, unknowns, strict=True):
@@ -216,7 +218,15 @@ class WrittenEquations(_Written):
             tuple(self._start(name, starts, centred, centre, usual) for name in self._domains)
             for centre, usual in (("median", ZERO), ("mean", ONE))
         )
-        return Equations(size).node(EquationColumns(self.scope.subset, self.weight, functions, first, second))
+        return Equations(size).node(EquationColumns(self._subset, self.weight, functions, first, second))
+
+    @cached_property
+    def _functions(self) -> tuple[Node, ...]:
+        return tuple(self._function(item) for item in self.keys["equations"].items())
+
+    @cached_property
+    def _subset(self) -> Node:
+        return where_lags_are(self.scope.subset, self.weight, *self._functions)
 
     def _function(self, given: Field) -> Node:
         function = expression(given, self.scope.with_names(self._natural))
@@ -230,7 +240,7 @@ class WrittenEquations(_Written):
         if name not in starts:
             if (column := centred.get(self._natural[name])) is None:
                 return usual
-            return known(summary(centre, FREQUENCY, narrowed(self.scope.subset, self.weight), [column]))
+            return known(summary(centre, FREQUENCY, narrowed(self._subset, self.weight), [column]))
         if (start := expression(starts[name], self.scope)).per_row:
             raise starts[name].error(f"the start of '{name}' must be one number")
         return fill(self._domains[name].unlink, a=start)
@@ -258,7 +268,7 @@ class WrittenEquations(_Written):
         return replace(error, variance=variance).of(self.node)
 
     def nobs(self) -> Node:
-        return self._count(self.scope.subset, self.weight)
+        return self._count(self._subset, self.weight)
 
     def _needs_a_model(self) -> Node:
         raise InputError("equations have only coef(), se() and nobs(); the rest needs a model")

@@ -45,8 +45,10 @@ def _image(node: Node, args: list[Interval]) -> Interval:
             return min(0, lows[1]), max(0, highs[1])
         case "sin" | "cos":
             return -1, 1
-        case "mean" | "per_cluster":
+        case "mean" | "per_cluster" | "per":
             return args[0]
+        case "lag":
+            return args[0] if node.args[1] is NAN else (min(lows), max(highs))
         case "summary" if node.value.name in ("mean", "median", "quantile", "trimmed_mean", "shuffle"):
             return args[3]  # that of its column
         case "negative":

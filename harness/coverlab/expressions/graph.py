@@ -12,6 +12,9 @@ Beside the elementwise `OPERATIONS`, a node's `op` is one of:
     cdf           the distribution function of `value`, at its first argument
     mean, sum     over the rows of a replicate
     per_cluster   its argument at the first row of each cluster; `value` is the `Clusters`
+    per           likewise at the first row with each label; `value` is the `Levels`
+    lag           its first argument in an earlier row, or its second where there is none; `value` is a `Gather`
+    recursion     a variable that depends on its own lags; `value` is a `Recursion`, and `args` all else that it uses
     summary       such as a median by group; `value` is a `Summary`, which expands to sums and `ACROSS_ROWS`
 
 The analyst's steps add these, which are `estimated`:
@@ -35,12 +38,14 @@ from numpy.typing import ArrayLike
 
 from coverlab.expressions.operations import OPERATIONS
 
-_PER_ROW = {"table", "draw", "noise", "table_row", "per_cluster", "frequency"}
+DEPENDENT = ("per", "lag", "recursion")
+"""What makes rows depend on one another, other than by sharing a cluster's draws or a summary."""
+_PER_ROW = {"table", "draw", "noise", "table_row", "per_cluster", "frequency", *DEPENDENT}
 _PER_ROW |= {"position", "is_first_at", "total_at", "total_before"}
 _ONE_A_REPLICATE = {"mean", "sum", "fit"}
 _AS_THEIR_VALUE_SAYS = {"input", "tile", "summary", "reading"}
 _ESTIMATED = {"frequency", "unknown", "tile"}
-_RANDOM = {"input", "draw", "noise", "table_row", *_ESTIMATED}
+_RANDOM = {"input", "draw", "noise", "table_row", "recursion", *_ESTIMATED}
 _nodes: "weakref.WeakValueDictionary[Hashable, Node]" = weakref.WeakValueDictionary()
 _lock = threading.Lock()
 
@@ -305,8 +310,10 @@ def evaluate(
                 values[node] = node.value.cdf(*args)
             elif other and node.random:
                 values[node] = other(node, *args)
+            elif node.op == "lag":
+                values[node] = node.value.values(*args)
             else:
-                assert node.op == "per_cluster", node.op
+                assert node.op in ("per_cluster", "per"), node.op
                 values[node] = args[0][node.value.first_rows] if np.ndim(args[0]) else args[0]
             for arg in node.args:
                 if last_use[arg] is node:

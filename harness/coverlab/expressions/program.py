@@ -1,16 +1,19 @@
 """Puts expressions on a tape: draws, sums over rows, and fused kernels between them."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from coverlab.expressions.across_rows import ACROSS_ROWS
 from coverlab.expressions.budget import CompileBudget
+from coverlab.expressions.burn_in import in_the_burn_in, rows_for_starts
 from coverlab.expressions.codegen import Output, fuse, summand
-from coverlab.expressions.graph import Node, Noise, evaluate, rewrite, total_over_rows, variable, walk
+from coverlab.expressions.graph import Node, Noise, apply, evaluate, rewrite, total_over_rows, variable, walk
 from coverlab.expressions.operations import OPERATIONS
+from coverlab.expressions.recurring import recur
+from coverlab.expressions.series import Series
 from coverlab.expressions.stepwise import stepwise
 from coverlab_kernels.random import counts, samplers
 from coverlab_kernels.runtime.signature import Kernel
@@ -26,7 +29,7 @@ _SAMPLERS: dict[str, tuple[Kernel, tuple[str, ...]]] = {
     "binomial": (counts.binomial, ("sizes", "probabilities")),
 }
 """Each kernel, and its names for the parameters."""
-_ACROSS_ROWS = ("sum", "per_cluster", *ACROSS_ROWS)
+_ACROSS_ROWS = ("sum", "per_cluster", "per", "lag", *ACROSS_ROWS)
 _DEEPLY_NESTED = 6
 
 
@@ -86,6 +89,9 @@ class Program:
         self.stored = dict(inputs or {})
         self._budget = budget or CompileBudget()
         self._variables: set[Node] = set()
+        self._burn_in: Program | None = None
+        self._held: dict[Node, Node] = {}
+        """Columns on the rows of the burn-in."""
 
     def write(self, outputs: Sequence[tuple[Node, Tile]], draw_first: Iterable[Node] = ()) -> None:
         """Compute each node into its tile.
@@ -106,7 +112,7 @@ class Program:
         # `_fuse` finds sums by recursion, so that several share a kernel. A long chain is taken from its start instead.
         in_turn = ("noise", *_ACROSS_ROWS) if _nesting(order) > _DEEPLY_NESTED else ("noise",)
         for node in order:
-            if node.op not in in_turn or self._is_leaf(node):
+            if not (node.op in in_turn or _may_draw(node)) or self._is_leaf(node):
                 continue
             if node.op == "noise":
                 self._draw(node, homes.get(node))
@@ -135,6 +141,8 @@ class Program:
             tile = self.tape.columns(self.n)
             tile[:] = np.reshape(evaluate([node])[0], (-1, 1))
             return tile
+        if node.op == "recursion":
+            self._write([], [node])
         if node in self.stored and node.per_row:
             return self.stored[node]
         tile = self.tape.columns(self.n)
@@ -224,13 +232,56 @@ class Program:
             columns, tile = {arg: self._shared_column(arg) for arg in node.args}, self.tape.columns(self.n)
             ACROSS_ROWS[node.op](self.tape, tile, *(columns[arg] for arg in node.args))
             return tile
+        if node.op == "lag":
+            return self._lagged(node)
+        if node.op == "recursion":
+            return self._recurring(node)
+        if node.op in ("per_cluster", "per"):
+            return self._taken(self._column(node.args[0]), node.value.first_rows)
+        assert node.op == "lookup", node.op
         source, tile = self._column(node.args[0]), self.tape.columns(self.n)
-        if node.op == "per_cluster":
-            self.tape.call(rows.take, source, node.value.first_rows, tile)
-        else:
-            assert node.op == "lookup", node.op
-            self.tape.call(rows.look_up, node.value.values, source, tile)
+        self.tape.call(rows.look_up, node.value.values, source, tile)
         return tile
+
+    def _taken(self, column: Tile, order: np.ndarray) -> Tile:
+        tile = self.tape.columns(len(order))
+        self.tape.call(rows.take, column, order, tile)
+        return tile
+
+    def _lagged(self, node: Node) -> Tile:
+        (x, start), lag = node.args, node.value
+        if lag.burn_in and x.random:
+            start = column_in(self._starts(x, lag.series, lag.rows))
+        earlier = column_in(self._taken(self._column(x), np.maximum(lag.sources, 0)))
+        return self.column(apply("where", lag.has_source, earlier, start))
+
+    def _recurring(self, node: Node) -> Tile:
+        """The other columns of its recursion are stored too."""
+        recursion, starts = node.value, {}
+        columns = [Node("recursion", node.args, replace(recursion, column=j)) for j in range(len(recursion.kept))]
+        for s, step in enumerate(recursion.steps):
+            if step.op == "lag" and recursion.series.burn_in:
+                starts[s] = self._starts(columns[recursion.kept.index(step.operands[0])], recursion.series, step.value)
+        args = [arg.value if arg.op == "constant" else self._column(arg) for arg in node.args]
+        self.stored.update(zip(columns, recur(self.tape, recursion, args, starts, self.stream), strict=True))
+        return self.stored[node]
+
+    def _starts(self, x: Node, series: Series, rows_back: int) -> Tile:
+        """[n]: in each cluster's first rows, the values of x so far back in its burn-in."""
+
+        def held(part: Node) -> Node:
+            if part not in self._held:
+                self._held[part] = column_in(self._taken(self._column(part), series.starts[series.of_burn_in.labels]))
+            return self._held[part]
+
+        if self._burn_in is None:
+            self._burn_in = Program(self.tape, len(series.of_burn_in.labels), stream=self.stream, budget=self._budget)
+        return self._taken(self._burn_in.column(in_the_burn_in(x, series, held)), rows_for_starts(series, rows_back))
+
+
+def _may_draw(node: Node) -> bool:
+    """Then it is computed in its turn among the draws."""
+    return node.op == "recursion" or (node.op == "lag" and node.value.burn_in > 0)
 
 
 def _nesting(order: Sequence[Node]) -> int:

@@ -20,7 +20,7 @@ import numpy as np
 from coverlab import limits
 from coverlab.data.scope import DataScope
 from coverlab.errors import InputError, unknown
-from coverlab.expressions.graph import ONE, Column, Node, evaluate, substitute, table, walk
+from coverlab.expressions.graph import DEPENDENT, ONE, Column, Node, evaluate, substitute, table, walk
 from coverlab.expressions.resolve import Scope, levels_of
 from coverlab.expressions.syntax import Syntax
 from coverlab.population.conditional import without_clusters
@@ -82,6 +82,8 @@ class Locations:
             not is_given(part) and (part.op in ("mean", "summary") or part.estimated) for part in walk(nodes, is_given)
         ):
             raise InputError(f"{refusal} a summary of a replicate's rows, such as mean() or sd(), or a fit to them")
+        if any(not is_given(part) and part.op in DEPENDENT for part in walk(nodes, is_given)):
+            raise InputError(f"{refusal} other rows, through lag() or per()")
         for variables in (self._stand_ins, unambiguous):
             nodes = substitute(nodes, {node: self._tables[name] for name, node in variables.items()})
         # A draw is known by its `value`, since its parameters may have been replaced.
@@ -110,7 +112,7 @@ class _WithStandIns(DataScope):
     def __init__(self, data: DataScope, stand_ins: Mapping[str, Node]) -> None:
         assert data.outer
         super().__init__(data.outer, data.n, data.seed, data.clusters)
-        self._data = data
+        self._data, self._later = data, data.variables
         defined = {name for _, names, _ in data.definitions for name in names}
         self.variables = {name: node for name, node in {**data.variables, **stand_ins}.items() if name not in defined}
         for group, names, tree in data.definitions:

@@ -9,7 +9,7 @@ from scipy import special
 
 from coverlab.data.distributions import Distribution
 from coverlab.errors import InputError
-from coverlab.expressions.graph import Node, evaluate, walk
+from coverlab.expressions.graph import DEPENDENT, Node, evaluate, walk
 from coverlab.population.sobol import SCRAMBLINGS
 
 REACH = 12.0
@@ -32,6 +32,8 @@ class Sources:
     @staticmethod
     def of(nodes: Iterable[Node]) -> "Sources":
         parts = walk(nodes, lambda node: not node.random)
+        if any(node.op in DEPENDENT and node.random for node in parts):
+            raise InputError("this needs rows that are independent, or independent clusters, and so no lag() or per()")
         if any(node.op == "input" for node in parts):
             raise InputError(UNKNOWN_POPULATION)
         if not can_be_integrated(parts):
@@ -65,7 +67,8 @@ class Sources:
 
 def can_be_integrated(nodes: Iterable[Node]) -> bool:
     """Whether a row's values are functions of its own draws, its cluster's, and means."""
-    return not any(node.estimated or node.op == "summary" for node in walk(nodes, lambda node: not node.random))
+    parts = walk(nodes, lambda node: not node.random)
+    return not any(node.estimated or node.op == "summary" or (node.op in DEPENDENT and node.random) for node in parts)
 
 
 def is_clustered(draw: Node) -> bool:

@@ -20,7 +20,7 @@ _AIMS = {
     "selection": "To measure which model each criterion chooses, and what the choice costs.",
     "divergence": "To measure how Monte Carlo estimates of a divergence behave against its exact value.",
 }
-_OF_DATA = ("p", "q", "n", "cluster_size", "covariates", "subset")
+_OF_DATA = ("p", "q", "n", "cluster_size", "burn_in", "covariates", "subset")
 _OF_THE_FIT = ("model", "family", "weights", "penalty")
 _OF_ESTIMANDS = (*_OF_THE_FIT, "targets", "curve", "predict", "truth", "hypothesis", "candidates", "true_model")
 

@@ -15,6 +15,7 @@ from coverlab.estimators import nesting
 from coverlab.estimators.contest import Contest, work
 from coverlab.estimators.criteria import Criterion
 from coverlab.experiment.selection import AVERAGE, EACH_CANDIDATE, SelectionMethod, SelectionSpec
+from coverlab.expressions.graph import DEPENDENT, walk
 from coverlab.measures import in_groups
 from coverlab.measures.definition import Group, Measure
 from coverlab.measures.monte_carlo import Measured
@@ -67,6 +68,11 @@ class SelectionPlan(Plan):
         candidates, most = self.candidates, limits.CANDIDATES_IN_FULL
         if len(candidates) > most or self.process.generator:
             raise InputError(f"'risk' takes at most {most:,} candidates, and data written as expressions")
+        parts = walk([candidates.response, *candidates.pool, *candidates.offsets])
+        if any(part.op in DEPENDENT and part.random for part in parts):
+            raise InputError(
+                "'risk' needs rows that are independent, or independent clusters, and so no lag() or per()"
+            )
         quadrature = rule(candidates.response, [*candidates.pool, *candidates.offsets], self.process, self.process.n)
         if any(family.discrete not in (None, quadrature.discrete) for family, _, _ in candidates.groups):
             problem = "of the response and the candidates one is discrete and one continuous, so there is no KL risk"

@@ -1,4 +1,4 @@
-"""The limit of an estimator that quadrature cannot reach: one with steps, a subset, weights, ranks or groups.
+"""The limit of an estimator that quadrature cannot reach: one with steps, a subset, weights, ranks, groups or lags.
 
 The study's own samplers and estimator are run on samples of two sizes. There is a limit if the estimates draw
 together from the one to the other, and do not drift. The streams are the same for every study.
@@ -75,7 +75,7 @@ def by_sampling(estimator: Estimator, process: Process, refine: bool, fuses: boo
         theory, variance = _limits(small, large), _variance_of_estimates(small)
         if has_influences:
             fixed_rows = process.n if enlarging.has_fixed_rows else None
-            found = LargeInfluences(sampler.influences, sampler.process, fixed_rows)
+            found = LargeInfluences(sampler.influences, sampler.process, fixed_rows, enlarging.is_one_series)
             theory = replace(theory, asymptotics={**theory.asymptotics, **found.sandwiches, **sampler.model_based()})
             variance = found.variance if rows_are_apart else variance
         theory = replace(theory, variance=_if_like(variance, large))
@@ -84,8 +84,8 @@ def by_sampling(estimator: Estimator, process: Process, refine: bool, fuses: boo
 
 
 def _ties_rows_together(node: Node) -> bool:
-    """A summary of random data that is itself data. The influences do not pass through it."""
-    return node.op in ("mean", "summary") and node.random and not node.estimated
+    """A summary of random data that is itself data, or a crossed effect. The influences do not show them."""
+    return node.op in ("mean", "summary", "per") and node.random and not node.estimated
 
 
 def _sizes(
@@ -93,7 +93,8 @@ def _sizes(
 ) -> _Sizes:
     """Unless the variance comes `by_influences`, it takes many of the small samples."""
     parts = walk(estimator.variables)
-    draws, across = sum(node.op == "draw" for node in parts), sum(map(_ties_rows_together, parts))
+    draws = sum(node.op in ("draw", "noise", "lag", "recursion") for node in parts) * process.rows_drawn // process.n
+    across = sum(map(_ties_rows_together, parts))
     cost, doubles = estimator.work + 2 * draws + 15 * across, 16 + draws + 4 * estimator.columns_held
     small_rows = max(_SMALL_ROWS, process.n if enlarging.has_a_design else min(process.n, 4 * _SMALL_ROWS))
     all_rows = max(effort.usual / cost, min(effort.times_n * process.n, effort.most / cost))

@@ -28,6 +28,7 @@ from coverlab.expressions.graph import (
     walk,
 )
 from coverlab.population.marginals import Population
+from coverlab.truth.dependent import check_stationary, crossed_levels, is_one_series, laid_out_for
 from coverlab.truth.theory import NoTruthError
 
 
@@ -58,6 +59,10 @@ class Enlarging:
         self.has_fixed_rows = bool(fixed_columns(self._nodes))
         self.has_a_design = self.has_fixed_rows or process.clusters is not None
         """Then a larger sample has a whole number of repeats."""
+        self._levels = crossed_levels(self._nodes)
+        self.has_a_design = self.has_a_design or bool(self._levels)
+        self.is_one_series = is_one_series(self._nodes, process)
+        check_stationary(self._nodes, process)
         parts = walk([*self._nodes, *_fit_of(estimator)], lambda node: not node.random)
         for node in parts:
             if node.op == "fit":
@@ -74,6 +79,8 @@ class Enlarging:
             is_small = len(fixed) ** 2 > self._process.n and len(rows) ** 2 < self._process.n
             if is_small or (clusters and len(set(clusters.labels[rows])) == 1):
                 raise NoTruthError("a fit has a coefficient for a cluster or a small group, so it has no one limit")
+            if any(len(set(labels[rows])) == 1 for labels in self._levels):
+                raise NoTruthError("a fit has a coefficient for a level of a per(), so it has no one limit")
 
     def _check_random_groups(self, by: Node) -> None:
         try:
@@ -92,9 +99,9 @@ class Enlarging:
             clusters = clusters and Clusters(tuple(np.diff(clusters.starts).tolist()), rows)
             nodes = rearranged(nodes, np.arange(rows) % n, clusters)
         nodes = with_smaller_corrections(nodes, rows / n, lambda node: bool(self._apart(Arguments.of(node).by)))
-        *variables, observed = rewrite(nodes, lambda node: self._on_scale(node, rows / n))
-        large = replace(process, n=rows, variables={}, clusters=clusters, key=("limit", rows), observed=observed)
-        return self._estimator.on(variables), large
+        large = replace(process, n=rows, variables={}, clusters=clusters, key=("limit", rows))
+        *variables, observed = laid_out_for(large, rewrite(nodes, lambda node: self._on_scale(node, rows / n)))
+        return self._estimator.on(variables), replace(large, observed=observed)
 
     def _on_scale(self, node: Node, repeats: float) -> Node:
         if node.op == "reading":
@@ -109,13 +116,14 @@ class Enlarging:
         return apply("min", node / repeats, self._process.n) if node.value.name == "rank" else node / repeats
 
     def _apart(self, by: Node) -> Node | None:
-        """With other groups in each repeat, if they lie within clusters or are many and small."""
+        """With other groups in each repeat, if they are many and small, or within clusters or a per()'s levels."""
         if by.random or not by.per_row:
             return None
         n, clusters = self._process.n, self._process.clusters
         values = evaluate([by])[0]
         distinct, groups = np.unique(values[:n], return_inverse=True)
-        is_nested = clusters is not None and len(set(zip(groups, clusters.labels, strict=True))) == len(distinct)
+        units = [*([clusters.labels] if clusters else []), *self._levels]
+        is_nested = any(len(set(zip(groups, labels, strict=True))) == len(distinct) for labels in units)
         if not (is_nested or len(distinct) ** 2 > n):
             return None
         rows = np.arange(len(values))

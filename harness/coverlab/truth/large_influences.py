@@ -9,6 +9,7 @@ from coverlab.data.process import Process
 from coverlab.estimators.estimates import Bread
 from coverlab.inference.asymptotics import Meat
 from coverlab.population.sobol import SCRAMBLINGS
+from coverlab.truth.dependent import LongRunVariance
 
 _IN_THE_TAIL = 200
 _LIGHT_TAIL, _HEAVY_TAIL = 3.0, 2.5
@@ -56,8 +57,14 @@ class LargeInfluences:
     """
 
     def __init__(
-        self, influences: Callable[[int], Mapping[Bread, np.ndarray]], process: Process, design_rows: int | None
+        self,
+        influences: Callable[[int], Mapping[Bread, np.ndarray]],
+        process: Process,
+        design_rows: int | None,
+        is_one_series: bool = False,
     ) -> None:
+        self._long_run = LongRunVariance(process.n) if is_one_series else None
+        enough_rows = _MOST_ROWS if is_one_series else _ENOUGH_ROWS
         self._process, self._design_rows = process, design_rows
         self._meats: dict[tuple[Meat, Bread], SquaredUnits] = {}
         self._of_the_estimator = SquaredUnits()
@@ -67,7 +74,7 @@ class LargeInfluences:
         for turn in range(-(-_MOST_ROWS // turn_rows)):
             self._add(influences(turn))
             index = self._of_the_estimator.tail_index
-            if (turn + 1) * turn_rows >= _ENOUGH_ROWS and not ((index > _HEAVY_TAIL - 1) & (index < _LIGHT_TAIL)).any():
+            if (turn + 1) * turn_rows >= enough_rows and not ((index > _HEAVY_TAIL - 1) & (index < _LIGHT_TAIL)).any():
                 break
 
     def _add(self, influences: Mapping[Bread, np.ndarray]) -> None:
@@ -79,7 +86,10 @@ class LargeInfluences:
                 units = np.add.reduceat(by_row, clusters.starts[:-1], axis=1)
                 self._meats.setdefault((Meat.CLUSTERS, bread), SquaredUnits()).add(units, rows)
             if bread is Bread.OBSERVED and self._design_rows:
-                self._of_the_estimator.add(self._random_part(units, self._design_rows), rows)
+                units = self._random_part(units, self._design_rows)
+                self._of_the_estimator.add(units, rows)
+            if bread is Bread.OBSERVED and self._long_run:
+                self._long_run.add(units)
 
     def _random_part(self, units: np.ndarray, design_rows: int) -> np.ndarray:
         """Where the design is fixed, that is a unit's departure from the mean of its repeats."""
@@ -91,7 +101,8 @@ class LargeInfluences:
     @property
     def variance(self) -> np.ndarray:
         """The estimator's own [target, scrambling], scaled to one row."""
-        return self._of_the_estimator.variance
+        variance = self._of_the_estimator.variance
+        return np.where(np.isnan(variance), np.nan, self._long_run.variance) if self._long_run else variance
 
     @property
     def sandwiches(self) -> dict[tuple[Meat, Bread], np.ndarray]:
