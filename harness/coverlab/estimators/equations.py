@@ -7,6 +7,7 @@ from typing import NamedTuple
 from coverlab.data.evaluation import Evaluation
 from coverlab.data.summaries import narrowed
 from coverlab.estimators.estimates import Bread
+from coverlab.estimators.exact_fits import without_rounding
 from coverlab.estimators.readings import Linearised, Objective, Solved, solved
 from coverlab.expressions.across_rows import sum_of
 from coverlab.expressions.calculus import gradient
@@ -87,6 +88,7 @@ class Root(Solved):
             inverse=self._inverse,
             status=self.status,
         )
+        tape.call(linalg.copy, Program(tape, 1).numbers(without_rounding(self._theta, totals[2:])), self._theta)
 
     def _weighted(self, function: Node) -> Node:
         """0 in a row that is not there, and NaN where the weight is negative."""

@@ -14,6 +14,7 @@ from coverlab.data.distributions import REAL
 from coverlab.data.frame import Frame
 from coverlab.estimators.design import Design
 from coverlab.estimators.edges import EdgeSearch, plateau
+from coverlab.estimators.exact_fits import clear_rounding
 from coverlab.estimators.families import Family, Role, Y
 from coverlab.estimators.likelihood import FamilyOnRows, Likelihood
 from coverlab.estimators.restarts import restarts
@@ -92,6 +93,8 @@ class Fit(FamilyOnRows):
             status_before=design.status,
             status=self.status,
         )
+        if self.p > 1:
+            clear_rounding(tape, design, self.pearson, self.theta)
         self.scores = self.residuals[None]
         if self.rows.weight is not ONE:
             self.scores = Program(tape, self.n).columns([self.rows.weight * column_in(self.residuals)])

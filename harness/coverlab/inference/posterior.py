@@ -21,7 +21,7 @@ from coverlab.inference.variances import ModelBased, Variances
 from coverlab.inference.wald import of_new_observations, t_critical, wald_records
 from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.tape import Tape, Tile
-from coverlab_kernels.statistics import posterior
+from coverlab_kernels.statistics import posterior, selection
 
 JEFFREYS, ESTIMATE = "jeffreys", "estimate"
 
@@ -128,6 +128,8 @@ class Posterior(Inference):
             root=root,
             mean=centre,
         )
+        # With no noise the mean is the estimate, and rounding must not move an interval of one point.
+        tape.call(selection.copy_where, value=noise, wanted=0.0, source=fit.theta, out=centre)
         return centre, root
 
     def _draws(self, analysis: Analysis, centre: Tile, root: Tile, noise: Tile) -> Tile:
