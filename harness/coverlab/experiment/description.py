@@ -130,7 +130,7 @@ def read(
         name=keys["name"].text() if "name" in keys else name,
         study=study,
         seed=keys["seed"].integer(0, 2**64 - 1) if "seed" in keys else 1,
-        replicates=_replicates(count, study) if count else Replicates(10_000),
+        replicates=_replicates(count, _main_measure(study, keys)) if count else Replicates(10_000),
         keep=_keep(keys["keep"]) if "keep" in keys else limits.REPLICATES,
         scenarios=crossed,
         unknowns=asked,
@@ -145,13 +145,18 @@ def folder_name(name: str) -> str:
     return re.sub(r"[^\w.+ -]+", "-", name).strip(". -")[:80] or "study"
 
 
-def _replicates(given: Field, study: str) -> Replicates:
+def _main_measure(study: str, keys: Mapping[str, Field]) -> str:
+    methods = [item.value for item in keys["methods"].items()] if "methods" in keys else []
+    if methods and all(isinstance(one, dict) and ("test" in one or "statistic" in one) for one in methods):
+        return "rejection"
+    return "selected" if study == "selection" else "coverage"
+
+
+def _replicates(given: Field, main_measure: str) -> Replicates:
     if not isinstance(given.value, dict):
         return Replicates(given.integer(1, limits.REPLICATES))
     parts = given.mapping(("mcse", "measure", "max"), ["mcse"])
-    measure = (
-        parts["measure"].text().lower() if "measure" in parts else "selected" if study == "selection" else "coverage"
-    )
+    measure = parts["measure"].text().lower() if "measure" in parts else main_measure
     return Replicates(
         parts["max"].integer(1, limits.REPLICATES) if "max" in parts else 10**7, parts["mcse"].number(0), measure
     )

@@ -239,7 +239,9 @@ def holds(condition: Field, scenario: Scenario) -> bool:
         with at(condition.place):
             return _ConditionScope(scenario).number(condition.syntax()) != 0
     wanted = condition.mapping(scenario.values)
-    return all(any(_same(scenario.values[key], item.plain()) for item in wanted[key].items()) for key in wanted)
+    # A list gives several values, unless the entry's value is that list.
+    choices = {key: [field, *field.items()] for key, field in wanted.items()}
+    return all(any(_same(scenario.values[key], one.plain()) for one in choices[key]) for key in wanted)
 
 
 def _same(first: object, second: object) -> bool:

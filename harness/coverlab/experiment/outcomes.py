@@ -29,6 +29,8 @@ def read_outcomes(estimator: Estimator, process: Process, mentioned: Collection[
     name = next((name for name in names if name in mentioned), names[-1])
     variable = process.variables[name]
     values = _listed(listed, variable) if listed else _possible(name, variable, process)
+    if len(values) < 2:
+        raise InputError(f"'{name}' has only one outcome here, so list the possible ones, as in 'outcomes: [0, 1]'")
     return Outcomes(variable, tuple(values), _counts(name, variable, values, process))
 
 

@@ -150,6 +150,12 @@ class TestReader:
     def _of_coefficients(self, estimator: Estimator, scope: AnalystScope) -> Statistic:
         options, name = dict(self.options), self.options["test"].word(_TESTS, "test")
         hypothesis = hypothesis_for(estimator.labels, options.get("hypothesis"), self.hypothesis, scope.data)
+        if "permute" in options and any(hypothesis):
+            raise OptionError(
+                "permute",
+                "permuting makes each effect 0, so it cannot test another 'hypothesis'. Give this method "
+                "'hypothesis: 0', and take the effect out of the response in the data, as in y0: y - 2 * z",
+            )
         if name != "wald":
             self._refuse(("bootstrap",) if name in _BY_LIKELIHOOD else (), "the wild bootstrap's test is Wald's")
             self._refuse(_OF_ERRORS if name in _BY_LIKELIHOOD else ("se",), "this is not 'test: wald'")
