@@ -18,11 +18,14 @@ Y = RNG.exponential(size=N) + np.repeat(RNG.normal(size=N // SIZE), SIZE)
 TABLE = pd.DataFrame({"y": Y, "id": np.arange(N) // SIZE})
 E = Y - Y.mean()
 OF_ROWS, OF_CLUSTERS = (E**2).sum() / N**2, (E.reshape(-1, SIZE).sum(1) ** 2).sum() / N**2
+IN_BLOCKS = np.convolve(E, np.ones(4) / 4, "valid")
+"""The means of the moving blocks, of which a resample has 12."""
 
 VARIANCES = {
     "pairs": OF_ROWS,
     "cluster": OF_CLUSTERS,
     "bayesian": OF_ROWS * N / (N + 1),
+    "block": IN_BLOCKS.var() / 12 + IN_BLOCKS.mean() ** 2,
     "parametric": OF_ROWS,
     "residual": OF_ROWS * N / (N - 1),
     "wild": OF_ROWS,

@@ -14,6 +14,7 @@ from scipy import stats
 import coverlab
 from coverlab.inference.standard_errors import STANDARD_ERRORS
 from coverlab.inference.wald import REFERENCES
+from serial_oracles import andrews, cosine_meat, kernel_meat, usual_cosines
 
 RNG = np.random.default_rng(8)
 N = 61
@@ -57,6 +58,12 @@ class Textbook:
             sums.append(self.bread @ rooted[rows].T @ (vectors * values**-power) @ vectors.T @ residuals[rows])
         return np.transpose(sums) @ sums
 
+    @cached_property
+    def hac(self):
+        """Within clusters, with Andrews' bandwidth."""
+        bandwidth = andrews(self.scores[:, 1:], "bartlett", self.clusters)
+        return kernel_meat(self.scores @ self.bread, "bartlett", bandwidth, self.clusters)
+
     def without(self, units):
         return np.array([self.refit(self.table[units != unit])[1].params for unit in set(units)])
 
@@ -82,6 +89,8 @@ ORACLES = {
     "cr1": lambda t: t.cr(0) * t.G / (t.G - 1) * (t.n - 1) / (t.n - t.p),
     "cr2": lambda t: t.cr(0.5),
     "cr3": lambda t: t.cr3,
+    "hac": lambda t: t.hac,
+    "ewc": lambda t: cosine_meat(t.scores @ t.bread),
 }
 every_error = pytest.mark.parametrize("name", STANDARD_ERRORS)
 
@@ -119,10 +128,11 @@ def test_on_a_subset_with_weights(family, name):
     np.testing.assert_allclose(estimate, textbook.fit.params, rtol=1e-8)
     np.testing.assert_allclose(se, np.sqrt(np.diag(ORACLES[name](textbook))), rtol=1e-7)
     df = textbook.G - 1 if name.startswith("cr") else textbook.n - textbook.p if family == "gaussian" else np.inf
+    df = usual_cosines(textbook.n) if name == "ewc" else df
     np.testing.assert_allclose((upper - estimate) / se, stats.t.ppf(0.95, df), rtol=1e-9)
 
 
-@pytest.mark.parametrize("name", ["fisher", "hc3", "jackknife", "cr1", "cr3"])
+@pytest.mark.parametrize("name", ["fisher", "hc3", "jackknife", "cr1", "cr3", "hac", "ewc"])
 def test_a_mean_of_a_subset_is_that_of_its_rows(name):
     found = on_some_rows(["mean(y)"], se=name)
     expected = coverlab.fit("y ~ 1", TABLE.query("seen > 0"), cluster="id").interval(name, level=0.9)

@@ -17,6 +17,7 @@ from scipy import optimize, special, stats
 import coverlab
 from coverlab.inference.schemes import SCHEMES
 from coverlab.inference.standard_errors import STANDARD_ERRORS
+from serial_oracles import cosine_meat, kernel_meat, usual_cosines
 
 RNG = np.random.default_rng(16)
 N, G = 48, 8
@@ -121,12 +122,13 @@ STEPS = {
 }
 INFERENCES = {
     **{name: {"se": name} for name in STANDARD_ERRORS},
+    "hac": {"se": "hac", "lags": 3},
     **{name: {"bootstrap": name} for name in SCHEMES},
     "studentized": {"bootstrap": "pairs", "interval": "studentized"},
     "likelihood_ratio": {"likelihood_ratio": True},
     "posterior": {"posterior": "gaussian"},
 }
-BY_FREQUENCIES = {"pairs", "cluster", "bayesian"}
+BY_FREQUENCIES = {"pairs", "cluster", "bayesian", "block"}
 BY_CLUSTER = {"cr0", "cr1", "cr2", "cr3", "cluster", "wild_cluster"}
 OF_LEAST_SQUARES = {"residual", "wild", "wild_cluster", "posterior"}
 OF_A_MODEL = {"fisher", "observed", "hc2", "hc3", "hc4", "hc4m", "hc5", "cr2", "parametric", "likelihood_ratio"}
@@ -191,6 +193,10 @@ def variance(kind, se):
     if se == "cr3":
         return (len(clusters) - 1) * np.mean((oracle(1.0 * (ids != clusters[:, None])) - oracle(ONES)) ** 2)
     by_row = influences(oracle)
+    if se == "ewc":
+        return cosine_meat(by_row[used, None])[0, 0]
+    if se == "hac":
+        return kernel_meat(by_row[used, None], "bartlett", 4)[0, 0]
     rows, by_cluster = by_row @ by_row, (np.bincount(ids, by_row) ** 2).sum()
     of_any = {"sandwich": rows, "hc0": rows, "hc1": rows * n / (n - p), "cr0": by_cluster}
     of_any["cr1"] = by_cluster * len(clusters) / (len(clusters) - 1) * (n - 1) / (n - p)
@@ -220,6 +226,8 @@ def check_wald(kind, inference, se):
     found, df = applied(kind, inference), kind.used.sum() - kind.p if kind.goes_with_t else np.inf
     if se in BY_CLUSTER:
         df = len(np.unique(ids[kind.used])) - 1
+    if se == "ewc":
+        df = usual_cosines(kind.used.sum())
     estimate, error = kind.oracle(ONES), np.sqrt(variance(kind, se))
     assert_allclose([found.lower, found.upper], stats.t.interval(0.95, df, estimate, error), rtol=1e-6)
     assert_allclose(found.estimate, estimate, rtol=1e-7)

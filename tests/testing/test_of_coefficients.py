@@ -50,7 +50,7 @@ def test_walds_statistic_has_the_covariances_of_its_errors(se):
     errors = fit.coef[tested] - [0, 1, 0]
     statistic = errors @ np.linalg.solve(fit.cov(se).loc[tested, tested], errors)
     keys = {"model": fit.formula, "terms": "u + g", "se": se, "hypothesis": {"g[T.b]": 1}, "cluster": cluster}
-    assert_is(coverlab.test(TABLE, **keys), statistic / 3, stats.f, 3, 14 if cluster else N - 5)
+    assert_is(coverlab.test(TABLE, **keys), statistic / 3, stats.f, 3, 14 if cluster else 8 if se == "ewc" else N - 5)
     assert_is(coverlab.test(TABLE, **keys, reference="chisq"), statistic, stats.chi2, 3)
 
 

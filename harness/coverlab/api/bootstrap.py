@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from coverlab.api.dataset import Dataset
+from coverlab.api.estimate import with_periods
 from coverlab.api.intervals import OneEstimator, apply_method, one_data_set
 from coverlab.errors import InputError
 from coverlab.estimators.statistics import Statistics
@@ -37,16 +38,19 @@ def bootstrap(
     seed: int = 1,
     cluster: Any = None,
     missing: str = "refuse",
+    periods: str | None = None,
     **options: Any,
 ) -> Bootstrapped:
     """Resample rows, or clusters if there are any. `bootstrap="bayesian"` and the other options are a method's.
 
-    `resamples` is by default 999, or as many more as the level needs.
+    `resamples` is by default 999, or as many more as the level needs. `periods` is as for `estimate`.
     """
     given = option(statistic, "statistic")
     if given.syntax().kind == "~":
         raise InputError("for a model, use fit(formula, data).interval(bootstrap='pairs')")
-    dataset = Dataset(data, given.syntax().names(), cluster, missing)
+    options = with_periods(options, periods)
+    of_periods = [] if periods is None else option(periods, "periods").syntax().names()
+    dataset = Dataset(data, [*given.syntax().names(), *of_periods], cluster, missing)
     scope = dataset.analyst()
     estimation = Estimation(Aims([given]).of_statistics(scope, has_truths=False), scope, {})
     if isinstance(statistics := carried(estimation.estimator), Statistics):

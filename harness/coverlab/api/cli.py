@@ -163,7 +163,7 @@ def fit(
     table: TableFile,
     formula: Annotated[str, typer.Argument(help="Such as 'y ~ x', or y alone for an iid fit.")],
     family: Annotated[str | None, Option(help="Default: gaussian.")] = None,
-    cluster: Annotated[str | None, Option(help="The column of cluster labels.")] = None,
+    cluster: Annotated[str | None, Option(help="The column of cluster labels, or two as in 'firm + year'.")] = None,
     se: Annotated[list[str] | None, Option(help="The standard errors to show, with commas between them.")] = None,
     missing: Annotated[str, Option(help="refuse, or drop the rows.")] = "refuse",
     subset: Annotated[str | None, Option(help="The rows to use, such as 'age > 40'.")] = None,

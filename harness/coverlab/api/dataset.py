@@ -53,6 +53,10 @@ class Dataset(OutermostScope):
         self._gaps = gaps
         self._readings: dict[tuple[str, bool], Node] = {}
         self._model_is_read = False
+        self.two_way = ""
+        """A `cluster` such as firm + year. It is left to each method, and the rows keep their order."""
+        if isinstance(cluster, str) and "+" in cluster and cluster not in given:
+            self.two_way, names = cluster, [*names, *option(cluster, "cluster").syntax().names()]
         lagged = only_lagged(list(fit))
         used = self._columns_among(name for name in names if name not in lagged)
         self.rows = np.arange(len(given))
@@ -65,7 +69,7 @@ class Dataset(OutermostScope):
             missing != "refuse" and option(missing, "missing").word(("refuse", "drop"), "value of missing") == "drop"
         )
         # The clusters' labels are a column of the table, or else a table of their own with the same rows.
-        grouping = given
+        grouping, cluster = given, None if self.two_way else cluster
         if cluster is not None and not isinstance(cluster, str):
             grouping, cluster = _cluster_table(cluster, data, given), "cluster"
         self.dropped = 0
@@ -124,6 +128,9 @@ class Dataset(OutermostScope):
         return {**super().shared_functions(), "lag": self.lag}
 
     def lag(self, scope: Scope, tree: Syntax) -> Node:
+        if self.two_way:
+            problem = f"a lag is taken within one way of clusters, and '{self.two_way}' has two"
+            raise InputError(f"{problem}; give the table that one as 'cluster', and the method both")
         if self._is_whole:
             x, rows, start = read_lag(tree, scope, scope.resolve)
             return Lag(series_of(self.process.n, self.process.clusters), rows).node(x, start)

@@ -19,7 +19,7 @@ from coverlab.experiment.steps import read_steps
 
 _EXPRESSIONS = (
     *("model", "subset", "weights", "equations", "start", "logpdf"),
-    *("estimate", "se", "df", "lower", "upper", "statistic", "reference", "permute"),
+    *("estimate", "se", "df", "lower", "upper", "statistic", "reference", "permute", "cluster", "lags", "bandwidth"),
 )
 """The keys of a step or a method whose text may name columns."""
 
@@ -48,15 +48,18 @@ def estimate(
     seed: int = 1,
     cluster: Any = None,
     missing: str = "refuse",
+    periods: str | None = None,
     **method: Any,
 ) -> Estimated:
     """`expression` is a method's `estimate`, such as "coef(weighted, z)", and the keywords are its other keys.
 
     `steps` is as in an experiment. A missing value is an error where it would reach the result, unless `missing` is
-    "drop", which leaves out each row that lacks a column that is named anywhere.
+    "drop", which leaves out each row that lacks a column that is named anywhere. `cluster` is the table's, as for
+    `fit`, so the method's own is given as `periods`.
     """
     if not isinstance(expression, str) or option(expression, "estimate").syntax().kind == "~":
         raise InputError("the estimate comes first, as an expression such as 'mean(y)'; for a formula use fit()")
+    method = with_periods(method, periods)
     analysis = analysis_of(data, {**method, "estimate": expression}, steps, seed, cluster, missing)
     aims, dataset = Aims([Field(expression, "estimate", "estimate")]), analysis.dataset
     estimators = EstimatorReader({}, analysis.scope, analysis.models, aims)
@@ -67,6 +70,10 @@ def estimate(
     failed = None if applied.failed is None else int(applied.failed[0])
     draws = None if applied.draws is None else applied.draws[0]
     return Estimated(value, se, lower, upper, applied.statuses[0], dataset.dropped, failed, draws)
+
+
+def with_periods(method: Mapping[str, Any], periods: str | None) -> dict[str, Any]:
+    return dict(method) if periods is None else {**method, "cluster": periods}
 
 
 class TableAnalysis(NamedTuple):

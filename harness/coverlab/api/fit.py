@@ -159,6 +159,8 @@ class Fitted:
     @property
     def J(self) -> pd.DataFrame:
         """The mean square of a row's score, or with clusters the sum of the squares of theirs over n."""
+        if self._data.two_way:
+            raise InputError("J is not defined for two-way clusters; use cov()")
         return self._information.j
 
     def region(self, parameters: str | Sequence[str] | None = None, level: float = 0.95) -> "Region":
@@ -171,7 +173,7 @@ class Fitted:
         return "fisher" if self._model.family.has_expected_information else "observed"
 
     def _default_error(self) -> str:
-        return "cr1" if self._data.process.clusters else self._model_based()
+        return "cr1" if self._data.process.clusters or self._data.two_way else self._model_based()
 
     def _apply(
         self,
@@ -214,7 +216,8 @@ class Fitted:
 
         matrix = None
         if isinstance(applied.inference, Wald):
-            matrix = covariance.from_products(np.asarray(applied.inference.se.products(self._estimates))[..., 0], se)
+            products = applied.inference.se.products(applied.analysis.estimates)
+            matrix = covariance.from_products(np.asarray(products)[..., 0], se)
         elif applied.draws is not None:
             matrix = covariance.from_draws(applied.draws, se)
         if matrix is None and applied.inference.user and len(se) > 1:  # it cannot be asked for other targets
@@ -296,7 +299,7 @@ class Fitted:
         family, kinds = self._model.family, [self._model_based(), "sandwich"]
         if family.has_expected_information and family.is_regression:
             kinds.append("hc3")
-        return ["cr1", *kinds] if len(self._data.process.clusters or ()) > 1 else kinds
+        return ["cr1", *kinds] if len(self._data.process.clusters or ()) > 1 or self._data.two_way else kinds
 
     def _culprits(self) -> str:
         """A sentence that names the columns at fault, where they can be found."""
@@ -314,6 +317,7 @@ class Fitted:
     def describe(self, methods: Sequence[str] | None = None) -> str:
         clusters = self._data.process.clusters
         rows = f"{self.n:,} rows in {len(clusters):,} clusters" if clusters else f"{self.n:,} rows"
+        rows += f", clustered by {self._data.two_way}" if self._data.two_way else ""
         lines = [f"{self.formula}  ({self.family}; {rows})"]
         if self.dropped:
             lines.append(f"{self.dropped:,} rows with missing values were dropped.")
@@ -365,9 +369,9 @@ def fit(
 ) -> Fitted:
     """Fit `y ~ x`, or a distribution to `y` alone, by maximum likelihood.
 
-    `data` is a DataFrame, a dict of columns, or a CSV or Parquet file. `cluster` is a column's name or a label a row.
-    A missing value is an error unless `missing` is "drop". `subset` and `weights` are expressions in the columns, and
-    `penalty` may be "firth".
+    `data` is a DataFrame, a dict of columns, or a CSV or Parquet file. `cluster` is a column's name, a label a row,
+    or two names as in "firm + year". A missing value is an error unless `missing` is "drop". `subset` and `weights`
+    are expressions in the columns, and `penalty` may be "firth".
     """
     if not isinstance(formula, str):
         raise InputError("the formula comes first, as text: fit('y ~ x', data)")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from coverlab.data.batch import Batch
+from coverlab.api.dataset import Dataset
 from coverlab.data.process import Process
 from coverlab.data.sample import Sample
 from coverlab.errors import InputError
@@ -19,6 +19,7 @@ from coverlab.experiment.method_lists import WORDS, Options
 from coverlab.experiment.methods import Estimators, MethodReader
 from coverlab.experiment.models import ModelReader
 from coverlab.inference.base import Analysis, Inference, Records, Setting
+from coverlab.inference.standard_errors import STANDARD_ERRORS
 from coverlab_kernels.runtime.tape import Tape
 from coverlab_kernels.statistics import intervals, status
 from coverlab_kernels.statistics.hypotheses import P_VALUE
@@ -38,6 +39,7 @@ class Applied:
     failed: np.ndarray | None
     """[target]: how many resamples had no estimate."""
     inference: Inference
+    analysis: Analysis
     p_value: float = math.nan
     df: tuple[float, ...] = ()
     """Of a test's reference distribution."""
@@ -87,19 +89,23 @@ def apply_method(
     """
     levels = (option(level, "level").number(0, 1),)
     setting = Setting(None, sample.process, levels, predicting, on_a_table=True, curve=curve)
-    methods = MethodReader(setting, models, estimators, steps).methods(option(_merged(method, options), "method"))
+    method = _merged(method, options)
+    if isinstance(models.scope, Dataset) and models.scope.two_way and _takes_clusters(method):
+        method = _merged(method, {"cluster": models.scope.two_way})
+    methods = MethodReader(setting, models, estimators, steps).methods(option(method, "method"))
     label, one = next(iter(methods.items()))
     inference, labels = one.inference, one.labels
     if len(methods) > 1:
         raise InputError("give one method; lists of options are for studies")
     if inference.is_test and not testing:
         raise InputError("this is a test; use coverlab.test(), or with 'impose_null' add interval='inverted'")
+    sample = sample.clustered_by(one.clusters)
     analysis = Analysis(sample, one.estimator, labels, levels, np.zeros(len(labels)), predicting, wants_draws=True)
-    if estimates and not one.user:
+    if estimates and not (one.user or one.clusters):
         analysis.estimates = estimates
     records = inference.attach(analysis)
     sample.callbacks.check()
-    return _read(label, inference, records, sample.batch)
+    return _read(label, inference, records, analysis)
 
 
 def _merged(method: Any, options: Mapping[str, Any]) -> Any:
@@ -112,8 +118,19 @@ def _merged(method: Any, options: Mapping[str, Any]) -> Any:
     return {method if method in WORDS else "se": method, **options}
 
 
-def _read(label: str, inference: Inference, records: Records, batch: Batch) -> Applied:
-    cells = np.array(records.cells)
+def _takes_clusters(method: Any) -> bool:
+    """Whether it would use those of a table, and has none of its own."""
+    keys = {str(key).lower(): value for key, value in method.items()} if isinstance(method, Mapping) else {"se": method}
+    if "cluster" in keys:
+        return False
+    if keys.keys() & {"bootstrap", "permute"} or ("test" in keys and "se" not in keys):
+        return True
+    se = STANDARD_ERRORS.get(str(keys.get("se")).strip().lower())
+    return se is not None and (se.by_cluster or se.over_time)
+
+
+def _read(label: str, inference: Inference, records: Records, analysis: Analysis) -> Applied:
+    cells, batch = np.array(records.cells), analysis.sample.batch
     if records.finish:
         records.finish(batch, cells)
     draws = failed = None
@@ -125,4 +142,4 @@ def _read(label: str, inference: Inference, records: Records, batch: Batch) -> A
     statuses = [names[int(code)] for code in cells[intervals.STATUS, :, 0, 0]]
     p_value = float(cells[P_VALUE, 0, 0, 0]) if inference.is_test else math.nan
     df = () if records.df is None else tuple(np.asarray(records.df)[:, 0].tolist())
-    return Applied(label, cells[: intervals.STATUS, :, 0, 0], statuses, draws, failed, inference, p_value, df)
+    return Applied(label, cells[: intervals.STATUS, :, 0, 0], statuses, draws, failed, inference, analysis, p_value, df)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from coverlab.api.estimate import analysis_of
+from coverlab.api.estimate import analysis_of, with_periods
 from coverlab.api.intervals import apply_method
 from coverlab.errors import InputError
 from coverlab.experiment.estimators import Aims, EstimatorReader
@@ -34,6 +34,7 @@ def test(
     seed: int = 1,
     cluster: Any = None,
     missing: str = "refuse",
+    periods: str | None = None,
     **method: Any,
 ) -> Tested:
     """The keywords are a test's keys, as in `test(frame, model="y ~ C(g)", test="F", terms="C(g)")`.
@@ -46,6 +47,7 @@ def test(
         raise InputError("a test needs a 'model' or a 'statistic'")
     if "statistic" not in method:
         method = {"test": "wald"} | method
+    method = with_periods(method, periods)
     analysis = analysis_of(data, method, steps, seed, cluster, missing)
     estimators = EstimatorReader({}, analysis.scope, analysis.models, Aims())
     applied = apply_method(

@@ -5,6 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from coverlab.expressions.graph import Column
+from coverlab_kernels.runtime.tape import Tape, Tile
+from coverlab_kernels.simd import rows
+
 
 @dataclass(frozen=True)
 class Clusters:
@@ -30,10 +34,15 @@ class Clusters:
         """How many other rows each row's cluster has."""
         return np.diff(self.starts)[self.labels] - 1
 
+    @property
+    def firsts(self) -> np.ndarray:
+        """The first row of each cluster."""
+        return self.starts[:-1]
+
     @cached_property
     def first_rows(self) -> np.ndarray:
         """For each row, the first of its cluster."""
-        return self.starts[self.labels]
+        return self.firsts[self.labels]
 
     @cached_property
     def positions(self) -> np.ndarray:
@@ -42,3 +51,59 @@ class Clusters:
 
     def __len__(self) -> int:
         return len(self.starts) - 1
+
+    def side_by_side(self, tape: Tape, columns: Tile) -> Tile:
+        """Columns [n] or [k, n], with their rows as `starts` counts them."""
+        return columns
+
+    def in_place(self, tape: Tape, columns: Tile) -> Tile:
+        """The inverse of that."""
+        return columns
+
+
+@dataclass(frozen=True)
+class Scattered(Clusters):
+    """Clusters whose rows lie anywhere. `starts` counts the rows as if they had been sorted by cluster."""
+
+    codes: Column
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return self.codes.values.astype(np.int64)
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(self.labels, kind="stable")
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        return np.argsort(self._order)
+
+    @property
+    def firsts(self) -> np.ndarray:
+        return self._order[self.starts[:-1]]
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        return self._places - self.starts[self.labels] + 1
+
+    def side_by_side(self, tape: Tape, columns: Tile) -> Tile:
+        return _taken(tape, columns, self._order)
+
+    def in_place(self, tape: Tape, columns: Tile) -> Tile:
+        return _taken(tape, columns, self._places)
+
+
+def _taken(tape: Tape, columns: Tile, order: np.ndarray) -> Tile:
+    out = tape.columns(*columns.shape[:-1])
+    for index in np.ndindex(columns.shape[:-2]):
+        tape.call(rows.take, columns[index], order, out[index])
+    return out
+
+
+def labelled(values: np.ndarray) -> Clusters:
+    """A cluster for each distinct value, from the least."""
+    _, codes, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    if (np.diff(codes) >= 0).all():
+        return Clusters(tuple(sizes.tolist()), len(codes))
+    return Scattered(tuple(sizes.tolist()), len(codes), Column(codes))

@@ -96,9 +96,10 @@ class Rows:
     @cached_property
     def cluster_multiplicities(self) -> Tile:
         """[cluster]: likewise, unless the rows are all there once."""
-        assert self.clusters
+        assert self.clusters and self.multiplicities is not None
         multiplicities = self.tape.columns(len(self.clusters))
-        self.tape.call(cluster_kernels.largest, self.multiplicities, self.clusters.starts, multiplicities)
+        in_order = self.clusters.side_by_side(self.tape, self.multiplicities)
+        self.tape.call(cluster_kernels.largest, in_order, self.clusters.starts, multiplicities)
         return multiplicities
 
     @cached_property

@@ -1,12 +1,15 @@
 """The data of a tile of replicates, as the analyses on a tape see it."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from coverlab.data.batch import Batch
 from coverlab.data.callbacks import Callbacks
+from coverlab.data.clusters import Clusters
 from coverlab.data.evaluation import Evaluation
 from coverlab.data.frame import Frame
 from coverlab.data.generator import Generated
@@ -38,11 +41,22 @@ class Sample:
         self.suppliers: list[Callable[[Tape], Mapping[Node, Tile]]] = []
         """Each adds steps that come before the draws, and gives the columns of some inputs among the variables."""
         self._wanted: list[tuple[Node, Tile]] = []
+        self._views: dict[Clusters, Sample] = {}
 
     @cached_property
     def frame(self) -> Frame:
         rows = Rows(self.tape, self.n, self.process.clusters, observed=self.process.observed)
         return Evaluation(self, rows, fuses=self._fuses).frame
+
+    def clustered_by(self, clusters: Clusters | None) -> "Sample":
+        """For a method that has clusters of its own: the same data, with an evaluation of their own."""
+        if clusters is None:
+            return self
+        if clusters not in self._views:
+            self._views[clusters] = view = copy.copy(self)
+            view.process = replace(self.process, clusters=clusters)
+            view.frame = Evaluation(self, replace(self.frame.rows, clusters=clusters), fuses=self._fuses).frame
+        return self._views[clusters]
 
     def columns(self, nodes: Sequence[Node], scratch: int | None = None) -> Tile:
         """Columns [len(nodes), n]. From position `scratch` on they may be changed, so fixed ones are written anew."""

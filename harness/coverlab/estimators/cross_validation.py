@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from coverlab.data.clusters import Clusters
 from coverlab.data.frame import Frame
 from coverlab.estimators.candidates import Candidates
 from coverlab.estimators.estimates import left_out, repeated
@@ -46,7 +47,7 @@ def leave_one_out_log_score(fit: Fit, frame: Frame) -> Tile:
     """[1]: minus the mean of each row's log-likelihood under the fit without it."""
 
     def one(body: Tape, turn: np.ndarray) -> Tile:
-        losses, status = _losses(fit, left_out(frame, body, np.arange(fit.n + 1), turn), squared=False)
+        losses, status = _losses(fit, left_out(frame, body, Clusters((1,), fit.n), turn), squared=False)
         own = body.values(1)
         body.call(selection.held_out, losses=losses, status=status, turn=turn, out=own)
         return own

@@ -16,8 +16,8 @@ from coverlab.estimators.sizes import grows_with_n
 from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, walk
 from coverlab_kernels.statistics import intervals
 
-_STACKED = "sandwich, hc0, hc1, cr0 or cr1"
-_REPEATED = "the pairs, cluster or bayesian bootstrap"
+_STACKED = "sandwich, hc0, hc1, cr0, cr1, hac or ewc"
+_REPEATED = "the pairs, cluster, bayesian or block bootstrap"
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Derived(OfExpressions):
             reason = "a shuffle() of something estimated cannot be repeated on a resample"
             lacking |= dict.fromkeys((Gives.RESAMPLES, Gives.DELETIONS), reason)
         elif any(reading.by_cluster or not reading.on_frequencies for reading in readings):
-            reason = "an se() by cluster or by the jackknife cannot be repeated on a resample"
+            reason = "an se() by cluster, over time or by the jackknife cannot be repeated on a resample"
             lacking |= dict.fromkeys((Gives.RESAMPLES, Gives.DELETIONS), reason)
         return lacking
 

@@ -173,9 +173,9 @@ class Estimates(ABC):
         return self.once(("deletions", clusters), lambda: self._deletions(clusters))
 
     def _deletions(self, clusters: Clusters | None) -> Tile:
-        starts = clusters.starts if clusters else np.arange(self.n + 1)
+        units = clusters or Clusters((1,), self.n)
         changes = repeated(
-            self.tape, len(starts) - 1, lambda body, turn: self.on(left_out(self.frame, body, starts, turn)).values
+            self.tape, len(units), lambda body, turn: self.on(left_out(self.frame, body, units, turn)).values
         )
         self.tape.call(resampling.centre, changes, self.values)
         return changes
@@ -211,11 +211,11 @@ def repeated(tape: Tape, count: int, build: Callable[[Tape, np.ndarray], Tile]) 
     return kept
 
 
-def left_out(frame: Frame, body: Tape, starts: np.ndarray, turn: np.ndarray) -> Frame:
-    """Without the rows from starts[turn] to starts[turn + 1]."""
+def left_out(frame: Frame, body: Tape, units: Clusters, turn: np.ndarray) -> Frame:
+    """Without the rows of that turn's unit."""
     frequencies = body.columns(frame.rows.n)
-    body.call(resampling.leave_out, starts, turn, frequencies)
-    return frame.with_frequencies(body, frequencies, sums_to_n=False)
+    body.call(resampling.leave_out, units.starts, turn, frequencies)
+    return frame.with_frequencies(body, units.in_place(body, frequencies), sums_to_n=False)
 
 
 def finite(estimate: Node) -> Node:

@@ -12,6 +12,7 @@ from coverlab.errors import at
 from coverlab.estimators import dependence
 from coverlab.estimators.carrying import Curve
 from coverlab.estimators.estimator import Gives
+from coverlab.estimators.sizes import cluster_count
 from coverlab.estimators.user_estimator import UserEstimator
 from coverlab.experiment.analyst import AnalystScope
 from coverlab.experiment.criteria import read_criterion
@@ -24,7 +25,7 @@ from coverlab.experiment.method_lists import POINT, Options
 from coverlab.experiment.models import ModelReader
 from coverlab.experiment.outcomes import read_outcomes
 from coverlab.expressions.calculus import derivative
-from coverlab.expressions.graph import ONE, Node, apply, substitute, total, variable
+from coverlab.expressions.graph import ONE, Node, apply, constant, substitute, total, variable
 from coverlab.expressions.syntax import Syntax
 from coverlab.formulas.locations import Locations
 from coverlab.inference.after_selection import AfterSelection
@@ -35,12 +36,13 @@ from coverlab.inference.dirichlet_posterior import DirichletPosterior
 from coverlab.inference.draws import INTERVALS, MOST_DRAWS
 from coverlab.inference.inverted import Inverted
 from coverlab.inference.likelihood_ratio import LikelihoodRatio
-from coverlab.inference.options import Entry, OptionError
+from coverlab.inference.options import Entry, Option, OptionError
 from coverlab.inference.plug_in import PlugIn
 from coverlab.inference.point import PointEstimate
 from coverlab.inference.posterior import ESTIMATE, JEFFREYS, Posterior
 from coverlab.inference.scales import SCALES, OnScale, Scale
-from coverlab.inference.schemes import SCHEMES, Dirichlet, Scheme
+from coverlab.inference.scheme import Scheme
+from coverlab.inference.schemes import SCHEMES, Dirichlet
 from coverlab.inference.standard_errors import STANDARD_ERRORS, model_based
 from coverlab.inference.variances import Variance
 from coverlab.inference.wald import REFERENCES, Wald
@@ -74,7 +76,8 @@ class InferenceReader:
             for key in options.keys() & {"interval", "impose_null", "reference", "df", "band"}:
                 raise OptionError(key, f"'{key}' would do nothing, since 'lower' and 'upper' make the interval")
             sides = (
-                read_limits(side, options, self.labels, self.setting.levels, self.scope) for side in ("lower", "upper")
+                read_limits(side, options, self.labels, self.setting.levels, self._with_own_clusters)
+                for side in ("lower", "upper")
             )
             inference = WrittenLimits(inference, *sides)
         if scale := _scale(options):
@@ -103,12 +106,30 @@ class InferenceReader:
             if key not in entry.options and any(key in other.options for other in table.values()):
                 owners = " or ".join(name for name, other in table.items() if key in other.options)
                 raise OptionError(key, f"'{key}' goes with {what.format(owners)}, not {entry.name}")
-        values: dict[str, Any] = {
-            key: options[key].word(option.words) if option.words else self._number(options[key]).number(0)
-            for key, option in entry.options.items()
-            if key in options
-        }
+        if options.keys() >= {"lags", "bandwidth"}:
+            raise OptionError("lags", "give 'lags' or 'bandwidth', not both")
+        values = {key: self._option(options[key], option) for key, option in entry.options.items() if key in options}
         return replace(entry, **values) if values else entry
+
+    def _option(self, given: Field, option: Option) -> Any:
+        if not option.is_an_expression:
+            return given.word(option.words) if option.words else self._number(given).number(0)
+        if isinstance(given.value, str) and given.text().lower() in option.words:
+            return None
+        refuse_n_under_a_subset(given, self.scope)
+        return number(given, self._with_own_clusters)
+
+    @property
+    def _with_own_clusters(self) -> AnalystScope:
+        """The scope in which G counts the method's own clusters; of two ways, the fewer."""
+        scope = self.scope
+        is_the_users = "G" in scope.variables or ("G" in scope.names() and not scope.data.is_built_in("G"))
+        if not self.setting.ways or is_the_users:
+            return scope
+        counts = [
+            constant(len(way)) if scope.subset is ONE else cluster_count(way, scope.subset) for way in self.setting.ways
+        ]
+        return scope.with_names({"G": apply("min", counts[0], counts[-1])})
 
     def _for_each_target(self, given: Field) -> tuple[Node, ...]:
         entries, nodes = by_target(given, self.labels), []
@@ -116,7 +137,7 @@ class InferenceReader:
             if label not in entries:
                 raise given.error(f"'{given.key}' lacks the target '{label}'")
             refuse_n_under_a_subset(entries[label], self.scope)
-            node = number(entries[label], self.scope)
+            node = number(entries[label], self._with_own_clusters)
             if node.op == "constant" and not (node.value > 0 or (node.value == 0 and given.key == "se")):
                 raise entries[label].error(f"'{given.key}' must be positive, not {node.value:g}")
             nodes.append(node)

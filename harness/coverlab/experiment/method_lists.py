@@ -41,10 +41,10 @@ _OF_ERRORS = ("reference", *options_of(STANDARD_ERRORS))
 _OF_ESTIMATES = (*ESTIMATOR_KEYS, "earlier", "scale")
 _LIMITS = ("lower", "upper")
 _OF_TESTS = (*FIT_KEYS, "earlier", "permute", "resamples")
-_OF_BOOTSTRAPS = ("interval", "resamples", "inner", "se", "impose_null", "prior", "outcomes", "band")
+_OF_BOOTSTRAPS = ("interval", "resamples", "inner", "se", "impose_null", "prior", "outcomes", "band", "cluster")
 TESTS = ("test", "statistic")
 KINDS = {
-    "test": Kind(("terms", "hypothesis", "se", *_OF_ERRORS, "df", "bootstrap", "impose_null", *_OF_TESTS)),
+    "test": Kind(("terms", "hypothesis", "se", *_OF_ERRORS, "df", "cluster", "bootstrap", "impose_null", *_OF_TESTS)),
     "statistic": Kind(("reference", "tails", *_OF_TESTS)),
     "bootstrap": Kind((*_OF_BOOTSTRAPS, *options_of(SCHEMES), *_OF_ESTIMATES, *_LIMITS), ("outcomes",)),
     "posterior": Kind(
@@ -57,13 +57,13 @@ KINDS = {
     "likelihood_ratio": Kind(_OF_ESTIMATES, is_word=True, heading="likelihood_ratio"),
     "plug_in": Kind(_OF_ESTIMATES, is_word=True, heading="plug_in"),
     "se": Kind(
-        (*_OF_ERRORS, "df", "band", "draws", *_OF_ESTIMATES, *_LIMITS)
+        (*_OF_ERRORS, "df", "cluster", "band", "draws", *_OF_ESTIMATES, *_LIMITS)
     ),  # late, because it is also an option of others
     POINT: Kind((*_OF_ESTIMATES, *_LIMITS), heading=""),
 }
 WORDS = tuple(key for key, kind in KINDS.items() if kind.is_word)
 """The methods that are written as one word, beside the standard errors."""
-_SHOWN_BARE = ("interval", "reference", "se", "weights", "variance", "band")
+_SHOWN_BARE = ("interval", "reference", "se", "weights", "variance", "band", "kernel", "blocks")
 """The options whose values say in a label what they are, if they are words."""
 _AS_WRITTEN = ("model", "estimate", *TESTS)
 _ARGUMENT = "with."

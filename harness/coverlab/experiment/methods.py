@@ -24,6 +24,7 @@ from coverlab.experiment.estimators import (
 from coverlab.experiment.inferences import InferenceReader
 from coverlab.experiment.method_lists import KINDS, TESTS, Listed, Options, inference_of_a_function, listed_methods
 from coverlab.experiment.models import ModelReader
+from coverlab.experiment.own_clusters import with_own_clusters
 from coverlab.experiment.process import words_in
 from coverlab.experiment.steps import FIT_KEYS, condition, steps_behind
 from coverlab.experiment.testing import TestReader
@@ -37,8 +38,9 @@ from coverlab.inference.schemes import SCHEMES, WILD_WEIGHTS
 from coverlab.inference.standard_errors import STANDARD_ERRORS
 from coverlab.inference.testing.base import TEST
 
-_EXPRESSIONS = ("se", "df", "lower", "upper", "scale", "earlier")
+_EXPRESSIONS = ("se", "df", "lower", "upper", "scale", "earlier", "cluster", "lags", "bandwidth", "length")
 """Beside the estimator's keys, the options that an inference's `choices` do not record."""
+_DEFAULTS = (("scale", "none"), ("earlier", "carried"), ("bandwidth", "andrews"))
 
 
 class Estimators(Protocol):
@@ -77,11 +79,22 @@ class MethodReader:
         heading = options.get(listed.kind, listed.item)
         try:
             with at(heading.place):
-                if listed.kind in TESTS:
-                    return self._testing(listed, options)
-                return self._python(listed, options) if listed.kind == "python" else self._estimating(listed, options)
+                return self._on_own_clusters(listed, options) if "cluster" in options else self._read(listed, options)
         except OptionError as error:
             raise options.get(error.key, heading).error(error.message) from None
+
+    def _read(self, listed: Listed, options: Options) -> Method:
+        if listed.kind in TESTS:
+            return self._testing(listed, options)
+        return self._python(listed, options) if listed.kind == "python" else self._estimating(listed, options)
+
+    def _on_own_clusters(self, listed: Listed, options: Options) -> Method:
+        setting = with_own_clusters(self.setting, options, self.estimators.scope)
+        method, clusters = replace(self, setting=setting)._read(listed, options), setting.process.clusters
+        if not method.inference.by_cluster:
+            advice = "it goes with cr0 to cr3, hac, ewc, and the cluster, wild_cluster, bayesian and block bootstraps"
+            raise OptionError("cluster", f"'cluster' would do nothing here; {advice}")
+        return method if clusters is self.setting.process.clusters else replace(method, clusters=clusters)
 
     def _python(self, listed: Listed, options: Options) -> Method:
         labels, scope, scenario = self.estimators.labels, self.estimators.scope, self.models.scenario
@@ -241,7 +254,7 @@ def _written(options: Options) -> dict[str, Field]:
 def _is_a_word(key: str, given: Field) -> bool:
     """One that an inference's `choices` record, or that is a default written out."""
     word = given.value.strip().lower() if isinstance(given.value, str) else ""
-    return (key == "se" and word in STANDARD_ERRORS) or (key, word) in (("scale", "none"), ("earlier", "carried"))
+    return (key == "se" and word in STANDARD_ERRORS) or (key, word) in _DEFAULTS
 
 
 def _plain(options: Options) -> dict[str, object]:

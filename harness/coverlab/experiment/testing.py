@@ -32,7 +32,7 @@ from coverlab.inference.testing.wild import WildTest
 
 _BY_LIKELIHOOD = {"lr": LikelihoodRatioStatistic, "score": ScoreStatistic}
 _TESTS = ("f", "wald", *_BY_LIKELIHOOD)
-_OF_ERRORS = ("se", "reference", "df", "variance", "sigma")
+_OF_ERRORS = ("se", "reference", "df", "variance", "sigma", "kernel", "lags", "bandwidth")
 _SPELLINGS = {"chisq": "normal", "f": "t"}
 """A Wald test's reference may be named for its own distribution, or for the interval's."""
 
@@ -159,11 +159,7 @@ class TestReader:
         if name != "wald":
             self._refuse(("bootstrap",) if name in _BY_LIKELIHOOD else (), "the wild bootstrap's test is Wald's")
             self._refuse(_OF_ERRORS if name in _BY_LIKELIHOOD else ("se",), "this is not 'test: wald'")
-            if (
-                self.setting.on_a_table
-                and self.setting.process.clusters
-                and not options.keys() & {"permute", "bootstrap"}
-            ):
+            if self.setting.clusters_are_units and not options.keys() & {"permute", "bootstrap"}:
                 raise OptionError("test", "this test takes the rows as independent; with 'cluster' use 'test: wald'")
         if name in _BY_LIKELIHOOD:
             return _BY_LIKELIHOOD[name](hypothesis)
@@ -184,7 +180,7 @@ class TestReader:
         self._refuse(("impose_null",), "there is no 'bootstrap'")
         if name == "f":
             return "fisher"
-        return "cr1" if self.setting.on_a_table and self.setting.process.clusters else ""
+        return "cr1" if self.setting.clusters_are_units else ""
 
 
 def _check_permutable(estimator: Estimator, original: Node, column: Node, given: Field) -> None:

@@ -47,6 +47,7 @@ def resampled(
         scheme = SCHEMES[options["bootstrap"].word(SCHEMES, "bootstrap")]
         if not isinstance(scheme, Multinomial):
             reason = "gives the rows fractional weights" if scheme.by_frequencies else "needs a model"
+            reason = reason if scheme.has_independent_units else "does not keep its resamples in order"
             problem = f"the {scheme.name} bootstrap {reason}, so it cannot resample a Python function"
             raise OptionError("bootstrap", f"{problem}; use pairs or cluster")
         is_studentized = "interval" in options and INTERVALS[options["interval"].word(INTERVALS)].of_pivots

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from coverlab.data.batch import Batch
+from coverlab.data.clusters import Clusters
 from coverlab.data.evaluation import Evaluation
 from coverlab.data.process import Process
 from coverlab.data.sample import Sample
@@ -39,6 +40,21 @@ class Setting:
     """The targets that are the points of a curve."""
     of_an_expression: bool = False
     """The user wrote the estimate as an expression, so no model's degrees of freedom apply to it."""
+    ways: tuple[Clusters, ...] = ()
+    """Those of the method's own `cluster`, which the process then has in place of the data's."""
+    ways_are_ordered: bool = True
+
+    @property
+    def clusters_are_units(self) -> bool:
+        """Whatever can take them as its units does so unasked."""
+        return self.process.clusters is not None and (self.on_a_table or bool(self.ways))
+
+    def has_periods(self) -> bool:
+        """For an inference over time: whether the method has a `cluster`, whose labels then give the order."""
+        if self.ways and not self.ways_are_ordered:
+            problem = "these labels are words, which do not give an order of time"
+            raise OptionError("cluster", f"{problem}; use numbers, or dates with the year first")
+        return bool(self.ways)
 
     @cached_property
     def gives(self) -> frozenset[Gives]:
@@ -240,6 +256,8 @@ class Method:
     has_own_estimator: bool = False
     in_fact: Estimator | None = None
     """The estimator with its earlier steps, where the inference takes those as known."""
+    clusters: Clusters | None = None
+    """Its own, if they are not the data's."""
 
     @cached_property
     def identity(self) -> str:

@@ -18,7 +18,8 @@ from coverlab.inference.asymptotics import Asymptotics
 from coverlab.inference.base import Analysis, Inference, Records, Setting
 from coverlab.inference.draws import USUAL_DRAWS, Draws, Interval, enough_draws
 from coverlab.inference.options import OptionError
-from coverlab.inference.schemes import SCHEMES, Dirichlet, Scheme, Wild, draws_of
+from coverlab.inference.scheme import Scheme, draws_of
+from coverlab.inference.schemes import SCHEMES, Dirichlet, Wild
 from coverlab.inference.variances import Variance, jackknife
 from coverlab.inference.wald import with_errors
 from coverlab.inference.zero_errors import restore_zero_errors
@@ -62,6 +63,10 @@ class Bootstrap(Inference):
             raise OptionError(
                 "interval", "a calibrated interval resamples whole rows again, so use pairs, not bayesian"
             )
+        interval = self.interval
+        if not scheme.has_independent_units and (interval.of_pivots or interval.accelerated or interval.calibrated):
+            problem = f"a {interval.name} interval would take the rows of the {scheme.name} bootstrap as independent"
+            raise OptionError("interval", f"{problem}; use percentile, basic, normal or bc")
         inner = self.inner or (_USUAL_INNER if self.interval.calibrated else 0)
         se = self._studentizer(scheme, setting) if self.interval.of_pivots else None
         return replace(self, scheme=scheme, resamples=resamples, se=se, inner=inner)

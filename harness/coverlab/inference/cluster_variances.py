@@ -1,6 +1,7 @@
 """Variances that take the clusters as independent, and not the rows. They go with t on G - 1 degrees of freedom."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +9,13 @@ import numpy as np
 from coverlab.estimators.estimates import Bread, Estimates, Rounding
 from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.model_estimates import ModelEstimates
-from coverlab.expressions.across_rows import total_at
-from coverlab.expressions.graph import ONE, Node, constant, table
-from coverlab.expressions.program import Program, column_in, number_in
+from coverlab.expressions.graph import ONE, Node, constant
+from coverlab.expressions.program import Program, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.inference.asymptotics import Asymptotics, Meat
 from coverlab.inference.base import Setting
+from coverlab.inference.timeline import sums_by
+from coverlab.inference.two_way import TwoWaySandwich
 from coverlab.inference.variances import Variance, Variances, cross_products, jackknife, takes_refits
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics import clusters
@@ -38,6 +40,11 @@ class ClusterSandwich(Variance):
     def needs(self) -> tuple[Gives, ...]:
         return Gives.INFLUENCES, Gives.CLUSTERS, Gives.SPARE_ROWS
 
+    def suited_to(self, setting: Setting) -> Variance:
+        if len(setting.ways) == 2:
+            return TwoWaySandwich(name=self.name, factor=self.factor, ways=(setting.ways[0], setting.ways[1]))
+        return self
+
     def _scaled(self, estimates: Estimates, values: Tile) -> Variances:
         rows = estimates.rows
         factor = fill(self.factor, G=rows.cluster_count, n=rows.count, p=constant(estimates.p))
@@ -46,13 +53,14 @@ class ClusterSandwich(Variance):
     def compute(self, estimates: Estimates) -> Variances:
         tape, rows, sums = estimates.tape, estimates.rows, estimates.tape.values(len(estimates.values))
         assert rows.clusters
+        in_order = partial(rows.clusters.side_by_side, tape)
         for part in estimates.influences(Bread.EXPECTED):
             tape.call(
                 clusters.cluster_sandwich,
-                columns=part.columns,
-                scores=part.scores,
+                columns=in_order(part.columns),
+                scores=in_order(part.scores),
                 directions=part.directions,
-                frequencies=rows.frequencies,
+                frequencies=None if rows.frequencies is None else in_order(rows.frequencies),
                 starts=rows.clusters.starts,
                 variances=sums[part.targets],
             )
@@ -62,12 +70,9 @@ class ClusterSandwich(Variance):
         return asymptotics[Meat.CLUSTERS, Bread.EXPECTED]
 
     def products(self, estimates: Estimates) -> Tile:
-        rows, n = estimates.rows, estimates.n
+        tape, rows = estimates.tape, estimates.rows
         assert rows.clusters and rows.frequency is ONE
-        labels, in_order = table(rows.clusters.labels), table(np.arange(n))
-        influences = map(column_in, estimates.influence_columns(Bread.EXPECTED))
-        sums = Program(estimates.tape, n).columns([total_at(column, labels, in_order, n) for column in influences])
-        return cross_products(estimates.tape, sums[:, : len(rows.clusters)])
+        return cross_products(tape, sums_by(tape, estimates.influence_columns(Bread.EXPECTED), rows.clusters))
 
     def goes_with_t(self, setting: Setting) -> bool:
         return True
@@ -176,12 +181,12 @@ def _adjust(estimates: ModelEstimates, inverse_roots: int, influences: Tile | No
     """Also fills the clusters' adjusted influences [t, cluster], if they are wanted."""
     tape, fit, count = estimates.tape, estimates.fit, len(estimates.values)
     assert fit.rows.clusters and fit.rows.frequency is ONE
-    adjusted = Adjusted(tape.values(count), tape.values(count))
+    adjusted, in_order = Adjusted(tape.values(count), tape.values(count)), partial(fit.rows.clusters.side_by_side, tape)
     tape.call(
         clusters.adjusted_sandwich,
-        columns=fit.x,
-        scores=fit.scores[0],
-        weights=fit.working_weights,
+        columns=in_order(fit.x),
+        scores=in_order(fit.scores[0]),
+        weights=None if fit.working_weights is None else in_order(fit.working_weights),
         root=fit.expected_root,
         gradients=estimates.gradients,
         starts=fit.rows.clusters.starts,

@@ -20,6 +20,8 @@ class OptionError(InputError):
 class Option:
     words: tuple[str, ...] = ()
     """Its choices. Without any it is a positive number."""
+    is_an_expression: bool = False
+    """Then its words stand for the default."""
 
 
 def one_of(words: Iterable[str], default: str | None) -> Any:
@@ -29,6 +31,11 @@ def one_of(words: Iterable[str], default: str | None) -> Any:
 
 def positive(default: float | None) -> Any:
     return field(default=default, metadata={Option: Option()})
+
+
+def written(default_word: str = "") -> Any:
+    """An expression of one number, or None."""
+    return field(default=None, metadata={Option: Option((default_word,) if default_word else (), True)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,8 +49,8 @@ class Entry:
 
     @property
     def choices(self) -> dict[str, object]:
-        """What its options are set to."""
-        return {key: getattr(self, key) for key in self.options}
+        """What its options are set to. The method's definition has the expressions."""
+        return {key: getattr(self, key) for key, option in self.options.items() if not option.is_an_expression}
 
 
 E = TypeVar("E", bound=Entry)

@@ -1,32 +1,30 @@
-"""The ways to resample, one definition each. A scheme maps a frame to a frame, and the estimator does the rest."""
+"""The ways to resample, one definition each."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import ClassVar, Self
 
 import numpy as np
 
 from coverlab.data.distributions import DISTRIBUTIONS
 from coverlab.data.draws import Draw
-from coverlab.data.evaluation import Evaluation
 from coverlab.data.frame import Frame
 from coverlab.data.rows import Rows
-from coverlab.estimators.estimates import Bread, Estimates, Within, repeated
+from coverlab.estimators.estimates import Bread, Estimates, Within
 from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.families import ETA
 from coverlab.estimators.fitting import Fit
 from coverlab.estimators.model import Model
 from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.expressions.across_rows import sum_of, total_at, total_before
-from coverlab.expressions.graph import ONE, Node, apply, mean, table, variable
+from coverlab.expressions.graph import ONE, Node, apply, mean, table
 from coverlab.expressions.program import Program, column_in, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.inference.asymptotics import Asymptotics, Meat
-from coverlab.inference.base import Setting
-from coverlab.inference.options import Entry, named, one_of, positive
+from coverlab.inference.blocks import Blocks
+from coverlab.inference.options import named, one_of, positive
+from coverlab.inference.scheme import OWNER, Scheme, draws_of, for_each_row, observed_rows
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.simd import rows as row_kernels
 from coverlab_kernels.simd.blocks import ROWS
@@ -38,75 +36,6 @@ WILD_WEIGHTS = {
     "webb": "where(u < 0.5, -1, 1) * sqrt((1 + floor(6 * abs(u - 0.5))) / 2)",
 }
 """From a uniform draw u."""
-_OWNER = variable("resample", per_row=True)
-"""Makes the noise in a formula a draw for each row."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Scheme(Entry, ABC):
-    """Methods with equal schemes and counts share their resamples."""
-
-    by_cluster: bool = False
-    on_clusters: str = ""
-    """The name that it has with clusters as its units, if that is another."""
-
-    by_frequencies: ClassVar[bool] = False
-    """A resample has the sample's rows so many times each. Otherwise it has each once, with a new response."""
-    assumes_the_model: ClassVar[bool] = False
-    """Its resamples have none of the data's departures from the model's variance."""
-
-    @property
-    @abstractmethod
-    def needs(self) -> tuple[Gives, ...]: ...
-
-    def suited_to(self, setting: Setting) -> Self:
-        """A study may compare it with cluster methods on the same data, but a table's clusters are its units."""
-        if self.by_cluster or not (setting.on_a_table and setting.process.clusters and self.by_frequencies):
-            return self
-        return replace(self, by_cluster=True, name=self.on_clusters or self.name)
-
-    def purpose(self, count: int) -> tuple[object, ...]:
-        """What keys its random stream."""
-        return "bootstrap", self.name, count, *(self.choices.values() or [None])
-
-    @abstractmethod
-    def resample(self, estimates: Estimates, stream: Tile, body: Tape, turn: np.ndarray) -> Frame:
-        """Resample turn[0] of the estimates' frame, by steps on the body."""
-
-    def quick_draws(self, estimates: Estimates, stream: Callable[[], Tile], count: int) -> Tile | None:
-        """The resamples' estimates [t, count], if there is a quicker way to them than refitting."""
-        return None
-
-    def draws_within(self, estimates: Estimates, resample: Frame, stream: Callable[[], Tile], count: int) -> Tile:
-        """The estimates [t, count] of resamples of a resample, by steps on that one's tape."""
-        again, own = estimates.on(resample), stream()
-        return draws_of(again, partial(self.resample, again, own), count)
-
-    def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
-        """What n times the variance of the draws tends to, if that is known."""
-        return None
-
-    def _sandwich(self, asymptotics: Asymptotics) -> np.ndarray:
-        """Over its units. Each draw is a refit, so the bread is the observed one."""
-        return asymptotics[Meat.CLUSTERS if self.by_cluster else Meat.ROWS, Bread.OBSERVED]
-
-    def _units(self, rows: Rows) -> int:
-        return len(rows.clusters or ()) if self.by_cluster else rows.n
-
-
-def draws_of(
-    estimates: Estimates, resample: Callable[[Tape, np.ndarray], Frame], count: int, tape: Tape | None = None
-) -> Tile:
-    """[t, count]: the estimates of the resamples that `resample(body, turn)` makes, on `tape` or else their own."""
-    return repeated(
-        tape or estimates.tape, count, lambda body, turn: estimates.on(resample(body, turn)).at_the_boundary[0]
-    )
-
-
-def _observed(estimates: Estimates) -> Rows:
-    """All the rows that the analyst has, whichever the estimator uses."""
-    whole = Evaluation.of(estimates.frame).frame
-    return estimates.once("observed", lambda: whole.where(whole.rows.observed).rows)
 
 
 def _drawn_among(there: Node, n: int, tape: Tape) -> tuple[Node, Node]:
@@ -114,14 +43,7 @@ def _drawn_among(there: Node, n: int, tape: Tape) -> tuple[Node, Node]:
     program = Program(tape, n)
     places = column_in(program.column(total_before(there, table(np.arange(n)), n)))
     count = number_in(program.numbers([sum_of(there, n)]))
-    return places, apply("floor", count * fill("standard_uniform()", owner=_OWNER))
-
-
-def _for_each_row(by_cluster: Tile, rows: Rows, body: Tape) -> Tile:
-    assert rows.clusters
-    by_row = body.columns(rows.n)
-    body.call(row_kernels.take, by_cluster, rows.clusters.labels, by_row)
-    return by_row
+    return places, apply("floor", count * fill("standard_uniform()", owner=OWNER))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,11 +95,11 @@ class Multinomial(_ByFrequencies):
 
     def _among_the_observed(self, estimates: Estimates, stream: Tile, body: Tape) -> Tile:
         """[n]: as many units as the analyst has, drawn from those."""
-        rows, units = _observed(estimates), self._units(estimates.rows)
+        rows, units = observed_rows(estimates), self._units(estimates.rows)
         there = column_in(rows.cluster_multiplicities) if self.by_cluster else rows.mask
         places, drawn = _drawn_among(there, units, estimates.tape)
         frequencies = Program(body, units, stream=stream).column(there * total_at(there, drawn, places, units))
-        return _for_each_row(frequencies, rows, body) if self.by_cluster else frequencies
+        return for_each_row(frequencies, rows, body) if self.by_cluster else frequencies
 
     def quick_draws(self, estimates: Estimates, stream: Callable[[], Tile], count: int) -> Tile | None:
         draws = None if self.by_cluster else estimates.resampled_pairs(stream, count)
@@ -196,7 +118,7 @@ class Multinomial(_ByFrequencies):
             rows = self.resample(estimates, own, body, turn).rows
             drawn, in_order = self._by_unit(rows), table(np.arange(units))
             frequencies = Program(body, units).column(total_at(drawn, column_in(successors), in_order, units))
-            by_row = _for_each_row(frequencies, rows, body) if self.by_cluster else frequencies
+            by_row = for_each_row(frequencies, rows, body) if self.by_cluster else frequencies
             return estimates.frame.with_frequencies(body, by_row, rows.sums_to_n)
 
         return draws_of(estimates, within, count, resample.tape)
@@ -207,12 +129,12 @@ class Multinomial(_ByFrequencies):
             return resample.frequency
         assert resample.clusters
         frequencies = resample.tape.columns(len(resample.clusters))
-        resample.tape.call(row_kernels.take, resample.frequencies, resample.clusters.starts[:-1], frequencies)
+        resample.tape.call(row_kernels.take, resample.frequencies, resample.clusters.firsts, frequencies)
         return column_in(frequencies)
 
     def _successors(self, estimates: Estimates, resample: Frame) -> Tile:
         """[unit]: the unit of the resample that takes each one's place. They are in order."""
-        units, rows = self._units(estimates.rows), _observed(estimates)
+        units, rows = self._units(estimates.rows), observed_rows(estimates)
         in_order, frequency = table(np.arange(units)), self._by_unit(resample.rows)
         # A unit's first copy comes at its start, so place k has the last unit that starts at k or before.
         starts = total_before(frequency, in_order, units)
@@ -244,7 +166,7 @@ class Dirichlet(_ByFrequencies):
         return self.concentration < 1
 
     def _gamma(self) -> Node:
-        shape, exponential = self.concentration, fill("standard_exponential()", owner=_OWNER)
+        shape, exponential = self.concentration, fill("standard_exponential()", owner=OWNER)
         if shape == 1:
             return exponential
         gamma = Draw(DISTRIBUTIONS["gamma"], ("resample",))
@@ -257,7 +179,7 @@ class Dirichlet(_ByFrequencies):
 
     def resample(self, estimates: Estimates, stream: Tile, body: Tape, turn: np.ndarray) -> Frame:
         frequencies = self._frequencies(estimates.rows, stream, body, turn)
-        observed, own = _observed(estimates), estimates.deletable
+        observed, own = observed_rows(estimates), estimates.deletable
         if observed.mask is not ONE:
             nothing = -math.inf if self._in_logarithms else 0.0
             frequencies = Program(body, own.n).column(apply("where", observed.mask, column_in(frequencies), nothing))
@@ -379,11 +301,11 @@ class Wild(Scheme):
         return _with_noise(estimates, body, residual, residual * self.multipliers(estimates, stream, body))
 
     def multipliers(self, estimates: Estimates, stream: Tile, body: Tape) -> Node:
-        rows, uniform = estimates.rows, fill("standard_uniform()", owner=_OWNER)
+        rows, uniform = estimates.rows, fill("standard_uniform()", owner=OWNER)
         multipliers = Program(body, self._units(rows), stream=stream).column(
             fill(WILD_WEIGHTS[self.weights], u=uniform)
         )
-        return column_in(_for_each_row(multipliers, rows, body) if self.by_cluster else multipliers)
+        return column_in(for_each_row(multipliers, rows, body) if self.by_cluster else multipliers)
 
     def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray:
         return self._sandwich(asymptotics)
@@ -394,6 +316,7 @@ SCHEMES: dict[str, Scheme] = named(
         "pairs": Multinomial(on_clusters="cluster"),
         "cluster": Multinomial(by_cluster=True),
         "bayesian": Dirichlet(),
+        "block": Blocks(),
         "parametric": Parametric(),
         "residual": Residual(),
         "wild": Wild(),

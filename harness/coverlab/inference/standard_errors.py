@@ -6,6 +6,7 @@ from coverlab.estimators.estimator import Gives
 from coverlab.inference.base import Setting
 from coverlab.inference.cluster_variances import AdjustedSandwich, ClusterJackknife, ClusterSandwich
 from coverlab.inference.options import named
+from coverlab.inference.serial_variances import Cosines, Hac
 from coverlab.inference.variances import Jackknife, ModelBased, Sandwich, Variance
 
 FISHER = ModelBased(bread=Bread.EXPECTED, of_means=Sandwich(omega="n / (n - 1)", student=True))
@@ -27,6 +28,8 @@ STANDARD_ERRORS: dict[str, Variance] = named(
         "cr1": ClusterSandwich(factor="G / (G - 1) * (n - 1) / (n - p)"),
         "cr2": AdjustedSandwich(),
         "cr3": ClusterJackknife(),
+        "hac": Hac(),
+        "ewc": Cosines(),
     }
 )
 
@@ -46,7 +49,7 @@ def _advice(refused: Variance, setting: Setting) -> str:
         return ""
     if Gives.INFLUENCES not in setting.gives:
         return "; use the bootstrap"
-    formulas = [other for other in STANDARD_ERRORS.values() if not (other.leaves_out or other.by_cluster)]
+    formulas = [one for one in STANDARD_ERRORS.values() if not (one.leaves_out or one.by_cluster or one.over_time)]
     *defined, last = [other.name for other in formulas if setting.gives >= {*other.suited_to(setting).needs}] or [""]
     return f"; use {', '.join(defined)} or {last}" if defined else ""
 

@@ -54,6 +54,8 @@ class Variance(Entry, ABC):
     has_satterthwaite: ClassVar[bool] = False
     leaves_out: ClassVar[bool] = False
     """It is defined by the estimates without each row or cluster."""
+    over_time: ClassVar[bool] = False
+    """It takes the rows in order of time."""
     from_residuals: ClassVar[bool] = True
     """It comes from the rows' own residuals, so it is truly 0 where those are."""
 
@@ -82,6 +84,10 @@ class Variance(Entry, ABC):
 
     def suited_to(self, setting: Setting) -> "Variance":
         """What its name means for that estimator."""
+        return self
+
+    def with_df(self, df: tuple[Node, ...], setting: Setting) -> "Variance":
+        """As it is when the user gives each target's degrees of freedom."""
         return self
 
     def of(self, estimates: Estimates) -> Variances:

@@ -177,6 +177,7 @@ class Wald(Inference):
 
     def settled(self, setting: Setting) -> Self:
         se = standard_errors.settled(self.se, setting)
+        se = se.with_df(self.df, setting) if self.df else se
         if self.df and self.reference not in ("", "t"):
             raise OptionError("df", f"'df' is for a t reference, not {self.reference}")
         name = self.reference or ("t" if self.df or se.goes_with_t(setting) else "normal")

@@ -52,6 +52,8 @@ def _large_sample(
     assert method.estimator
     model_variance = inference.asymptotic_variance(asymptotics, method.estimator)
     interval_variance = inference.asymptotic_interval_variance(asymptotics, method.estimator)
+    if method.clusters:  # the theory knows only the data's
+        model_variance = interval_variance = None
     model_se = half_width = None
     if model_variance is not None:
         model_se = np.sqrt(model_variance / n)

@@ -180,18 +180,23 @@ class CoveragePlan(IntervalPlan):
         observations = None if new_response is None else self._new_observations(sample, new_response)
         analyses: dict[Hashable, Analysis] = {}
         for label, method in self.methods.items():
-            if (method.estimator, method.labels) not in analyses:
+            if (key := (method.estimator, method.labels, method.clusters)) not in analyses:
                 hypotheses = np.array([estimand.hypothesis for estimand, _ in self._scored[label]])
                 predicting = observations is not None
-                analyses[method.estimator, method.labels] = Analysis(
-                    sample, method.estimator, method.labels, self.levels, hypotheses, predicting
+                analyses[key] = Analysis(
+                    sample.clustered_by(method.clusters),
+                    method.estimator,
+                    method.labels,
+                    self.levels,
+                    hypotheses,
+                    predicting,
                 )
         if self.sample_truths:
             self.record_truths(sample, self._in_sample(sample), records)
         finishes = []
         for label, span in self.spans().items():
             method, part = self.methods[label], records[:, span]
-            analysis = analyses[method.estimator, method.labels]
+            analysis = analyses[method.estimator, method.labels, method.clusters]
             made = method.inference.attach(analysis)
             if observations is not None:
                 made = replace(made, extra=observations)
