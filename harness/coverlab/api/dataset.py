@@ -29,6 +29,7 @@ from coverlab.expressions.resolve import Function, Scope, levels_of
 from coverlab.expressions.series import Lag, where_lags_are
 from coverlab.expressions.syntax import EVERY_COLUMN, Syntax
 from coverlab.formulas.locations import Locations
+from coverlab.formulas.terms import group_of
 
 
 class Dataset(OutermostScope):
@@ -72,7 +73,7 @@ class Dataset(OutermostScope):
         grouping, cluster = given, None if self.two_way else cluster
         if cluster is not None and not isinstance(cluster, str):
             grouping, cluster = _cluster_table(cluster, data, given), "cluster"
-        self.dropped = 0
+        self.dropped, self._cluster = 0, cluster or ""
         for condition in conditions:
             inside, unknown_rows = self._rows_where(condition)
             grouping, self.dropped = self._keep(inside, grouping), self.dropped + unknown_rows
@@ -146,7 +147,7 @@ class Dataset(OutermostScope):
 
     def models(self, family: Any = None) -> ModelReader:
         given = None if family is None else option(family, "family")
-        return ModelReader(self.process, self, Scenario({}), given, self.table.names)
+        return ModelReader(self.process, self, Scenario({}), given, self.table.names, cluster=self._cluster)
 
     def analyst(self, seed: int = 1, built_ins: bool = True) -> AnalystScope:
         """For steps and a method's expressions. Without `built_ins`, n and G are the columns N and g, if anything."""
@@ -278,6 +279,12 @@ class _TableScope(DataScope):
         tree = self.expand(tree)
         is_a_column = tree.kind == "name" and not self.is_built_in(tree.word)
         return self._dataset.column(tree, factor) if is_a_column else super().column(tree, factor)
+
+
+def named_cluster(cluster: Any, formulas: Iterable[Field]) -> Any:
+    """The argument `cluster`, or else the column that a random intercept names."""
+    groups = (group_of(one.syntax()) for one in formulas if isinstance(one.value, str))
+    return next(filter(None, groups), None) if cluster is None else cluster
 
 
 def _cluster_table(labels: Any, data: Any, table: Table) -> Table:

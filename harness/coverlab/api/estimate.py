@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coverlab.api.dataset import Dataset
+from coverlab.api.dataset import Dataset, named_cluster
 from coverlab.api.intervals import apply_method, one_data_set
 from coverlab.data.sample import Sample
 from coverlab.errors import InputError
@@ -92,6 +92,7 @@ def analysis_of(
     written_steps = option(steps, "steps") if steps else None
     fields = [*_expressions(option(method, "method")), *_expressions(written_steps, True)]
     names = [name for name in words_in(Field(fields, "")) if name not in (steps or ())]
+    cluster = named_cluster(cluster, [one for one in fields if one.key == "model"])
     dataset = Dataset(data, names, cluster, missing, gaps=True)
     sample = one_data_set(dataset.process, seed)
     scope, models = dataset.analyst(seed), dataset.models()

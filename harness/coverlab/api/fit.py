@@ -11,23 +11,26 @@ import numpy as np
 import pandas as pd
 
 from coverlab.api import covariance, culprits
-from coverlab.api.dataset import Dataset, Intervals
+from coverlab.api.dataset import Dataset, Intervals, named_cluster
 from coverlab.api.information import Information, information
 from coverlab.api.intervals import Applied, OneEstimator, apply_method, one_data_set
 from coverlab.data.summaries import SUMMARIES
 from coverlab.data.tables.cells import EXACT, as_typed
 from coverlab.errors import InputError, shorten
 from coverlab.estimators.criteria import CRITERIA
+from coverlab.estimators.estimator import Gives
+from coverlab.estimators.exchangeable import ExchangeableModel
 from coverlab.estimators.families import raw
-from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.estimators.targets import Parameters, Targets, apart_from
 from coverlab.experiment.document import Field, option
 from coverlab.experiment.estimators import Estimation
+from coverlab.experiment.exchangeable import check_reml
 from coverlab.experiment.grid import positions
 from coverlab.experiment.models import read_targets
 from coverlab.experiment.steps import expression
 from coverlab.expressions.graph import ONE, constant, evaluate, walk
 from coverlab.formulas.locations import Locations, Value
+from coverlab.inference.base import Setting
 from coverlab.inference.wald import Wald
 from coverlab_kernels.statistics import status
 from coverlab_kernels.statistics.intervals import FIELDS, SE
@@ -80,13 +83,17 @@ class Fitted:
         given = option(formula, "formula")
         self.formula = formula
         names = [*given.syntax().names(), *_columns_in(keys)]
+        cluster = named_cluster(cluster, [given])
         written = [given.syntax(), *(keys[key].syntax() for key in ("subset", "weights") if key in keys)]
         self._data = data = Dataset(data, names, cluster, missing, _conditions(keys), fit=written)
         self._scope = data.analyst()
         as_data = data.analyst(built_ins=False).as_data()
         weight = expression(keys["weights"], as_data) if "weights" in keys else ONE
         self._models = replace(data.models(), family=keys.get("family"))
-        self._model = replace(self._models, scope=as_data, weight=weight, penalty=keys.get("penalty")).model(given)
+        reader = replace(self._models, penalty=keys.get("penalty"), reml=keys.get("reml"), working=keys.get("working"))
+        self._model = replace(reader, scope=as_data, weight=weight).model(given)
+        if "reml" in keys:
+            check_reml(self._model, keys["reml"])
         data.check_model(self._model)
         estimates = self._estimates = self._model.estimate(one_data_set(data.process).frame)
         self._frame, self._fit = estimates.frame, estimates.fit
@@ -95,6 +102,15 @@ class Fitted:
         if self._model.weight is not ONE:
             self.n = int(np.count_nonzero(np.broadcast_to(evaluate([self._model.weight])[0], self.n)))
         self.k = len(self._model.matrix.columns) + len(self._model.family.full.scalars)
+        if self._has_a_random_intercept:
+            self.k -= 1  # the icc follows from the other two
+
+    @property
+    def _has_a_random_intercept(self) -> bool:
+        return Gives.RANDOM_INTERCEPT in self._model.gives
+
+    def _require(self, what: str, need: Gives) -> None:
+        Setting(self._model, self._data.process, ()).require("", what, [need])
 
     @cached_property
     def _parameters(self) -> Parameters:
@@ -116,7 +132,7 @@ class Fitted:
 
     @cached_property
     def parameters(self) -> pd.Series:
-        """The coefficients and every other parameter, all by maximum likelihood."""
+        """The coefficients and every other parameter, by maximum likelihood unless the fit is by REML or GEE."""
         family, p = self._model.family.full, self._fit.p
         unconstrained = {raw(k): value for k, value in enumerate(np.array(self._fit.estimate)[p:, 0])}
         parameters = dict(self.coef) if p else {}
@@ -133,6 +149,7 @@ class Fitted:
 
     @cached_property
     def loglik(self) -> float:
+        self._require("a log-likelihood", Gives.LIKELIHOOD)
         return float(self._fit.loglik[0, 0]) if self._has_estimate else math.nan
 
     @property
@@ -149,6 +166,7 @@ class Fitted:
 
     @cached_property
     def _information(self) -> Information:
+        self._require("a row's H or J", Gives.INDEPENDENT_ROWS)
         return information(self._fit, self.n, self.parameters)
 
     @property
@@ -167,13 +185,15 @@ class Fitted:
         """The likelihood-ratio region for some of the `parameters`, by default all."""
         from coverlab.api.region import Region  # SciPy's root finder is slow to import
 
+        self._require("a likelihood-ratio region", Gives.INDEPENDENT_ROWS)
         return Region(self._model, self._estimates, self.parameters, self.H * self.n, parameters, level)
 
     def _model_based(self) -> str:
         return "fisher" if self._model.family.has_expected_information else "observed"
 
     def _default_error(self) -> str:
-        return "cr1" if self._data.process.clusters or self._data.two_way else self._model_based()
+        has_clusters = self._data.process.clusters or self._data.two_way
+        return "cr1" if has_clusters and not self._has_a_random_intercept else self._model_based()
 
     def _apply(
         self,
@@ -191,7 +211,7 @@ class Fitted:
         # Resamples belong to their seed, so only a standard error's work can be kept for the next call.
         shared = targets is self._model.targets and isinstance(method, str) and not options.keys() & _NAMING_KEYS
         frame = replace(self._frame, source=sample.frame.source)
-        estimates = self._estimates if shared else ModelEstimates(frame, self._fit, targets)
+        estimates = self._estimates if shared else type(self._estimates)(frame, self._fit, targets)
         model = self._model if targets is self._model.targets else self._model.with_targets(targets)
         estimator = OneEstimator(Estimation(model, self._scope, {}))
         curve = targets.labels if on_curve else ()
@@ -296,6 +316,8 @@ class Fitted:
         """The default one first."""
         if self.n <= self._model.size:
             return []
+        if self._model.models_clusters:
+            return ["fisher", "cr2"] if self._has_a_random_intercept else ["cr1", "cr0", "fisher"]
         family, kinds = self._model.family, [self._model_based(), "sandwich"]
         if family.has_expected_information and family.is_regression:
             kinds.append("hc3")
@@ -318,19 +340,22 @@ class Fitted:
         clusters = self._data.process.clusters
         rows = f"{self.n:,} rows in {len(clusters):,} clusters" if clusters else f"{self.n:,} rows"
         rows += f", clustered by {self._data.two_way}" if self._data.two_way else ""
-        lines = [f"{self.formula}  ({self.family}; {rows})"]
+        structure = self._model.structure if isinstance(self._model, ExchangeableModel) else None
+        lines = [f"{self.formula}  ({self.family}{f', {structure.method}' if structure else ''}; {rows})"]
         if self.dropped:
             lines.append(f"{self.dropped:,} rows with missing values were dropped.")
         if self.status != "ok":
-            meaning = _MEANINGS.get(self.status, "there is no estimate")
+            meanings = _MEANINGS | (structure.meanings if structure else {})
+            meaning = meanings.get(self.status, "there is no estimate")
             lines.append(f"Status: {self.status}: {meaning}.{self._culprits()}")
-        elif "cr1" in self._usual_errors() and not methods:
+        elif "cr1" in self._usual_errors() and not (methods or structure):
             lines.append("The default error is cr1; the others here take the rows as independent.")
         if self._has_estimate:
             others = [f"{name} {value:.6g}" for name, value in self.parameters.iloc[len(self.coef) :].items()]
             table = self.table(methods).rename_axis(None).to_string(float_format="{:.6g}".format, na_rep="undefined")
-            criteria = f"log-likelihood {self.loglik:.8g}, AIC {self.aic:.8g}, BIC {self.bic:.8g}"
-            lines += ["", table, "", ", ".join([*others, criteria])]
+            if Gives.LIKELIHOOD in self._model.gives:
+                others.append(f"log-likelihood {self.loglik:.8g}, AIC {self.aic:.8g}, BIC {self.bic:.8g}")
+            lines += ["", table, "", ", ".join(others)]
         return "\n".join(lines) + "\n"
 
     def __repr__(self) -> str:
@@ -366,16 +391,20 @@ def fit(
     subset: str | None = None,
     weights: str | None = None,
     penalty: str | None = None,
+    reml: bool | None = None,
+    working: str | None = None,
 ) -> Fitted:
     """Fit `y ~ x`, or a distribution to `y` alone, by maximum likelihood.
 
     `data` is a DataFrame, a dict of columns, or a CSV or Parquet file. `cluster` is a column's name, a label a row,
     or two names as in "firm + year". A missing value is an error unless `missing` is "drop". `subset` and `weights`
-    are expressions in the columns, and `penalty` may be "firth".
+    are expressions in the columns, and `penalty` may be "firth". `y ~ x + (1 | site)` has a random intercept, by REML
+    unless `reml` is False, and `working="exchangeable"` makes a regression with clusters a GEE.
     """
     if not isinstance(formula, str):
         raise InputError("the formula comes first, as text: fit('y ~ x', data)")
     keys = {"family": family, "subset": subset, "weights": weights, "penalty": penalty}
+    keys |= {"reml": reml, "working": working}
     for key in ("subset", "weights"):
         if np.ndim(keys[key]):
             raise InputError(f"'{key}' is a column's name or an expression, as text; put its values in the table")

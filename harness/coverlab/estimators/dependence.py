@@ -82,6 +82,11 @@ def readings_in(nodes: Sequence[Node]) -> list[Reading]:
     return [node.value for node in walk(nodes, is_settled) if node.op == "reading"]
 
 
+def models_clusters(nodes: Sequence[Node]) -> bool:
+    """Whether a fit that a resample repeats needs each cluster to be whole."""
+    return any(node.op == "fit" and node.value.models_clusters for node in walk(nodes, is_settled))
+
+
 def shuffles_estimates(nodes: Sequence[Node]) -> bool:
     """A resample's rows could then be given values from rows that it lacks."""
     return any(

@@ -101,7 +101,7 @@ class Derived(OfExpressions):
         return frozenset((usual | {Gives.NO_TOTAL}) - self._lacking.keys())
 
     def why_not(self, need: Gives) -> str:
-        if need in self._lacking or need in (Gives.CLUSTERS, Gives.SPARE_ROWS):
+        if need in self._lacking or need in (Gives.CLUSTERS, Gives.SPARE_ROWS, Gives.INDEPENDENT_ROWS):
             return self._lacking.get(need, need.value)
         ways = f"{_STACKED}, the jackknife, or {_REPEATED}" if Gives.INFLUENCES in self.gives else _REPEATED
         if self.model:

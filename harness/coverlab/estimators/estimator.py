@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Self
 
 from coverlab.data.frame import Frame
+from coverlab.estimators import dependence
 from coverlab.estimators.estimates import Estimates
 from coverlab.expressions.graph import Node, walk
 
@@ -20,6 +21,9 @@ class Gives(Enum):
     MODEL = "it needs a 'model'"
     EXPECTED_INFORMATION = "its expected information is not known"
     LEVERAGES = "it has no leverages"
+    CLUSTER_LEVERAGES = "it has no leverages for a cluster's rows"
+    LIKELIHOOD = "it has no likelihood"
+    RANDOM_INTERCEPT = "it needs a random intercept, (1 | cluster)"
     COEFFICIENTS_ALONE = "it serves a regression's coefficients alone"
     LEAST_SQUARES = "it needs a gaussian regression (y ~ 1 for a mean)"
     DISTRIBUTION = (
@@ -34,6 +38,9 @@ class Gives(Enum):
     NO_WEIGHTS = "it does not take 'weights' or cbind()"
     WHOLE_SAMPLE = (
         "it needs a maximum-likelihood fit to all the rows, with no subset, weights, other columns or earlier steps"
+    )
+    INDEPENDENT_ROWS = (
+        "it takes the rows as independent, and the fit correlates them; use cr0 to cr3 or the cluster bootstrap"
     )
     # These are the data's to give.
     CLUSTERS = "it needs at least two clusters: 'cluster_size' in a study, 'cluster' for a table"
@@ -74,6 +81,11 @@ class Estimator(ABC):
     def why_not(self, need: Gives) -> str:
         """For something that it does not give."""
         return need.value
+
+    @cached_property
+    def models_clusters(self) -> bool:
+        """Whether a fit of its own, or one that it repeats, correlates a cluster's rows."""
+        return dependence.models_clusters(self.variables)
 
     @property
     def goes_with_t(self) -> bool:

@@ -94,7 +94,7 @@ class Model(Estimator):
         p, (response, offset, *columns) = len(self.matrix.columns), variables
         subset, weight, *covariates = columns[p:] or (ONE, ONE)
         matrix = replace(self.matrix, offset=offset, columns=tuple(columns[:p]))
-        return Model(self.family, response, matrix, self.targets, subset, weight, tuple(covariates), self.limits)
+        return replace(self, response=response, matrix=matrix, subset=subset, weight=weight, covariates=(*covariates,))
 
     @property
     def _rows_are_alike(self) -> bool:
@@ -110,10 +110,17 @@ class Model(Estimator):
         matrix = self.matrix
         return ModelColumns(self.subset, self.weight, self.response, matrix.offset, matrix.columns, self.covariates)
 
+    @property
+    def _step(self) -> ModelStep:
+        return ModelStep(self.family, len(self.matrix.columns))
+
+    def by_maximum_likelihood(self) -> "Model":
+        return self
+
     @cached_property
     def node(self) -> Node:
         """The fit, as later steps know it."""
-        return ModelStep(self.family, len(self.matrix.columns)).node(self._columns)
+        return self._step.node(self._columns)
 
     def in_parameters(self, targets: Targets) -> list[Node]:
         """The targets as nodes for later steps."""
@@ -139,6 +146,8 @@ class Model(Estimator):
         conditions = {
             Gives.EXPECTED_INFORMATION: family.has_expected_information,
             Gives.LEVERAGES: family.working_weight is not None,
+            Gives.CLUSTER_LEVERAGES: family.working_weight is not None,
+            Gives.LIKELIHOOD: True,
             Gives.COEFFICIENTS_ALONE: family.is_regression and not uses_scalars,
             Gives.LEAST_SQUARES: family.least_squares,
             Gives.DISTRIBUTION: family.full.law is not None and self._weights_fit_the_law,
@@ -171,7 +180,7 @@ class Model(Estimator):
 
     @cached_property
     def work(self) -> float:
-        return ModelStep(self.family, len(self.matrix.columns)).work
+        return self._step.work
 
     def fit(self, frame: Frame) -> Fit:
         return fit_to(frame, self.family, self._columns).fit
@@ -179,4 +188,4 @@ class Model(Estimator):
     def estimate(self, frame: Frame) -> ModelEstimates:
         solution = Evaluation.of(frame).solution(self.node)
         assert isinstance(solution, ModelSolution)
-        return ModelEstimates(solution.frame, solution.fit, self.targets)
+        return solution.estimates(self.targets)

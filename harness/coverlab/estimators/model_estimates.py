@@ -83,7 +83,7 @@ class ModelEstimates(Estimates):
     def at(self, tape: Tape, theta: Tile) -> tuple[Tile, Tile]:
         """The targets, and the forms behind them, at any parameters."""
         arguments = tape.values(len(self.forms))
-        tape.call(linalg.multiply, theta[None, : self.p], self.forms, arguments[None])
+        tape.call(linalg.multiply, theta[None, : self.fit.size], self.forms, arguments[None])
         if self.targets.plain:
             return arguments, arguments
         values = tape.values(len(self.targets.nodes))
@@ -97,7 +97,7 @@ class ModelEstimates(Estimates):
         """[t, parameter]."""
         if self.targets.plain:
             return self.forms
-        gradients = self.tape.values(len(self.targets.nodes), self.p)
+        gradients = self.tape.values(len(self.targets.nodes), self.fit.size)
         for group in self.targets.groups:
             slopes = self._program(self.tape, group, self._arguments).columns(group.slopes)
             positions = np.array(list(group.forms.values()))
@@ -145,7 +145,7 @@ class ModelEstimates(Estimates):
         root = self.fit.expected_root if bread is Bread.EXPECTED else self.fit.root
 
         def build() -> Solved:
-            solved = Solved(self.tape.values(len(self.values), self.p), self.tape.values(len(self.values)))
+            solved = Solved(self.tape.values(len(self.values), self.fit.size), self.tape.values(len(self.values)))
             self.target_tape.call(
                 linalg.solve_each,
                 root=root,

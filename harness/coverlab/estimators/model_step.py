@@ -36,10 +36,13 @@ class ModelSolution(Solved):
     def __init__(self, frame: Frame, fit: Fit, given: ModelColumns) -> None:
         self.frame, self.fit, self.status, self.given = frame, fit, fit.status, given
 
+    def estimates(self, targets: Targets) -> ModelEstimates:
+        return ModelEstimates(self.frame, self.fit, targets)
+
     @cached_property
     def parameters(self) -> ModelEstimates:
         """The coefficients of the model's own columns, then its scalars on their unconstrained scale."""
-        return ModelEstimates(self.frame, self.fit, Targets.every(self.fit.size))
+        return self.estimates(Targets.every(self.fit.size))
 
     def parameter(self, k: int) -> Node:
         values, _ = self.parameters.at_the_boundary
@@ -56,23 +59,26 @@ class ModelSolution(Solved):
         influence = tape.columns(fit.n)
         tape.call(sandwich.influences, columns=fit.x, scores=fit.scores, direction=direction[0], out=influence)
         tape.call(linalg.multiply, direction, forms, unconditioned)
-        score = self._score_along([number_in(unconditioned[0], k) for k in range(fit.size)])
-        term = apply("where", fit.rows.mask, fit.rows.frequency * self.given.weight * score, 0)
-        return Linearised(column_in(influence), term)
+        term = self._term([number_in(unconditioned[0], k) for k in range(fit.size)])
+        return Linearised(column_in(influence), apply("where", fit.rows.mask, term, 0))
 
-    def _score_along(self, direction: list[Node]) -> Node:
-        """A row's score times the direction, in the model's columns, with the parameters held at their estimates."""
-        fit, family, given = self.fit, self.fit.family, self.given
-
-        def combination(coefficients: list[Node]) -> Node:
-            return total(b * column for b, column in zip(coefficients, given.columns, strict=False))
-
-        along = [combination(direction), *direction[fit.p :]] if family.is_regression else direction
+    def _term(self, direction: list[Node]) -> Node:
+        """A row's score times the direction and its frequency, in the model's columns."""
+        fit, family = self.fit, self.fit.family
+        along = [self._combination(direction), *direction[fit.p :]] if family.is_regression else direction
         score = total(d * derivative(family.loglik, by) for d, by in zip(along, family.predictors, strict=True))
-        values = {Y: given.response, ETA: given.offset + combination([self.parameter(j) for j in range(fit.p)])}
+        return fit.rows.frequency * self.given.weight * self._at_the_estimates(score)
+
+    def _combination(self, coefficients: list[Node]) -> Node:
+        return total(b * column for b, column in zip(coefficients, self.given.columns, strict=False))
+
+    def _at_the_estimates(self, node: Node) -> Node:
+        """From the family's terms to the model's columns, with the parameters held."""
+        fit, family, given = self.fit, self.fit.family, self.given
+        values = {Y: given.response, ETA: given.offset + self._combination([self.parameter(j) for j in range(fit.p)])}
         values |= {raw(k): number_in(fit.theta, fit.p + k) for k in range(len(family.scalars))}
         values |= {covariate(k): column for k, column in enumerate(given.covariates)}
-        return substitute([score], values)[0]
+        return substitute([node], values)[0]
 
 
 def design_of(frame: Frame, columns: Sequence[Node]) -> Design:

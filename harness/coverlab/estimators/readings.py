@@ -40,6 +40,8 @@ class Objective(ABC):
 
     no_derivative: ClassVar[str] = ""
     """What it is, if its parameters cannot be differentiated."""
+    models_clusters: ClassVar[bool] = False
+    """It correlates a cluster's rows, so its units are the clusters."""
 
     @abstractmethod
     def solve(self, evaluation: Evaluation, fit: Node) -> Solved: ...

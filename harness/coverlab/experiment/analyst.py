@@ -23,6 +23,10 @@ from coverlab.expressions.syntax import Syntax
 class NamedFit(ABC):
     """A step that is a fit. Each method here is the function of that name in expressions."""
 
+    @property
+    @abstractmethod
+    def node(self) -> Node: ...
+
     @abstractmethod
     def coef(self, target: str) -> Node: ...
 

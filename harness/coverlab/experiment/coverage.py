@@ -172,7 +172,7 @@ def _aims(experiment: Experiment, scope: AnalystScope) -> Aims:
     written = [item.value for item in items if isinstance(item.value, dict)]
     estimating = [item.value for item in items if not is_a_test(item)]
     if "model" not in keys and not any("model" in method for method in written):
-        for key in keys.keys() & {"family", "weights", "penalty", "curve", "predict"}:
+        for key in keys.keys() & {"family", "weights", "penalty", "reml", "working", "curve", "predict"}:
             raise keys[key].error(f"'{key}' needs a 'model'")
     if "predict" in keys and keys.keys() & {"targets", "curve", "truth", "hypothesis", "joint"}:
         problem = "'predict' is scored against new data, so targets, curves and truths need a study of their own"

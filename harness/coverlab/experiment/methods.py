@@ -94,7 +94,18 @@ class MethodReader:
         if not method.inference.by_cluster:
             advice = "it goes with cr0 to cr3, hac, ewc, and the cluster, wild_cluster, bayesian and block bootstraps"
             raise OptionError("cluster", f"'cluster' would do nothing here; {advice}")
+        if (clusters is not self.setting.process.clusters or len(setting.ways) > 1) and self._models_clusters(method):
+            problem = "a random intercept or a GEE is fitted on the data's clusters, and its errors take the same ones"
+            raise OptionError("cluster", problem)
         return method if clusters is self.setting.process.clusters else replace(method, clusters=clusters)
+
+    def _models_clusters(self, method: Method) -> bool:
+        """Whether any fit that it names does, even one that it takes as known."""
+        steps, fits = method.written.get("steps"), self.estimators.scope.fits
+        named = [fit.node for name, fit in fits.items() if isinstance(steps, dict) and name in steps]
+        return any(fit.value.models_clusters for fit in named) or bool(
+            method.estimator and method.estimator.models_clusters
+        )
 
     def _python(self, listed: Listed, options: Options) -> Method:
         labels, scope, scenario = self.estimators.labels, self.estimators.scope, self.models.scenario

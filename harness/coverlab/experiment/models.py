@@ -14,6 +14,7 @@ from coverlab.estimators.families.variants import with_firths_penalty
 from coverlab.estimators.model import Model
 from coverlab.estimators.targets import Parameters
 from coverlab.experiment.document import Field
+from coverlab.experiment.exchangeable import with_a_random_intercept, with_a_working_correlation
 from coverlab.experiment.families import read_family
 from coverlab.experiment.grid import Scenario
 from coverlab.expressions.graph import ONE, Node
@@ -50,6 +51,10 @@ class ModelReader:
     subset: Node = ONE
     weight: Node = ONE
     penalty: Field | None = None
+    reml: Field | None = None
+    working: Field | None = None
+    cluster: str = "cluster"
+    """What the clusters are called."""
 
     def in_scope(self, scope: Scope) -> "ModelReader":
         return replace(self, scope=scope)
@@ -65,10 +70,18 @@ class ModelReader:
         model = replace(model, subset=where_lags_are(model.subset, *model.variables))
         if self.penalty and self.scenario.choose(self.penalty).word(("firth", "none"), "penalty") == "firth":
             with at(self.penalty.place):
-                return replace(model, family=with_firths_penalty(model.family))
+                model = replace(model, family=with_firths_penalty(model.family))
+        if formula.group:
+            with at(place):
+                reml = self.reml and self.scenario.choose(self.reml)
+                model = with_a_random_intercept(model, formula.group, self.cluster, self.process, reml)
+        if self.working:
+            model = with_a_working_correlation(model, self.scenario.choose(self.working), self.process)
         return model
 
     def _as_a_candidate(self, formula: Formula, place: str) -> Model:
+        if formula.group:
+            raise InputError("a candidate cannot have a random intercept; compare such steps by loglik()", place)
         model = self._model(formula, place)
         if self.subset is ONE and model.subset is not ONE:
             problem = (

@@ -21,6 +21,7 @@ from coverlab.estimators.readings import parameter
 from coverlab.estimators.targets import Parameters, Targets
 from coverlab.experiment.analyst import AnalystScope, NamedFit
 from coverlab.experiment.document import Field
+from coverlab.experiment.exchangeable import check_reml
 from coverlab.experiment.families import DOMAINS
 from coverlab.experiment.grid import GridScope
 from coverlab.experiment.models import ModelReader
@@ -39,7 +40,8 @@ from coverlab.inference.standard_errors import STANDARD_ERRORS
 from coverlab.inference.variances import Variance
 from coverlab.inference.written_errors import ErrorOfAModel, ErrorOfEquations
 
-FIT_KEYS = ("model", "family", "subset", "weights", "penalty")
+FIT_KEYS = ("model", "family", "subset", "weights", "penalty", "reml", "working")
+_OF_A_MODEL = ("family", "penalty", "reml", "working")
 _EQUATION_KEYS = ("equations", "parameters", "start", "subset", "weights")
 Keys = Mapping[str, Field]
 
@@ -108,6 +110,7 @@ class WrittenModel(_Written):
     def read_in(self, scope: Scope) -> Model:
         family, penalty = self.keys.get("family"), self.keys.get("penalty")
         reader = replace(self.models, scope=scope, family=family, penalty=penalty)
+        reader = replace(reader, reml=self.keys.get("reml"), working=self.keys.get("working"))
         return replace(reader, subset=self.scope.subset, weight=self.weight).model(self.keys["model"])
 
     def parameters(self) -> Parameters:
@@ -140,6 +143,7 @@ class WrittenModel(_Written):
         return self._count(self.model.subset, self.model.weight)
 
     def loglik(self) -> Node:
+        Setting(self.model, self.models.process, ()).require("", "loglik()", [Gives.LIKELIHOOD])
         return Loglik().of(self.model.node)
 
     def predict(self, changes: Mapping[str, Callable[[Node], Node]]) -> Node:
@@ -312,7 +316,7 @@ def written_fit(own: Keys, inherited: Keys, scope: AnalystScope, models: ModelRe
             keys = dict(own)
         if keys.keys() == {"model"}:
             return step
-        if isinstance(step, WrittenEquations) and (key := next((k for k in ("family", "penalty") if k in keys), "")):
+        if isinstance(step, WrittenEquations) and (key := next((k for k in _OF_A_MODEL if k in keys), "")):
             raise keys[key].error(f"'{key}' needs a model, and this step has equations")
         keys = {**step.keys, **{key: field for key, field in keys.items() if key != "model"}}
         scope = scope.narrowed(step.scope.subset) if step.scope.subset is not scope.subset else scope
@@ -320,7 +324,10 @@ def written_fit(own: Keys, inherited: Keys, scope: AnalystScope, models: ModelRe
         scope = scope.narrowed(condition(subset, scope))
     if "equations" in keys:
         return WrittenEquations(keys, scope, models)
-    return WrittenModel(keys, scope, models) if "model" in keys else None
+    fit = WrittenModel(keys, scope, models) if "model" in keys else None
+    if "reml" in own:
+        check_reml(fit.model if fit else None, own["reml"])
+    return fit
 
 
 def _step_named(given: Field, scope: AnalystScope) -> Written | None:

@@ -8,7 +8,7 @@ from coverlab.data.evaluation import fits_behind, is_data
 from coverlab.data.probabilities import distribution_in
 from coverlab.errors import at
 from coverlab.estimators.derived import Derived
-from coverlab.estimators.estimator import Estimator
+from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.model import Model
 from coverlab.estimators.model_step import ModelStep
 from coverlab.experiment.analyst import AnalystScope
@@ -159,7 +159,8 @@ class TestReader:
         if name != "wald":
             self._refuse(("bootstrap",) if name in _BY_LIKELIHOOD else (), "the wild bootstrap's test is Wald's")
             self._refuse(_OF_ERRORS if name in _BY_LIKELIHOOD else ("se",), "this is not 'test: wald'")
-            if self.setting.clusters_are_units and not options.keys() & {"permute", "bootstrap"}:
+            is_by_rows = not (estimator.models_clusters or options.keys() & {"permute", "bootstrap"})
+            if self.setting.clusters_are_units and is_by_rows:
                 raise OptionError("test", "this test takes the rows as independent; with 'cluster' use 'test: wald'")
         if name in _BY_LIKELIHOOD:
             return _BY_LIKELIHOOD[name](hypothesis)
@@ -178,7 +179,7 @@ class TestReader:
             self._refuse(("reference", "df"), "the resamples give the p-value")
             return "fisher" if name == "f" else usual_studentizer(reader.scheme(self.options)).name
         self._refuse(("impose_null",), "there is no 'bootstrap'")
-        if name == "f":
+        if name == "f" or Gives.RANDOM_INTERCEPT in reader.setting.gives:
             return "fisher"
         return "cr1" if self.setting.clusters_are_units else ""
 

@@ -21,6 +21,8 @@ class Formula:
     iid: bool = False
     taken_as_one: tuple[tuple[Syntax, Syntax], ...] = ()
     """Names in two letter cases, as in x + z - Z. Only the data can say whether they are one column."""
+    group: str = ""
+    """What has a random intercept, as in (1 | cluster)."""
 
     def __str__(self) -> str:
         if self.iid:
@@ -51,11 +53,14 @@ def formula(tree: Syntax, columns: Sequence[str] | None = None) -> Formula:
             f"the bar in '{shorten(response.source)}' would add weights or trials to the response, and these are not "
             "fitted; for a logical or, write the word 'or'"
         )
-    right = _without_dots(right, response, columns)
+    group = group_of(tree)
+    right = _without_dots(right, response, columns and [name for name in columns if name != group])
     intercept, collected = True, _Terms()
     for part in right.args if right.kind == "sum" else [right]:
         removed = part.kind in ("minus", "neg")
         part = part.args[0] if removed else part
+        if _is_a_random_intercept(part) and not removed:
+            continue
         if part.kind == "number" and float(part.word) in (0, 1):
             intercept = bool(float(part.word)) != removed
         elif removed:
@@ -78,7 +83,24 @@ def formula(tree: Syntax, columns: Sequence[str] | None = None) -> Formula:
         tuple(offset.args[0] for offset in offsets),
         False,
         tuple(collected.respelled),
+        group,
     )
+
+
+def group_of(tree: Syntax) -> str:
+    """The name after the bar of a formula's random intercept, if it has one."""
+    right = tree.args[1] if tree.kind == "~" else tree
+    terms = list(filter(_is_a_random_intercept, right.args if right.kind == "sum" else [right]))
+    if len(terms) > 1:
+        raise InputError("a model may have one random intercept; nested and crossed ones are not fitted")
+    return terms[0].args[0].args[1].word if terms else ""
+
+
+def _is_a_random_intercept(term: Syntax) -> bool:
+    if term.kind != "group" or not _is_bar(term.args[0]):
+        return False
+    effect, group = term.args[0].args
+    return effect.kind == "number" and float(effect.word) == 1 and group.kind == "name"
 
 
 def _without_dots(tree: Syntax, response: Syntax, columns: Sequence[str] | None) -> Syntax:
@@ -208,7 +230,7 @@ def _advice(tree: Syntax) -> str:
         dummies = " + ".join(f"C({shorten(part.source)})" for part in (group.args if group.kind == "sum" else [group]))
         return (
             f"the bar in '{text}' means fixed effects, or in brackets random effects. For fixed effects add the terms "
-            f"{dummies}. Random effects are not fitted, but cluster-robust errors allow for them"
+            f"{dummies}. The one random effect that is fitted is an intercept, as in y ~ x + (1 | cluster)"
         )
     if tree.kind == "/" and all(arg.kind != "number" for arg in tree.args):
         outer, inner = (shorten(arg.source) for arg in tree.args)

@@ -62,6 +62,7 @@ class Setting:
             return frozenset()
         conditions = {
             Gives.CLUSTERS: len(self.process.clusters or ()) > 1,
+            Gives.INDEPENDENT_ROWS: not self.estimator.models_clusters,
             Gives.SPARE_ROWS: self.process.n > self.estimator.size,
         }
         return self.estimator.gives | {what for what, holds in conditions.items() if holds}

@@ -173,7 +173,7 @@ class Bootstrap(Inference):
 
 def require_of(scheme: Scheme, setting: Setting) -> None:
     """All that the scheme needs of the estimator and the data."""
-    needs = (Gives.CLUSTERS, *scheme.needs) if scheme.by_cluster else scheme.needs
+    needs = (Gives.CLUSTERS if scheme.by_cluster else Gives.INDEPENDENT_ROWS, *scheme.needs)
     known_sigma = " with a known sigma" if scheme.choices.get("sigma") else ""
     setting.require("bootstrap", f"the {scheme.name} bootstrap{known_sigma}", needs)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from coverlab.estimators.estimates import Bread, Estimates, Rounding
 from coverlab.estimators.estimator import Estimator, Gives
+from coverlab.estimators.exchangeable import ExchangeableEstimates
 from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.expressions.graph import ONE, Node, constant
 from coverlab.expressions.program import Program, number_in
@@ -95,7 +96,7 @@ class AdjustedSandwich(ClusterSandwich):
 
     @property
     def needs(self) -> tuple[Gives, ...]:
-        return Gives.MODEL, Gives.LEVERAGES, Gives.COEFFICIENTS_ALONE, Gives.CLUSTERS, Gives.SPARE_ROWS
+        return Gives.MODEL, Gives.CLUSTER_LEVERAGES, Gives.COEFFICIENTS_ALONE, Gives.CLUSTERS, Gives.SPARE_ROWS
 
     def compute(self, estimates: Estimates) -> Variances:
         assert isinstance(estimates, ModelEstimates)
@@ -182,6 +183,9 @@ def _adjust(estimates: ModelEstimates, inverse_roots: int, influences: Tile | No
     tape, fit, count = estimates.tape, estimates.fit, len(estimates.values)
     assert fit.rows.clusters and fit.rows.frequency is ONE
     adjusted, in_order = Adjusted(tape.values(count), tape.values(count)), partial(fit.rows.clusters.side_by_side, tape)
+    if isinstance(estimates, ExchangeableEstimates):
+        estimates.adjust(inverse_roots > 0, influences, *adjusted)
+        return adjusted
     tape.call(
         clusters.adjusted_sandwich,
         columns=in_order(fit.x),

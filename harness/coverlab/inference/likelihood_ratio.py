@@ -30,7 +30,8 @@ class LikelihoodRatio(Inference):
     has_errors = False
 
     def settled(self, setting: Setting) -> Self:
-        setting.require("likelihood_ratio", "a likelihood-ratio interval", (Gives.MODEL, Gives.SPARE_ROWS))
+        needs = Gives.MODEL, Gives.INDEPENDENT_ROWS, Gives.SPARE_ROWS
+        setting.require("likelihood_ratio", "a likelihood-ratio interval", needs)
         return self
 
     @property

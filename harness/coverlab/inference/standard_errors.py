@@ -37,6 +37,8 @@ STANDARD_ERRORS: dict[str, Variance] = named(
 def settled(asked: Variance, setting: Setting) -> Variance:
     """As it applies in that setting. Where it does not, the refusal names those that do."""
     variance = asked.suited_to(setting)
+    if variance.takes_rows_as_independent and setting.estimator:
+        setting.require("se", f"'{asked.name}'", [Gives.INDEPENDENT_ROWS])
     if not setting.gives.issuperset(variance.needs):
         setting.require("se", f"'{asked.name}'", variance.needs, _advice(variance, setting))
     return variance
@@ -45,8 +47,8 @@ def settled(asked: Variance, setting: Setting) -> Variance:
 def _advice(refused: Variance, setting: Setting) -> str:
     if not {Gives.CLUSTERS, Gives.SPARE_ROWS}.isdisjoint(set(refused.needs) - setting.gives):
         return ""
-    if isinstance(setting.estimator, Derived):  # its reasons come with their advice
-        return ""
+    if isinstance(setting.estimator, Derived) or Gives.INDEPENDENT_ROWS not in setting.gives:
+        return ""  # its reasons come with their advice
     if Gives.INFLUENCES not in setting.gives:
         return "; use the bootstrap"
     formulas = [one for one in STANDARD_ERRORS.values() if not (one.leaves_out or one.by_cluster or one.over_time)]
@@ -56,4 +58,5 @@ def _advice(refused: Variance, setting: Setting) -> str:
 
 def model_based(setting: Setting) -> Variance:
     """Fisher's, where the expected information is known."""
-    return STANDARD_ERRORS["fisher" if Gives.EXPECTED_INFORMATION in setting.gives else "observed"]
+    is_known = Gives.EXPECTED_INFORMATION in setting.gives or Gives.INDEPENDENT_ROWS not in setting.gives
+    return STANDARD_ERRORS["fisher" if is_known else "observed"]

@@ -64,6 +64,11 @@ class Variance(Entry, ABC):
         return False
 
     @property
+    def takes_rows_as_independent(self) -> bool:
+        """Even those of a fit that correlates them."""
+        return not self.by_cluster
+
+    @property
     def on_frequencies(self) -> bool:
         """It is right on a resample that is given as frequencies of the rows."""
         return True
@@ -137,6 +142,10 @@ class ModelBased(Variance):
     """What its name means where there is no model."""
 
     from_residuals = False
+
+    @property
+    def takes_rows_as_independent(self) -> bool:
+        return self.bread is Bread.OBSERVED
 
     @property
     def needs(self) -> tuple[Gives, ...]:

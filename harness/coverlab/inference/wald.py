@@ -19,6 +19,7 @@ from coverlab.inference import standard_errors
 from coverlab.inference.asymptotics import Asymptotics
 from coverlab.inference.base import Analysis, Inference, Records, Setting
 from coverlab.inference.options import OptionError
+from coverlab.inference.satterthwaite import SATTERTHWAITE, check_satterthwaite, satterthwaite_df, takes_satterthwaite
 from coverlab.inference.variances import ModelBased, Variance, Variances
 from coverlab.inference.welch import check_welch, welch_df
 from coverlab.inference.written_errors import WrittenError
@@ -85,6 +86,10 @@ def _bell_mccaffrey(estimator: Estimator | None, estimates: Estimates, se: Varia
     return Degrees(se.satterthwaite(estimates), estimates.tape if se.by_cluster else estimates.target_tape)
 
 
+def _satterthwaite(estimator: Estimator | None, estimates: Estimates, se: Variance) -> Degrees:
+    return Degrees(satterthwaite_df(estimates, se), estimates.tape)
+
+
 @dataclass(frozen=True)
 class Reference:
     degrees: Callable[[Estimator | None, Estimates, Variance], Degrees]
@@ -100,6 +105,7 @@ REFERENCES = {
     "t": Reference(_residual, (Gives.SPARE_ROWS,)),
     "bell_mccaffrey": Reference(_bell_mccaffrey, (Gives.MODEL, Gives.LEAST_SQUARES), by_satterthwaite=True),
     "welch": Reference(_welch, (Gives.MODEL, Gives.LEAST_SQUARES, Gives.NO_WEIGHTS), True, check_welch),
+    SATTERTHWAITE: Reference(_satterthwaite, (Gives.RANDOM_INTERCEPT,), True, check_satterthwaite),
 }
 
 
@@ -181,6 +187,8 @@ class Wald(Inference):
         if self.df and self.reference not in ("", "t"):
             raise OptionError("df", f"'df' is for a t reference, not {self.reference}")
         name = self.reference or ("t" if self.df or se.goes_with_t(setting) else "normal")
+        if not self.df and takes_satterthwaite(self.reference, se, setting):
+            name = SATTERTHWAITE
         reference = REFERENCES[name]
         if setting.predicting:
             needs = Gives.MODEL, Gives.LEAST_SQUARES, Gives.NO_WEIGHTS
@@ -189,7 +197,7 @@ class Wald(Inference):
         reference.check(setting, se)
         if reference.by_satterthwaite and setting.predicting:
             raise OptionError("reference", f"the {name} reference is not defined for a new observation")
-        if reference.by_satterthwaite and not se.has_satterthwaite:
+        if reference.by_satterthwaite and name != SATTERTHWAITE and not se.has_satterthwaite:
             raise OptionError("reference", f"the {name} reference is for a sandwich such as hc2 or cr2, not {se.name}")
         return replace(self, se=se, reference=name)
 

@@ -8,7 +8,6 @@ from coverlab.estimators.derived import Derived
 from coverlab.estimators.equations import unknown
 from coverlab.estimators.estimates import Estimates, Rounding
 from coverlab.estimators.estimator import Estimator, Gives
-from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.estimators.model_step import solution_of
 from coverlab.estimators.readings import Reading, parameter
 from coverlab.estimators.targets import Targets
@@ -49,7 +48,12 @@ class WrittenError(Variance):
 
     @property
     def by_cluster(self) -> bool:
-        return any(reading.by_cluster for reading in dependence.readings_in(self.errors))
+        readings = dependence.readings_in(self.errors)
+        return any(reading.by_cluster for reading in readings) or dependence.models_clusters(self.errors)
+
+    @property
+    def takes_rows_as_independent(self) -> bool:
+        return False
 
     @property
     def on_frequencies(self) -> bool:
@@ -117,8 +121,7 @@ class ErrorOfAModel(_ErrorOfAFit):
     target: Targets
 
     def read(self, evaluation: Evaluation, fit: Node) -> Node:
-        solution = solution_of(evaluation, fit)
-        return self._error(ModelEstimates(solution.frame, solution.fit, self.target))
+        return self._error(solution_of(evaluation, fit).estimates(self.target))
 
 
 @dataclass(frozen=True)

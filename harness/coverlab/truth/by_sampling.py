@@ -65,6 +65,8 @@ def by_sampling(estimator: Estimator, process: Process, refine: bool, fuses: boo
     rows_are_apart = not any(map(_ties_rows_together, walk([*estimator.variables, process.observed])))
     if process.observed.random and Gives.NO_TOTAL not in estimator.gives:
         rows_are_apart = False  # the influences take the number of rows as given
+    if estimator.models_clusters:
+        rows_are_apart = False  # the influences hold the variance components, which matter if the mean is wrong
     sizes = _sizes(
         estimator, process, enlarging, _FOR_A_TRUTH if refine else _FOR_THE_MEASURES, has_influences and rows_are_apart
     )
@@ -77,6 +79,9 @@ def by_sampling(estimator: Estimator, process: Process, refine: bool, fuses: boo
             fixed_rows = process.n if enlarging.has_fixed_rows else None
             found = LargeInfluences(sampler.influences, sampler.process, fixed_rows, enlarging.is_one_series)
             theory = replace(theory, asymptotics={**theory.asymptotics, **found.sandwiches, **sampler.model_based()})
+            if estimator.models_clusters:  # nor do they show what refits give, which estimate the components again
+                of_refits = {(Meat.CLUSTERS, Bread.OBSERVED): np.full_like(variance, np.nan)}
+                theory = replace(theory, asymptotics={**theory.asymptotics, **of_refits})
             variance = found.variance if rows_are_apart else variance
         theory = replace(theory, variance=_if_like(variance, large))
         theory = _only_with_a_limit(theory)

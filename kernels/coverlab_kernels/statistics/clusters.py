@@ -48,7 +48,7 @@ def largest(
 
 
 @routine
-def _diagonalise(matrix: InOut, vectors: Out) -> None:
+def diagonalise(matrix: InOut, vectors: Out) -> None:
     """Jacobi's method: eigenvalues on the diagonal of the symmetric matrix, eigenvectors in the rows of vectors."""
     p = len(matrix)
     for j in range(p):
@@ -120,7 +120,7 @@ def adjusted_sandwich(
         for j in range(p):
             for k in range(j):
                 share[k, j] = share[j, k]
-        _diagonalise(share, vectors)
+        diagonalise(share, vectors)
         for t in range(len(gradients)):
             for j in range(p):
                 white[j], z[j] = dot(root[j, : j + 1], gradients[t]), like(df, 0.0)

@@ -94,6 +94,21 @@ def double_bootstrap(n: int = 20, resamples: int = 999, inner: int = 199) -> Stu
     return bootstrap(n) | {"replicates": 2000, "methods": [method]}
 
 
+def random_intercept(clusters: int = 20, size: int = 10) -> Study:
+    data = {"z": "per_cluster(bernoulli(0.5))", "x": "normal(0, 1)"}
+    data["y"] = "0.5 * z + x + per_cluster(normal(0, 0.5)) + normal(0, 1)"
+    model = {"model": "y ~ z + x + (1 | cluster)", "targets": ["z"], "truth": 0.5}
+    design = {"replicates": 500_000, "n": clusters * size, "cluster_size": size}
+    return {**design, "data": data, **model, "methods": ["fisher"]}
+
+
+def gee(clusters: int = 20, size: int = 10) -> Study:
+    study = random_intercept(clusters, size)
+    data = study["data"] | {"y": "bernoulli(expit(0.5 * z + x + per_cluster(normal(0, 0.5))))"}
+    model = {"model": "y ~ z + x", "family": "logistic", "working": "exchangeable"}
+    return study | {"data": data, **model, "methods": ["cr0"]}
+
+
 WORKLOADS: dict[str, Callable[..., Study]] = {
     make.__name__: make for make in (ols, logistic, subsets, bootstrap, bands, kl, ipw, permutation, double_bootstrap)
 }

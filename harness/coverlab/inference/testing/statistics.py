@@ -18,6 +18,7 @@ from coverlab.expressions.program import number, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.inference.base import Setting
 from coverlab.inference.options import OptionError
+from coverlab.inference.satterthwaite import SATTERTHWAITE, satterthwaite_df
 from coverlab.inference.testing.base import Computed, Law, Statistic
 from coverlab.inference.variances import ModelBased, Variance
 from coverlab.inference.wald import REFERENCES, Wald, with_errors
@@ -67,7 +68,7 @@ class OfCoefficients(Statistic):
         return _chi_square(len(self.hypothesis))
 
     def require_a_restricted_fit(self, setting: Setting, key: str, what: str) -> None:
-        setting.require(key, what, (Gives.MODEL, Gives.COEFFICIENTS_ALONE, Gives.SPARE_ROWS))
+        setting.require(key, what, (Gives.MODEL, Gives.LIKELIHOOD, Gives.COEFFICIENTS_ALONE, Gives.SPARE_ROWS))
         if setting.model.family.penalised:
             raise OptionError(key, f"{what} is not defined for a penalised fit; use 'test: wald'")
 
@@ -95,7 +96,8 @@ class WaldStatistic(OfCoefficients):
         if self.wald.se.nodes:
             raise OptionError("se", "a Wald test needs covariances, so 'se' must be a word; or write a 'statistic'")
         wald = self.wald.settled(setting)
-        if REFERENCES[wald.reference].by_satterthwaite and len(self.hypothesis) > 1:
+        has_a_joint_df = wald.reference == SATTERTHWAITE and isinstance(wald.se, ModelBased)
+        if REFERENCES[wald.reference].by_satterthwaite and len(self.hypothesis) > 1 and not has_a_joint_df:
             raise OptionError("reference", f"the {wald.reference} reference is for one coefficient, not several")
         return replace(self, wald=wald)
 
@@ -129,7 +131,11 @@ class WaldStatistic(OfCoefficients):
     def reference(self, estimator: Estimator, frame: Frame) -> Law:
         if not self._is_f:
             return super().reference(estimator, frame)
-        df = self.wald.degrees(estimator, estimator.estimate(frame)).first
+        estimates = estimator.estimate(frame)
+        if self.wald.reference == SATTERTHWAITE:
+            df = number_in(satterthwaite_df(estimates, self.wald.se, jointly=True))
+        else:
+            df = self.wald.degrees(estimator, estimates).first
         return Law(DISTRIBUTIONS["f"], (constant(len(self.hypothesis)), df))
 
 
@@ -156,6 +162,7 @@ class LikelihoodRatioStatistic(OfCoefficients):
 
     def of(self, estimator: Estimator, frame: Frame) -> Computed:
         assert isinstance(estimator, Model)
+        estimator = estimator.by_maximum_likelihood()
         tape, restricted = frame.tape, self.restricted_fit(estimator, frame).fit
         whole = solution_of(Evaluation.of(frame), estimator.node).fit
         statuses = tape.values(2, 1)
