@@ -239,3 +239,55 @@ def test_blocks_are_of_the_rows_that_are_observed(run):
     errors = records(results).groupby("method")["se"].mean()
     assert errors["b length=2"] < 1e-6
     assert errors["b length=1"] == pytest.approx(0.5 / np.sqrt(40), rel=0.04)
+
+
+@pytest.mark.long
+def test_other_families():
+    counts = SERIES.assign(k=np.random.default_rng(3).poisson(np.exp(SERIES["y"] / 3)))
+    theirs = smf.poisson("k ~ x", counts).fit(cov_type="HAC", cov_kwds={"maxlags": 5}, disp=0, tol=1e-12)
+    assert_allclose(coverlab.fit("k ~ x", counts, "poisson").cov("hac", lags=5), theirs.cov_params(), rtol=1e-7)
+    influences = np.column_stack([x - x.mean(), ((x - x.mean()) ** 2 - x.var()) / (2 * x.std())]) / N
+    assert_allclose(coverlab.fit("x", SERIES, "normal").cov("hac", lags=5), kernel_meat(influences, "bartlett", 6))
+
+
+@pytest.mark.long
+def test_walds_test_of_equations_whose_parameters_have_their_own_bandwidths():
+    steps = {"means": {"parameters": ["a", "b"], "equations": ["x - a", "z - b"]}}
+    means = np.array([x.mean(), z.mean()])
+    influences = (np.column_stack([x, z]) - means) / N
+    errors = np.sqrt([kernel_meat(u, "bartlett", andrews(u, "bartlett")).item() for u in influences.T[:, :, None]])
+    near = kernel_meat(influences, "bartlett", andrews(influences, "bartlett"))
+    correlations = near / np.sqrt(np.outer(np.diag(near), np.diag(near)))
+    expected = (means / errors) @ np.linalg.solve(correlations, means / errors)
+    assert coverlab.test(SERIES, steps, model="means", terms="a + b", se="hac").statistic == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.long
+def test_with_a_lagged_regressor_and_in_an_expression():
+    theirs = smf.ols("y ~ y.shift(1)", SERIES).fit(cov_type="HAC", cov_kwds={"maxlags": 2, "use_correction": False})
+    found = coverlab.estimate("`lag(y)`", SERIES, model="y ~ lag(y)", se="hac", lags=2)
+    assert found.se == pytest.approx(theirs.bse.iloc[1])
+    steps = {"line": {"model": FIT.formula}}
+    assert coverlab.estimate("se(line, x, hac)", SERIES, steps).estimate == pytest.approx(FIT.se("hac")["x"])
+    with pytest.raises(coverlab.InputError, match="over time"):
+        coverlab.estimate("se(line, x, hac)", SERIES, steps, bootstrap="pairs")
+
+
+@pytest.mark.long
+def test_regions_selection_and_permutations_in_a_study(run):
+    data = {"x": "0.6 * lag(x, start=0) + normal(0, 1)", "e": "0.6 * lag(e, start=0) + normal(0, 1)", "y": "1 + x + e"}
+    study = {"n": 150, "replicates": 3, "data": data, "model": "y ~ x", "truth": {"Intercept": 1, "x": 1}}
+    methods = [{"name": "hac", "se": "hac"}, {"name": "chosen", "select": "bic", "candidates": ["y ~ 1", "y ~ x"], "se": "hac"}]
+    results = run(study, threads=1, joint=True, methods=methods)
+    found = records(results).query("replicate == 2").set_index(["method", "target"])
+    table = coverlab.replay(results.path, 0, 2).data
+    fit = coverlab.fit("y ~ x", table)
+    errors = fit.coef - 1
+    assert found.loc[("hac", "(joint)"), "estimate"] == pytest.approx(errors @ np.linalg.solve(fit.cov("hac"), errors))
+    assert found.loc[("chosen", "x"), "se"] == pytest.approx(fit.se("hac")["x"])
+
+    keys = {"permute": "x", "resamples": 9}
+    draws = coverlab.test(table, model="y ~ x", se="hac", **keys).draws
+    steps = {"line": {"model": "y ~ x"}}
+    written = coverlab.test(table, steps, statistic="(coef(line, x) / se(line, x, hac))^2", tails="upper", **keys)
+    assert_allclose(draws, written.draws)

@@ -19,7 +19,7 @@ _BY_MODULE = {
     **dict.fromkeys(("streams", "samplers", "counts", "resampling", "rows", "permutations"), "drawing"),
     **dict.fromkeys(("design", "least_squares", "newton", "selection", "posterior"), "fitting"),
     **dict.fromkeys(
-        ("sandwich", "clusters", "intervals", "profile", "bootstrap", "sorting", "hypotheses"), "intervals"
+        ("sandwich", "clusters", "serial", "intervals", "profile", "bootstrap", "sorting", "hypotheses"), "intervals"
     ),
 }
 
