@@ -256,10 +256,11 @@ def test_walds_test_of_equations_whose_parameters_have_their_own_bandwidths():
     means = np.array([x.mean(), z.mean()])
     influences = (np.column_stack([x, z]) - means) / N
     errors = np.sqrt([kernel_meat(u, "bartlett", andrews(u, "bartlett")).item() for u in influences.T[:, :, None]])
-    near = kernel_meat(influences, "bartlett", andrews(influences, "bartlett"))
+    scales = np.sqrt([np.polyfit(u[:-1], u[1:], 1, full=True)[1].item() for u in influences.T])
+    near = kernel_meat(influences, "bartlett", andrews(influences / scales, "bartlett"))
     correlations = near / np.sqrt(np.outer(np.diag(near), np.diag(near)))
     expected = (means / errors) @ np.linalg.solve(correlations, means / errors)
-    assert coverlab.test(SERIES, steps, model="means", terms="a + b", se="hac").statistic == pytest.approx(expected, rel=0.01)
+    assert coverlab.test(SERIES, steps, model="means", terms="a + b", se="hac").statistic == pytest.approx(expected)
 
 
 @pytest.mark.long
@@ -277,7 +278,10 @@ def test_with_a_lagged_regressor_and_in_an_expression():
 def test_regions_selection_and_permutations_in_a_study(run):
     data = {"x": "0.6 * lag(x, start=0) + normal(0, 1)", "e": "0.6 * lag(e, start=0) + normal(0, 1)", "y": "1 + x + e"}
     study = {"n": 150, "replicates": 3, "data": data, "model": "y ~ x", "truth": {"Intercept": 1, "x": 1}}
-    methods = [{"name": "hac", "se": "hac"}, {"name": "chosen", "select": "bic", "candidates": ["y ~ 1", "y ~ x"], "se": "hac"}]
+    methods = [
+        {"name": "hac", "se": "hac"},
+        {"name": "chosen", "select": "bic", "candidates": ["y ~ 1", "y ~ x"], "se": "hac"},
+    ]
     results = run(study, threads=1, joint=True, methods=methods)
     found = records(results).query("replicate == 2").set_index(["method", "target"])
     table = coverlab.replay(results.path, 0, 2).data
