@@ -29,13 +29,16 @@ ONE_WAY = [
 ]
 
 
-@pytest.mark.parametrize("method", ONE_WAY, ids=str)
+@pytest.mark.parametrize(
+    "method", [pytest.param(one, marks=[pytest.mark.long] if "bootstrap" in one else []) for one in ONE_WAY], ids=str
+)
 def test_one_way_is_as_if_the_table_had_those_clusters(method):
     """A table's clusters are held against the textbook elsewhere."""
     found = coverlab.fit("y ~ x", TABLE, cluster="firm", weights="w").interval(method, cluster="year")
     assert_allclose(found, coverlab.fit("y ~ x", BY_YEAR, cluster="year", weights="w").interval(method), rtol=1e-8)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", [{"se": "cr1"}, {"se": "cr3"}, {"bootstrap": "cluster", "resamples": 59}], ids=str)
 @pytest.mark.parametrize("estimate", ["coef(counts, x)", "mean(y * mean(x, by=year))"])
 def test_with_steps_and_a_subset(estimate, method):
@@ -53,6 +56,7 @@ def test_two_ways_against_statsmodels(se):
     assert_allclose(coverlab.fit("y ~ x", TABLE, cluster="firm + year").cov(se), theirs, rtol=1e-9)
 
 
+@pytest.mark.long
 def test_two_ways_count_the_clusters_of_the_subset():
     rows = TABLE.query("year != 2 and z < 1")
     fit = smf.ols("y ~ x", rows).fit()

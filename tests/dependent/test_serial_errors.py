@@ -94,6 +94,7 @@ def test_cosines(df):
     assert_allclose((found["upper"] - found["estimate"]) / found["se"], stats.t.ppf(0.975, df or usual_cosines(N)))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("se", ["hac", "ewc"])
 @pytest.mark.parametrize("units", [{}, {"cluster": "firm"}, {"periods": "year"}])
 def test_a_subset_closes_its_gaps(se, units):
@@ -106,6 +107,7 @@ def test_a_subset_closes_its_gaps(se, units):
     assert (found.se, found.upper) == pytest.approx((expected.se, expected.upper))
 
 
+@pytest.mark.long
 def test_a_simultaneous_band_has_the_errors_covariances():
     points, keys = {"x": [-1, 1], "z": [0]}, {"se": "hac", "lags": 5, "reference": "normal"}
     band, rows = FIT.band(points, band="simultaneous", **keys), np.array([[1, -1, 0], [1, 1, 0]])
@@ -120,6 +122,7 @@ def autocovariances(circular):
     return linear + np.append(0, linear[:0:-1]) if circular else linear
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("blocks", "length", "weights"),
     [
@@ -137,6 +140,7 @@ def test_the_exact_variance_of_a_resamples_mean(blocks, length, weights):
     assert abs(squares.mean() - (2 * terms.sum() - terms[0]) / N) < 4 * stats.sem(squares)
 
 
+@pytest.mark.long
 def test_blocks_of_years():
     """A resample's total is that of the years' totals, in blocks of the same draws."""
     keys = {"bootstrap": "block", "length": 4, "resamples": 50}

@@ -36,7 +36,7 @@ def test_the_listed_rejection_rates_are_the_exact_ones():
     """The experiment is held to them with the other published figures."""
     listed = pd.read_csv(ROOT / "experiments/published.csv").query("experiment == 'newey-west'")
     for method, expected in exact_figures().items():
-        assert listed.query("method == @method")["published"].tolist() == pytest.approx(expected, abs=5e-5)
+        assert listed.loc[listed["method"] == method, "published"].tolist() == pytest.approx(expected, abs=5e-5)
 
 
 def test_firms_and_years(tmp_path):
