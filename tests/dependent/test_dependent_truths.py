@@ -48,6 +48,16 @@ def test_a_seasonal_lag_is_not_missed():
 
 
 @pytest.mark.long
+def test_a_series_that_a_trend_drives_has_the_slope_of_its_means():
+    found = theory({"t": "row", "y": "0.1 * t + " + ar("y", 0.5)}, n=50, model="y ~ t", targets=["t"])
+    t = np.arange(1.0, 51)
+    filtered = np.tril(0.5 ** np.subtract.outer(t, t))
+    slope = (t - t.mean()) / np.sum((t - t.mean()) ** 2)
+    assert_honest(found, slope @ filtered @ (0.1 * t), 2e-4)
+    assert_variance(found.variance, 50 * np.sum((slope @ filtered) ** 2), 0.05)
+
+
+@pytest.mark.long
 def test_a_dynamic_panel_has_nickells_bias():
     data = {"y": "per_cluster(normal(0, 1)) + " + ar("y", 0.5)}
     within = "cov(y - mean(y, by=cluster), y1) / var(y1 - mean(y1, by=cluster))"
@@ -78,6 +88,8 @@ def test_what_has_no_meaning_for_dependent_rows_is_refused():
         planned(data, model="y ~ x", predict={"x": [0]}, methods=["fisher"])
     with pytest.raises(InputError, match="through lag"):
         planned(data, model="y ~ lag(x)", curve={"x": [0]})
+    with pytest.raises(InputError, match="no row has all the lags"):
+        planned(data, model="y ~ lag(y, 2)", cluster_size=2, truth=0)
     with pytest.raises(InputError, match="level of a per"):
         planned({"g": "row % 2", "y": "per(g, normal(0, 1)) + normal(0, 1)"}, model="y ~ C(g)")
     selection = {"study": "selection", "n": 50, "data": data}

@@ -48,6 +48,13 @@ def test_a_start_keeps_the_first_row(panel):
     assert_same_fit(ours, smf.ols("y ~ y1", panel.assign(y1=panel["y"].shift(fill_value=panel["y"].mean()))).fit())
 
 
+@pytest.mark.long
+def test_a_log_density_may_use_a_lag(panel):
+    family = {"logpdf": "-(y - eta - b * lag(x))^2 / 2", "parameters": {"b": "real"}}
+    expected = smf.ols("y ~ x1", panel.assign(x1=panel["x"].shift())).fit().params
+    np.testing.assert_allclose(coverlab.fit("y ~ 1", panel, family).parameters, expected, rtol=1e-7)
+
+
 def test_a_missing_value_costs_only_the_rows_that_need_it(panel):
     panel.loc[10, "x"] = panel.loc[20, "y"] = np.nan
     with pytest.raises(InputError, match="missing"):

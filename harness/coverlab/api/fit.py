@@ -29,6 +29,7 @@ from coverlab.experiment.grid import positions
 from coverlab.experiment.models import read_targets
 from coverlab.experiment.steps import expression
 from coverlab.expressions.graph import ONE, constant, evaluate, walk
+from coverlab.expressions.syntax import Syntax
 from coverlab.formulas.locations import Locations, Value
 from coverlab.inference.base import Setting
 from coverlab.inference.wald import Wald
@@ -84,7 +85,7 @@ class Fitted:
         self.formula = formula
         names = [*given.syntax().names(), *_columns_in(keys)]
         cluster = named_cluster(cluster, [given])
-        written = [given.syntax(), *(keys[key].syntax() for key in ("subset", "weights") if key in keys)]
+        written = [given.syntax(), *_expressions_in(keys)]
         self._data = data = Dataset(data, names, cluster, missing, _conditions(keys), fit=written)
         self._scope = data.analyst()
         as_data = data.analyst(built_ins=False).as_data()
@@ -370,6 +371,12 @@ def _columns_in(keys: Mapping[str, Field]) -> list[str]:
         own = {"y", "eta", *(family["parameters"].mapping() if "parameters" in family else ())}
         names += [name for name in family["logpdf"].syntax().names() if name not in own]
     return names
+
+
+def _expressions_in(keys: Mapping[str, Field]) -> list[Syntax]:
+    family = keys["family"].value if "family" in keys else None
+    fields = {**keys, **family} if isinstance(family, dict) else keys
+    return [fields[key].syntax() for key in ("subset", "weights", "logpdf") if key in fields]
 
 
 def _conditions(keys: Mapping[str, Field]) -> list[Field]:

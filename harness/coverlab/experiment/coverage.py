@@ -203,7 +203,8 @@ def _joint(given: Field, default: Estimator | None, methods: Mapping[str, Method
         kinds = "the method" if joint.with_dispersion else "a method with standard errors or"
         raise given.error(f"'joint' needs a model, and {kinds} likelihood_ratio")
     if not default.is_plain or any(one.has_own_estimator for one in methods.values()):
-        raise given.error("'joint' needs one model for all the methods, with no subset, weights, penalty or steps")
+        problem = "'joint' needs one model for all the methods, with no subset, weights, penalty or steps"
+        raise given.error(f"{problem}, and no lag without a 'start'")
     return joint
 
 

@@ -52,7 +52,7 @@ def recur(
 
 
 class _Source:
-    """The kernel's text as it grows: lines `before` the loop over the rows, and in that `loop`."""
+    """The kernel's text as it grows: lines `before` the loop over the rows, in that `loop`, and `at_the_end` of it."""
 
     def __init__(self, tape: Tape, recursion: Recursion, stream: Tile | None) -> None:
         self.tape, self.kept, self.stream = tape, recursion.kept, stream
@@ -62,6 +62,7 @@ class _Source:
         self.constants: list[float] = []
         self.before: list[str] = []
         self.loop: list[str] = []
+        self.at_the_end = [f"out[{j}, i] = v{s}" for j, s in enumerate(self.kept)]
 
     def _in_row(self, column: Tile) -> str:
         name = f"a{len(self.tiles)}"
@@ -78,9 +79,14 @@ class _Source:
 
     def lag(self, s: int, step: Step, start: Tile | None) -> None:
         lagged, own_start = step.operands
+        otherwise = f"v{own_start}" if start is None else self._in_row(start)
+        if step.value == 1:  # from a register, since each row waits for it
+            self.before.append(f"last{s} = like(out, 0.0)")
+            self.loop.append(f"v{s} = last{s} if rows_before[i] else {otherwise}")
+            self.at_the_end.append(f"last{s} = v{lagged}")
+            return
         self.before.append(f"k{s} = lags[{len(self.lags)}]")
         self.lags.append(int(step.value))
-        otherwise = f"v{own_start}" if start is None else self._in_row(start)
         self.loop.append(f"v{s} = out[{self.kept.index(lagged)}, i - k{s}] if rows_before[i] >= k{s} else {otherwise}")
 
     def draw(self, s: int, step: Step) -> None:
@@ -100,7 +106,6 @@ class _Source:
         self.loop.append(f"v{s} = {value}")
 
     def text(self) -> str:
-        writes = [f"out[{j}, i] = v{s}" for j, s in enumerate(self.kept)]
-        loop = "\n        ".join(["for i in range(len(rows_before)):", *self.loop, *writes])
+        loop = "\n        ".join(["for i in range(len(rows_before)):", *self.loop, *self.at_the_end])
         body = "\n    ".join([*self.before, loop])
         return f"{_HEAD}{''.join(sorted(self.imports))}@kernel\ndef step({', '.join(self.parameters)}):\n    {body}\n"

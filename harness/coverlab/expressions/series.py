@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from coverlab.errors import InputError
 from coverlab.expressions.graph import NAN, ONE, ZERO, Column, Node, apply, evaluate, table, walk
 from coverlab.expressions.operations import OPERATIONS
 
@@ -164,4 +165,6 @@ def _all(conditions: list[Node]) -> Node:
 def where_lags_are(subset: Node, *columns: Node) -> Node:
     """The subset, without the rows in which it or one of the columns lacks a lag."""
     has = has_lags(subset, *columns)
+    if not np.any(evaluate([has])[0]):
+        raise InputError("no row has all the lags: one reaches further back than the series or any cluster is long")
     return has if subset is ONE else apply("where", has, subset, 0)

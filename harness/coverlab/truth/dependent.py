@@ -1,7 +1,8 @@
 """What a limit needs where lag() or per() makes rows depend on one another.
 
 A series grows longer, and has a limit only if it is stationary. A panel grows by clusters of the same length, which
-are independent. Each repeat of the design has new levels of a per().
+are independent. Each repeat of the design has new levels of a per(). A series that fixed columns drive starts again in
+each repeat, since the end of a trend is no past for its beginning.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from coverlab.data.batch import Batch
+from coverlab.data.clusters import Clusters
 from coverlab.data.lags import series_of
 from coverlab.data.process import Process
 from coverlab.data.sample import Sample
@@ -38,9 +40,13 @@ def crossed_levels(nodes: Iterable[Node]) -> list[np.ndarray]:
     return [levels.first_rows for levels in dict.fromkeys(node.value for node in _parts(nodes, "per"))]
 
 
-def laid_out_for(large: Process, nodes: Sequence[Node]) -> list[Node]:
-    """With the lags and levels of a larger process. Its fixed columns must be in place."""
-    rows = np.arange(large.n)
+def is_driven_by_fixed_columns(nodes: Iterable[Node]) -> bool:
+    return bool(fixed_columns(_parts(nodes, "lag", "recursion")))
+
+
+def laid_out(nodes: Sequence[Node], n: int, runs: Clusters | None) -> list[Node]:
+    """With the levels of n rows, and lags that start again in each of the `runs`. Fixed columns must be in place."""
+    rows = np.arange(n)
 
     def rule(node: Node) -> Node:
         if node.op == "per":
@@ -48,7 +54,7 @@ def laid_out_for(large: Process, nodes: Sequence[Node]) -> list[Node]:
             in_design = rows % len(first_rows)
             return Node("per", node.args, Levels.of(first_rows[in_design] + rows - in_design))
         if node.op in ("lag", "recursion"):
-            series = series_of(large.n, large.clusters, node.value.series.burn_in)
+            series = series_of(n, runs, node.value.series.burn_in)
             return Node(node.op, node.args, replace(node.value, series=series))
         return node
 
@@ -66,7 +72,7 @@ def check_stationary(nodes: Sequence[Node], process: Process) -> None:
     long = Process(_LATE.stop, {}, key=("stationary",))
     order, fixed = np.random.default_rng(0).integers(process.n, size=long.n), fixed_columns(recursions)
     columns = {node: table(values[order]) for node, values in zip(fixed, evaluate(fixed), strict=True)}
-    recursions = rewrite(laid_out_for(long, substitute(recursions, columns)), _without_burn_in)
+    recursions = rewrite(laid_out(substitute(recursions, columns), long.n, None), _without_burn_in)
     for recursion in recursions:
         sample = Sample(long, Tape(SCRAMBLINGS), _TILES, fuses=False)
         collected = sample.collect(sample.columns([recursion]))

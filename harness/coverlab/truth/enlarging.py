@@ -28,7 +28,13 @@ from coverlab.expressions.graph import (
     walk,
 )
 from coverlab.population.marginals import Population
-from coverlab.truth.dependent import check_stationary, crossed_levels, is_one_series, laid_out_for
+from coverlab.truth.dependent import (
+    check_stationary,
+    crossed_levels,
+    is_driven_by_fixed_columns,
+    is_one_series,
+    laid_out,
+)
 from coverlab.truth.theory import NoTruthError
 
 
@@ -99,9 +105,10 @@ class Enlarging:
             clusters = clusters and Clusters(tuple(np.diff(clusters.starts).tolist()), rows)
             nodes = rearranged(nodes, np.arange(rows) % n, clusters)
         nodes = with_smaller_corrections(nodes, rows / n, lambda node: bool(self._apart(Arguments.of(node).by)))
-        large = replace(process, n=rows, variables={}, clusters=clusters, key=("limit", rows))
-        *variables, observed = laid_out_for(large, rewrite(nodes, lambda node: self._on_scale(node, rows / n)))
-        return self._estimator.on(variables), replace(large, observed=observed)
+        runs = clusters or (Clusters((n,), rows) if is_driven_by_fixed_columns(self._nodes) else None)
+        *variables, observed = laid_out(rewrite(nodes, lambda node: self._on_scale(node, rows / n)), rows, runs)
+        large = replace(process, n=rows, variables={}, clusters=clusters, key=("limit", rows), observed=observed)
+        return self._estimator.on(variables), large
 
     def _on_scale(self, node: Node, repeats: float) -> Node:
         if node.op == "reading":
