@@ -169,13 +169,14 @@ def fit(
     subset: Annotated[str | None, Option(help="The rows to use, such as 'age > 40'.")] = None,
     weights: Annotated[str | None, Option(help="A column, or an expression.")] = None,
     penalty: Annotated[str | None, Option(help="firth, for a logistic or Poisson regression.")] = None,
+    ties: Annotated[str | None, Option(help="efron or breslow, for a Cox model.")] = None,
     ml: Annotated[bool, Option("--ml", help="Fit a random intercept by maximum likelihood, not REML.")] = False,
     working: Annotated[str | None, Option(help="exchangeable, for GEE.")] = None,
 ) -> None:
     """Fit a model to a table, with Fisher and sandwich errors side by side."""
     methods = [name.strip() for item in se or () for name in item.split(",")]
     reml = False if ml else None
-    fitted = coverlab.fit(formula, table, family, cluster, missing, subset, weights, penalty, reml, working)
+    fitted = coverlab.fit(formula, table, family, cluster, missing, subset, weights, penalty, reml, working, ties)
     print(fitted.describe(methods), end="")
     if fitted.status not in ("ok", "boundary"):
         raise typer.Exit(1)

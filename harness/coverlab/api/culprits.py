@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from coverlab.estimators.fitting import Fit
+
 _DEPENDENT = 1e-6
 _SECONDS = 5.0
 
@@ -26,6 +28,13 @@ def collinear(x: np.ndarray) -> list[int]:
         else:
             basis = np.column_stack([basis, column / length])
     return dependent
+
+
+def without_information(fit: Fit, x: np.ndarray) -> list[int]:
+    """The columns whose coefficients' errors, where the search stopped, are enormous for the columns' spread."""
+    root, basis = (np.array(tile)[..., 0] for tile in (fit.root, fit.design.basis))
+    errors = np.hypot.reduce(root @ basis, axis=0) * x.std(0)
+    return np.flatnonzero(errors > max(100, 1e-3 * errors.max())).tolist()
 
 
 def separating(x: np.ndarray, side: np.ndarray) -> list[int]:

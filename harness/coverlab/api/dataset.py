@@ -240,10 +240,18 @@ class Dataset(OutermostScope):
             if node.op != "table" and not (finite := np.isfinite(evaluate([node])[0])).all():
                 raise InputError(f"'{label}' is not a finite number here", self.table.place(np.argmin(finite)))
 
+    def check_events(self, node: Node) -> None:
+        events = np.broadcast_to(evaluate([node])[0], self.process.n)
+        if (wrong := (events != 0) & (events != 1)).any():
+            problem = f"an event is 1, or 0 for a censored time, not {events[wrong][0]:g}; write one such as status == 2"
+            raise InputError(problem, self.table.place(np.argmax(wrong)))
+
     def check_model(self, model: Model) -> None:
         self._model_is_read = True
         matrix, family = model.matrix, model.family
         self.check_finite(["the weight"], [model.weight])
+        if family.censored:
+            self.check_events(apply("where", model.weight, model.covariates[0], 0))
         labels = ["the response", "the offset", *matrix.labels, *["a column of 'logpdf'"] * len(model.covariates)]
         columns = [model.response, matrix.offset, *matrix.columns, *model.covariates]
         self.check_finite(labels, [apply("where", model.weight, column, 0) for column in columns])

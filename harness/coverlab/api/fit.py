@@ -90,7 +90,7 @@ class Fitted:
         self._scope = data.analyst()
         as_data = data.analyst(built_ins=False).as_data()
         weight = expression(keys["weights"], as_data) if "weights" in keys else ONE
-        self._models = replace(data.models(), family=keys.get("family"))
+        self._models = replace(data.models(), family=keys.get("family"), ties=keys.get("ties"))
         reader = replace(self._models, penalty=keys.get("penalty"), reml=keys.get("reml"), working=keys.get("working"))
         self._model = replace(reader, scope=as_data, weight=weight).model(given)
         if "reml" in keys:
@@ -330,9 +330,16 @@ class Fitted:
         if self.status not in ("rank_deficient", "separated") or not matrix.columns:
             return ""
         y, *columns = (np.broadcast_to(value, self.n) for value in evaluate([self._model.response, *matrix.columns]))
-        if self.status == "rank_deficient":
+        if self.status == "rank_deficient" and self._model.family.is_partial:
+            guilty = [j - 1 for j in culprits.collinear(np.column_stack([np.ones(self.n), *columns]))]
+            fault = "Constant, or determined by the columns before"
+        elif self.status == "rank_deficient":
             guilty, fault = culprits.collinear(np.column_stack(columns)), "Determined by the columns before"
+        elif self._model.family.is_partial:
+            guilty, fault = culprits.without_information(self._fit, np.column_stack(columns)), "Growing without bound"
         else:
+            if self._model.family.censored:  # a censored row gains as its hazard falls, like a count of zero
+                y = np.broadcast_to(evaluate(self._model.covariates)[0], self.n)
             side = np.where(y == 0, -1, (y == 1) & self._model.family.is_binary)
             guilty, fault = culprits.separating(np.column_stack(columns), side), "Growing without bound"
         return f" {fault}: {shorten(', '.join(matrix.labels[j] for j in guilty), 400)}." if guilty else ""
@@ -400,6 +407,7 @@ def fit(
     penalty: str | None = None,
     reml: bool | None = None,
     working: str | None = None,
+    ties: str | None = None,
 ) -> Fitted:
     """Fit `y ~ x`, or a distribution to `y` alone, by maximum likelihood.
 
@@ -407,11 +415,12 @@ def fit(
     or two names as in "firm + year". A missing value is an error unless `missing` is "drop". `subset` and `weights`
     are expressions in the columns, and `penalty` may be "firth". `y ~ x + (1 | site)` has a random intercept, by REML
     unless `reml` is False, and `working="exchangeable"` makes a regression with clusters a GEE.
+    A Cox model's `ties` is "efron" or "breslow".
     """
     if not isinstance(formula, str):
         raise InputError("the formula comes first, as text: fit('y ~ x', data)")
     keys = {"family": family, "subset": subset, "weights": weights, "penalty": penalty}
-    keys |= {"reml": reml, "working": working}
+    keys |= {"reml": reml, "working": working, "ties": ties}
     for key in ("subset", "weights"):
         if np.ndim(keys[key]):
             raise InputError(f"'{key}' is a column's name or an expression, as text; put its values in the table")

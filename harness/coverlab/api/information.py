@@ -7,7 +7,6 @@ import pandas as pd
 
 from coverlab.estimators.families import Family, raw
 from coverlab.estimators.fitting import Fit
-from coverlab.estimators.likelihood import Likelihood
 from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import evaluate
 
@@ -31,13 +30,13 @@ def information(fit: Fit, n: int, parameters: pd.Series) -> Information:
 
 def _sums(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
     """n H and n J. The scores sum to zero, so the Hessian changes with the parameters' scale just as J does."""
-    likelihood = Likelihood(fit, fit.theta)
+    likelihood = fit.likelihood_at(fit.theta)
     fit.tape.extend(likelihood.unpenalised)
     lower, scores, x, theta, basis = (
         np.array(tile)[..., 0]
-        for tile in (likelihood.information, likelihood.scores, fit.x, fit.theta, fit.design.basis)
+        for tile in (likelihood.information, likelihood.scores, fit.scored_columns, fit.theta, fit.design.basis)
     )
-    if fit.p:
+    if len(x):
         scores = np.vstack([x * scores[0], scores[1:]])
     if clusters := fit.rows.clusters:
         scores = np.add.reduceat(scores, clusters.starts[:-1], axis=1)

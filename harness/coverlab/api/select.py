@@ -1,6 +1,7 @@
 """`coverlab.select`: candidate models compared on the user's table."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from coverlab_kernels.statistics import status
 
 
 def select(
-    candidates: Any, data: Any, family: Any = None, criteria: Any = None, missing: str = "refuse", seed: int = 1
+    candidates: Any, data: Any, family: Any = None, criteria: Any = None, missing: str = "refuse", seed: int = 1, ties: str | None = None,
 ) -> pd.DataFrame:
     """A row for each candidate: its status, n, k and log-likelihood, and each criterion with its difference and weight.
 
@@ -29,8 +30,10 @@ def select(
     """
     given = option(candidates, "candidates")
     dataset = Dataset(data, words_in(given), missing=missing, fit=_formulas_in(given))
-    reader = dataset.models(family)
+    reader = replace(dataset.models(family), ties=None if ties is None else option(ties, "ties"))
     models = reader.candidates(given)
+    for events in models.covariates:
+        dataset.check_events(events)
     dataset.check_finite(["the response", *models.names], [models.response, *models.pool])
     offsets = list(dict.fromkeys(models.offsets))
     dataset.check_finite(["the offset"] * len(offsets), offsets)

@@ -28,6 +28,8 @@ class Candidates:
     offsets: Sequence[Node]
     factors: tuple[tuple[str, Node], ...]
     """As in a `Matrix`, for the whole pool."""
+    covariates: tuple[Node, ...] = ()
+    """The event, if the response is censored."""
     repeats: Mapping[int, int] = field(default_factory=dict)
     """Each candidate that is the same model as an earlier one, and the first of those."""
 
@@ -87,7 +89,7 @@ class Candidates:
         members = self.members[c]
         labels, nodes = tuple(self.names[j] for j in members), tuple(self.pool[j] for j in members)
         columns = Matrix(labels, nodes, offset=self.offsets[c], factors=self.factors)
-        return Model(self.families[c], self.response, columns, Targets((), (), ()))
+        return Model(self.families[c], self.response, columns, Targets((), (), ()), covariates=self.covariates)
 
     def work(self) -> float:
         return sum(self.model(group[0]).work * len(group) for group in self.groups.values())

@@ -9,6 +9,7 @@ import numpy as np
 
 from coverlab.data.frame import Frame
 from coverlab.estimators.candidates import Candidates
+from coverlab.estimators.cox import kind_of_fit
 from coverlab.estimators.criteria import GAUSSIAN_QUANTITIES, QUANTITIES, Criterion, Quantity
 from coverlab.estimators.cross_validation import CrossValidation
 from coverlab.estimators.design import Design
@@ -65,6 +66,7 @@ class Contest:
         self._steps = frame.tape if self._in_full else frame.tape.body()
         """Where the candidates are fitted one by one."""
         self.pool, self.y = frame.columns(candidates.pool), frame.columns([candidates.response])[0]
+        self._covariates = list(frame.columns(candidates.covariates)) if candidates.covariates else []
         self._response_squares: dict[Family, Tile] = {}
         self.quantities = self._fit_all()
         """Columns [candidate]: `status`, `loglik`, what the criteria use and what `extra` gives."""
@@ -99,7 +101,8 @@ class Contest:
     def fit(self, tape: Tape, group: list[int], turn: np.ndarray) -> Fit:
         """Candidate group[turn]; all of the group have one family, offset and size."""
         family, offset = self.candidates.families[group[0]], self._offsets[self.candidates.offsets[group[0]]]
-        return Fit(tape, family, Design(tape, self.columns(tape, group, turn), self.frame.rows), self.y, offset)
+        design = Design(tape, self.columns(tape, group, turn), self.frame.rows)
+        return kind_of_fit(family)(tape, family, design, self.y, offset, covariates=self._covariates)
 
     def _wanted(self) -> dict[str, Quantity]:
         known = GAUSSIAN_QUANTITIES if self.candidates.gaussian else QUANTITIES

@@ -99,10 +99,12 @@ CRITERIA = {name: replace(criterion, name=name) for name, criterion in _CRITERIA
 def takeuchi(fit: Fit) -> Tile:
     """tr(J inv(H)) [1], over all the parameters."""
     fit, tape = fit.full, fit.tape
+    if not fit.size:  # a Cox model with no terms
+        return tape.values(1)
     squares, trace = tape.values(1, fit.size), tape.values(1, 1)
     tape.call(
         sandwich.sandwich,
-        columns=fit.x,
+        columns=fit.scored_columns,
         scores=fit.scores,
         directions=fit.root,
         weights=fit.rows.frequencies,

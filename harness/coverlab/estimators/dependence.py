@@ -62,6 +62,8 @@ def first_jump(nodes: Sequence[Node]) -> str:
             return "a quantile or a basis's knots" if node.value.name == "quantile" else f"{node.value.name}()"
         if node.op == "summary" and not is_settled(Arguments.of(node).by):
             return "groups that are estimated"
+        if node.op == "fit" and varies(node.value.ordered_by(node)):
+            return "the order of times that are estimated"
     if any(map(_moves, jumps_in(nodes, _has_no_slope))):
         return "a comparison or rounding of something estimated"
     return ""

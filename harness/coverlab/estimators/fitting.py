@@ -27,7 +27,7 @@ from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import least_squares, newton, selection, status
 from coverlab_kernels.statistics import restarts as restart_kernels
 
-_ITERATIONS = 300
+ITERATIONS = 300
 _RESTART_ITERATIONS = 60  # a poor start is given up sooner, since there are others
 _EDGE_ITERATIONS = 100  # from the steep side of an exponential, each moves the predictor by only a half
 _LONGEST_STEP = 2.0  # in a logarithm: a longer one could land on a plateau
@@ -67,7 +67,15 @@ class Fit(FamilyOnRows):
         if resample.rows is not self.rows:
             design = Design(resample.tape, self.x, resample.rows, parent=self.design)
         y = self.y if resample.response is None else resample.response
-        return Fit(resample.tape, self.family, design, y, self.offset, self, self.covariates)
+        return type(self)(resample.tape, self.family, design, y, self.offset, self, self.covariates)
+
+    def likelihood_at(self, theta: Tile) -> Likelihood:
+        return Likelihood(self, theta)
+
+    @property
+    def scored_columns(self) -> Tile:
+        """Those that the first of the `scores` multiplies. With none, each parameter has its own score."""
+        return self.x
 
     def _working_response(self, also: Sequence[Output] = ()) -> Tile:
         """The family's start less the offset [n]. `also` is written in the same pass."""
@@ -114,9 +122,9 @@ class Fit(FamilyOnRows):
         likelihood = Likelihood(self, self.theta, with_value, ONE if scale is None else number_in(scale))
         self.scores, self.information, self._curvature = likelihood.scores, likelihood.information, likelihood.curvature
         self.root = tape.values(self.size, self.size)
-        if family.law is None and not family.by_mean and not start:
+        if family.law is None and not (family.by_mean or family.censored or start):
             tape.call(newton.zero_if_better, likelihood.steps, self.theta, likelihood.value)
-        self._climb(tape, likelihood, _ITERATIONS, before, self.status)
+        self._climb(tape, likelihood, ITERATIONS, before, self.status)
         if family.roles is not None:
             self._find_highest(family.roles, likelihood, before)
             if self.p > 1 and (far := plateau(family)):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from coverlab.estimators.cox import kind_of_fit
 from coverlab.estimators.design import Design
 from coverlab.estimators.families import Family, raw
 from coverlab.estimators.fitting import Fit
@@ -26,8 +27,9 @@ def highest_loglik(
         if not scalars:
             return again.loglik, again.status
         theta, status = again.theta, again.status
-    elif design.p or family.scalars:
-        again = Fit(tape, family if design.p else replace(family, mean=None), design, fit.y, offset, None, covariates)
+    elif design.p or family.scalars or family.is_partial:
+        family = family if design.p else replace(family, mean=None)
+        again = kind_of_fit(family)(tape, family, design, fit.y, offset, None, covariates)
         return again.loglik, again.status
     on_rows, loglik = FamilyOnRows(tape, family, design, fit.y, offset, covariates), tape.values(1)
     on_rows.write(tape, [(total_over_rows(on_rows.weight * family.loglik), loglik)], theta)

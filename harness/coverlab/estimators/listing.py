@@ -1,6 +1,7 @@
 """Makes candidates: all subsets of a formula's terms, a nested sequence of them, or a list of models."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, lru_cache
 
 from coverlab import limits
@@ -38,6 +39,8 @@ KINDS = {"subsets": _subsets, "nested": _nested}
 
 def of_one_formula(kind: str, parsed: Formula, full: Model, scope: Scope, process: Process) -> Candidates:
     """`full` has all the formula's terms."""
+    if full.family.is_partial:  # its factors have baselines, as if beside an intercept
+        parsed = replace(parsed, intercept=True)
     return _sliced(kind, str(parsed), parsed, full, cells(parsed, scope, Population(process)))
 
 
@@ -48,7 +51,7 @@ def _sliced(kind: str, spelling: str, parsed: Formula, full: Model, every_cell: 
     head = f"{parsed.response.source} ~ {'' if parsed.intercept else '0 + '}"
     tail = [f"offset({offset.source})" for offset in parsed.offsets]
     labels = [head + (" + ".join([*map(texts.__getitem__, terms), *tail]) or "1") for terms in choices]
-    pool, members = _members(choices, every_cell, parsed.intercept)
+    pool, members = _members(choices, every_cell, parsed.intercept and not full.family.is_partial)
     return Candidates(
         full.response,
         tuple(cell.column for cell in pool),
@@ -58,6 +61,7 @@ def _sliced(kind: str, spelling: str, parsed: Formula, full: Model, every_cell: 
         [full.family] * len(choices),
         [full.matrix.offset] * len(choices),
         full.matrix.factors,
+        full.covariates,
     )
 
 
@@ -92,10 +96,12 @@ def pooled(named: Sequence[tuple[str, Model]]) -> Candidates:
     first_name, first = named[0]
     models = [model for _, model in named]
     for name, model in named:
-        if model.response is not first.response:
+        if (model.response, model.covariates) != (first.response, first.covariates):
             raise InputError(
                 f"'{name}' and '{first_name}' have different responses, so their likelihoods cannot be compared"
             )
+    if len({model.family.is_partial for model in models}) > 1:
+        raise InputError("the candidates mix Cox models with others: a partial likelihood and a full one cannot be compared")
     if {model.family.discrete for model in models} >= {True, False}:
         raise InputError(
             "the candidates mix discrete and continuous families: probabilities and densities cannot be compared"
@@ -113,4 +119,5 @@ def pooled(named: Sequence[tuple[str, Model]]) -> Candidates:
         [model.family for model in models],
         [model.matrix.offset for model in models],
         tuple(dict.fromkeys(factor for model in models for factor in model.matrix.factors)),
+        first.covariates,
     )

@@ -17,8 +17,8 @@ from coverlab.estimators.model_step import ModelColumns, ModelSolution, ModelSte
 from coverlab.estimators.readings import parameter
 from coverlab.estimators.targets import Parameters, Targets, form
 from coverlab.expressions.graph import ONE, Node, substitute, total
-from coverlab.expressions.resolve import Scope, levels_of
-from coverlab.formulas.columns import Matrix, counts_of, matrix, response_of
+from coverlab.expressions.resolve import Scope, fill, levels_of
+from coverlab.formulas.columns import Matrix, counts_of, matrix, response_of, survival_of, without_intercept
 from coverlab.formulas.terms import Formula
 from coverlab.population.marginals import Population
 
@@ -48,7 +48,10 @@ class Model(Estimator):
     ) -> "Model":
         """With every coefficient as a target."""
         population = Population(process, subset).with_weights(weight)
-        if counts := counts_of(formula, scope, population):
+        if family.censored:  # an event that is neither 0 nor 1 makes the data invalid
+            time, event = survival_of(formula, scope, population)
+            response, covariates = fill("where((d == 0) + (d == 1), t, nan)", t=time, d=event), (event,)
+        elif counts := counts_of(formula, scope, population):
             trials = counts.successes + counts.failures
             family, response = grouped(family), counts.successes / trials
             weight, covariates = weight * trials, (trials,)
@@ -58,7 +61,10 @@ class Model(Estimator):
             raise InputError(
                 f"the response '{formula.response.source}' holds text; only a binary family can take two levels"
             )
-        columns = Matrix() if formula.iid else matrix(formula, scope, population)
+        if family.is_partial:
+            columns = without_intercept(matrix(replace(formula, intercept=True), scope, population))
+        else:
+            columns = Matrix() if formula.iid else matrix(formula, scope, population)
         parameters = Parameters(columns, family)
         targets = Targets.of(parameters.defaults, parameters.forms)
         return Model(family, response, columns, targets, subset, weight, covariates)
@@ -102,8 +108,14 @@ class Model(Estimator):
 
     @cached_property
     def is_plain(self) -> bool:
-        estimated = any(node.estimated for node in self.variables)
-        return self._rows_are_alike and not (estimated or self.family.penalised)
+        return self.takes_the_whole_sample and not self.covariates
+
+    @cached_property
+    def takes_the_whole_sample(self) -> bool:
+        """It is plain, but perhaps for censoring."""
+        if self.subset is not ONE or self.weight is not ONE or (self.covariates and not self.family.censored):
+            return False
+        return not (self.family.penalised or any(node.estimated for node in self.variables))
 
     @property
     def _columns(self) -> ModelColumns:
@@ -144,7 +156,7 @@ class Model(Estimator):
         family = self.family
         uses_scalars = bool(family.scalars) and self.targets.uses(self.scalar_positions).any()
         conditions = {
-            Gives.EXPECTED_INFORMATION: family.has_expected_information,
+            Gives.EXPECTED_INFORMATION: family.has_expected_information or family.censored,  # the observed one
             Gives.LEVERAGES: family.working_weight is not None,
             Gives.CLUSTER_LEVERAGES: family.working_weight is not None,
             Gives.LIKELIHOOD: True,
@@ -152,12 +164,17 @@ class Model(Estimator):
             Gives.LEAST_SQUARES: family.least_squares,
             Gives.DISTRIBUTION: family.full.law is not None and self._weights_fit_the_law,
             Gives.NO_WEIGHTS: self.weight is ONE,
-            Gives.WHOLE_SAMPLE: self.is_plain,
+            Gives.WHOLE_SAMPLE: self.takes_the_whole_sample,
             Gives.DISPERSION: family.with_dispersion is not None,
             Gives.LINEAR_TARGETS: self.targets.linear,
         }
         always = {Gives.ESTIMATES, Gives.INFLUENCES, Gives.MODEL, Gives.DELETIONS, Gives.RESAMPLES, Gives.NO_TOTAL}
         return frozenset(always | {what for what, holds in conditions.items() if holds})
+
+    def why_not(self, need: Gives) -> str:
+        if need is Gives.DISTRIBUTION and self.family.censored:
+            return "it needs the response's distribution, and a survival model does not say how times are censored"
+        return super().why_not(need)
 
     @property
     def _weights_fit_the_law(self) -> bool:

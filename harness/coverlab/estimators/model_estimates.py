@@ -158,7 +158,7 @@ class ModelEstimates(Estimates):
         return self.once(("solved", id(root)), build)
 
     def influences(self, bread: Bread) -> list[Influences]:
-        return [Influences(self.fit.x, self.fit.scores, self.solved(bread).directions, slice(None))]
+        return [Influences(self.fit.scored_columns, self.fit.scores, self.solved(bread).directions, slice(None))]
 
     @cached_property
     def leverages(self) -> Leverages:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from coverlab.data.evaluation import Evaluation, varies
 from coverlab.data.frame import Frame
+from coverlab.estimators.cox import CoxFit, kind_of_fit
 from coverlab.estimators.design import Design
 from coverlab.estimators.estimates import Bread
 from coverlab.estimators.families import ETA, Family, Y, covariate, raw
@@ -18,6 +19,7 @@ from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import FREQUENCY, NAN, ONE, ZERO, Node, apply, substitute, total
 from coverlab.expressions.program import column_in, number_in
 from coverlab_kernels.numerics import linalg
+from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics import sandwich
 
 
@@ -57,10 +59,23 @@ class ModelSolution(Solved):
         root = fit.expected_root if bread is Bread.EXPECTED else fit.root
         tape.call(linalg.solve_each, root=root, vectors=gradient, out=direction, quadratic_forms=tape.values(1))
         influence = tape.columns(fit.n)
-        tape.call(sandwich.influences, columns=fit.x, scores=fit.scores, direction=direction[0], out=influence)
+        tape.call(sandwich.influences, fit.scored_columns, fit.scores, direction[0], out=influence)
         tape.call(linalg.multiply, direction, forms, unconditioned)
+        if isinstance(fit, CoxFit):
+            return Linearised(column_in(influence), self._term_of_risk_sets(fit, direction[0], unconditioned[0]))
         term = self._term([number_in(unconditioned[0], k) for k in range(fit.size)])
         return Linearised(column_in(influence), apply("where", fit.rows.mask, term, 0))
+
+    def _term_of_risk_sets(self, fit: CoxFit, direction: Tile, unconditioned: Tile) -> Node:
+        """A row's weight and columns reach every risk set that it is in. This has the same derivatives in them."""
+        given, parts, (observed, expected) = self.given, fit.residual_parts, fit.tape.columns(2, fit.n)
+        fit.tape.call(linalg.combine, parts.observed, direction, observed)
+        fit.tape.call(linalg.combine, parts.expected, direction, expected)
+        along = self._combination([number_in(unconditioned, j) for j in range(fit.p)])
+        eta = self._at_the_estimates(ETA)
+        by_weight = given.weight * (column_in(observed) - column_in(expected))
+        by_columns = fit.rows.weight * (column_in(parts.martingale) * along - column_in(expected) * eta)
+        return apply("where", fit.rows.mask, fit.rows.frequency * (by_weight + by_columns), 0)
 
     def _term(self, direction: list[Node]) -> Node:
         """A row's score times the direction and its frequency, in the model's columns."""
@@ -92,7 +107,8 @@ def fit_to(frame: Frame, family: Family, given: ModelColumns) -> ModelSolution:
     design = design_of(frame, given.columns)
     offset = None if given.offset is ZERO else frame.columns([given.offset])[0]
     (y,), covariates = frame.columns([given.response]), frame.columns(given.covariates) if given.covariates else ()
-    return ModelSolution(frame, Fit(tape, family, design, y, offset, covariates=list(covariates)), given)
+    fit = kind_of_fit(family)(tape, family, design, y, offset, covariates=list(covariates))
+    return ModelSolution(frame, fit, given)
 
 
 @dataclass(frozen=True)
@@ -121,6 +137,9 @@ class ModelStep(Objective):
         frame = original.frame.like(evaluation.frame)
         return ModelSolution(frame, original.fit.on(frame), given)
 
+    def ordered_by(self, fit: Node) -> tuple[Node, ...]:
+        return (self.columns_of(fit).response,) if self.family.is_partial else ()
+
     @property
     def has_one_bread(self) -> bool:
         return self.family.canonical or not self.family.has_expected_information
@@ -128,7 +147,7 @@ class ModelStep(Objective):
     @property
     def work(self) -> float:
         family, size = self.family, self.p + len(self.family.scalars)
-        passes = 0.6 if family.least_squares else 3 if family.concave else 100
+        passes = 0.6 if family.least_squares else 6 if family.censored else 3 if family.concave else 100
         return (2 + size + size**2 / 20) * passes * (1 + size**2 / 2 if family.penalised else 1)
 
 

@@ -30,6 +30,8 @@ class _Law:
 
 def _laws(family: Family) -> list[_Law]:
     """The family as a case of each widest distribution that has it. Equal families give equal lists."""
+    if family.censored and not family.is_partial:
+        return [_Law("censored weibull", frozenset() if family.scalars else frozenset({("shape", 1.0)}))]
     if not family.full.law:
         return [_Law(family)]
     distribution, parameters, _ = family.full.law
@@ -63,7 +65,8 @@ class _Spans:
         self.offsets = {offset: len(columns) + k for k, offset in enumerate(offsets)}
 
     def positions(self, members: tuple[int, ...], offset: Node) -> frozenset[int]:
-        return frozenset((*(members or [self.columns.index(ONE)]), self.offsets[offset]))
+        has_a_constant = not members or self.candidates.families[0].is_partial  # a baseline hazard is one
+        return frozenset((*members, *([self.columns.index(ONE)] if has_a_constant else []), self.offsets[offset]))
 
     def of_candidate(self, c: int) -> frozenset[int]:
         return self.positions(self.candidates.members[c], self.candidates.offsets[c])

@@ -46,6 +46,10 @@ class Objective(ABC):
     @abstractmethod
     def solve(self, evaluation: Evaluation, fit: Node) -> Solved: ...
 
+    def ordered_by(self, fit: Node) -> tuple[Node, ...]:
+        """Its columns of which only the order counts, so that it moves in jumps with them."""
+        return ()
+
     @property
     def has_one_bread(self) -> bool:
         """Whether the expected information is the observed one."""

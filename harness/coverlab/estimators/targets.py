@@ -10,6 +10,7 @@ import numpy as np
 from coverlab.data.probabilities import OutermostScope
 from coverlab.errors import InputError, unknown
 from coverlab.estimators.families import ETA, Family, raw
+from coverlab.estimators.families.survival import require_a_mean
 from coverlab.expressions.calculus import gradient
 from coverlab.expressions.graph import ZERO, Node, apply, constant, evaluate, substitute, variable, walk
 from coverlab.expressions.resolve import Scope
@@ -203,6 +204,7 @@ class Parameters(Scope):
         self, name: str, points: Locations, named: Matrix | None = None, response: Node = ZERO
     ) -> Targets:
         """The curve alone, with a form for each point."""
+        require_a_mean(self.family, "a curve, band or prediction")
         matrix, mean = named or self.matrix, self.family.mean
         if mean is None:
             raise InputError("a curve needs a regression, such as y ~ x")

@@ -162,7 +162,7 @@ def _estimators(experiment: Experiment, scenario: Scenario) -> EstimatorReader:
     if "subset" in keys:
         process = replace(process, observed=observed_rows(keys["subset"], data, keys.get("steps")))
     scope = AnalystScope(data, process, experiment.seed)
-    models = ModelReader(process, outer, scenario, keys.get("family"))
+    models = ModelReader(process, outer, scenario, keys.get("family"), ties=keys.get("ties"))
     read_steps(keys.get("steps"), scope, models)
     return EstimatorReader(named_keys(keys), scope, models, _aims(experiment, scope))
 
@@ -172,7 +172,7 @@ def _aims(experiment: Experiment, scope: AnalystScope) -> Aims:
     written = [item.value for item in items if isinstance(item.value, dict)]
     estimating = [item.value for item in items if not is_a_test(item)]
     if "model" not in keys and not any("model" in method for method in written):
-        for key in keys.keys() & {"family", "weights", "penalty", "reml", "working", "curve", "predict"}:
+        for key in keys.keys() & {"family", "weights", "penalty", "reml", "working", "ties", "curve", "predict"}:
             raise keys[key].error(f"'{key}' needs a 'model'")
     if "predict" in keys and keys.keys() & {"targets", "curve", "truth", "hypothesis", "joint"}:
         problem = "'predict' is scored against new data, so targets, curves and truths need a study of their own"
@@ -202,7 +202,7 @@ def _joint(given: Field, default: Estimator | None, methods: Mapping[str, Method
     if not (isinstance(default, Model) and any(joint.is_for(one.inference) for one in methods.values())):
         kinds = "the method" if joint.with_dispersion else "a method with standard errors or"
         raise given.error(f"'joint' needs a model, and {kinds} likelihood_ratio")
-    if not default.is_plain or any(one.has_own_estimator for one in methods.values()):
+    if not default.takes_the_whole_sample or any(one.has_own_estimator for one in methods.values()):
         problem = "'joint' needs one model for all the methods, with no subset, weights, penalty or steps"
         raise given.error(f"{problem}, and no lag without a 'start'")
     return joint

@@ -23,6 +23,8 @@ def read_criterion(given: Field, candidates: Candidates, models: ModelReader) ->
         criterion = Criterion.written(_value(given.value["value"], models), criterion_label(given))
     if criterion.needs_least_squares and not candidates.gaussian:
         raise given.error(f"'{criterion.name}' needs every candidate to be a gaussian regression")
+    if "held_out" in criterion.uses and candidates.families[0].is_partial:
+        raise given.error(f"'{criterion.name}' is not defined for Cox models, where a row has no likelihood of its own")
     return criterion
 
 

@@ -16,6 +16,8 @@ def with_a_random_intercept(model: Model, group: str, cluster: str, process: Pro
         raise InputError(f"a random intercept {_NEEDS_CLUSTERS}")
     if group != cluster:
         raise InputError(f"a random intercept is for the clusters, so it is written (1 | {cluster}), not (1 | {group})")
+    if model.family.censored:
+        raise InputError("a survival model has no random intercept, or frailty; leave it out, and use a cluster error")
     if not model.family.least_squares:
         raise InputError(
             f"a random intercept is for a gaussian regression; for {model.family.name} leave it out, and say "

@@ -10,11 +10,13 @@ from coverlab.estimators.families import ETA, Family, Y, covariate, raw
 from coverlab.estimators.families.custom import custom
 from coverlab.estimators.families.iid import iid
 from coverlab.estimators.families.regression import REGRESSIONS, regression
+from coverlab.estimators.families.survival import SURVIVAL
 from coverlab.experiment.document import Field
 from coverlab.expressions.calculus import stabilise
 from coverlab.expressions.graph import ONE, Node, substitute, walk
 from coverlab.expressions.resolve import Scope, arguments, fill
 from coverlab.expressions.syntax import Syntax
+from coverlab.formulas.columns import is_survival
 from coverlab.formulas.terms import Formula
 
 DOMAINS = {"real": REAL, "positive": POSITIVE, "probability": PROBABILITY}
@@ -27,12 +29,22 @@ class ReadFamily(NamedTuple):
 
 
 def read_family(given: Field | None, formula: Formula, scope: Scope) -> ReadFamily:
+    if is_survival(formula):
+        return ReadFamily(_survival(given, formula))
     if given is None:
         return ReadFamily(iid(DISTRIBUTIONS["normal"]) if formula.iid else regression("gaussian"))
     if isinstance(given.value, dict):
         return _custom(given.mapping(("logpdf", "parameters", "predictor", "start"), ["logpdf"]), formula, scope)
     with at(given.place):
         return ReadFamily(_iid(given.syntax(), scope) if formula.iid else _regression(given.syntax()))
+
+
+def _survival(given: Field | None, formula: Formula) -> Family:
+    if formula.iid:
+        raise InputError(f"a survival model is a regression: write {formula.response.source} ~ 1, or ~ x")
+    if given is None or isinstance(given.value, dict):
+        raise InputError("a Surv() response needs the family cox, exponential or weibull")
+    return SURVIVAL[given.word(SURVIVAL, "family for a Surv() response")]
 
 
 def _regression(tree: Syntax) -> Family:
@@ -42,6 +54,8 @@ def _regression(tree: Syntax) -> Family:
             return regression(name)
     if spelling == "normal":
         return regression("gaussian")
+    if spelling in SURVIVAL:
+        raise InputError(f"'{spelling}' regression needs the response Surv(time, event), or Surv(time) with no censoring")
     if (word := tree.word.lower()) in ("binomial", "bernoulli", "logit"):
         raise InputError(f"a regression of a 0/1 response has the family 'logistic' or 'probit', not '{word}'")
     raise unknown("regression family", tree.source, REGRESSIONS)

@@ -10,6 +10,7 @@ from coverlab.errors import InputError, at
 from coverlab.estimators import listing, nesting
 from coverlab.estimators.candidates import Candidates
 from coverlab.estimators.estimator import Gives
+from coverlab.estimators.families.survival import TIES, with_ties
 from coverlab.estimators.families.variants import with_firths_penalty
 from coverlab.estimators.model import Model
 from coverlab.estimators.targets import Parameters
@@ -51,6 +52,7 @@ class ModelReader:
     subset: Node = ONE
     weight: Node = ONE
     penalty: Field | None = None
+    ties: Field | None = None
     reml: Field | None = None
     working: Field | None = None
     cluster: str = "cluster"
@@ -61,13 +63,18 @@ class ModelReader:
 
     def model(self, given: Field) -> Model:
         given = self.scenario.choose(given)
-        return self._model(read_formula(given, self.columns), given.place)
+        if not (model := self._model(read_formula(given, self.columns), given.place)).size:
+            raise given.error("a Cox model has no intercept, so this one has no coefficients")
+        return model
 
     def _model(self, formula: Formula, place: str) -> Model:
         with at(place):
             family, covariates = read_family(self.family and self.scenario.choose(self.family), formula, self.scope)
             model = Model.of(formula, family, self.scope, self.process, self.subset, self.weight, covariates)
         model = replace(model, subset=where_lags_are(model.subset, *model.variables))
+        if self.ties:
+            with at(self.ties.place):
+                model = replace(model, family=with_ties(model.family, self.scenario.choose(self.ties).word(TIES)))
         if self.penalty and self.scenario.choose(self.penalty).word(("firth", "none"), "penalty") == "firth":
             with at(self.penalty.place):
                 model = replace(model, family=with_firths_penalty(model.family))
@@ -88,7 +95,7 @@ class ModelReader:
                 "candidates must share their rows, so a lag needs a 'start'; or define it in 'data', after a burn_in"
             )
             raise InputError(problem, place)
-        if not model.is_plain:
+        if not model.takes_the_whole_sample:
             raise InputError(f"a candidate cannot be compared: {Gives.WHOLE_SAMPLE.value}", place)
         return model
 

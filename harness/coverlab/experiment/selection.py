@@ -16,7 +16,7 @@ from coverlab.experiment.grid import Scenario
 from coverlab.experiment.models import ModelReader
 from coverlab.experiment.user_code import user_function
 
-KEYS = (*processes.KEYS, "candidates", "family", "true_model", "criteria", "risk")
+KEYS = (*processes.KEYS, "candidates", "family", "ties", "true_model", "criteria", "risk")
 AVERAGE, EACH_CANDIDATE = "akaike_weights", "(candidates)"
 """The labels of the two methods that `risk` adds: one mixes the candidates, and one describes each."""
 
@@ -54,7 +54,7 @@ class SelectionSpec:
 def read(experiment: Experiment, scenario: Scenario) -> SelectionSpec:
     keys = experiment.keys
     process, scope = processes.build(experiment, scenario)
-    models = ModelReader(process, scope, scenario, keys.get("family"))
+    models = ModelReader(process, scope, scenario, keys.get("family"), ties=keys.get("ties"))
     candidates = models.candidates(experiment.need("candidates"))
     check_size(process.n * (3 * len(candidates.pool) + 4), keys["candidates"].place)
     methods = _criteria(experiment, models, candidates)
@@ -62,6 +62,8 @@ def read(experiment: Experiment, scenario: Scenario) -> SelectionSpec:
     if "true_model" in keys:
         true_model = _true_model(scenario.choose(keys["true_model"]), candidates, models)
     if risk := experiment.flag("risk"):
+        if candidates.families[0].censored:
+            raise keys["risk"].error("'risk' is not defined for survival models, which do not say how times are censored")
         methods |= {label: SelectionMethod(label) for label in (AVERAGE, EACH_CANDIDATE)}
     places = {key: field.place for key, field in keys.items()}
     return SelectionSpec(process, candidates, methods, true_model, risk, places)
@@ -92,6 +94,6 @@ def _true_model(given: Field, candidates: Candidates, models: ModelReader) -> Mo
         model = candidates.model(candidates.labels.index(given.text()))
     else:
         model = models.candidate(given)
-    if model.response is not candidates.response:
+    if (model.response, model.covariates) != (candidates.response, candidates.covariates):
         raise given.error("'true_model' must have the candidates' response")
     return model

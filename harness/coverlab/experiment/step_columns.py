@@ -13,6 +13,6 @@ def step_columns(steps: Field | None, scope: AnalystScope) -> dict[str, Node]:
         fit = scope.fits.get(name)
         if fit is None:
             columns[name] = scope.variables[name]
-        elif isinstance(fit, WrittenModel) and fit.model.family.mean is not None:
+        elif isinstance(fit, WrittenModel) and fit.model.family.is_regression and not fit.model.family.censored:
             columns[f"fitted({name})"] = fit.fitted()
     return columns

@@ -15,6 +15,7 @@ from coverlab.estimators.equations import EquationColumns, Equations
 from coverlab.estimators.equations import unknown as unknown_parameter
 from coverlab.estimators.estimator import Gives
 from coverlab.estimators.families import ETA
+from coverlab.estimators.families.survival import require_a_mean
 from coverlab.estimators.model import Model
 from coverlab.estimators.model_step import Hatvalues, Loglik
 from coverlab.estimators.readings import parameter
@@ -40,8 +41,8 @@ from coverlab.inference.standard_errors import STANDARD_ERRORS
 from coverlab.inference.variances import Variance
 from coverlab.inference.written_errors import ErrorOfAModel, ErrorOfEquations
 
-FIT_KEYS = ("model", "family", "subset", "weights", "penalty", "reml", "working")
-_OF_A_MODEL = ("family", "penalty", "reml", "working")
+FIT_KEYS = ("model", "family", "subset", "weights", "penalty", "reml", "working", "ties")
+_OF_A_MODEL = ("family", "penalty", "reml", "working", "ties")
 _EQUATION_KEYS = ("equations", "parameters", "start", "subset", "weights")
 Keys = Mapping[str, Field]
 
@@ -109,7 +110,7 @@ class WrittenModel(_Written):
 
     def read_in(self, scope: Scope) -> Model:
         family, penalty = self.keys.get("family"), self.keys.get("penalty")
-        reader = replace(self.models, scope=scope, family=family, penalty=penalty)
+        reader = replace(self.models, scope=scope, family=family, penalty=penalty, ties=self.keys.get("ties"))
         reader = replace(reader, reml=self.keys.get("reml"), working=self.keys.get("working"))
         return replace(reader, subset=self.scope.subset, weight=self.weight).model(self.keys["model"])
 
@@ -149,6 +150,7 @@ class WrittenModel(_Written):
     def predict(self, changes: Mapping[str, Callable[[Node], Node]]) -> Node:
         """NaN in a row with a level that the fit has not seen."""
         family, fit = self.model.family, self.model.node
+        require_a_mean(family, "fitted(), resid() or predict()")
         if family.mean is None:
             raise InputError("a fitted value needs a regression, such as y ~ x, or y ~ 1 for a mean")
         offset, has_levels, *columns = self._columns_with(changes)

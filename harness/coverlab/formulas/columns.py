@@ -139,6 +139,28 @@ def counts_of(formula: Formula, scope: Scope, population: Population) -> Counts 
     return Counts(*(_FormulaScope(scope, population).resolve(given[name]) for name in Counts._fields))
 
 
+class Survival(NamedTuple):
+    time: Node
+    event: Node
+
+
+def is_survival(formula: Formula) -> bool:
+    return formula.response.kind == "call" and formula.response.word.lower() == "surv"
+
+
+def survival_of(formula: Formula, scope: Scope, population: Population) -> Survival:
+    """Of a response that is written Surv(time, event), or Surv(time) where nothing is censored."""
+    if len(formula.response.args) > 2:
+        raise InputError("only right censoring is fitted: Surv(time, event), with no entry time and no 'type'")
+    given, scope = arguments(formula.response, Survival._fields, 1), _FormulaScope(scope, population)
+    return Survival(scope.resolve(given["time"]), scope.resolve(given["event"]) if "event" in given else ONE)
+
+
+def without_intercept(columns: Matrix) -> Matrix:
+    """Its factors keep their baselines."""
+    return replace(columns, labels=columns.labels[1:], columns=columns.columns[1:], terms=columns.terms[1:])
+
+
 def matrix(formula: Formula, scope: Scope, population: Population) -> Matrix:
     """A term leaves out what the others span already, so that any mix of interactions has full rank."""
     scope = _FormulaScope(scope, population)

@@ -40,9 +40,12 @@ class AfterSelection(Inference):
         if len(candidates) > limits.CANDIDATES_IN_FULL:
             most = limits.CANDIDATES_IN_FULL
             raise OptionError("candidates", f"an interval after selection takes at most {most:,} candidates")
-        if candidates.response is not model.response or any(family != model.family for family in candidates.families):
+        responses_differ = (candidates.response, candidates.covariates) != (model.response, model.covariates)
+        if responses_differ or any(family != model.family for family in candidates.families):
             problem = "the candidates must have the model's response and family, so that a target keeps its meaning"
             raise OptionError("candidates", problem)
+        if model.family.is_partial and not set(candidates.pool) <= set(model.matrix.columns):
+            raise OptionError("candidates", "a Cox model's candidates must be made of its own columns; add the others to it")
         try:
             carrier = Carrier(model, candidates, setting.process, self.curve)
             models = tuple(map(carrier.aimed, range(len(candidates))))

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from coverlab.estimators.families import Y
-from coverlab.estimators.likelihood import Likelihood
 from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.estimators.targets import Group, Targets, form, position
 from coverlab.expressions.budget import CompileBudget
@@ -35,7 +34,7 @@ class Profile:
         self.squares, self.budget = squares, CompileBudget()
         tape, fit = self.tape, self.fit
         self.theta, self.slope, self.target = tape.values(fit.size), tape.values(fit.size), tape.values(2)
-        self.likelihood = Likelihood(fit, self.theta)
+        self.likelihood = fit.likelihood_at(self.theta)
         # The likelihood is nearly flat in a df beyond 20, or a size beyond that and the mean.
         ceiling = tape.constant(np.full(fit.size, np.inf))
         edge = fill("max(3, log(mean(y)))", y=Y) if fit.family.discrete else constant(3)

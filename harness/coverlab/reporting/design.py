@@ -21,7 +21,7 @@ _AIMS = {
     "divergence": "To measure how Monte Carlo estimates of a divergence behave against its exact value.",
 }
 _OF_DATA = ("p", "q", "n", "cluster_size", "burn_in", "covariates", "subset")
-_OF_THE_FIT = ("model", "family", "weights", "penalty", "reml", "working")
+_OF_THE_FIT = ("model", "family", "weights", "penalty", "reml", "working", "ties")
 _OF_ESTIMANDS = (*_OF_THE_FIT, "targets", "curve", "predict", "truth", "hypothesis", "candidates", "true_model")
 
 

@@ -112,6 +112,10 @@ class Family:
     """By Firth's penalty, half the log determinant of the information."""
     has_precision: bool = False
     """A row's weight is the `PRECISION` in its log-likelihood, and not a factor of that."""
+    censored: bool = False
+    """Y is a time that may be censored, its one covariate is the event, and `mean` is the hazard's factor."""
+    ties: str = ""
+    """The rule for tied times, if the likelihood is Cox's partial one. A row then has no `loglik` of its own."""
 
     def __hash__(self) -> int:
         """Quickly, since every scenario looks its family up many times."""
@@ -134,13 +138,17 @@ class Family:
         return self.mean is not None
 
     @property
+    def is_partial(self) -> bool:
+        return bool(self.ties)
+
+    @property
     def is_binary(self) -> bool:
         return self.responses == BINARY
 
     @property
     def has_supremum(self) -> bool:
         """Even where its log-likelihood has no maximum. Probabilities are bounded, and so is a fit by its mean."""
-        return bool(self.discrete) or (self.by_mean and not self.concave)
+        return bool(self.discrete) or (self.by_mean and not self.concave) or (self.censored and not self.scalars)
 
     @property
     def has_expected_information(self) -> bool:

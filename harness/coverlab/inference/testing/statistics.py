@@ -9,6 +9,7 @@ import numpy as np
 from coverlab.data.distributions import DISTRIBUTIONS
 from coverlab.data.evaluation import Evaluation
 from coverlab.data.frame import Frame
+from coverlab.estimators.cox import observed_at
 from coverlab.estimators.estimates import Bread, Estimates
 from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.model import Model
@@ -176,13 +177,17 @@ class LikelihoodRatioStatistic(OfCoefficients):
 
 @dataclass(frozen=True)
 class ScoreStatistic(OfCoefficients):
-    """U' inv(X'WX) U for all the model's columns at the restricted fit, over that fit's own dispersion."""
+    """U' inv(X'WX) U for all the model's columns at the restricted fit, over that fit's own dispersion.
+
+    A survival model has its observed information in place of X'WX. For Cox's and a factor, that is the log-rank test.
+    """
 
     name = "score"
 
     def settled(self, setting: Setting) -> Self:
         self.require_a_restricted_fit(setting, "test", "the score test")
-        setting.require("test", "the score test", (Gives.EXPECTED_INFORMATION, Gives.LEVERAGES))
+        if not setting.model.family.censored:
+            setting.require("test", "the score test", (Gives.EXPECTED_INFORMATION, Gives.LEVERAGES))
         return self
 
     def work(self, setting: Setting) -> float:
@@ -191,14 +196,21 @@ class ScoreStatistic(OfCoefficients):
     def of(self, estimator: Estimator, frame: Frame) -> Computed:
         assert isinstance(estimator, Model)
         tape, restricted = frame.tape, self.restricted_fit(estimator, frame)
-        fit, design = restricted.fit, design_of(restricted.frame, estimator.matrix.columns)
-        score, (information, root) = tape.values(1, design.p), tape.values(2, design.p, design.p)
-        tape.call(linalg.cross, columns=design.x, column=fit.scores[0], weights=None, out=score[0])
-        tape.call(linalg.gram, design.x, fit.working_weights, information)
-        tape.call(linalg.factor, information, root)
+        fit, rows = restricted.fit, restricted.frame
+        if rows.tape is not tape:  # a permutation that leaves the restricted fit as it was on the sample
+            rows = frame.where(estimator.subset).weighted(estimator.weight)
+        design = design_of(rows, estimator.matrix.columns)
         form, status = tape.values(2, 1)
-        tape.call(linalg.solve_each, root=root, vectors=score, out=tape.values(1, design.p), quadratic_forms=form)
         tape.call(linalg.copy, fit.status, status)
-        tape.call(intervals.inherit_status, design.status, status)
+        if fit.family.censored:
+            score, information, of_the_columns = observed_at(tape, fit, design)
+        else:
+            score, information, of_the_columns = tape.values(design.p), tape.values(design.p, design.p), design.status
+            tape.call(linalg.cross, columns=design.x, column=fit.scores[0], weights=None, out=score)
+            tape.call(linalg.gram, design.x, fit.working_weights, information)
+        root = tape.values(len(score), len(score))
+        tape.call(linalg.factor, information, root)
+        tape.call(linalg.solve_each, root, score[None], out=tape.values(1, len(score)), quadratic_forms=form)
+        tape.call(intervals.inherit_status, of_the_columns, status)
         dispersion = ModelBased(bread=Bread.EXPECTED, variance="ml").dispersion(fit)
         return Computed(number(tape, number_in(form) / dispersion), status)

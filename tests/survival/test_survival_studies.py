@@ -1,0 +1,154 @@
+"""Survival models in studies: replicates against the definitions, and limits against quadrature."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, optimize, stats
+
+import coverlab
+from coverlab_kernels.runtime.tape import Tape
+from coverlab_kernels.statistics import risk_sets
+from hazards import Hazards, keys_of
+from helpers import assert_near, records, rows, value
+
+long = pytest.mark.long
+DATA = {
+    "x": "bernoulli(0.5)",
+    "z": "normal(0, 1)",
+    "t": "weibull(1.5, (0.1 * exp(-0.5 * x))^(-1 / 1.5))",
+    "time": "min(t, 5)",
+    "event": "t < 5",
+}
+STUDY = {"n": 300, "replicates": 2000, "data": DATA, "model": "Surv(time, event) ~ x", "targets": ["x"]}
+
+
+@long
+def test_the_order_of_rows_is_exact_in_every_lane():
+    rng, tape, n = np.random.default_rng(1), Tape(), 203
+    time, event, ordered, order = tape.columns(4, n)
+    event[:] = rng.random((n, 8)) < 0.6
+    for last_lane in (rng.random(n), 1 + 2.0**-52 * rng.integers(40, size=n)):
+        time[:] = np.column_stack([rng.exponential(size=(n, 4)), rng.integers(5, size=(n, 3)), last_lane])
+        tape.now().call(risk_sets.order_rows, time=time, event=event, ordered_time=ordered, order=order)
+        expected = np.lexsort((1 - np.asarray(event), np.asarray(time)), axis=0)[::-1]
+        assert (order == expected).all() and (ordered == np.take_along_axis(np.asarray(time), expected, 0)).all()
+
+
+@long
+@pytest.mark.parametrize("kind", ["efron", "breslow", "exponential", "weibull"])
+def test_replicates_are_their_own_data_fitted(kind, tmp_path):
+    """Some replicates of a tile have ties and some have none."""
+    data = DATA | {"time": "ceil(where(mean(z) > 0, 2, 1e9) * min(t, 5)) / where(mean(z) > 0, 2, 1e9)", "w": "1 + x"}
+    keys = {"model": "Surv(time, event) ~ x + z", "weights": "w", "subset": "z < 1", "truth": -0.5, **keys_of(kind)}
+    study = STUDY | keys | {"n": 41, "replicates": 8, "data": data, "methods": ["observed", "sandwich"]}
+    ours = records(coverlab.run(study, tmp_path / "run", threads=1))
+    for r, own in ours.groupby("replicate"):
+        replayed = coverlab.replay(tmp_path / "run", 0, r)
+        table = replayed.data.query("z < 1")
+        model = Hazards.of(kind, table, weights=table["w"])
+        theta, j = model.estimate(), model.position(0)
+        variances = np.linalg.inv(model.information(theta))[j, j], (model.influences()[j] ** 2).sum()
+        assert_allclose([own["estimate"], own["se"]], [[theta[j]] * 2, np.sqrt(variances)], rtol=1e-6)
+
+
+def survival(t, x):
+    return np.exp(-0.1 * np.exp(-0.5 * x) * t**1.5)
+
+
+@long
+def test_an_exponential_model_of_weibull_times_has_its_pseudo_true_value(run):
+    """It is the logarithm of a ratio of events over time at risk."""
+    events = np.array([1 - survival(5, x) for x in (0, 1)])
+    rates = events / [integrate.quad(survival, 0, 5, (x,))[0] for x in (0, 1)]
+    results = run(STUDY, 1, family="exponential", methods=["observed", "sandwich"])
+    assert_near(results, "truth", np.log(rates[1] / rates[0]))
+    assert (rows(results, "truth")["mcse"] < 0.002).all()
+    assert_near(results, "asymptotic_model_se", np.sqrt((2 / events).sum() / 300), 1e-4, method="observed")
+    assert_near(results, "empirical_se", value(results, "asymptotic_se", method="sandwich"), 0.001)
+    assert_near(results, "coverage", value(results, "asymptotic_coverage", method="observed"), 0.002, method="observed")
+
+
+@long
+def test_the_limit_of_cox_under_hazards_that_are_not_proportional(run):
+    """It solves Struthers and Kalbfleisch's equation."""
+    laws = stats.expon(), stats.weibull_min(3)
+
+    def score(b):
+        def term(t):
+            share = np.exp(b) * laws[1].sf(t) / (laws[0].sf(t) + np.exp(b) * laws[1].sf(t))
+            return laws[1].pdf(t) - share * (laws[0].pdf(t) + laws[1].pdf(t))
+
+        return integrate.quad(term, 0, 1.2)[0]
+
+    data = DATA | {"t": "weibull(1 + 2 * x, 1)", "time": "min(t, 1.2)", "event": "t < 1.2"}
+    results = run(STUDY, 1, data=data, family="cox", methods=["observed", "sandwich"], replicates=8000)
+    assert_near(results, "truth", optimize.brentq(score, -2, 2))
+    assert (rows(results, "truth")["mcse"] < 0.002).all()
+    assert_near(results, "empirical_se", value(results, "asymptotic_se", method="sandwich"), 0.001)
+    for method in ("observed", "sandwich"):
+        assert_near(results, "model_se", value(results, "asymptotic_model_se", method=method), 5e-4, method=method)
+
+
+@long
+def test_a_shared_frailty_needs_the_cluster_errors(run):
+    data = DATA | {"x": "per_cluster(bernoulli(0.5))", "t": "exponential(0.3 * exp(per_cluster(normal(0, 1))))"}
+    results = run(STUDY, 1, data=data, n=600, cluster_size=6, family="cox", methods=["sandwich", "cr1"])
+    assert_near(results, "truth", 0)
+    assert_near(results, "coverage", 0.95, 0.003, method="cr1")
+    assert value(results, "coverage", method="sandwich") < 0.8
+    for method in ("sandwich", "cr1"):
+        assert_near(results, "coverage", value(results, "asymptotic_coverage", method=method), 0.005, method=method)
+
+
+@long
+@pytest.mark.parametrize("family", ["cox", "exponential", "weibull"])
+def test_intervals_and_joint_regions_cover_under_a_right_model(run, family):
+    data = DATA | {"t": "exponential(0.2 * exp(0.3 * z - 0.5 * x))"}
+    methods = ["observed", {"name": "profile", "likelihood_ratio": True}]
+    keys = {"model": "Surv(time, event) ~ x + z", "family": family, "joint": True, "data": data, "methods": methods}
+    results = run({key: one for key, one in STUDY.items() if key != "targets"}, 1, **keys)
+    assert len(rows(results, "coverage")) == 2 * (3 if family == "cox" else 4)
+    assert_near(results, "coverage", 0.95, 0.002)
+    assert_near(results, "truth", -0.5, target="x")
+
+
+@long
+def test_small_samples_fail_just_where_the_likelihood_is_monotone(tmp_path):
+    study = STUDY | {"n": 6, "replicates": 48, "model": "Surv(time, event) ~ z", "targets": ["z"], "truth": 0}
+    ours = records(coverlab.run(study | {"family": "cox", "methods": ["observed"]}, tmp_path / "run", threads=1))
+    has_a_maximum = []
+    for r in range(48):
+        data = coverlab.replay(tmp_path / "run", 0, r).data
+        gaps = [data["z"][data["time"] > row.time] - row.z for row in data.query("event == 1").itertuples()]
+        has_a_maximum.append(all(any((sign * gap > 0).any() for gap in gaps) for sign in (-1, 1)))
+    assert list(ours["status"] == "ok") == list(ours["estimate"].notna()) == has_a_maximum
+    assert 0 < sum(has_a_maximum) < 48
+
+
+@long
+def test_selection(run):
+    """AIC keeps a superfluous parameter when a chi-square exceeds 2."""
+    study = {"study": "selection", "n": 1500, "replicates": 2000, "criteria": ["aic"]}
+    keys = {"family": "cox", "candidates": {"subsets": "Surv(time, event) ~ x + z"}, "true_model": STUDY["model"]}
+    results = run(study, 1, data=DATA, **keys)
+    assert_near(results, "correct", stats.chi2.cdf(2, 1))
+    assert_near(results, "overfit", stats.chi2.sf(2, 1))
+    both = {family: {"model": STUDY["model"], "family": family} for family in ("exponential", "weibull")}
+    results = run(study, 1, data=DATA | {"t": "exponential(0.2)"}, candidates=both, true_model="exponential")
+    assert_near(results, "overfit", stats.chi2.sf(2, 1))
+    with pytest.raises(coverlab.InputError, match="'risk' is not defined for survival models"):
+        run(study, data=DATA, **keys, risk=True)
+
+
+@long
+def test_invalid_events_and_times_are_a_status(run):
+    for change in ({"event": "(t < 5) * (1 + (row == 3))"}, {"time": "t - 1"}):
+        results = run(STUDY, 1, data=DATA | change, family="cox", truth=0, methods=["observed"], replicates=8)
+        assert set(results.replicates()["status"]) == {"invalid_data"}
+
+
+@pytest.mark.parametrize("key", ["curve", "predict"])
+def test_curves_are_refused(run, key):
+    study = {name: one for name, one in STUDY.items() if name != "targets"}
+    with pytest.raises(coverlab.InputError, match="not defined for a survival model"):
+        run(study, family="cox", methods=["observed"], **{key: {"x": [0, 1]}})
