@@ -23,6 +23,7 @@ FIGURES: dict[str, dict[str, str] | None] = {
     "fisher-z": None,
     "one-way-anova": {"kind": "p_values"},
     "ipw": {"kind": "distribution"},
+    "survival": {"kind": "distribution"},
     "three-kl-estimators": {"measure": "rmse"},
     "weak-instrument": {"measure": "median_bias"},
 }

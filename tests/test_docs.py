@@ -9,7 +9,7 @@ import coverlab
 from helpers import ROOT, cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SLOW_PAGES = ("own-code", "long-runs")
+SLOW_PAGES = ("own-code", "survival", "long-runs")
 WITH_EXAMPLES = [
     pytest.param(page, id=page.stem, marks=[pytest.mark.long] if page.stem in SLOW_PAGES else [])
     for page in PAGES

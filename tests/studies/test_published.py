@@ -14,6 +14,7 @@ FEWER_REPLICATES = {
     "welch": 20_000,
     "propensity-variables": 1000,
     "ipw": 320,
+    "survival": 4000,
     "delete-d": 4000,
     "three-kl-estimators": 200_000,
 }

@@ -107,8 +107,9 @@ def test_intervals_and_joint_regions_cover_under_a_right_model(run, family):
     methods = ["observed", {"name": "profile", "likelihood_ratio": True}]
     keys = {"model": "Surv(time, event) ~ x + z", "family": family, "joint": True, "data": data, "methods": methods}
     results = run({key: one for key, one in STUDY.items() if key != "targets"}, 1, **keys)
-    assert len(rows(results, "coverage")) == 2 * (3 if family == "cox" else 4)
-    assert_near(results, "coverage", 0.95, 0.002)
+    assert len(rows(results, "joint_coverage")) == 2
+    for measure in ("coverage", "joint_coverage"):
+        assert_near(results, measure, 0.95, 0.002)
     assert_near(results, "truth", -0.5, target="x")
 
 
@@ -142,7 +143,7 @@ def test_selection(run):
 
 @long
 def test_invalid_events_and_times_are_a_status(run):
-    for change in ({"event": "(t < 5) * (1 + (row == 3))"}, {"time": "t - 1"}):
+    for change in ({"event": "where(row == 3, 2, t < 5)"}, {"time": "t - 1"}):
         results = run(STUDY, 1, data=DATA | change, family="cox", truth=0, methods=["observed"], replicates=8)
         assert set(results.replicates()["status"]) == {"invalid_data"}
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from hazards import Hazards, keys_of, patients, slopes
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 from statsmodels.api import PHReg
@@ -13,6 +12,7 @@ from statsmodels.duration.survfunc import survdiff
 
 import coverlab
 from coverlab.inference.standard_errors import STANDARD_ERRORS
+from hazards import Hazards, keys_of, patients, slopes
 from helpers import cli
 
 TABLE, MODEL = patients(), "Surv(month, event) ~ x + z"

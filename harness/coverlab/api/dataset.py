@@ -243,7 +243,7 @@ class Dataset(OutermostScope):
     def check_events(self, node: Node) -> None:
         events = np.broadcast_to(evaluate([node])[0], self.process.n)
         if (wrong := (events != 0) & (events != 1)).any():
-            problem = f"an event is 1, or 0 for a censored time, not {events[wrong][0]:g}; write one such as status == 2"
+            problem = f"an event is 1, or 0 for a censored time, not {events[wrong][0]:g}; write it like status == 2"
             raise InputError(problem, self.table.place(np.argmax(wrong)))
 
     def check_model(self, model: Model) -> None:

@@ -20,7 +20,13 @@ from coverlab_kernels.statistics import status
 
 
 def select(
-    candidates: Any, data: Any, family: Any = None, criteria: Any = None, missing: str = "refuse", seed: int = 1, ties: str | None = None,
+    candidates: Any,
+    data: Any,
+    family: Any = None,
+    criteria: Any = None,
+    missing: str = "refuse",
+    seed: int = 1,
+    ties: str | None = None,
 ) -> pd.DataFrame:
     """A row for each candidate: its status, n, k and log-likelihood, and each criterion with its difference and weight.
 

@@ -104,7 +104,9 @@ def _validity(model: FamilyOnRows) -> Tile:
     offset = 0 if model.offset is None else column_in(model.offset)
     is_invalid = fill("where(abs(y) + abs(a) < inf, 1 - valid, 1)", y=Y, a=offset, valid=model.family.responses.valid)
     validity = model.tape.values(1)
-    model.tape.call(newton.check_responses, model.of_response(total_over_rows(is_invalid)), model.design.status, validity)
+    model.tape.call(
+        newton.check_responses, model.of_response(total_over_rows(is_invalid)), model.design.status, validity
+    )
     return validity
 
 

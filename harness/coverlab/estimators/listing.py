@@ -101,7 +101,9 @@ def pooled(named: Sequence[tuple[str, Model]]) -> Candidates:
                 f"'{name}' and '{first_name}' have different responses, so their likelihoods cannot be compared"
             )
     if len({model.family.is_partial for model in models}) > 1:
-        raise InputError("the candidates mix Cox models with others: a partial likelihood and a full one cannot be compared")
+        raise InputError(
+            "the candidates mix Cox models with others: a partial likelihood and a full one cannot be compared"
+        )
     if {model.family.discrete for model in models} >= {True, False}:
         raise InputError(
             "the candidates mix discrete and continuous families: probabilities and densities cannot be compared"

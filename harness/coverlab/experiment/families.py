@@ -55,7 +55,9 @@ def _regression(tree: Syntax) -> Family:
     if spelling == "normal":
         return regression("gaussian")
     if spelling in SURVIVAL:
-        raise InputError(f"'{spelling}' regression needs the response Surv(time, event), or Surv(time) with no censoring")
+        raise InputError(
+            f"'{spelling}' regression needs the response Surv(time, event), or Surv(time) with no censoring"
+        )
     if (word := tree.word.lower()) in ("binomial", "bernoulli", "logit"):
         raise InputError(f"a regression of a 0/1 response has the family 'logistic' or 'probit', not '{word}'")
     raise unknown("regression family", tree.source, REGRESSIONS)

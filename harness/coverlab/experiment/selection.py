@@ -63,7 +63,9 @@ def read(experiment: Experiment, scenario: Scenario) -> SelectionSpec:
         true_model = _true_model(scenario.choose(keys["true_model"]), candidates, models)
     if risk := experiment.flag("risk"):
         if candidates.families[0].censored:
-            raise keys["risk"].error("'risk' is not defined for survival models, which do not say how times are censored")
+            raise keys["risk"].error(
+                "'risk' is not defined for survival models, which do not say how times are censored"
+            )
         methods |= {label: SelectionMethod(label) for label in (AVERAGE, EACH_CANDIDATE)}
     places = {key: field.place for key, field in keys.items()}
     return SelectionSpec(process, candidates, methods, true_model, risk, places)

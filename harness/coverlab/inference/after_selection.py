@@ -45,7 +45,9 @@ class AfterSelection(Inference):
             problem = "the candidates must have the model's response and family, so that a target keeps its meaning"
             raise OptionError("candidates", problem)
         if model.family.is_partial and not set(candidates.pool) <= set(model.matrix.columns):
-            raise OptionError("candidates", "a Cox model's candidates must be made of its own columns; add the others to it")
+            raise OptionError(
+                "candidates", "a Cox model's candidates must be made of its own columns; add the others to it"
+            )
         try:
             carrier = Carrier(model, candidates, setting.process, self.curve)
             models = tuple(map(carrier.aimed, range(len(candidates))))
