@@ -57,6 +57,29 @@ def test_errors_with_weights_a_subset_and_an_offset(kind):
 
 
 @long
+@pytest.mark.parametrize("kind", ["efron", "weibull"])
+def test_errors_for_dependent_rows(kind):
+    table = TABLE.assign(x=TABLE["x"] + 3, z=TABLE["z"] + 500 * TABLE["x"])
+    fit, model = coverlab.fit(MODEL, table, **keys_of(kind)), Hazards.of(kind, TABLE.assign(x=table["x"]), "month")
+    j, n = model.position(1), len(table)
+    influences = model.influences()
+    scores = (model.information(model.estimate()) @ influences)[j - 1 : j + 1]
+    scores[1] += 500 * (scores[0] - 3 * (kind == "weibull") * (model.information(model.estimate()) @ influences)[0])
+    u, lags = influences[j], abs(np.subtract.outer(np.arange(n), np.arange(n)))
+    lines = [np.polyfit(score[:-1], score[1:], 1, full=True) for score in scores]
+    rho, rss = np.array([(line[0][0], line[1][0]) for line in lines]).T
+    alpha = np.average(4 * rho**2 / (1 - rho**2) ** 2, weights=rss**2 / (1 - rho) ** 4)
+    for method, bandwidth in (({"lags": 3}, 4), ({}, 1.1447 * (n * alpha) ** (1 / 3))):
+        assert fit.se({"se": "hac", **method})["z"] ** 2 == pytest.approx(u @ np.maximum(0, 1 - lags / bandwidth) @ u)
+    cosines = np.sqrt(2) * np.cos(np.pi * np.outer(np.arange(1, 7), np.arange(n) + 0.5) / n)
+    assert fit.se({"se": "ewc", "df": 6})["z"] ** 2 == pytest.approx(np.mean((cosines @ u) ** 2))
+    one, other, cells = (
+        (pd.Series(u).groupby([table[k] for k in by]).sum() ** 2).sum() for by in (["id"], "g", ["id", "g"])
+    )
+    assert fit.se({"se": "cr0", "cluster": "id + g"})["z"] ** 2 == pytest.approx(one + other - cells)
+
+
+@long
 @pytest.mark.parametrize("kind", KINDS)
 def test_jackknives(kind):
     fit, model = coverlab.fit(MODEL, TABLE, cluster="id", **keys_of(kind)), Hazards.of(kind, TABLE, "month")
@@ -69,11 +92,12 @@ def test_jackknives(kind):
 
 @long
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("scheme", ["pairs", "cluster", "bayesian"])
+@pytest.mark.parametrize("scheme", ["pairs", "cluster", "bayesian", "block"])
 def test_a_resample_is_fitted_as_its_rows_written_out(kind, scheme):
     """The same seed gives every estimate the same resamples, so means of indicators show their frequencies."""
     table = TABLE.iloc[:30].assign(number=np.arange(30))
     method = {"bootstrap": scheme, "resamples": 39, "cluster": "id" if scheme == "cluster" else None}
+    method |= {"length": 3} if scheme == "block" else {}
     steps = {"fit": {"model": MODEL, "weights": "w", **keys_of(kind)}}
 
     def draws(expression):

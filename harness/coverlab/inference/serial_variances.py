@@ -179,11 +179,14 @@ def _scores(estimates: Estimates, fit: Fit) -> tuple[Tile, Node]:
     if not fit.p:
         return fit.scores, ONE
     scores, counted = estimates.tape.columns(fit.p, fit.n), estimates.tape.columns(fit.p)
+    columns, factor = fit.x, fit.scores[0]
+    if fit.family.is_partial:  # each coefficient has its own score
+        columns, factor = fit.scores, Program(estimates.tape, fit.n).column(ONE)
     estimates.tape.call(
         serial.coefficient_scores,
-        columns=fit.x,
+        columns=columns,
         basis=fit.design.basis,
-        scores=fit.scores[0],
+        scores=factor,
         out=scores,
         counted=counted,
     )
