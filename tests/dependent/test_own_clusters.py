@@ -74,7 +74,7 @@ def test_two_ways_count_the_clusters_of_the_subset():
 def test_a_table_with_two_ways_has_them_by_default():
     fit = coverlab.fit("y ~ x", TABLE, cluster="firm + year")
     assert_allclose(fit.se(), fit.table()["se_cr1"])
-    assert_allclose(fit.se(), coverlab.fit("y ~ x", TABLE).se("cr1", cluster="year + firm"))
+    assert_allclose(fit.se(), coverlab.fit("y ~ x", TABLE).se(cluster="year + firm"))
     assert_allclose(fit.se("cr1", cluster="firm"), coverlab.fit("y ~ x", TABLE, cluster="firm").se())
     with pytest.raises(coverlab.InputError, match="two-way"):
         fit.interval(bootstrap="pairs")

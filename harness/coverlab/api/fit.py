@@ -207,7 +207,8 @@ class Fitted:
         on_curve: bool = False,
     ) -> Applied:
         if not method:
-            method = {} if options.keys() & _NAMING_KEYS else self._default_error()
+            usual = "cr1" if "cluster" in options else self._default_error()
+            method = {} if options.keys() & _NAMING_KEYS else usual
         sample = one_data_set(self._data.process, seed)
         # Resamples belong to their seed, so only a standard error's work can be kept for the next call.
         shared = targets is self._model.targets and isinstance(method, str) and not options.keys() & _NAMING_KEYS
