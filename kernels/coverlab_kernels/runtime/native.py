@@ -5,6 +5,7 @@ lets functions with equal names run each other's code.
 """
 
 import atexit
+import gc
 import sys
 import threading
 import types as python_types
@@ -125,7 +126,13 @@ def _compile(function: Kernel, kinds: tuple[Kind, ...]) -> bytes:
 
 def _compile_in_background(function: Kernel, kinds: tuple[Kind, ...]) -> bytes:
     """LLVM would keep Ctrl-C waiting, and its callbacks into Python would swallow it."""
-    return result_of(start(_compile, function, kinds))
+    was_collecting = gc.isenabled()
+    gc.disable()  # the compiler's many small objects would set it off again and again, for a sixth of the time
+    try:
+        return result_of(start(_compile, function, kinds))
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 class _EndThread(event.Listener):
