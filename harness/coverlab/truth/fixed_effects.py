@@ -55,7 +55,7 @@ def _has_cluster_draws(model: Model) -> bool:
 
 def is_linear_in_the_response(model: Model) -> bool:
     """Whether the score stays so when the groups' intercepts are maximised out. Then they cause no bias."""
-    return model.family.least_squares or model.family.name == "poisson"
+    return model.family.least_squares or model.family.profiles_linearly
 
 
 def groups_matter(model: Model, groupings: Sequence[Grouping]) -> bool:

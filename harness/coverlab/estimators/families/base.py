@@ -100,6 +100,8 @@ class Family:
     """The score is linear in Y, so the truth needs only the response's conditional mean and variance."""
     concave: bool = False
     least_squares: bool = False
+    profiles_linearly: bool = False
+    """The score stays linear in Y when groups' intercepts are maximised out, so small groups cause no bias."""
     closed: bool = False
     """Its one scalar may end at either end of its range, as a probability or a rate does when there are no events."""
     aliases: tuple[tuple[str, str], ...] = ()

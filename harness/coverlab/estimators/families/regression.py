@@ -60,6 +60,8 @@ class Regression:
     """One row's, with its constants. By default it is the distribution's log density."""
     concave: bool = False
     """In eta, for every valid y. If it is not, the fit searches for the highest of several maxima."""
+    profiles_linearly: bool = False
+    """The score stays linear in y when groups' intercepts are maximised out. Otherwise such a truth is sampled."""
     in_r: str = ""
     """Another spelling of the family's name, without spaces or quotes."""
 
@@ -143,6 +145,7 @@ REGRESSIONS = {
         distribution=("poisson", "mu"),
         loglik="y * eta - mu - lgamma(y + 1)",
         concave=True,
+        profiles_linearly=True,
         in_r="poisson(link=log)",
         working_weight="mu",
     ),
@@ -226,6 +229,7 @@ def regression(name: str) -> Family:
         concave=definition.concave,
         roles=None if definition.concave else (),
         least_squares=definition.least_squares,
+        profiles_linearly=definition.profiles_linearly,
         slopes=_as_written(*definition.slopes) if definition.slopes else None,
     )
 
