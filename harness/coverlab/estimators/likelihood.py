@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from coverlab.estimators.design import Design
 from coverlab.estimators.families import ETA, PRECISION, Family, Y, covariate, raw
+from coverlab.estimators.products import add_products
 from coverlab.expressions.calculus import derivative
 from coverlab.expressions.codegen import Output
 from coverlab.expressions.graph import ONE, ZERO, Node, substitute, total_over_rows
@@ -92,8 +93,8 @@ class Likelihood:
                 outputs.append((factor * row[0], mixed[a]))
         fit.write(body, outputs, theta)
         if p:
-            body.call(linalg.cross, columns=fit.x, column=self.scores[0], weights=frequencies, out=self.gradient[:p])
-            body.call(linalg.gram, fit.x, self.curvature, self.information[:p, :p])
+            gradient, information = self.gradient[:p], self.information[:p, :p]
+            add_products(body, fit.x, self.scores[0], frequencies, self.curvature, gradient, information)
             for a, column in enumerate(mixed):
                 body.call(
                     linalg.cross, columns=fit.x, column=column, weights=frequencies, out=self.information[p + a, :p]

@@ -217,12 +217,18 @@ class ModelEstimates(Estimates):
         tape.call(repeat, body, -(-count // ROWS), turn)
         return self._at_each(thetas)
 
+    def _span_of(self, form: Tile) -> slice:
+        """The parameters from its first to its last. A point on a spline has few, which a fixed design shows now."""
+        used = np.flatnonzero(np.asarray(form[:, 0]))
+        return slice(used[0], used[-1] + 1) if self.fit.design.tape.eager and len(used) else slice(None)
+
     def _at_each(self, thetas: Tile) -> Tile:
         """The targets [t, draw] at parameters [parameter, draw]."""
         tape, count = self.tape, thetas.shape[1]
         arguments = tape.columns(len(self.forms), count)
         for weights, column in zip(self.forms, arguments, strict=True):
-            tape.call(linalg.combine, thetas, weights, column)
+            used = self._span_of(weights)
+            tape.call(linalg.combine, thetas[used], weights[used], column)
         if self.targets.plain:
             return arguments
         draws = tape.columns(len(self.targets.nodes), count)

@@ -27,8 +27,8 @@ _SMALL_BYTES = 2**17  # such a part is sealed in memory, and so takes one call t
 # With pyarrow's defaults, writing a record takes several times as long as computing it.
 _OPTIONS = {
     "compression": "none",
-    "use_dictionary": ["method", "target", "status"],
-    "column_encoding": {"scenario": "DELTA_BINARY_PACKED", "replicate": "DELTA_BINARY_PACKED"},
+    "use_dictionary": ["scenario", "method", "target", "status"],
+    "column_encoding": {"replicate": "DELTA_BINARY_PACKED"},
     "write_statistics": ["scenario"],
     "write_batch_size": 65536,
     "data_page_size": 2**18,

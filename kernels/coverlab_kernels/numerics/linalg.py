@@ -8,7 +8,7 @@ from coverlab_kernels.simd.jit import inline, kernel, routine
 from coverlab_kernels.simd.lanes import fma, larger, like, smaller, sqrt, where
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Turn
 
-_PANEL = 2048  # blocks in a pass over all the columns: a pass stays in the second-level cache
+PANEL = 2048  # blocks in a pass over all the columns: a pass stays in the second-level cache
 
 
 @inline
@@ -52,8 +52,12 @@ def exact_combination(start: Lanes, x: In, coefficients: In, i: int) -> Lanes:
 def combine(columns: Annotated[In, "p, n"], coefficients: Annotated[In, "p"], out: Annotated[Out, "n"]) -> None:
     """out = X b, for the columns X and the coefficients b."""
     x, result = blocks(columns), blocks(out)
-    for i in range(len(result)):
-        result[i] = combination(x, coefficients, i)
+    for i in range(0, len(result), 2):  # two blocks in each turn; an odd one out is taken twice
+        m = min(i + 1, len(result) - 1)
+        first = second = like(x, 0.0)
+        for j in range(len(x)):
+            first, second = fma(x[j, i], coefficients[j], first), fma(x[j, m], coefficients[j], second)
+        result[i], result[m] = first, second
 
 
 @kernel
@@ -89,7 +93,7 @@ def gram(columns: Annotated[In, "p, n"], weights: Annotated[In, "n"] | None, out
         for k in range(j + 1):
             out[j, k] = like(out, 0.0)
     odd = p % 2
-    panel = max(32, _PANEL // (p + 1))
+    panel = max(32, PANEL // (p + 1))
     for start in range(0, count, panel):
         stop = min(count, start + panel)
         if odd:
