@@ -96,10 +96,10 @@ class PearsonScale(NamedTuple):
 
     @staticmethod
     def of(family: Family, weight: Node) -> "PearsonScale":
-        # The curvature shares its exponential with the score.
-        information = family.curvatures[0][0] if family.canonical else family.working_weight
-        assert information
-        multiplier, score = apply("sqrt", weight * information), weight * family.scores[0]
+        if family.on_pearsons_scale:
+            return PearsonScale(*(apply("sqrt", weight) * node for node in family.on_pearsons_scale))
+        assert family.working_weight
+        multiplier, score = apply("sqrt", weight * family.working_weight), weight * family.scores[0]
         return PearsonScale(multiplier, apply("where", score, score / multiplier, 0))  # far in a tail both vanish
 
 

@@ -108,6 +108,8 @@ class Family:
     """Names for one over a parameter."""
     slopes: tuple[Node, Node] | None = None
     """The score and curvature in ETA, where they have a shorter form than differentiation finds."""
+    on_pearsons_scale: tuple[Node, Node] | None = None
+    """The root of the working weight and the Pearson residual, likewise."""
     roles: tuple[Role, ...] | None = None
     """One for each scalar, if the likelihood can have several maxima."""
     penalised: bool = False

@@ -73,6 +73,8 @@ class Regression:
     """The log-likelihood at a dispersion of 1."""
     slopes: tuple[str, str] | None = None
     """The score and the curvature."""
+    on_pearsons_scale: tuple[str, str] | None = None
+    """The root of the working weight, and (y - mu) / sqrt(V(mu)). A GEE takes them at every step."""
 
 
 _SHARE = "(0.02 + 0.96 * mean(y))"
@@ -80,6 +82,9 @@ _WORKING_LOGIT = f"(logit({_SHARE}) + (y - {_SHARE}) * (1 / ({_SHARE} * (1 - {_S
 _WORKING_LOG = "log(0.7 * y + 0.4 * mean(y) + 1e-9)"
 _LARGER = "(1 / (1 + exp(-abs(eta))))"  # of the two outcomes' probabilities
 _SMALLER = f"(exp(-abs(eta)) * {_LARGER})"
+_ROOT_ODDS = "exp(0.5 * max(min(eta, 400), -400))"  # its cube must not overflow
+_ONE_PLUS_ODDS = f"(1 + {_ROOT_ODDS} * {_ROOT_ODDS})"
+_OVER_BOTH = f"(1 / ({_ROOT_ODDS} * {_ONE_PLUS_ODDS}))"  # one division, where the derived form has two and a root
 _HAZARD = "exp(max(min(eta, 6.5), -700))"  # beyond these ends a probability is 0 or 1 to every digit
 _LOG_RISK = f"where(eta < -40, eta, log(-expm1(-{_HAZARD})))"  # below -40 the two are the same to every digit
 
@@ -114,6 +119,10 @@ REGRESSIONS = {
         in_r="binomial(link=logit)",
         working_weight="expit(eta) * expit(-eta)",
         slopes=(f"(y - (0 < eta)) + ((0 < eta) + (0 < eta) - 1) * {_SMALLER}", f"{_SMALLER} * {_LARGER}"),
+        on_pearsons_scale=(
+            f"{_ROOT_ODDS} * {_ROOT_ODDS} * {_OVER_BOTH}",
+            f"y * ({_ONE_PLUS_ODDS} * {_OVER_BOTH}) - (1 - y) * {_ROOT_ODDS}",
+        ),
     ),
     "probit": Regression(
         mean="pnorm(eta)",
@@ -231,12 +240,13 @@ def regression(name: str) -> Family:
         least_squares=definition.least_squares,
         profiles_linearly=definition.profiles_linearly,
         slopes=_as_written(*definition.slopes) if definition.slopes else None,
+        on_pearsons_scale=_as_written(*definition.on_pearsons_scale) if definition.on_pearsons_scale else None,
     )
 
 
-def _as_written(score: str, curvature: str) -> tuple[Node, Node]:
+def _as_written(first: str, second: str) -> tuple[Node, Node]:
     """Not rewritten for the tails, which would take their one exponential three times."""
-    return fill(score, y=Y, eta=ETA), fill(curvature, y=Y, eta=ETA)
+    return fill(first, y=Y, eta=ETA), fill(second, y=Y, eta=ETA)
 
 
 def _with_dispersion(family: Family, definition: Regression, dispersion: Dispersion, variance: Node) -> Family:
