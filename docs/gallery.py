@@ -18,6 +18,7 @@ from coverlab.reporting.layout import Entry, label
 ROOT = Path(__file__).parent.parent
 GALLERY, PAGE = ROOT / "results/gallery", ROOT / "docs/published.md"
 FIGURES: dict[str, dict[str, str] | None] = {
+    "cluster-trial": {"measure": "relative_precision"},
     "deletion": None,
     "equal-variances": None,
     "fisher-z": None,
@@ -31,9 +32,9 @@ FIGURES: dict[str, dict[str, str] | None] = {
 
 
 def comparison(published: pd.DataFrame, results: coverlab.Results) -> str:
-    """A column for each scenario, or with no grid for each measure."""
+    """A column for each scenario, or with no grid for each measure, or each target if the figures name them."""
     both = published.merge(results.summary)
-    both["row"], both["column"] = both["method"], both["measure"]
+    both["row"], both["column"] = both["method"], both["target" if "target" in published else "measure"]
     if results.grid:
         name = results.grid[0]
         both["column"] = [label(v) if name == "scenario_name" else f"{name} = {label(v)}" for v in both[name]]
@@ -52,7 +53,7 @@ def rebuild(name: str) -> None:
         if (choice := FIGURES.get(name, {})) is not None:
             style.save(results.plot(**choice), GALLERY / name, ["png"], dpi=110)
     published = pd.read_csv(ROOT / "experiments/published.csv")
-    if len(own := published[published["experiment"] == name]):
+    if len(own := published[published["experiment"] == name].dropna(axis=1)):
         table = comparison(own, results)
         PAGE.write_text(re.sub(rf"(<!-- {name} -->\n\n)(\|.*\n)*", rf"\g<1>{table}", PAGE.read_text()))
 

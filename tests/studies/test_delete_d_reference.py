@@ -52,7 +52,8 @@ def simulated(replicates, seed):
 
 @pytest.mark.long
 def test_the_reference_figures_are_this_simulations():
-    both = pd.read_csv(ROOT / "experiments/published.csv").query("experiment == 'delete-d'").merge(simulated(1000, 2))
+    published = pd.read_csv(ROOT / "experiments/published.csv").query("experiment == 'delete-d'").dropna(axis=1)
+    both = published.merge(simulated(1000, 2))
     assert len(both) == 20
     assert (abs(both["value"] - both["published"]) <= 4 * both["error"] * np.sqrt(1 + 10_000 / 1000)).all(), both
 

@@ -30,7 +30,7 @@ def shipped(tmp_path):
 @pytest.mark.long
 @pytest.mark.parametrize("name", PUBLISHED["experiment"].unique())
 def test_published_figures(shipped, name):
-    expected = PUBLISHED[PUBLISHED["experiment"] == name]
+    expected = PUBLISHED[PUBLISHED["experiment"] == name].dropna(axis=1)
     both = expected.merge(shipped(name, FEWER_REPLICATES.get(name)).summary)
     assert len(both) == len(expected)
     assert (abs(both["value"] - both["published"]) <= 4 * np.hypot(both["mcse"], both["error"])).all(), both
