@@ -83,3 +83,32 @@ def test_the_simultaneous_band_reaches_its_level(shipped):
         assert_near(results, "simultaneous_coverage", 0.95, method=method)
     assert rows(results, "simultaneous_coverage", method="pointwise")["value"].max() < 0.78
     assert "simultaneous_coverage" in results.table()
+
+
+def test_hesterbergs_expanded_percentile(run):
+    def limit(tail):
+        return f"quantile(draws, pnorm(sqrt(n / (n - 1)) * inverse_cdf(student_t(n - 1), {tail})))"
+
+    method = {"bootstrap": "pairs", "lower": limit("(1 - level) / 2"), "upper": limit("(1 + level) / 2")}
+    study = {"n": 10, "data": {"y": "exponential(1)"}, "targets": ["mean(y)"], "methods": [method]}
+    results = run(study, replicates=20_000)
+
+    rng = np.random.default_rng(7)
+    means = rng.exponential(size=(4000, 10)) @ rng.multinomial(10, [0.1] * 10, 999).T / 10
+    tail = stats.norm.cdf(np.sqrt(10 / 9) * stats.t.ppf(0.025, 9))
+    lower, upper = np.quantile(means, [tail, 1 - tail], axis=1, method="weibull")
+    assert_share(results, "coverage", (lower <= 1) & (upper >= 1))
+    assert_share(results, "width", upper - lower)
+
+
+def test_the_n_that_gives_a_likelihood_ratio_test_its_power(run):
+    def power(n):
+        """The statistic is n log(1 + t^2 / (n - 2))."""
+        return stats.ncf.sf((n - 2) * np.expm1(stats.chi2.ppf(0.95, 1) / n), 1, n - 2, n * 0.5**2 / 4)
+
+    study = {
+        "solve": {"n": {"so_that": "rejection == 0.8", "between": [8, 10_000], "step": 2}},
+        "data": {"z": "row > n / 2", "y": "normal(0.5 * z, 1)"},
+        "methods": [{"model": "y ~ z", "test": "lr", "terms": "z"}],
+    }
+    assert_near(run(study, replicates=20_000), "solution", next(n for n in range(8, 999, 2) if power(n) >= 0.8), 0.5)
