@@ -273,6 +273,22 @@ def test_what_later_steps_read():
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("se", ["fisher", "cr2"])
+def test_a_simultaneous_band(se):
+    exact, at = dense("mixed"), np.array([[1, -3, 0], [1, 3, 0]])
+    covariances = at @ (exact.cov if se == "fisher" else exact.cr2()[0]) @ at.T
+    band = fitted("mixed").band({"x": [-3, 3], "z": [0]}, se, reference="normal", band="simultaneous")
+    reach = (band["upper"] - band["estimate"]).to_numpy()
+    coverage = stats.multivariate_normal(cov=covariances).cdf(reach, lower_limit=-reach)
+    assert coverage == pytest.approx(0.95, abs=0.004)  # four errors of 49,999 draws
+
+
+def test_a_method_may_name_the_datas_clusters():
+    fit = coverlab.fit(MIXED, TABLE.assign(reversed=-ids))
+    assert fit.se("cr1", cluster="reversed").tolist() == fit.se("cr1").tolist()
+
+
+@pytest.mark.long
 def test_the_sandwich_is_stacked_through_estimated_weights():
     """With the ratio held, a cluster's weight in the sums can be nudged."""
 
@@ -353,6 +369,11 @@ def test_what_takes_the_rows_as_independent_is_refused(fit):
                 "methods": [{"estimate": "mean(y)", "se": "se(fit, x)", "cluster": "position"}],
             },
             "fitted on the data's clusters",
+        ),
+        (
+            {"data": {"y": "bernoulli(0.5)"}, "model": "y ~ (1 | cluster)", "targets": ["Intercept"]}
+            | {"methods": [{"bootstrap": "bayesian", "prior": 1}]},
+            "'prior'",
         ),
         ({"joint": True}, "'joint' needs"),
         ({"steps": {"fit": IN_A_STUDY[1], "a": "loglik(fit)"}}, "has no likelihood"),

@@ -49,6 +49,10 @@ class Clusters:
         """Each row's number within its cluster, from 1."""
         return np.arange(self.n) - self.first_rows + 1
 
+    def has_the_groups_of(self, other: "Clusters | None") -> bool:
+        """In any order."""
+        return other is not None and len(self) == len(other) == len(np.unique(self.labels * len(other) + other.labels))
+
     def __len__(self) -> int:
         return len(self.starts) - 1
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from coverlab.data.evaluation import Evaluation, varies
-from coverlab.data.frame import Frame
 from coverlab.estimators.estimator import Gives
 from coverlab.estimators.exchangeable_fits import (
     ExchangeableFit,
@@ -32,15 +31,6 @@ _OF_COMPONENTS = (
 
 class ExchangeableEstimates(ModelEstimates):
     fit: ExchangeableFit
-
-    def __init__(
-        self, frame: Frame, fit: ExchangeableFit, targets: Targets, parent: ModelEstimates | None = None
-    ) -> None:
-        super().__init__(frame, fit, targets, parent)
-        self.p = fit.p
-
-    def on(self, resample: Frame) -> "ExchangeableEstimates":
-        return ExchangeableEstimates(resample, self.fit.on(resample), self.targets, parent=self)
 
     def adjust(self, adjusted: bool, influences: Tile | None, variances: Tile, df: Tile) -> None:
         """Fill the cluster sandwich [t], CR2 if it is `adjusted`, its df [t] and any influences [t, cluster]."""
@@ -161,7 +151,7 @@ class ExchangeableModel(Model):
         return range(self.size, self.size + len(self.family.scalars))
 
     @cached_property
-    def is_plain(self) -> bool:
+    def takes_the_whole_sample(self) -> bool:
         return False
 
     @cached_property

@@ -125,6 +125,10 @@ class ExchangeableFit(Fit, ABC):
         """The resample is of whole clusters."""
         return self.structure.fit(self.independent.on(resample))
 
+    @property
+    def degrees_spent(self) -> int:
+        return self.p
+
     def _set_components(self, values: Sequence[Node]) -> None:
         places = (self.theta[k : k + 1] for k in range(self.independent.size, self.size))
         Program(self.tape, 1).write(list(zip(values, places, strict=True)))

@@ -77,6 +77,11 @@ class Fit(FamilyOnRows):
         """Those that the first of the `scores` multiplies. With none, each parameter has its own score."""
         return self.x
 
+    @property
+    def degrees_spent(self) -> int:
+        """Of freedom, on the first so many parameters."""
+        return self.size
+
     def _working_response(self, also: Sequence[Output] = ()) -> Tile:
         """The family's start less the offset [n]. `also` is written in the same pass."""
         node = self.family.start - self._offset

@@ -52,7 +52,7 @@ class ModelEstimates(Estimates):
         conditioned: bool = False,
     ) -> None:
         super().__init__(frame)
-        self.fit, self.targets, self.p = fit, targets, fit.size
+        self.fit, self.targets, self.p = fit, targets, fit.degrees_spent
         self._given: Tile | None = parent._given if parent else given
         self._budget: CompileBudget = parent._budget if parent else CompileBudget()
         self.forms: Tile = parent.forms if parent else self._conditioned_forms(conditioned)
@@ -78,7 +78,7 @@ class ModelEstimates(Estimates):
         return [self.fit.p + k for k, scalar in enumerate(self.fit.family.scalars) if scalar.unbounded]
 
     def on(self, resample: Frame) -> "ModelEstimates":
-        return ModelEstimates(resample, self.fit.on(resample), self.targets, parent=self)
+        return type(self)(resample, self.fit.on(resample), self.targets, parent=self)
 
     def at(self, tape: Tape, theta: Tile) -> tuple[Tile, Tile]:
         """The targets, and the forms behind them, at any parameters."""

@@ -204,7 +204,7 @@ def _joint(given: Field, default: Estimator | None, methods: Mapping[str, Method
         raise given.error(f"'joint' needs a model, and {kinds} likelihood_ratio")
     if not default.takes_the_whole_sample or any(one.has_own_estimator for one in methods.values()):
         problem = "'joint' needs one model for all the methods, with no subset, weights, penalty or steps"
-        raise given.error(f"{problem}, and no lag without a 'start'")
+        raise given.error(f"{problem}, no random intercept or GEE, and no lag without a 'start'")
     return joint
 
 

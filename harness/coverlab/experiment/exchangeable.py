@@ -7,7 +7,7 @@ from coverlab.estimators.exchangeable_fits import RandomIntercept, WorkingCorrel
 from coverlab.estimators.model import Model
 from coverlab.experiment.document import Field
 
-_NEEDS_CLUSTERS = "needs at least two clusters: 'cluster_size' in a study, 'cluster' for a table"
+_NEEDS_CLUSTERS = "needs at least two clusters: 'cluster_size' in a study, one column as 'cluster' for a table"
 
 
 def with_a_random_intercept(model: Model, group: str, cluster: str, process: Process, reml: Field | None) -> Model:

@@ -94,7 +94,9 @@ class MethodReader:
         if not method.inference.by_cluster:
             advice = "it goes with cr0 to cr3, hac, ewc, and the cluster, wild_cluster, bayesian and block bootstraps"
             raise OptionError("cluster", f"'cluster' would do nothing here; {advice}")
-        if (clusters is not self.setting.process.clusters or len(setting.ways) > 1) and self._models_clusters(method):
+        if self._models_clusters(method):
+            if len(setting.ways) == 1 and setting.ways[0].has_the_groups_of(self.setting.process.clusters):
+                return self._read(listed, {key: field for key, field in options.items() if key != "cluster"})
             problem = "a random intercept or a GEE is fitted on the data's clusters, and its errors take the same ones"
             raise OptionError("cluster", problem)
         return method if clusters is self.setting.process.clusters else replace(method, clusters=clusters)

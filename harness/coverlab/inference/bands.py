@@ -101,11 +101,12 @@ class BandFromErrors(_Band):
 
     def _directions(self, estimates: ModelEstimates) -> Tile:
         """[point, parameter]: each point's gradient times a square root of the parameters' covariance matrix."""
-        tape, p = estimates.tape, estimates.p
-        parameters = ModelEstimates(estimates.frame, estimates.fit, Targets.every(p), conditioned=True)
+        tape, p, every = estimates.tape, estimates.p, Targets.every(estimates.fit.size)
+        targets = Targets(every.labels[:p], every.nodes[:p], every.rows[:p])
+        parameters = type(estimates)(estimates.frame, estimates.fit, targets, conditioned=True)
         root, directions = tape.values(p, p), tape.values(len(self.points), p)
         tape.call(bands.square_root, self.inner.se.products(parameters), root)
-        tape.call(linalg.multiply, estimates.gradients[-len(self.points) :], root.swapaxes(0, 1), directions)
+        tape.call(linalg.multiply, estimates.gradients[-len(self.points) :, :p], root.swapaxes(0, 1), directions)
         return directions
 
 

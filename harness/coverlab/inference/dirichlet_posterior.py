@@ -11,7 +11,7 @@ from coverlab.data.draws import Draw
 from coverlab.data.evaluation import Evaluation
 from coverlab.data.rows import Rows
 from coverlab.estimators.estimates import Estimates, repeated
-from coverlab.estimators.estimator import Estimator
+from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.expressions.graph import ONE, Node, apply, substitute, table, total_over_rows
 from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab.inference.base import Analysis, Inference, Records, Setting
@@ -59,6 +59,7 @@ class DirichletPosterior(Inference):
             raise OptionError(
                 "prior", "a 'prior' on the outcomes takes the rows as independent, so it has no 'cluster'"
             )
+        setting.require("prior", "a 'prior' on the outcomes", [Gives.INDEPENDENT_ROWS])
         return replace(self, resamples=self.resamples or enough_draws(setting.levels))
 
     @property
