@@ -113,17 +113,52 @@ def test_intervals_and_joint_regions_cover_under_a_right_model(run, family):
     assert_near(results, "truth", -0.5, target="x")
 
 
+def status_by_linear_programs(family, x, time, event):
+    """The likelihood has no maximum if there is a direction in which no term falls and some rises."""
+    failed = event == 1
+    if family == "cox":
+        later = [x[time >= t] - own for t, own in zip(time[failed], x[failed], strict=True)]
+        at_most_zero, zero = np.vstack([np.zeros(x.shape[1]), *later]), np.zeros((1, x.shape[1]))
+    else:
+        columns = np.column_stack([np.ones(len(x)), x, np.log(time)])
+        at_most_zero, zero = np.vstack([columns[~failed], -np.eye(4)[3]]), np.vstack([columns[failed], np.eye(4)[3]])
+        if family == "weibull" and failed.any():
+            zero = zero[:-1]
+            if optimize.linprog(
+                np.zeros(4), at_most_zero, -1.0 * (at_most_zero[:, 0] == 0), zero, 0 * zero[:, 0], (None, None)
+            ).success:
+                return "unbounded"
+    rising = np.vstack([at_most_zero, at_most_zero.sum(0)]), np.append(0 * at_most_zero[:, 0], -1)
+    return "monotone" if optimize.linprog(0 * zero[0], *rising, zero, 0 * zero[:, 0], (None, None)).success else "ok"
+
+
 @long
-def test_small_samples_fail_just_where_the_likelihood_is_monotone(tmp_path):
-    study = STUDY | {"n": 6, "replicates": 48, "model": "Surv(time, event) ~ z", "targets": ["z"], "truth": 0}
-    ours = records(coverlab.run(study | {"family": "cox", "methods": ["observed"]}, tmp_path / "run", threads=1))
-    has_a_maximum = []
-    for r in range(48):
-        data = coverlab.replay(tmp_path / "run", 0, r).data
-        gaps = [data["z"][data["time"] > row.time] - row.z for row in data.query("event == 1").itertuples()]
-        has_a_maximum.append(all(any((sign * gap > 0).any() for gap in gaps) for sign in (-1, 1)))
-    assert list(ours["status"] == "ok") == list(ours["estimate"].notna()) == has_a_maximum
-    assert 0 < sum(has_a_maximum) < 48
+@pytest.mark.parametrize("family", ["cox", "exponential", "weibull"])
+@pytest.mark.parametrize("n", [5, 12])
+def test_small_samples_have_an_estimate_just_where_there_is_a_maximum(run, family, n):
+    samples = []
+
+    def keep(data):
+        samples.append({name: np.array(data[name]) for name in DATA})
+        return data["z"][0]
+
+    data = DATA | {"x": "bernoulli(0.3)", "t": "weibull(2, exp(z + x))", "time": "min(t, 1.5)", "event": "t < 1.5"}
+    methods = [{"name": "fit", "se": "observed"}, {"name": "first", "python": keep}]
+    keys = {"model": "Surv(time, event) ~ x + z", "family": family, "truth": 0, "methods": methods}
+    ours = records(run(STUDY, 1, n=n, replicates=1000, data=data, **keys))
+    by_first = {sample["z"][0]: sample for sample in samples}
+    for (_, first), (_, fit) in zip(
+        *(ours[ours["method"] == name].iterrows() for name in ("first", "fit")), strict=True
+    ):
+        sample = by_first[first["estimate"]]
+        if fit["status"] != "rank_deficient":
+            x = np.column_stack([sample["x"], sample["z"]])
+            expected = status_by_linear_programs(family, x, sample["time"], sample["event"])
+            if not sample["event"].any():
+                assert fit["status"] in ("separated", "no_maximum")
+            else:
+                assert fit["status"] == {"monotone": "separated", "unbounded": "no_maximum"}.get(expected, "ok"), sample
+    assert {"ok", "separated"} <= set(ours.query("method == 'fit'")["status"])
 
 
 @long

@@ -228,6 +228,25 @@ def test_units_and_origins_do_not_matter(kind):
         assert_allclose(moved.se("sandwich")[["x", "z"]] * [1, 1e-8], usual.se("sandwich")[["x", "z"]], rtol=1e-6)
 
 
+@long
+@pytest.mark.parametrize(("power", "unit"), [(1, 1), (0.01, 1e9), (20, 1)])
+def test_the_weibull_shape(power, unit):
+    """A power of the times divides it. There are so few rows that a Wald interval would pass 0."""
+    few = TABLE.query("event == 1").iloc[:3]
+    fit = coverlab.fit("Surv(time) ~ 1", few.assign(time=unit * few["time"] ** power), "weibull")
+    model = Hazards.of("weibull", few, columns=[])
+
+    def drop(shape):
+        intercept = np.log(3 / (model.time**shape).sum())
+        return 2 * (model.highest() - model.loglik(np.array([intercept, np.log(shape)])))
+
+    estimate, _, *limits = power * fit.interval("likelihood_ratio", level=0.99, targets="shape").iloc[0]
+    assert estimate == pytest.approx(np.exp(model.estimate()[-1]))
+    assert_allclose([drop(limit) for limit in limits], stats.chi2.ppf(0.99, 1), rtol=1e-5)
+    assert fit.region("shape").statistic([2 / power]) == pytest.approx(drop(2), rel=1e-5)
+    assert fit.region().statistic([0, -1]) == np.inf
+
+
 def test_an_outlier_that_fails_first_overflows_nothing():
     """Its risk is all of the first risk set's, so the fit is that of the others."""
     first = pd.DataFrame({"x": [1e4], "z": 0.0, "month": 0.0, "event": 1.0})

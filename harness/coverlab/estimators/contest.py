@@ -9,12 +9,12 @@ import numpy as np
 
 from coverlab.data.frame import Frame
 from coverlab.estimators.candidates import Candidates
-from coverlab.estimators.cox import kind_of_fit
 from coverlab.estimators.criteria import GAUSSIAN_QUANTITIES, QUANTITIES, Criterion, Quantity
 from coverlab.estimators.cross_validation import CrossValidation
 from coverlab.estimators.design import Design
 from coverlab.estimators.families import Family, Y
 from coverlab.estimators.fitting import Fit, gaussian_loglik
+from coverlab.estimators.survival_fits import kind_of_fit
 from coverlab.expressions.graph import ZERO, Node, apply, substitute, table, total, total_over_rows
 from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab.expressions.resolve import fill

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coverlab.estimators.design import Design
-from coverlab.estimators.families import ETA, Family, Y
+from coverlab.estimators.families import Family, Y
 from coverlab.estimators.fitting import ITERATIONS, Fit
 from coverlab.estimators.likelihood import FamilyOnRows, Likelihood
 from coverlab.expressions.graph import ONE, total_over_rows
@@ -19,7 +19,7 @@ from coverlab_kernels.statistics import design as design_kernels
 from coverlab_kernels.statistics import newton, risk_sets, selection, status
 
 
-class _BesideAConstant(Design):
+class BesideAConstant(Design):
     """The baseline hazard absorbs a constant, so the columns are conditioned and checked with one before them."""
 
     def __init__(self, given: Design) -> None:
@@ -173,7 +173,7 @@ class CoxFit(Fit):
         start: Fit | None = None,
         covariates: Sequence[Tile] = (),
     ) -> None:
-        super().__init__(tape, family, design if start else _BesideAConstant(design), y, offset, start, covariates)
+        super().__init__(tape, family, design if start else BesideAConstant(design), y, offset, start, covariates)
 
     def _by_newton(self, start: Fit | None) -> None:
         assert start is None or isinstance(start, CoxFit)
@@ -218,22 +218,3 @@ class CoxFit(Fit):
         self.tape.extend(likelihood.steps)
         assert likelihood.value is not None
         return likelihood.value
-
-
-def kind_of_fit(family: Family) -> type[Fit]:
-    return CoxFit if family.is_partial else Fit
-
-
-def observed_at(tape: Tape, restricted: Fit, design: Design) -> tuple[Tile, Tile, Tile]:
-    """The gradient and information of a model with the design's columns, at a fit with fewer; and their status [1]."""
-    family = restricted.family
-    eta, theta = tape.columns(restricted.n), tape.values(design.p + len(family.scalars))
-    restricted.write(tape, [(ETA, eta)], restricted.theta)
-    design = _BesideAConstant(design) if family.is_partial else design
-    whole = FamilyOnRows(tape, family, design, restricted.y, eta, restricted.covariates)
-    if family.scalars:
-        tape.call(linalg.copy, restricted.theta[restricted.p :], theta[design.p :])
-    sets = RiskSets(whole) if family.is_partial else None
-    likelihood = PartialLikelihood(sets, theta, False) if sets else Likelihood(whole, theta, False)
-    tape.extend(likelihood.steps)
-    return likelihood.gradient, likelihood.information, sets.status if sets else design.status

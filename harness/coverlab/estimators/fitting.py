@@ -126,7 +126,7 @@ class Fit(FamilyOnRows):
         with_value = family.penalised or not family.concave
         likelihood = Likelihood(self, self.theta, with_value, ONE if scale is None else number_in(scale))
         self.scores, self.information, self._curvature = likelihood.scores, likelihood.information, likelihood.curvature
-        self.root = tape.values(self.size, self.size)
+        self._gradient, self.root = likelihood.gradient, tape.values(self.size, self.size)
         if family.law is None and not (family.by_mean or family.censored or start):
             tape.call(newton.zero_if_better, likelihood.steps, self.theta, likelihood.value)
         self._climb(tape, likelihood, ITERATIONS, before, self.status)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from coverlab.estimators.cox import kind_of_fit
 from coverlab.estimators.design import Design
 from coverlab.estimators.families import Family, raw
 from coverlab.estimators.fitting import Fit
 from coverlab.estimators.likelihood import FamilyOnRows
+from coverlab.estimators.survival_fits import kind_of_fit
 from coverlab.expressions.graph import Node, substitute, total_over_rows
 from coverlab_kernels.runtime.tape import Tape, Tile
 
@@ -49,6 +49,7 @@ def _with_scalars_held(family: Family, held: Mapping[int, Node]) -> Family:
     return replace(
         family,
         loglik=substitute([family.loglik], replacements)[0],
+        start=family.start * held[0] if family.censored else family.start,  # a Weibull's eta is near -shape log(t)
         scalars=tuple(free.values()),
         law=law,
         roles=family.roles and tuple(family.roles[k] for k in free),

@@ -58,7 +58,8 @@ class FamilyOnRows:
     def _write_of_response(self, outputs: Sequence[Output]) -> None:
         nodes = self.rows.restrict(node for node, _ in outputs)
         tiles = [tile for _, tile in outputs]
-        Program(self.tape, self.n, {Y: self.y}).write(list(zip(nodes, tiles, strict=True)))
+        inputs = {Y: self.y} | {covariate(k): column for k, column in enumerate(self.covariates)}
+        Program(self.tape, self.n, inputs).write(list(zip(nodes, tiles, strict=True)))
 
 
 class Likelihood:

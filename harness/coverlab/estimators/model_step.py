@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from coverlab.data.evaluation import Evaluation, varies
 from coverlab.data.frame import Frame
-from coverlab.estimators.cox import CoxFit, kind_of_fit
+from coverlab.estimators.cox import CoxFit
 from coverlab.estimators.design import Design
 from coverlab.estimators.estimates import Bread
 from coverlab.estimators.families import ETA, Family, Y, covariate, raw
 from coverlab.estimators.fitting import Fit
 from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.estimators.readings import Linearised, Objective, Reading, Solved
+from coverlab.estimators.survival_fits import kind_of_fit
 from coverlab.estimators.targets import Targets
 from coverlab.expressions.calculus import derivative
 from coverlab.expressions.graph import FREQUENCY, NAN, ONE, ZERO, Node, apply, substitute, total

@@ -22,8 +22,10 @@ _EXPONENTIAL = Family(
     concave=True,
     censored=True,
 )
-_WEIBULL_LOGLIK = "event * (eta + k + (exp(k) - 1) * log(y)) - exp(eta + exp(k) * log(y))"
-"""The hazard is shape t^(shape - 1) exp(eta), and k is log(shape). It is concave in eta and the shape: one maximum."""
+_WEIBULL_LOGLIK = "event * (eta + log(shape) + (shape - 1) * log(y)) - exp(eta + shape * log(y))"
+"""The hazard is shape t^(shape - 1) exp(eta)."""
+_SHAPE = Scalar("shape", replace(POSITIVE, link="a", unlink="a"), ONE)
+"""On its own scale the log-likelihood is concave, and the times' units do not slow the search as they do in its log."""
 
 SURVIVAL = {
     "cox": replace(_EXPONENTIAL, name="cox", loglik=NAN, responses=ZERO_OR_MORE, ties="efron"),
@@ -31,9 +33,9 @@ SURVIVAL = {
     "weibull": replace(
         _EXPONENTIAL,
         name="weibull",
-        loglik=row_formula(_WEIBULL_LOGLIK, event=covariate(0), k=raw(0)),
-        scalars=(Scalar("shape", POSITIVE, ONE),),
-        concave=False,
+        loglik=row_formula(_WEIBULL_LOGLIK, event=covariate(0), shape=raw(0)),
+        scalars=(_SHAPE,),
+        concave=False,  # so that the search looks at its value, which is NaN for a negative shape
     ),
 }
 

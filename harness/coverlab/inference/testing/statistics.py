@@ -9,11 +9,11 @@ import numpy as np
 from coverlab.data.distributions import DISTRIBUTIONS
 from coverlab.data.evaluation import Evaluation
 from coverlab.data.frame import Frame
-from coverlab.estimators.cox import observed_at
 from coverlab.estimators.estimates import Bread, Estimates
 from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.model import Model
 from coverlab.estimators.model_step import ModelSolution, design_of, solution_of
+from coverlab.estimators.survival_fits import observed_at
 from coverlab.expressions.graph import constant
 from coverlab.expressions.program import number, number_in
 from coverlab.expressions.resolve import fill
