@@ -74,6 +74,17 @@ def test_crossed_effects_have_more_levels_in_the_limit_and_add_to_the_variance()
     assert_variance(found.variance[0], 10 + 20 + 1, 0.06)
 
 
+@pytest.mark.long
+def test_cluster_errors_have_a_limit_only_if_the_clusters_share_no_level():
+    """Year effects cancel in the firms' mean residuals, so n times cr0 tends to 1, and not to var(y)."""
+    keys = {"cluster_size": 10, "targets": ["mean(y)"], "truth": 0}
+    crossed = theory({"y": "per(position, normal(0, 1)) + normal(0, 1)"}, **keys)
+    assert all(np.isnan(crossed.asymptotics[Meat.CLUSTERS, bread]).all() for bread in Bread)
+    assert_variance(crossed.asymptotics[Meat.ROWS, Bread.OBSERVED], 2, 0.02)
+    nested = theory({"pair": "ceil(row / 2)", "y": "per(pair, normal(0, 1)) + normal(0, 1)"}, **keys)
+    assert_variance(nested.asymptotics[Meat.CLUSTERS, Bread.OBSERVED], 3, 0.02)
+
+
 @pytest.mark.parametrize("step", ["lag(y, start=1000)", "0.01 + lag(y, start=0)", "1.05 * lag(y, start=0)"])
 def test_a_series_that_is_not_stationary_needs_a_truth(step):
     data, keys = {"y": f"{step} + normal(0, 1)"}, {"model": "y ~ lag(y)", "targets": ["lag(y)"]}

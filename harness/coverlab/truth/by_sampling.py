@@ -82,6 +82,9 @@ def by_sampling(estimator: Estimator, process: Process, refine: bool, fuses: boo
             if estimator.models_clusters:  # nor do they show what refits give, which estimate the components again
                 of_refits = {(Meat.CLUSTERS, Bread.OBSERVED): np.full_like(variance, np.nan)}
                 theory = replace(theory, asymptotics={**theory.asymptotics, **of_refits})
+            if enlarging.clusters_share_levels:  # a study's fit absorbs what its clusters share; one to repeats cannot
+                of_clusters = {(Meat.CLUSTERS, bread): np.full_like(variance, np.nan) for bread in Bread}
+                theory = replace(theory, asymptotics={**theory.asymptotics, **of_clusters})
             variance = found.variance if rows_are_apart else variance
         theory = replace(theory, variance=_if_like(variance, large))
         theory = _only_with_a_limit(theory)

@@ -68,6 +68,7 @@ class Enlarging:
         self._levels = crossed_levels(self._nodes)
         self.has_a_design = self.has_a_design or bool(self._levels)
         self.is_one_series = is_one_series(self._nodes, process)
+        self.clusters_share_levels = bool(process.clusters) and any(map(self._crosses_clusters, self._levels))
         check_stationary(self._nodes, process)
         parts = walk([*self._nodes, *_fit_of(estimator)], lambda node: not node.random)
         for node in parts:
@@ -75,6 +76,11 @@ class Enlarging:
                 self._check_dummies(node)
             elif node.op == "summary" and Arguments.of(node).by.random:
                 self._check_random_groups(Arguments.of(node).by)
+
+    def _crosses_clusters(self, first_rows: np.ndarray) -> bool:
+        assert self._process.clusters
+        labels = self._process.clusters.labels
+        return not np.array_equal(labels[first_rows], labels)
 
     def _check_dummies(self, fit: Node) -> None:
         """The repeats would share a dummy that stands for one cluster, or for one of many small groups."""
