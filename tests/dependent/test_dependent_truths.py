@@ -42,6 +42,15 @@ def test_a_slopes_variance_has_the_autocovariances_that_hc0_lacks(rho):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize(("constant", "rho"), [(10, 0.9), (1, 0.99)])
+def test_a_start_far_from_the_mean_leaves_no_trace_in_the_limit(constant, rho):
+    data = {"y": f"{constant} + " + ar("y", rho), "y1": "lag(y, start=0)"}
+    found = theory(data, targets=["mean(y)", "var(y)", "cor(y, y1)", "cor(y, lag(y))"])
+    variance = 1 / (1 - rho**2)
+    assert_honest(found, np.array([100, variance, rho, rho]), np.array([0.05, 0.05 * variance, 0.002, 0.002]))
+
+
+@pytest.mark.long
 def test_a_seasonal_lag_is_not_missed():
     found = theory({"e": "normal(0, 1)", "y": "e + lag(e, 24, start=0)"}, targets=["mean(y)"], truth=0)
     assert_variance(found.variance, 4, 0.08)

@@ -15,8 +15,8 @@ from coverlab.data.clusters import Clusters
 from coverlab.data.lags import series_of
 from coverlab.data.process import Process
 from coverlab.data.sample import Sample
-from coverlab.expressions.graph import Node, evaluate, fixed_columns, rewrite, substitute, table, walk
-from coverlab.expressions.series import Levels
+from coverlab.expressions.graph import ONE, Node, evaluate, fixed_columns, rewrite, substitute, table, walk
+from coverlab.expressions.series import Levels, has_lags
 from coverlab.population.sobol import SCRAMBLINGS
 from coverlab.truth.theory import NoTruthError
 from coverlab_kernels.runtime.tape import Tape
@@ -61,6 +61,23 @@ def laid_out(nodes: Sequence[Node], n: int, runs: Clusters | None) -> list[Node]
     return rewrite(nodes, rule)
 
 
+def past_their_starts(nodes: Sequence[Node], burn_in: int) -> list[Node]:
+    """With that burn-in for each lag of the data that has a start. A few rows far from the rest would move a limit."""
+
+    def rule(node: Node) -> Node:
+        if node.op not in ("lag", "recursion") or not node.random or node.estimated:
+            return node
+        if node.op == "recursion":
+            reach = max(step.value for step in node.value.steps if step.op == "lag")
+        elif has_lags(node) is ONE:
+            reach = node.value.rows
+        else:
+            return node
+        return _with_burn_in(node, burn_in) if reach <= burn_in else node
+
+    return rewrite(nodes, rule)
+
+
 def check_stationary(nodes: Sequence[Node], process: Process) -> None:
     """Refuse a series whose typical late value is further from its centre than any early value is from theirs.
 
@@ -85,9 +102,11 @@ def check_stationary(nodes: Sequence[Node], process: Process) -> None:
 
 
 def _without_burn_in(node: Node) -> Node:
-    if node.op not in ("lag", "recursion"):
-        return node
-    return Node(node.op, node.args, replace(node.value, series=replace(node.value.series, burn_in=0)))
+    return _with_burn_in(node, 0) if node.op in ("lag", "recursion") else node
+
+
+def _with_burn_in(node: Node, rows: int) -> Node:
+    return Node(node.op, node.args, replace(node.value, series=replace(node.value.series, burn_in=rows)))
 
 
 class LongRunVariance:

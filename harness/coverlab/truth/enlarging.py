@@ -34,8 +34,11 @@ from coverlab.truth.dependent import (
     is_driven_by_fixed_columns,
     is_one_series,
     laid_out,
+    past_their_starts,
 )
 from coverlab.truth.theory import NoTruthError
+
+_LONG_BURN_IN = 2**12
 
 
 def rearranged(nodes: list[Node], order: np.ndarray, clusters: Clusters | None) -> list[Node]:
@@ -112,7 +115,10 @@ class Enlarging:
             nodes = rearranged(nodes, np.arange(rows) % n, clusters)
         nodes = with_smaller_corrections(nodes, rows / n, lambda node: bool(self._apart(Arguments.of(node).by)))
         runs = clusters or (Clusters((n,), rows) if is_driven_by_fixed_columns(self._nodes) else None)
-        *variables, observed = laid_out(rewrite(nodes, lambda node: self._on_scale(node, rows / n)), rows, runs)
+        nodes = laid_out(rewrite(nodes, lambda node: self._on_scale(node, rows / n)), rows, runs)
+        if self.is_one_series and not (runs or self._levels):
+            nodes = past_their_starts(nodes, max(process.burn_in, min(rows, _LONG_BURN_IN)))
+        *variables, observed = nodes
         large = replace(process, n=rows, variables={}, clusters=clusters, key=("limit", rows), observed=observed)
         return self._estimator.on(variables), large
 
