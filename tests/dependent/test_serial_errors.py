@@ -86,6 +86,20 @@ def test_driscoll_and_kraay_in_any_order_of_rows(cluster):
     assert found.upper - found.estimate == pytest.approx(theirs.bse["x"] * stats.t.ppf(0.975, 49))
 
 
+@pytest.mark.parametrize(
+    ("spelling", "sorts"), [("%Y-%m", True), ("%YM%m", True), ("%Y-%b", False), ("%d%m-%Y", False)]
+)
+def test_periods_that_do_not_sort_as_time_does_are_refused(spelling, sorts):
+    months = pd.date_range("2001-01-01", periods=50, freq="MS").strftime(spelling)
+    shuffled = PANEL.assign(month=months[PANEL["year"] - 1970]).sample(frac=1, random_state=1)
+    fit = coverlab.fit("y ~ x", shuffled)
+    if sorts:
+        assert_allclose(fit.se("hac", lags=3, cluster="month"), fit.se("hac", lags=3, cluster="year"))
+    else:
+        with pytest.raises(coverlab.InputError, match="order of time"):
+            fit.se("hac", lags=3, cluster="month")
+
+
 @pytest.mark.parametrize("df", [None, 1, 12, N - 1])
 def test_cosines(df):
     keys = {"df": df} if df else {}

@@ -1,6 +1,7 @@
 """Reads a method's own `cluster`: one column of labels, or two that are crossed."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -52,6 +53,11 @@ def _clusters(term: Syntax, given: Field, scope: AnalystScope, n: int) -> tuple[
         raise given.error(f"'{term.word}' has a missing value, and every row needs a cluster")
     if len(clusters := labelled(values)) < 2:
         raise given.error(f"'{term.word}' has one value, and 'cluster' needs at least two")
-    levels = levels_of(node) or ()
-    are_dates = len(set(map(len, levels))) <= 1 and all(re.match(r"\d{4}", level) for level in levels)
-    return clusters, are_dates or bool((np.diff(np.unique(values, return_index=True)[1]) > 0).all())
+    rows_have_that_order = bool((np.diff(np.unique(values, return_index=True)[1]) > 0).all())
+    return clusters, rows_have_that_order or _sort_as_dates(levels_of(node) or ())
+
+
+def _sort_as_dates(levels: Sequence[str]) -> bool:
+    """They begin with a year and differ only in their digits: 2001Q3 and 2002Q1, but not 2001-Apr and 2001-Jan."""
+    patterns = {re.sub(r"\d", "0", level) for level in levels}
+    return len(patterns) <= 1 and all(re.match(r"[12]\d{3}", level) for level in levels)

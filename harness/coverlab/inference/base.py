@@ -53,7 +53,7 @@ class Setting:
         """For an inference over time: whether the method has a `cluster`, whose labels then give the order."""
         if self.ways and not self.ways_are_ordered:
             problem = "these labels are words, which do not give an order of time"
-            raise OptionError("cluster", f"{problem}; use numbers, or dates with the year first")
+            raise OptionError("cluster", f"{problem}; use numbers, or dates in digits with the year first")
         return bool(self.ways)
 
     @cached_property
