@@ -73,6 +73,15 @@ def test_an_estimate_never_takes_a_lag_across_a_dropped_row(panel):
     assert found.estimate == pytest.approx((panel["y"] * panel["x"].shift()).mean())
 
 
+@pytest.mark.parametrize("missing", ["refuse", "drop"])
+def test_a_lag_needs_every_rows_cluster(panel, missing):
+    panel.loc[20, "firm"] = None
+    with pytest.raises(InputError, match="missing"):
+        coverlab.fit("y ~ lag(y)", panel, cluster="firm", missing=missing)
+    with pytest.raises(InputError, match="missing"):
+        coverlab.estimate("mean(y * lag(y))", panel, cluster="firm", missing=missing)
+
+
 def test_orders_are_compared_on_the_same_rows(panel):
     found = coverlab.select(["y ~ lag(y)", "y ~ lag(y) + lag(y, 3)"], panel)
     expected = [AutoReg(panel["y"], lags, hold_back=3).fit().llf for lags in (1, [1, 3])]

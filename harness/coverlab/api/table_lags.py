@@ -8,6 +8,7 @@ import numpy as np
 
 from coverlab.data.lags import LagCall, series_of
 from coverlab.data.process import Process
+from coverlab.errors import InputError
 from coverlab.experiment.analyst import AnalystScope
 from coverlab.expressions.graph import NAN, Column, Node, evaluate
 from coverlab.expressions.series import Gather, Lag, has_lags
@@ -63,7 +64,11 @@ class TableLags:
 
     @cached_property
     def _whole(self) -> Whole:
-        return self._make_whole()
+        whole = self._make_whole()
+        if len(whole.rows) < self._count:
+            problem = "a row's 'cluster' is missing, so it is not known which row has it as a lag"
+            raise InputError(f"{problem}; give that row its label, or remove it")
+        return whole
 
     def _of(self, call: Syntax) -> _Lagged:
         if call not in self._lagged:
