@@ -155,10 +155,11 @@ def test_the_exact_variance_of_a_resamples_mean(blocks, length, weights):
 
 
 @pytest.mark.long
-def test_blocks_of_years():
+@pytest.mark.parametrize("key", ["periods", "cluster"])
+def test_blocks_of_years(key):
     """A resample's total is that of the years' totals, in blocks of the same draws."""
     keys = {"bootstrap": "block", "length": 4, "resamples": 50}
-    found = coverlab.bootstrap("sum(y)", PANEL.sample(frac=1, random_state=2), periods="year", **keys)
+    found = coverlab.bootstrap("sum(y)", PANEL.sample(frac=1, random_state=2), **{key: "year"}, **keys)
     expected = coverlab.bootstrap("sum(y)", PANEL.groupby("year")[["y"]].sum(), **keys)
     assert_allclose(found.draws, expected.draws)
 

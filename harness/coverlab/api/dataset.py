@@ -58,6 +58,8 @@ class Dataset(OutermostScope):
         """A `cluster` such as firm + year. It is left to each method, and the rows keep their order."""
         if isinstance(cluster, str) and "+" in cluster and cluster not in given:
             self.two_way, names = cluster, [*names, *option(cluster, "cluster").syntax().names()]
+        self.one_way = cluster if isinstance(cluster, str) and not self.two_way else ""
+        """A `cluster` that is one column's name."""
         lagged = only_lagged(list(fit))
         used = self._columns_among(name for name in names if name not in lagged)
         self.rows = np.arange(len(given))

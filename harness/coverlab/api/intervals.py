@@ -90,8 +90,8 @@ def apply_method(
     levels = (option(level, "level").number(0, 1),)
     setting = Setting(None, sample.process, levels, predicting, on_a_table=True, curve=curve)
     method = _merged(method, options)
-    if isinstance(models.scope, Dataset) and models.scope.two_way and _takes_clusters(method):
-        method = _merged(method, {"cluster": models.scope.two_way})
+    if isinstance(models.scope, Dataset) and (cluster := _cluster_for(method, models.scope)):
+        method = _merged(method, {"cluster": cluster})
     methods = MethodReader(setting, models, estimators, steps).methods(option(method, "method"))
     label, one = next(iter(methods.items()))
     inference, labels = one.inference, one.labels
@@ -118,11 +118,17 @@ def _merged(method: Any, options: Mapping[str, Any]) -> Any:
     return {method if method in WORDS else "se": method, **options}
 
 
-def _takes_clusters(method: Any) -> bool:
-    """Whether it would use those of a table, and has none of its own."""
+def _cluster_for(method: Any, dataset: Dataset) -> str:
+    """The table's `cluster` where the method must have it as its own: two ways, or the periods that blocks are of."""
     keys = {str(key).lower(): value for key, value in method.items()} if isinstance(method, Mapping) else {"se": method}
     if "cluster" in keys:
-        return False
+        return ""
+    if dataset.one_way and str(keys.get("bootstrap")).strip().lower() == "block":
+        return f"`{dataset.one_way}`"
+    return dataset.two_way if _takes_clusters(keys) else ""
+
+
+def _takes_clusters(keys: Mapping[str, Any]) -> bool:
     if keys.keys() & {"bootstrap", "permute"} or ("test" in keys and "se" not in keys):
         return True
     se = STANDARD_ERRORS.get(str(keys.get("se")).strip().lower())
