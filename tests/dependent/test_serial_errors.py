@@ -245,6 +245,25 @@ def test_cosines_are_exact_for_a_normal_mean(run):
     assert_near(results, "coverage", 0.95)
 
 
+@pytest.mark.parametrize("df", [None, 5])
+def test_hotellings_reference(df):
+    keys, count = {"df": df} if df else {}, df or usual_cosines(N)
+    found = coverlab.test(SERIES, model=FIT.formula, se="ewc", reference="hotelling", **keys)
+    slopes = FIT.coef.to_numpy()[1:]
+    f = slopes @ np.linalg.solve(cosine_meat(INFLUENCES, df)[1:, 1:], slopes) * (count - 1) / (2 * count)
+    assert (found.statistic, *found.df, found.p_value) == pytest.approx((f, 2, count - 1, stats.f.sf(f, 2, count - 1)))
+
+
+@pytest.mark.long
+def test_hotellings_reference_is_exact_for_normal_means(run):
+    data = {"x1..x3": "normal(0, 1)", "seen": "bernoulli(0.7)"}
+    steps = {"means": {"parameters": ["a", "b", "c"], "equations": ["x1 - a", "x2 - b", "x3 - c"]}}
+    test = {"test": "wald", "model": "means", "terms": "a + b + c", "se": "ewc", "reference": "hotelling"}
+    methods = [{"name": "usual", **test}, {"name": "four", "df": 4, **test}]
+    study = {"n": 80, "replicates": 10_000, "data": data, "steps": steps, "subset": "seen", "methods": methods}
+    assert_near(run(study, threads=1), "rejection", 0.05)
+
+
 @pytest.mark.long
 def test_blocks_are_of_the_rows_that_are_observed(run):
     """Every other row is, and each circular block of two of those has a 1 and a 0."""

@@ -33,7 +33,7 @@ from coverlab.inference.testing.wild import WildTest
 _BY_LIKELIHOOD = {"lr": LikelihoodRatioStatistic, "score": ScoreStatistic}
 _TESTS = ("f", "wald", *_BY_LIKELIHOOD)
 _OF_ERRORS = ("se", "reference", "df", "variance", "sigma", "kernel", "lags", "bandwidth")
-_SPELLINGS = {"chisq": "normal", "f": "t"}
+_SPELLINGS = {"chisq": "normal", "f": "t", "hotelling": "t"}
 """A Wald test's reference may be named for its own distribution, or for the interval's."""
 
 
@@ -169,7 +169,8 @@ class TestReader:
         reader = self._inference_reader(estimator, scope)
         if "se" not in options and (usual := self._usual_error(name, reader)):
             options["se"] = replace(options["test"], value=usual)
-        return WaldStatistic(hypothesis, reader.wald(options))
+        is_hotellings = reference is not None and reference.text().lower() == "hotelling"
+        return WaldStatistic(hypothesis, reader.wald(options), is_hotellings)
 
     def _usual_error(self, name: str, reader: InferenceReader) -> str:
         """Empty for the model's own."""

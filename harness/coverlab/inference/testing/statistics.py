@@ -86,6 +86,8 @@ class WaldStatistic(OfCoefficients):
     """(b - h)' inv(V) (b - h), which is chi-square; or that over q, which is F, where the `wald` interval has a t."""
 
     wald: Wald
+    is_hotellings: bool = False
+    """Then V is taken as Wishart on df degrees of freedom: F is scaled by (df - q + 1) / df, and has df - q + 1."""
 
     name = "wald"
 
@@ -104,7 +106,8 @@ class WaldStatistic(OfCoefficients):
 
     @property
     def choices(self) -> Mapping[str, object]:
-        return {**super().choices, **self.wald.choices}
+        choices = {**super().choices, **self.wald.choices}
+        return {**choices, "reference": "hotelling"} if self.is_hotellings else choices
 
     def work(self, setting: Setting) -> float:
         return 1 + self.wald.work(setting) * len(self.hypothesis)
@@ -127,7 +130,13 @@ class WaldStatistic(OfCoefficients):
             out=value,
             status=status,
         )
-        return Computed(number(tape, number_in(value) / q) if self._is_f else value, status)
+        if not self._is_f:
+            return Computed(value, status)
+        f = number_in(value) / q
+        if self.is_hotellings:
+            df = number_in(Evaluation.of(estimates.frame).numbers([self.wald.degrees(estimator, estimates).first]))
+            f = fill("where(df > q - 1, f * (df - q + 1) / df, nan)", f=f, df=df, q=q)
+        return Computed(number(tape, f), status)
 
     def reference(self, estimator: Estimator, frame: Frame) -> Law:
         if not self._is_f:
@@ -137,7 +146,8 @@ class WaldStatistic(OfCoefficients):
             df = number_in(satterthwaite_df(estimates, self.wald.se, jointly=True))
         else:
             df = self.wald.degrees(estimator, estimates).first
-        return Law(DISTRIBUTIONS["f"], (constant(len(self.hypothesis)), df))
+        q = len(self.hypothesis)
+        return Law(DISTRIBUTIONS["f"], (constant(q), df - (q - 1) if self.is_hotellings else df))
 
 
 def cells_of(estimator: Estimator, estimates: Estimates, se: Variance) -> Tile:
