@@ -84,6 +84,14 @@ def test_crossed_effects_have_more_levels_in_the_limit_and_add_to_the_variance()
 
 
 @pytest.mark.long
+def test_each_repeat_of_a_panel_has_earlier_years_of_its_own():
+    data = {"f": "0.8 * lag(f, start=0) + per(position, normal(0, 1))"}
+    found = theory(data, n=60, cluster_size=6, burn_in=40, targets=["mean(f)", "var(f)"])
+    assert_honest(found, np.array([0, 1 / 0.36]), np.array([0.01, 0.1]))
+    assert_variance(found.variance[0], 60 * np.mean(0.8 ** abs(np.subtract.outer(range(6), range(6)))) / 0.36, 0.06)
+
+
+@pytest.mark.long
 def test_cluster_errors_have_a_limit_only_if_the_clusters_share_no_level():
     """Year effects cancel in the firms' mean residuals, so n times cr0 tends to 1, and not to var(y)."""
     keys = {"cluster_size": 10, "targets": ["mean(y)"], "truth": 0}

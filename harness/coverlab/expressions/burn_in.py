@@ -38,8 +38,9 @@ def in_the_burn_in(node: Node, series: Series, held: Callable[[Node], Node]) -> 
     (node,) = substitute([node], {leaf: held(leaf) for leaf in leaves})
 
     def laid_out(part: Node) -> Node:
-        if part.op == "per":
-            return Node("per", part.args, Levels.of(earlier.rows_before))
+        if part.op == "per":  # clusters share their earlier years if they share their first
+            first_levels = part.value.first_rows[series.starts[earlier.labels]]
+            return Node("per", part.args, Levels.of(first_levels * series.burn_in + earlier.rows_before))
         if part.op in ("lag", "recursion"):
             return Node(part.op, part.args, replace(part.value, series=earlier))
         return part
