@@ -20,6 +20,8 @@ _ROUNDING = 1e-15
 
 def clear_rounding(tape: Tape, design: Design, rss: Tile, theta: Tile) -> None:
     """Where rss [1] is 0, set to 0 those of theta [p] whose columns add only rounding to the fit."""
+    if tape.eager and rss.all():  # to record the steps would cost half as much as a small fit
+        return
     body, p = tape.body(), design.p
     positions, (coefficients, lengths) = np.arange(p), tape.columns(2, p)
     body.call(rows.take, theta, positions, coefficients)
