@@ -47,7 +47,8 @@ def _if_valid(distribution: Distribution, parameters: Sequence[Node], value: Nod
 
 
 def distribution_in(tree: Syntax, scope: Scope) -> tuple[Distribution, list[Node]]:
-    tree = scope.expand(tree)
+    if tree.kind != "name" or tree.word in scope.names():  # a table would take any other name for a missing column
+        tree = scope.expand(tree)
     if tree.kind != "call":
         raise InputError(
             f"expected a distribution with its parameters, such as gamma(2, 1), not '{shorten(tree.source)}'"

@@ -181,15 +181,14 @@ def _aims(experiment: Experiment, scope: AnalystScope) -> Aims:
     if given := keys.get("curve") or keys.get("predict"):
         with at(given.place):
             return Aims(listed, Locations(points(given.mapping(), scope), scope), "predict" in keys, given.place)
+    are_functions = all(callable(method) or (isinstance(method, dict) and "python" in method) for method in estimating)
+    are_compared_with_tests = "compare_to" in keys and 0 < len(estimating) < len(items)
+    if are_functions and not listed and "truth" not in keys and ("model" not in keys or are_compared_with_tests):
+        return Aims([Field(TEST, keys["methods"].place, "targets")])
     if listed or "model" in keys:
         return Aims(listed)
     if "truth" in keys and isinstance(keys["truth"].value, dict):
         return Aims([Field(label, field.place, "targets") for label, field in keys["truth"].value.items()])
-    if (
-        all(callable(method) or (isinstance(method, dict) and "python" in method) for method in estimating)
-        and "truth" not in keys
-    ):
-        return Aims([Field(TEST, keys["methods"].place, "targets")])
     if all(isinstance(method, dict) and "estimate" in method for method in estimating):
         return Aims([Field("estimate", keys["methods"].place, "targets")])
     raise experiment.root.error("the experiment needs a 'model', or statistics such as mean(y) as its 'targets'")

@@ -82,7 +82,7 @@ class Experiment:
         given = scenario.entries.get("n") or self.keys.get("n")
         if given is None:
             raise self.root.error("the experiment needs 'n', the rows in a replicate, at the top or in the grid")
-        return scenario.number(given).integer(1, limits.REPLICATES)
+        return scenario.count(given, limits.REPLICATES)
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,16 @@ class Scenario:
         with at(field.place):
             return Field(f"{GridScope(self).number(field.syntax()):.15g}", field.place, field.key)
 
+    def count(self, field: Field, most: int) -> int:
+        """Likewise for a number of rows."""
+        number = self.number(field)
+        if number.number() % 1 and (solved := [name for name in self.solved if name in field.syntax().names()]):
+            raise field.error(
+                f"'{field.key}' must be a whole number, and solving for '{solved[0]}' would make it {number.text()}. "
+                f"Give '{solved[0]}' a 'step', such as step: 1"
+            )
+        return number.integer(1, most)
+
 
 class GridScope(OutermostScope):
     """An entry that is an expression is a macro, so each use of a distribution draws afresh."""

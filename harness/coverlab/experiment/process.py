@@ -124,7 +124,7 @@ def _names(group: str, field: Field) -> list[str]:
 
 
 def _clusters(field: Field, scenario: Scenario, n: int) -> Clusters:
-    clusters = Clusters(tuple(scenario.number(item).integer(1, n) for item in scenario.choose(field).items()), n)
+    clusters = Clusters(tuple(scenario.count(item, n) for item in scenario.choose(field).items()), n)
     if clusters.starts[-1] != n:
         raise field.error(f"n = {n} rows do not fill whole clusters: the last one ends at row {clusters.starts[-1]}")
     return clusters
