@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import coverlab
 
@@ -55,3 +56,46 @@ def test_the_null_may_be_a_list_of_means(tmp_path):
 def test_a_prior_needs_a_second_outcome():
     with pytest.raises(coverlab.InputError, match="only one outcome"):
         coverlab.estimate("mean(y)", {"y": np.zeros(10)}, bootstrap="bayesian", prior=0.5)
+
+
+@pytest.mark.parametrize(
+    ("terms", "hypothesis", "held"),
+    [
+        ("shape", 1, {"fa": 1}),
+        ("rate", 2, {"fscale": 0.5}),
+        ("shape + scale", {"shape": 2, "scale": 3}, None),
+    ],
+)
+def test_the_likelihood_ratio_of_an_iid_fit_is_scipys(terms, hypothesis, held):
+    y = np.random.default_rng(0).gamma(2, size=30)
+    restricted = stats.gamma.fit(y, floc=0, **held) if held else (2, 0, 3)
+    drop = 2 * (stats.gamma.nnlf(restricted, y) - stats.gamma.nnlf(stats.gamma.fit(y, floc=0), y))
+    found = coverlab.test({"y": y}, model="y", family="gamma", test="lr", terms=terms, hypothesis=hypothesis)
+    assert (found.statistic, found.p_value) == pytest.approx((drop, stats.chi2.sf(drop, 1 if held else 2)), rel=1e-6)
+
+
+def test_an_iid_hypothesis_must_be_in_the_parameters_range():
+    with pytest.raises(coverlab.InputError, match="'shape' must be strictly between 0 and inf"):
+        coverlab.test({"y": [1, 2, 4]}, model="y", family="gamma", test="lr", terms="shape")
+
+
+def t_test(data):
+    return {"p_value": stats.ttest_ind(data["y"][data["z"] == 1], data["y"][data["z"] == 0]).pvalue}
+
+
+def test_a_function_is_compared_with_a_test_of_the_top_model(tmp_path):
+    study = {**SHIFT, "replicates": 50, "methods": [{"test": "F"}, {"name": "t", "python": t_test}], "compare_to": "t"}
+    results = coverlab.run(study, out=tmp_path, threads=1)
+    assert 0 < measured(results, "rejection")["t"] < 1
+    assert measured(results, "rejection_difference").to_dict() == {"F": 0}
+
+
+def test_a_solved_count_asks_for_a_step(tmp_path):
+    study = {**SHIFT, "n": "2 * m", "solve": {"m": {"so_that": "rejection == 0.8", "between": [2, 500]}}}
+    with pytest.raises(coverlab.InputError, match="Give 'm' a 'step'"):
+        coverlab.run(study, out=tmp_path, threads=1)
+
+
+def test_a_reference_on_a_table_needs_its_parameters():
+    with pytest.raises(coverlab.InputError, match="a distribution with its parameters"):
+        coverlab.test({"y": [1, 2, 4]}, statistic="mean(y)", reference="normal", tails="both")

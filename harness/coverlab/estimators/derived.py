@@ -9,6 +9,7 @@ from coverlab.data.frame import Frame
 from coverlab.data.rows import Rows
 from coverlab.data.summaries import narrowed
 from coverlab.estimators import dependence, stacking
+from coverlab.estimators.cancellation import clear_influences, size_of_parts, with_exact_ties
 from coverlab.estimators.estimates import ULPS, Bread, Estimates, Influences, Leverages, Rounding, one_for_each
 from coverlab.estimators.estimator import Gives, OfExpressions
 from coverlab.estimators.model import Model
@@ -135,7 +136,8 @@ class DerivedEstimates(Estimates):
         super().__init__(evaluation.frame)
         self._evaluation, self._estimator, self.p = evaluation, estimator, estimator.parameters
         self.can_tie = bool(estimator.jump)
-        self.values, self.status = evaluation.numbers(estimator.targets), self.tape.values(len(estimator.targets))
+        targets = [one if estimator.model else with_exact_ties(one, self.n) for one in estimator.targets]
+        self.values, self.status = evaluation.numbers(targets), self.tape.values(len(targets))
         for t, target in enumerate(estimator.targets):
             self.tape.call(
                 intervals.flag_estimates,
@@ -171,7 +173,11 @@ class DerivedEstimates(Estimates):
                 stacking.influence(evaluation, target, own, bread, estimator.carried, estimator.by_cluster)
                 for target in estimator.targets
             ]
-            return one_for_each(self.tape, evaluation.columns(columns))
+            influences = evaluation.columns(columns)
+            if not estimator.model:
+                for column, target in zip(influences, estimator.targets, strict=True):
+                    clear_influences(self.tape, column, evaluation.numbers([size_of_parts(target)]))
+            return one_for_each(self.tape, influences)
 
         return self.once(("influences", bread), build)
 

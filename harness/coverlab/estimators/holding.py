@@ -13,7 +13,12 @@ from coverlab_kernels.runtime.tape import Tape, Tile
 
 
 def highest_loglik(
-    tape: Tape, fit: Fit, design: Design, offset: Tile, scalars: Mapping[int, Node], covariates: Sequence[Tile] = ()
+    tape: Tape,
+    fit: Fit,
+    design: Design,
+    offset: Tile | None,
+    scalars: Mapping[int, Node],
+    covariates: Sequence[Tile] = (),
 ) -> tuple[Tile, Tile]:
     """That log-likelihood [1] of the fit's responses, and the status [1] of the search for it.
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from coverlab.data.clusters import Clusters
 from coverlab.data.frame import Frame
+from coverlab.estimators.cancellation import clear_influences, size_of_parts, with_exact_ties
 from coverlab.estimators.estimates import (
     ULPS,
     Bread,
@@ -79,7 +80,9 @@ class StatisticEstimates(Estimates):
         self._meaning = dict(zip(self._meaning, self.rows.restrict(self._meaning.values()), strict=True))
         self._meaning |= {COUNT: self.rows.count_as_a_sum} | self._quantiles()
         self._program = Program(self.tape, self.n, columns.inputs)
-        self.values = self._program.numbers(substitute(self.summaries.targets, self._meaning))
+        pairs = zip(self.summaries.targets, self.summaries.may_cancel, strict=True)
+        self._targets = [with_exact_ties(target, self.n) if may_cancel else target for target, may_cancel in pairs]
+        self.values = self._program.numbers(substitute(self._targets, self._meaning))
         self.status = self.tape.values(len(self.values))
         self.tape.call(
             intervals.flag_estimates, estimates=self.values, fit_status=columns.status, blocked=None, status=self.status
@@ -113,6 +116,10 @@ class StatisticEstimates(Estimates):
         """Each target has a column to itself."""
         nodes = substitute(self.summaries.influences, self._meaning)
         columns = self._program.columns([apply("where", self.rows.mask, node, 0) for node in nodes])
+        for column, target, may_cancel in zip(columns, self.summaries.targets, self.summaries.may_cancel, strict=True):
+            if may_cancel:
+                size = self._program.numbers(substitute([size_of_parts(target)], self._meaning))
+                clear_influences(self.tape, column, size)
         return one_for_each(self.tape, columns)
 
     @property
@@ -168,7 +175,7 @@ class StatisticEstimates(Estimates):
                 out=out,
             )
             drawn |= {quantile.node: column_in(column) for quantile, column in zip(quantiles, out, strict=True)}
-        return Program(tape, count, columns.inputs).columns(list(map(finite, substitute(summaries.targets, drawn))))
+        return Program(tape, count, columns.inputs).columns(list(map(finite, substitute(self._targets, drawn))))
 
 
 def _rows_of(columns: Tile, within: Within | None) -> Tile:

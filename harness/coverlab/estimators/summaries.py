@@ -70,6 +70,12 @@ class Summaries:
         return not self.quantiles and all(one.other is None for one in self.sums.values())
 
     @cached_property
+    def may_cancel(self) -> list[bool]:
+        """Whether each target uses several columns. A single one that does not vary is centred to exactly 0."""
+        names = ([node.name for node in walk([target]) if node.op == "input"] for target in self.targets)
+        return [len({name.column for name in used if isinstance(name, _Summary)}) > 1 for used in names]
+
+    @cached_property
     def influences(self) -> list[Node]:
         """One row's share of each target's error, by the delta method."""
         places, influences = {node: k for k, node in enumerate(self.sums)}, []

@@ -18,7 +18,7 @@ from coverlab.studies.plan import Frozen, Plan, Standard
 from coverlab.text import decode
 from coverlab_kernels.random.streams import VERSION
 
-ARITHMETIC = 4
+ARITHMETIC = 5
 """Raise it with any change to the records or sums that the same data give. Older results are then computed afresh
 before they are added to.
 """

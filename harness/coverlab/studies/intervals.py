@@ -22,6 +22,7 @@ from coverlab.studies.evidence import EVIDENCE_SUMS, counted, of_p_values
 from coverlab.studies.medians import Medians
 from coverlab.studies.p_values import has_p_value
 from coverlab.studies.plan import Cell, Finish, Method, Plan, Published, Row, Scoring, Standard
+from coverlab.studies.point_sets import with_ties_settled
 from coverlab.studies.running_sums import (
     EXTRA,
     IS_A_MEDIAN,
@@ -229,6 +230,7 @@ class IntervalPlan(Plan):
         return scored_estimates(records, self._standards.has_sample_truth)
 
     def tally(self, records: np.ndarray, centres: np.ndarray, head: int) -> np.ndarray:
+        records = with_ties_settled(records, self._standards.truth, self._standards.hypothesis)
         sums = running_sums(records, centres, head, self._standards)
         return np.concatenate([sums, counted(self._evidence(records))], axis=2) if self.counts_evidence else sums
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from coverlab.data.evaluation import Evaluation
+from coverlab.estimators.cancellation import with_exact_ties
 from coverlab.expressions.across_rows import sum_of, total_before
 from coverlab.expressions.graph import NAN, ONE, ZERO, Node, apply, constant, evaluate, substitute, table, walk
 from coverlab.expressions.operations import COMPARING, OPERATIONS
@@ -104,7 +105,7 @@ def found_in(statistic: Node, shuffled: Node, column: Node, evaluation: Evaluati
     """None unless `shuffled`, which stands for the column, enters the statistic only row by row within sums."""
     if not (values := _two_values(column)):
         return None
-    (statistic,) = evaluation.expanded([statistic])
+    (statistic,) = evaluation.expanded([with_exact_ties(statistic, evaluation.n)])
     moving = depending_on(shuffled, [statistic])
     parts = [node for node in walk([statistic]) if node in moving and node is not shuffled]
     sums = [node for node in parts if node.op == "sum"]

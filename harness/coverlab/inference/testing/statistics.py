@@ -9,24 +9,30 @@ import numpy as np
 from coverlab.data.distributions import DISTRIBUTIONS
 from coverlab.data.evaluation import Evaluation
 from coverlab.data.frame import Frame
+from coverlab.estimators.cancellation import with_exact_ties
 from coverlab.estimators.estimates import Bread, Estimates
 from coverlab.estimators.estimator import Estimator, Gives
+from coverlab.estimators.holding import highest_loglik
 from coverlab.estimators.model import Model
 from coverlab.estimators.model_step import ModelSolution, design_of, solution_of
 from coverlab.estimators.survival_fits import observed_at
-from coverlab.expressions.graph import constant
-from coverlab.expressions.program import number, number_in
+from coverlab.expressions.graph import Node, constant
+from coverlab.expressions.program import Program, number, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.inference.base import Setting
 from coverlab.inference.options import OptionError
 from coverlab.inference.satterthwaite import SATTERTHWAITE, satterthwaite_df
 from coverlab.inference.testing.base import Computed, Law, Statistic
-from coverlab.inference.variances import ModelBased, Variance
+from coverlab.inference.variances import ModelBased
 from coverlab.inference.wald import REFERENCES, Wald, with_errors
 from coverlab.inference.zero_errors import restore_zero_errors
 from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics import hypotheses, intervals, open_profile
+from coverlab_kernels.statistics.intervals import ESTIMATE, SE
+
+_ON_THE_HYPOTHESIS = "where(se == 0 and abs(b - h) < 1e-9 * abs(h), h, b)"
+"""An exact fit's estimate b has the response's rounding, which over an error of 0 would be certain evidence."""
 
 
 def _chi_square(df: int) -> Law:
@@ -46,7 +52,8 @@ class Written(Statistic):
 
     def of(self, estimator: Estimator, frame: Frame) -> Computed:
         evaluation = Evaluation.of(frame)
-        return Computed(evaluation.numbers(estimator.nodes), evaluation.first_failure(estimator.nodes))
+        value = evaluation.numbers([with_exact_ties(node, evaluation.n) for node in estimator.nodes])
+        return Computed(value, evaluation.first_failure(estimator.nodes))
 
     def reference(self, estimator: Estimator, frame: Frame) -> Law:
         assert self.law
@@ -124,7 +131,7 @@ class WaldStatistic(OfCoefficients):
         value, status = tape.values(2, 1)
         tape.call(
             hypotheses.wald_statistic,
-            cells=cells_of(estimator, estimates, se),
+            cells=self.cells(estimator, estimates),
             hypothesis=np.array(self.hypothesis),
             products=se.products(estimates) if q > 1 else tape.values(1, 1),
             out=value,
@@ -149,13 +156,19 @@ class WaldStatistic(OfCoefficients):
         q = len(self.hypothesis)
         return Law(DISTRIBUTIONS["f"], (constant(q), df - (q - 1) if self.is_hotellings else df))
 
-
-def cells_of(estimator: Estimator, estimates: Estimates, se: Variance) -> Tile:
-    """[FIELDS, target]: the estimates and their standard errors, just as an interval's records have them."""
-    cells = with_errors(se, estimates)
-    if se.from_residuals:
-        restore_zero_errors(estimator, estimates, cells)
-    return cells[:, :, 0]
+    def cells(self, estimator: Estimator, estimates: Estimates) -> Tile:
+        """[FIELDS, target]: the estimates and their standard errors, as an interval's records have them."""
+        cells = with_errors(self.wald.se, estimates)
+        if self.wald.se.from_residuals:
+            restore_zero_errors(estimator, estimates, cells)
+        cells = cells[:, :, 0]
+        if any(self.hypothesis):
+            settled = [
+                fill(_ON_THE_HYPOTHESIS, b=number_in(cells[ESTIMATE], j), se=number_in(cells[SE], j), h=value)
+                for j, value in enumerate(self.hypothesis)
+            ]
+            estimates.tape.call(linalg.copy, Program(estimates.tape, 1).numbers(settled), cells[ESTIMATE])
+        return cells
 
 
 @dataclass(frozen=True)
@@ -165,8 +178,27 @@ class LikelihoodRatioStatistic(OfCoefficients):
     name = "lr"
 
     def settled(self, setting: Setting) -> Self:
-        self.require_a_restricted_fit(setting, "test", "the likelihood-ratio test")
+        if isinstance(setting.estimator, Model) and not setting.estimator.family.is_regression:
+            setting.require("test", "the likelihood-ratio test", (Gives.SPARE_ROWS,))
+            self._held(setting.estimator)
+        else:
+            self.require_a_restricted_fit(setting, "test", "the likelihood-ratio test")
         return self
+
+    def _held(self, model: Model) -> dict[int, Node]:
+        """An iid fit's parameters under the hypothesis, by position."""
+        names, held = [scalar.name for scalar in model.family.scalars], dict[int, Node]()
+        reciprocals = dict(model.family.aliases)
+        for label, value in zip(model.labels, self.hypothesis, strict=True):
+            k = names.index(reciprocals.get(label, label))
+            domain = model.family.scalars[k].domain
+            if not domain.low < value < domain.high:
+                problem = f"the 'hypothesis' of '{label}' must be strictly between {domain.low:g} and {domain.high:g}"
+                raise OptionError("hypothesis", f"{problem}, and it is {value:g}")
+            if k in held:
+                raise OptionError("terms", f"'terms' has both '{names[k]}' and its reciprocal")
+            held[k] = constant(1 / value if label in reciprocals else value)
+        return held
 
     def work(self, setting: Setting) -> float:
         return 2.0
@@ -174,14 +206,18 @@ class LikelihoodRatioStatistic(OfCoefficients):
     def of(self, estimator: Estimator, frame: Frame) -> Computed:
         assert isinstance(estimator, Model)
         estimator = estimator.by_maximum_likelihood()
-        tape, restricted = frame.tape, self.restricted_fit(estimator, frame).fit
-        whole = solution_of(Evaluation.of(frame), estimator.node).fit
+        tape, whole = frame.tape, solution_of(Evaluation.of(frame), estimator.node).fit
+        if estimator.family.is_regression:
+            restricted = self.restricted_fit(estimator, frame).fit
+            loglik, state = restricted.loglik, restricted.status
+        else:
+            loglik, state = highest_loglik(tape, whole, whole.design, None, self._held(estimator))
         statuses = tape.values(2, 1)
         has_supremum = tape.constant([float(estimator.family.has_supremum)])
-        for fit, status in zip((whole, restricted), statuses, strict=True):
-            tape.call(open_profile.admit, fit.status, has_supremum, fit.status, out=status)
+        for of_fit, status in zip((whole.status, state), statuses, strict=True):
+            tape.call(open_profile.admit, of_fit, has_supremum, of_fit, out=status)
         tape.call(intervals.inherit_status, statuses[0], statuses[1])
-        drop = fill("max(0, 2 * (a - b))", a=number_in(whole.loglik), b=number_in(restricted.loglik))
+        drop = fill("max(0, 2 * (a - b))", a=number_in(whole.loglik), b=number_in(loglik))
         return Computed(number(tape, drop), statuses[1])
 
 

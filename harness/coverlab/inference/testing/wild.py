@@ -12,7 +12,7 @@ from coverlab.inference.base import Analysis, Records, Setting
 from coverlab.inference.bootstrap import check_studentizer, require_of, t_statistics
 from coverlab.inference.schemes import Wild
 from coverlab.inference.testing.base import AgainstDraws, Computed
-from coverlab.inference.testing.statistics import WaldStatistic, cells_of
+from coverlab.inference.testing.statistics import WaldStatistic
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics.intervals import ESTIMATE, SE
 
@@ -46,7 +46,7 @@ class WildTest(AgainstDraws):
         residuals = statistic.restricted_fit(estimator, analysis.sample.frame).fit.residuals
         stream = estimates.frame.stream(*self.scheme.purpose(self.resamples))
         if self.tails == "both":
-            cells, hypothesis = cells_of(estimator, estimates, se), tape.constant(statistic.hypothesis)
+            cells, hypothesis = statistic.cells(estimator, estimates), tape.constant(statistic.hypothesis)
             ratio = (number_in(cells[ESTIMATE]) - number_in(hypothesis)) / number_in(cells[SE])
             computed = Computed(number(tape, ratio), computed.status)
 
