@@ -71,9 +71,9 @@ class Summaries:
 
     @cached_property
     def may_cancel(self) -> list[bool]:
-        """Whether each target uses several columns. A single one that does not vary is centred to exactly 0."""
+        """Whether each target has the locations of several columns. Centred sums of equal values are 0 already."""
         names = ([node.name for node in walk([target]) if node.op == "input"] for target in self.targets)
-        return [len({name.column for name in used if isinstance(name, _Summary)}) > 1 for used in names]
+        return [len({name.column for name in used if isinstance(name, Centre | Quantile)}) > 1 for used in names]
 
     @cached_property
     def influences(self) -> list[Node]:

@@ -189,7 +189,8 @@ class LikelihoodRatioStatistic(OfCoefficients):
         """An iid fit's parameters under the hypothesis, by position."""
         names, held = [scalar.name for scalar in model.family.scalars], dict[int, Node]()
         reciprocals = dict(model.family.aliases)
-        for label, value in zip(model.labels, self.hypothesis, strict=True):
+        for written, value in zip(model.labels, self.hypothesis, strict=True):
+            label = "".join(written.split())
             k = names.index(reciprocals.get(label, label))
             domain = model.family.scalars[k].domain
             if not domain.low < value < domain.high:
