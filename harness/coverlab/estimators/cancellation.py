@@ -9,6 +9,7 @@ import sys
 
 from coverlab.data.evaluation import is_settled
 from coverlab.data.summaries import Arguments
+from coverlab.expressions.budget import CompileBudget
 from coverlab.expressions.calculus import gradient
 from coverlab.expressions.graph import ONE, ZERO, Node, apply, rewrite, substitute, total, total_over_rows, walk
 from coverlab.expressions.operations import OPERATIONS
@@ -72,13 +73,15 @@ def size_of_parts(estimate: Node) -> Node:
     return total(apply("where", slope, apply("abs", slope * (_of_sizes(part) or part)), 0) for part, slope in slopes)
 
 
-def clear_influences(tape: Tape, influences: Tile, size: Tile) -> None:
+def clear_influences(tape: Tape, influences: Tile, size: Tile, budget: CompileBudget | None = None) -> None:
     """Set an estimate's influences [n] to 0 where they are no more than the rounding in parts of that size [1]."""
     n, body, column = len(influences), tape.body(), column_in(influences)
     least = _rounding(n) / math.sqrt(n) * number_in(size)
     error = apply("sqrt", total_over_rows(column * column))
-    is_rounding = Program(tape, n).numbers([fill("(0 < error) * (error < least)", error=error, least=least)])
+    condition = fill("(0 < error) * (error < least)", error=error, least=least)
+    is_rounding = Program(tape, n, budget=budget).numbers([condition])
     if tape.eager and not is_rounding.any():
         return
-    body.call(linalg.copy, Program(body, n).column(apply("where", number_in(is_rounding), 0, column)), influences)
+    cleared = Program(body, n, budget=budget).column(apply("where", number_in(is_rounding), 0, column))
+    body.call(linalg.copy, cleared, influences)
     tape.call(play_if, is_rounding, 1.0, body)

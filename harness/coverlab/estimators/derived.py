@@ -176,7 +176,7 @@ class DerivedEstimates(Estimates):
             influences = evaluation.columns(columns)
             if not estimator.model:
                 for column, target in zip(influences, estimator.targets, strict=True):
-                    clear_influences(self.tape, column, evaluation.numbers([size_of_parts(target)]))
+                    clear_influences(self.tape, column, evaluation.numbers([size_of_parts(target)]), evaluation.budget)
             return one_for_each(self.tape, influences)
 
         return self.once(("influences", bread), build)
