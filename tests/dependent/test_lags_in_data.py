@@ -119,6 +119,14 @@ def test_a_burn_in_is_so_many_rows_with_the_clusters_own_effect():
     assert_mean(found["y1"][:, 0] * found["y1"][:, 3], 0)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("summary", ["sum(x)", "mean(x)", "sd(x)", "median(x)", "mean(x, by=cluster)"])
+def test_a_summary_has_the_samples_value_in_the_burn_in(summary):
+    data = {"x": "normal(5, 1)", "s": f"{summary} + 0 * row", "y": f"lag(y, start=0) + {summary}"}
+    found = drawn(data, n=6, cluster_size=3, burn_in=4)
+    np.testing.assert_allclose(found["y"], found["s"] * np.tile([5, 6, 7], 2))
+
+
 def test_clusters_share_a_common_factor_in_the_burn_in_too():
     data = {"y": "0.8 * lag(y, start=0) + per(position, normal(0, 1))"}
     y = drawn(data, n=6, cluster_size=3, burn_in=60, count=4000)["y"]

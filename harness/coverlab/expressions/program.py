@@ -141,6 +141,8 @@ class Program:
             tile = self.tape.columns(self.n)
             tile[:] = np.reshape(evaluate([node])[0], (-1, 1))
             return tile
+        if node.op == "sum":  # as an output it is written as one number
+            return self.column(number_in(self.numbers([node])))
         if node.op == "recursion":
             self._write([], [node])
         if node in self.stored and node.per_row:
