@@ -51,6 +51,12 @@ def test_a_start_far_from_the_mean_leaves_no_trace_in_the_limit(constant, rho):
 
 
 @pytest.mark.long
+def test_a_lag_of_a_steps_draws_has_a_limit():
+    found = theory({"y": ar("y", 0.5)}, steps={"u": "normal(2, 1)"}, targets=["mean(y + u * lag(u, start=0))"])
+    assert_honest(found, 4, 0.01)
+
+
+@pytest.mark.long
 def test_a_seasonal_lag_is_not_missed():
     found = theory({"e": "normal(0, 1)", "y": "e + lag(e, 24, start=0)"}, targets=["mean(y)"], truth=0)
     assert_variance(found.variance, 4, 0.08)

@@ -278,6 +278,7 @@ class Program:
 
         if self._burn_in is None:
             self._burn_in = Program(self.tape, len(series.of_burn_in.labels), stream=self.stream, budget=self._budget)
+            self._burn_in._start_stream, self._burn_in._own_streams = self._start_stream, self._own_streams
         return self._taken(self._burn_in.column(in_the_burn_in(x, series, held)), rows_for_starts(series, rows_back))
 
 
