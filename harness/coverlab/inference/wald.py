@@ -39,8 +39,11 @@ def critical_values(levels: Sequence[float], df: float | np.ndarray = math.inf) 
 def _t_series(levels: tuple[float, ...]) -> np.ndarray:
     """For `intervals.t_critical`; good to 1e-11 at the usual levels."""
     nodes = np.polynomial.chebyshev.chebpts1(48)
-    values = np.log([np.maximum(critical_values(levels, 2 / (x + 1)), 1e-300) for x in nodes])
-    return np.ascontiguousarray(np.polynomial.chebyshev.chebfit(nodes, values, 47).T)
+    shares, series = (nodes + 1) / 2, []
+    for inverse_df in (shares, 1 + shares * (1 / intervals.LEAST_DF - 1)):
+        values = np.log([np.maximum(critical_values(levels, 1 / one), 1e-300) for one in inverse_df])
+        series.append(np.polynomial.chebyshev.chebfit(nodes, values, 47).T)
+    return np.ascontiguousarray(np.stack(series, axis=-1))
 
 
 def _t_for_each_target(analysis: Analysis, tape: Tape, df: Tile) -> Tile:

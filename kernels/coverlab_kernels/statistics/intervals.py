@@ -19,6 +19,7 @@ ESTIMATE, SE, LOWER, UPPER, STATUS = range(len(FIELDS))
 Records = Annotated[In, f">= {len(FIELDS)}, cell, tile"]
 """The FIELDS of many replicates, and any further ones."""
 _SQUARABLE = 1e-149  # a standard error between this and its reciprocal has a variance with all its digits
+LEAST_DF = 0.1  # where a 95% interval is 3e12 standard errors wide
 
 
 @kernel
@@ -50,15 +51,24 @@ def lost_in_rounding(se: Lanes, estimate: Lanes, noise: Lanes, precision: float)
 
 
 @kernel
-def t_critical(df: Annotated[In, "t"], series: Annotated[Plain, "level, k"], out: Annotated[Out, "t, level"]) -> None:
-    """Student's critical values, or NaN for df < 1. `series` has Chebyshev coefficients of their log, in 2 / df - 1."""
+def t_critical(
+    df: Annotated[In, "t"], series: Annotated[Plain, "level, k, 2"], out: Annotated[Out, "t, level"]
+) -> None:
+    """Student's critical values, or NaN below `LEAST_DF`.
+
+    `series` has Chebyshev coefficients of their log in 1 / df: from 0 to 1, and from 1 to 1 / `LEAST_DF`.
+    """
     for t in range(len(df)):
-        x = where(df[t] > 1.0 - 1e-6, 2.0 / larger(1.0, df[t]) - 1.0, math.nan)
+        is_usual = df[t] > 1.0 - 1e-6
+        x = where(is_usual, 2.0 / larger(1.0, df[t]) - 1.0, (2.0 / df[t] - 2.0) / (1.0 / LEAST_DF - 1.0) - 1.0)
+        x = where(df[t] >= LEAST_DF, x, math.nan)
         for level in range(len(series)):
             later = last = like(df, 0.0)  # Clenshaw's recurrence
             for k in range(series.shape[1] - 1, 0, -1):
-                later, last = last, fma(x + x, last, series[level, k] - later)
-            out[t, level] = exp(fma(x, last, series[level, 0] - later))
+                coefficient = where(is_usual, like(df, series[level, k, 0]), series[level, k, 1])
+                later, last = last, fma(x + x, last, coefficient - later)
+            constant = where(is_usual, like(df, series[level, 0, 0]), series[level, 0, 1])
+            out[t, level] = exp(fma(x, last, constant - later))
 
 
 @kernel
