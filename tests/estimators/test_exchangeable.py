@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import coverlab
 from coverlab import studies
@@ -178,6 +178,43 @@ def test_a_gee_with_no_estimate_has_a_status():
     table = {"y": groups == 20, "g": groups}  # the moment estimate of the correlation is above 1
     assert coverlab.fit("y ~ 1", table, cluster="g", working="exchangeable").status == "not_estimable"
     assert fitted("gee", TABLE.assign(b=x > 0)).status == "separated"
+
+
+def independent_rows(seed):
+    """In 8 clusters, whose correlation's estimate is often near its lower bound."""
+    rng = np.random.default_rng(seed)
+    groups = np.repeat(np.arange(8), 1 + rng.poisson(9, 8))
+    u = rng.normal(size=len(groups))
+    return {"site": groups, "x": u, "z": groups % 2, "b": 1.0 * (rng.random(len(u)) < special.expit(u / 2))}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", [6, 20, 71, 25, 208, 219])
+def test_a_gee_near_the_least_correlation_has_its_root_or_none(seed):
+    """Plain scoring runs away from these. A root is where the fit at a known correlation gives that correlation."""
+    table = independent_rows(seed)
+    groups, columns = table["site"], np.column_stack([np.ones_like(table["x"]), table["x"], table["z"]])
+    sizes, fit = np.bincount(groups), fitted("gee", table)
+
+    def excess(correlation):
+        e = LogisticGee(columns, table["b"], groups, correlation=correlation).e
+        return (np.sum(np.bincount(groups, e) ** 2) - e @ e) / (np.mean(e**2) * sizes @ (sizes - 1)) - correlation
+
+    near_the_bound = -0.9999 / (sizes.max() - 1)
+    if max(map(excess, np.linspace(near_the_bound, 0, 20))) < 0:
+        assert fit.status == "not_estimable"
+    else:
+        root = optimize.brentq(excess, near_the_bound, 0, xtol=1e-14)
+        assert fit.parameters["correlation"] == pytest.approx(root, rel=1e-7)
+        assert_allclose(fit.coef, LogisticGee(columns, table["b"], groups, correlation=root).coef, atol=1e-6)
+
+
+def test_an_interval_on_less_than_one_degree_of_freedom():
+    keep = np.isin(ids, [0, 1, 8])
+    fit, exact = fitted("mixed", TABLE[keep]), dense("mixed", keep)
+    assert (df := exact.satterthwaite(np.eye(3)[2])) < 1
+    limits = stats.t.interval(0.95, df, exact.coef[2], exact.cov[2, 2] ** 0.5)
+    assert_allclose(fit.interval().loc["z", ["lower", "upper"]], limits, rtol=1e-7)
 
 
 @pytest.mark.long

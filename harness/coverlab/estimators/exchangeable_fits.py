@@ -73,7 +73,7 @@ class WorkingCorrelation(Structure):
     components = ("correlation", "dispersion")
     meanings: ClassVar = {
         "not_converged": "Fisher scoring did not converge",
-        "not_estimable": "no cluster has two rows, or the correlation is 1 or so negative that a variance is too",
+        "not_estimable": "no cluster has two rows, or no correlation between -1 / (the largest size - 1) and 1 fits",
     }
 
     @property

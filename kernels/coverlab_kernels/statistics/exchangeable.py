@@ -23,6 +23,7 @@ _ITERATIONS = 100
 _TOLERANCE = 1e-9**2  # of a step, in standard errors
 _ROUNDING = 2e-15**2  # of a step, beside the coefficients
 _HIGHEST = 1 - 1e-9  # of a correlation
+_LOWEST = 1 - 1e-6  # of one, as a share of its bound
 
 
 @kernel
@@ -39,13 +40,14 @@ def cluster_sums(
 
 
 @routine
-def _counts_of(sizes: In, counts: In | None) -> tuple[Lanes, Lanes]:
-    """The rows, and the ordered pairs within clusters."""
-    rows = pairs = like(sizes, 0.0)
+def _counts_of(sizes: In, counts: In | None) -> tuple[Lanes, Lanes, Lanes]:
+    """The rows, the ordered pairs within clusters, and the largest size."""
+    rows = pairs = largest = like(sizes, 0.0)
     for g in range(len(sizes)):
         counted = sizes[g] if counts is None else sizes[g] * counts[g]
         rows, pairs = rows + counted, fma(counted, sizes[g] - 1.0, pairs)
-    return rows, pairs
+        largest = where(counted > 0.0, larger(sizes[g], largest), largest)
+    return rows, pairs, largest
 
 
 @routine
@@ -80,13 +82,18 @@ def fisher_scoring(
     `evaluate` fills `standardised` at the coefficients: the columns times the working weights' roots, and then the
     Pearson residuals e. The dispersion is the mean of e^2, and the correlation is the mean of e_j e_k over the pairs
     within clusters, over that. Scoring converges only linearly, so near the root Anderson's secant step speeds it.
-    `root` factors the naive covariances. A correlation that leaves them indefinite is `NOT_ESTIMABLE`.
+    `root` factors the naive covariances.
+
+    V is positive definite for correlations between -1 / (the largest size - 1) and 1, and has a pole at each bound.
+    So the working correlation goes at most half way to a bound in a turn, and one that ends there is `NOT_ESTIMABLE`.
+    A step is measured with the least dispersion so far, since a fit that runs away has a huge one.
     """
     p, matrix, between = len(coefficients), work[0], work[1]
     step, last_step, last_move, change = moves[0], moves[1], moves[2], moves[3]
-    rows, pairs = _counts_of(sizes, counts)
+    rows, pairs, largest = _counts_of(sizes, counts)
     state = flag(status_before[0], ~(pairs > 0.0), NOT_ESTIMABLE)
-    moving, last_length = state <= BOUNDARY, like(status, math.inf)
+    moving, alpha, bound = state <= BOUNDARY, like(status, 0.0), -1.0 / (largest - 1.0)
+    last_length = least_dispersion = like(status, math.inf)
     m, totals, shares = blocks(sizes), blocks(sums[p]), blocks(sums[p + 1])
     clear(moves)
     for turn in range(_ITERATIONS):
@@ -98,7 +105,8 @@ def fisher_scoring(
             squares = fma(weighted(totals[g], counts, g), totals[g], squares)
         dispersion[0] = matrix[p, p] / rows
         correlation[0] = (fold(squares) - matrix[p, p]) / (dispersion[0] * pairs)
-        alpha = smaller(_HIGHEST, correlation[0])
+        alpha = where(moving, smaller(0.5 * (alpha + 1.0), larger(0.5 * (alpha + bound), correlation[0])), alpha)
+        is_held, is_inside = alpha != correlation[0], (alpha > _LOWEST * bound) & (alpha < _HIGHEST)
         for g in range(len(m)):
             share = weighted(alpha / fma(m[g] - 1.0, alpha, 1.0), counts, g)
             shares[g] = where(weighted(m[g], counts, g) > 0.0, share, 0.0)
@@ -109,10 +117,12 @@ def fisher_scoring(
         pivot = factor(matrix[:p, :p], root)
         for j in range(p):
             step[j] = matrix[p, j]
-        variance = dispersion[0] * (1.0 - alpha)
+        least_dispersion = smaller(dispersion[0], least_dispersion)
+        variance = least_dispersion * (1.0 - alpha)
         length = solve(root, step) / variance
         noise = _ROUNDING * _quadratic(matrix, coefficients, coefficients) / variance
-        moving &= length > larger(noise, like(status, _TOLERANCE if turn < _ITERATIONS // 2 else 1e6 * _TOLERANCE))
+        tolerance = larger(noise, like(status, _TOLERANCE if turn < _ITERATIONS // 2 else 1e6 * _TOLERANCE))
+        moving &= is_inside & (length < math.inf) & (is_held | (length > tolerance))
         if not any_lane(moving):
             break
         for j in range(p):
@@ -125,8 +135,8 @@ def fisher_scoring(
         last_length = length
     for j in range(p):
         for k in range(j + 1):
-            root[j, k] *= sqrt(variance)
-    state = flag(state, (dispersion[0] < math.inf) & ((alpha != correlation[0]) | (pivot <= 0.0)), NOT_ESTIMABLE)
+            root[j, k] *= sqrt(dispersion[0] * (1.0 - alpha))
+    state = flag(state, (dispersion[0] < math.inf) & (is_held | ~is_inside | (pivot <= 0.0)), NOT_ESTIMABLE)
     status[0] = flag(state, moving | ~(length < math.inf), NOT_CONVERGED)
 
 
