@@ -212,7 +212,8 @@ def test_a_gee_near_the_least_correlation_has_its_root_or_none(seed):
 def test_an_interval_on_less_than_one_degree_of_freedom():
     keep = np.isin(ids, [0, 1, 8])
     fit, exact = fitted("mixed", TABLE[keep]), dense("mixed", keep)
-    assert (df := exact.satterthwaite(np.eye(3)[2])) < 1
+    df = exact.satterthwaite(np.eye(3)[2])
+    assert df < 1
     limits = stats.t.interval(0.95, df, exact.coef[2], exact.cov[2, 2] ** 0.5)
     assert_allclose(fit.interval().loc["z", ["lower", "upper"]], limits, rtol=1e-7)
 
