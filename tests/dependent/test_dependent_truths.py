@@ -51,6 +51,12 @@ def test_a_start_far_from_the_mean_leaves_no_trace_in_the_limit(constant, rho):
 
 
 @pytest.mark.long
+def test_nor_does_it_beside_a_shared_effect():
+    data = {"y": "10 + " + ar("y", 0.9), "year": "floor((row - 1) / 4)", "z": "y + per(year, normal(0, 1))"}
+    assert_honest(theory(data, targets=["var(z)"]), np.array([1 + 1 / (1 - 0.9**2)]), 0.3)
+
+
+@pytest.mark.long
 def test_a_lag_of_a_steps_draws_has_a_limit():
     found = theory({"y": ar("y", 0.5)}, steps={"u": "normal(2, 1)"}, targets=["mean(y + u * lag(u, start=0))"])
     assert_honest(found, 4, 0.01)

@@ -116,7 +116,7 @@ class Enlarging:
         nodes = with_smaller_corrections(nodes, rows / n, lambda node: bool(self._apart(Arguments.of(node).by)))
         runs = clusters or (Clusters((n,), rows) if is_driven_by_fixed_columns(self._nodes) else None)
         nodes = laid_out(rewrite(nodes, lambda node: self._on_scale(node, rows / n)), rows, runs)
-        if self.is_one_series and not (runs or self._levels):
+        if self.is_one_series and not runs:
             nodes = past_their_starts(nodes, max(process.burn_in, min(rows, _LONG_BURN_IN)))
         *variables, observed = nodes
         large = replace(process, n=rows, variables={}, clusters=clusters, key=("limit", rows), observed=observed)
