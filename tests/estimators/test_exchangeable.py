@@ -13,7 +13,7 @@ from coverlab.errors import InputError
 from coverlab.inference.schemes import SCHEMES
 from coverlab.inference.standard_errors import STANDARD_ERRORS
 from dense_clusters import LogisticGee, RandomIntercept
-from helpers import cli
+from helpers import cli, records
 
 RNG = np.random.default_rng(18)
 ids = np.repeat(np.arange(12), [1, 9, 4, 2, 12, 7, 3, 5, 8, 6, 2, 11])
@@ -327,6 +327,20 @@ def test_a_method_may_name_the_datas_clusters():
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("keys", [{"bootstrap": "bayesian"}, {"bootstrap": "block"}, {"se": "hac", "lags": 1}])
+def test_naming_the_datas_clusters_makes_them_the_units(run, keys):
+    """In balanced clusters the fitted values are those of least squares, so what follows them is the same too."""
+    data = {"z": "cluster % 2", "y": "per_cluster(normal(0, 1)) + normal(0, 1)"}
+    steps = {"mixed": {"model": "y ~ z + (1 | cluster)"}, "ols": {"model": "y ~ z"}}
+    steps |= {"of_mixed": "fitted(mixed)", "of_ols": "fitted(ols)"}
+    keys = keys | {"cluster": "cluster", "earlier": "known"}
+    methods = [{"name": name, "estimate": f"mean(y - of_{name} / 2)", **keys} for name in ("mixed", "ols")]
+    study = {"n": 60, "cluster_size": 5, "data": data, "steps": steps, "targets": ["half"], "truth": 0}
+    errors = records(run(study, methods=methods, replicates=200)).groupby("method")["se"].mean()
+    assert errors["mixed"] == pytest.approx(errors["ols"], rel=0.02)  # the methods may draw other resamples
+
+
+@pytest.mark.long
 def test_the_sandwich_is_stacked_through_estimated_weights():
     """With the ratio held, a cluster's weight in the sums can be nudged."""
 
@@ -412,6 +426,10 @@ def test_what_takes_the_rows_as_independent_is_refused(fit):
             {"data": {"y": "bernoulli(0.5)"}, "model": "y ~ (1 | cluster)", "targets": ["Intercept"]}
             | {"methods": [{"bootstrap": "bayesian", "prior": 1}]},
             "'prior'",
+        ),
+        (
+            {"steps": {"fit": IN_A_STUDY[0]}, "methods": [{"estimate": "mean(fitted(fit))", "se": "fisher"}]},
+            "Use cr0, cr1, cr3 or the cluster bootstrap;",
         ),
         ({"joint": True}, "'joint' needs"),
         ({"steps": {"fit": IN_A_STUDY[1], "a": "loglik(fit)"}}, "has no likelihood"),

@@ -105,6 +105,8 @@ class Derived(OfExpressions):
         if need in self._lacking or need in (Gives.CLUSTERS, Gives.SPARE_ROWS, Gives.INDEPENDENT_ROWS):
             return self._lacking.get(need, need.value)
         ways = f"{_STACKED}, the jackknife, or {_REPEATED}" if Gives.INFLUENCES in self.gives else _REPEATED
+        if self.models_clusters:
+            ways = f"{'cr0, cr1, cr3 or ' if Gives.INFLUENCES in self.gives else ''}the cluster bootstrap"
         if self.model:
             return f"it would leave out their uncertainty. Use {ways}; or say 'earlier: known'"
         return f"it needs a 'model'. Use {ways}; or write the 'se' as an expression"

@@ -174,7 +174,8 @@ class UserEstimator(Derived):
         return "a Python function"
 
     def why_not(self, need: Gives) -> str:
-        if need in (Gives.CLUSTERS, Gives.SPARE_ROWS, Gives.RESAMPLES, Gives.DELETIONS, Gives.NO_TOTAL):
+        of_the_rows = Gives.CLUSTERS, Gives.SPARE_ROWS, Gives.INDEPENDENT_ROWS
+        if need in (*of_the_rows, Gives.RESAMPLES, Gives.DELETIONS, Gives.NO_TOTAL):
             return super().why_not(need)
         return "it can only be called again. Use the pairs or cluster bootstrap, jackknife, cr3 or an expression"
 

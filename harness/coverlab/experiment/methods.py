@@ -94,12 +94,15 @@ class MethodReader:
         if not method.inference.by_cluster:
             advice = "it goes with cr0 to cr3, hac, ewc, and the cluster, wild_cluster, bayesian and block bootstraps"
             raise OptionError("cluster", f"'cluster' would do nothing here; {advice}")
-        if self._models_clusters(method):
-            if len(setting.ways) == 1 and setting.ways[0].has_the_groups_of(self.setting.process.clusters):
-                return self._read(listed, {key: field for key, field in options.items() if key != "cluster"})
+        of_the_data = self.setting.process.clusters
+        if self._models_clusters(method) and not (len(setting.ways) == 1 and clusters is of_the_data):
+            if len(setting.ways) == 1 and setting.ways[0].has_the_groups_of(of_the_data):
+                plain = self._read(listed, {key: field for key, field in options.items() if key != "cluster"})
+                if plain.inference == method.inference:  # else `cluster` also makes them its units, or its periods
+                    return plain
             problem = "a random intercept or a GEE is fitted on the data's clusters, and its errors take the same ones"
             raise OptionError("cluster", problem)
-        return method if clusters is self.setting.process.clusters else replace(method, clusters=clusters)
+        return method if clusters is of_the_data else replace(method, clusters=clusters)
 
     def _models_clusters(self, method: Method) -> bool:
         """Whether any fit that it names does, even one that it takes as known."""
