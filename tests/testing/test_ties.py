@@ -60,6 +60,15 @@ def test_written_estimates_and_statistics(tmp_path):
 
 
 @pytest.mark.long
+def test_a_weighted_mean_with_no_events_counts_as_a_miss(tmp_path):
+    mean = {"estimate": "sum(w * y) / sum(w)"}
+    methods = [mean | {"name": "jack", "se": "jackknife"}, mean | {"name": "pairs", "bootstrap": "pairs"}]
+    study = {"data": DATA | {"y": "c + bernoulli(0.02)"}, "truth": "c + 0.02", "hypothesis": "c", "methods": methods}
+    shares = by_origin(study, tmp_path)
+    assert shares["jack", "coverage"] == pytest.approx(1 - 0.98**13, abs=0.1) and shares["pairs", "failed"] == 0
+
+
+@pytest.mark.long
 def test_statistics_as_targets(tmp_path):
     data = DATA | {"x": "c + bernoulli(0.01)", "y": "c + bernoulli(0.01)"}
     methods = ["hc0", {"bootstrap": "pairs", "resamples": 39}]

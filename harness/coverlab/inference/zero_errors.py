@@ -6,6 +6,8 @@ and to drop the replicate would flatter the method. A row of leverage 1 is diffe
 
 from dataclasses import replace
 
+from coverlab.data.evaluation import fits_behind
+from coverlab.estimators.derived import Derived
 from coverlab.estimators.estimates import Bread, Estimates
 from coverlab.estimators.estimator import Estimator, Gives
 from coverlab.estimators.model import Model
@@ -33,11 +35,18 @@ def _has_a_density(response: Node) -> bool:
     return response in continuous
 
 
+def _may_have_no_error(estimator: Estimator | None) -> bool:
+    if isinstance(estimator, Derived):
+        return Gives.INFLUENCES in estimator.gives and not fits_behind(estimator.targets)
+    if not isinstance(estimator, Model) or Gives.LEVERAGES not in estimator.gives:
+        return False
+    # Binary rows that agree are separated.
+    return not (estimator.family.is_binary or _has_a_density(estimator.response))
+
+
 def restore_zero_errors(estimator: Estimator | None, estimates: Estimates, cells: Tile) -> None:
     """In cells [FIELDS, target, level] of a method whose error comes from the residuals of the rows themselves."""
-    if not isinstance(estimator, Model) or Gives.LEVERAGES not in estimator.gives:
-        return
-    if estimator.family.is_binary or _has_a_density(estimator.response):  # binary rows that agree are separated
+    if not _may_have_no_error(estimator):
         return
     if estimates.tape.eager:  # on a table nothing is scored, and the status is a useful warning
         return
@@ -48,7 +57,7 @@ def restore_zero_errors(estimator: Estimator | None, estimates: Estimates, cells
         intervals.restore_zeros,
         squared_influences=again.squared_influences(Bread.EXPECTED, again.rows.frequencies),
         noise=again.rounding().noise,
-        leverage_status=again.leverages.status,
+        leverage_status=again.leverages.status if isinstance(estimator, Model) else body.values(1),
         estimate_status=estimates.status,
         cells=cells,
     )
