@@ -10,4 +10,5 @@ for requirement in project["dependencies"] + project["optional-dependencies"]["d
     if not bound:
         raise SystemExit(f"pyproject.toml gives no lower bound for {requirement}")
     print(f"{bound[1]}=={bound[2]}")
-print("pyparsing<3.3")  # later ones warn about the oldest Matplotlib, and in the tests a warning is an error
+# Later ones warn about the oldest Matplotlib and Typer, and in the tests a warning is an error.
+print("pyparsing<3.3\nclick<8.4")

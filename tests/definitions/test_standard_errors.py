@@ -97,8 +97,8 @@ every_error = pytest.mark.parametrize("name", STANDARD_ERRORS)
 
 def test_every_standard_error_has_an_oracle():
     assert ORACLES.keys() == STANDARD_ERRORS.keys()
-    # The last two are in analysis/test_fit.py and estimators/test_fits.py.
-    assert REFERENCES.keys() == {"normal", "t", "bell_mccaffrey", "welch"}
+    # The last three are in analysis/test_fit.py, estimators/test_fits.py and estimators/test_exchangeable.py.
+    assert REFERENCES.keys() == {"normal", "t", "bell_mccaffrey", "welch", "satterthwaite"}
 
 
 @every_error

@@ -31,12 +31,14 @@ OF_SETS = {measure.name for measure in in_groups(Group.INTERVALS | Group.CONFIDE
 class Formulas(NamedTuple):
     """A method: its estimate, se, lower and upper in the sample's three values a, b and c."""
 
-    written: tuple[str, ...]
+    formulas: tuple[str, ...]
     user: None = None
 
     @property
     def identity(self):
-        return " ".join(self.written)
+        return " ".join(self.formulas)
+
+    written = identity
 
 
 METHODS = {
@@ -68,7 +70,7 @@ class ByHand(IntervalPlan):
         for label, span in self.spans().items():
             cells = tape.values(5, span.stop - span.start, 1)
             cells[:4] = np.nan
-            for field, formula in enumerate(self.methods[label].written):
+            for field, formula in enumerate(self.methods[label].formulas):
                 Program(tape, 1).write([(fill(formula, **values), cell) for cell in cells[field]])
             self.record(sample, Records(cells), records[:, span])
         if self.sample_truths:

@@ -35,7 +35,7 @@ def off_nominal(summary: pd.DataFrame) -> pd.Series:
 
 def share_used(summary: pd.DataFrame) -> pd.Series:
     """The share of its cell's replicates that each row rests on; 1 for a row that is not from replicates."""
-    measure, used = summary["measure"], summary["used"]
+    measure, used = summary["measure"], summary["used"].astype(float)
     for mean, medians in _MEDIANS.items():
         if measure.isin(medians).any():
             of_mean = used.where(measure == mean).groupby([summary[key] for key in _CELL], dropna=False)
