@@ -89,6 +89,15 @@ def test_the_limit_of_a_random_intercept_that_is_confounded():
     assert_honest(found, [slope, np.sqrt((between - within) / 4), np.sqrt(within)], 0.005)
 
 
+@pytest.mark.parametrize("sd", [0, 0.03])
+def test_the_limit_of_an_icc_at_or_near_zero(sd):
+    """Even large samples often estimate it as 0, so their average is too high."""
+    data = {"y": f"{sd} * per_cluster(normal(0, 1)) + normal(0, 1)"}
+    found = theory(data, cluster_size=5, model="y ~ (1 | cluster)", targets=["icc"], methods=["cr3"])
+    assert_honest(found, sd**2 / (1 + sd**2), 0.0003)
+    assert (found.truth[0] == 0) == (sd == 0)
+
+
 def test_the_limit_of_a_gee_is_the_marginal_slope(run):
     data = {"z": "per_cluster(bernoulli(0.5))", "y": "bernoulli(pnorm(z + per_cluster(normal(0, 1))))"}
     study = {"n": 400, "cluster_size": 4, "data": data, "model": "y ~ z", "family": "probit", "working": "exchangeable"}

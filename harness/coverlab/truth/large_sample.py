@@ -36,18 +36,30 @@ class LargeSamples:
 
     @property
     def mean(self) -> np.ndarray:
+        """Where they pile up at a bound, which biases their average, it is estimated by their median."""
+        median, _ = self._at_a_bound
+        return np.where(np.isnan(median), self._average, median)
+
+    @property
+    def _average(self) -> np.ndarray:
         return np.nansum(self.estimates, axis=1) / self.count
+
+    @property
+    def _at_a_bound(self) -> np.ndarray:
+        """[2, target]."""
+        return np.array([_median_at_a_bound(one[np.isfinite(one)]) for one in self.estimates]).reshape(-1, 2).T
 
     @property
     def row_sd(self) -> np.ndarray:
         """The estimates' standard deviation, scaled to one row."""
-        deviations = np.nan_to_num(self.estimates - self.mean[:, None])
+        deviations = np.nan_to_num(self.estimates - self._average[:, None])
         return np.hypot.reduce(deviations, axis=1) * np.sqrt(self.rows / (self.count - 1))
 
     @property
     def error(self) -> np.ndarray:
         """Of their mean."""
-        return self.row_sd / np.sqrt(self.rows * self.count)
+        _, of_median = self._at_a_bound
+        return np.where(np.isnan(of_median), self.row_sd / np.sqrt(self.rows * self.count), of_median)
 
     @property
     def range(self) -> np.ndarray:
@@ -58,6 +70,21 @@ class LargeSamples:
         """Whether there are estimates on both sides of the values."""
         lowest, highest = np.fmin.reduce(self.estimates, axis=1), np.fmax.reduce(self.estimates, axis=1)
         return (lowest - slack <= values) & (values <= highest + slack)
+
+
+def _median_at_a_bound(estimates: np.ndarray) -> tuple[float, float]:
+    """With its error. NaN unless the estimates tie only at their least or greatest value, as a variance's do at 0.
+
+    It is that bound if the median's confidence interval, of three errors either way, reaches it.
+    """
+    values, counts = np.unique(estimates, return_counts=True)
+    tied = values[counts > 1]
+    if len(values) < 6 or len(tied) != 1 or counts.max() < 3 or values[0] < tied[0] < values[-1]:
+        return np.nan, np.nan
+    reach = min(1.5 / np.sqrt(len(estimates)), 0.5)
+    low, median, high = np.quantile(estimates, [0.5 - reach, 0.5, 0.5 + reach])
+    centre = tied[0] if tied[0] in (low, high) else median
+    return centre, max(high - centre, centre - low) / 3
 
 
 def doubles_a_row(estimator: Estimator) -> int:
