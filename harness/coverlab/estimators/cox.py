@@ -10,7 +10,7 @@ from coverlab.estimators.design import Design
 from coverlab.estimators.families import Family, Y
 from coverlab.estimators.fitting import ITERATIONS, Fit
 from coverlab.estimators.likelihood import FamilyOnRows, Likelihood
-from coverlab.expressions.graph import ONE, total_over_rows
+from coverlab.expressions.graph import ONE, Node, apply, total_over_rows
 from coverlab.expressions.program import Program, column_in
 from coverlab.expressions.resolve import fill
 from coverlab_kernels.numerics import linalg
@@ -38,17 +38,24 @@ class BesideAConstant(Design):
             tape.call(linalg.multiply, whole.basis[1:, 1:], given.basis.swapaxes(0, 1), self.basis)
 
 
+def _to_ten_digits(time: Node) -> Node:
+    """So that 0.3 and 2.4 - 2.1 are tied. It is Veltkamp's rounding to 33 bits, and changes no whole number."""
+    scaled = time * (2**20 + 1)
+    return apply("where", apply("less", time, 2**33), scaled - (scaled - time), time)
+
+
 class _InOrder:
     """A model's columns [n] by falling time. Resamples share them."""
 
     def __init__(self, model: FamilyOnRows) -> None:
         tape, (event,) = model.tape, model.covariates
+        time = Program(tape, model.n).column(_to_ten_digits(column_in(model.y)))
         self.order, self.time = tape.columns(2, model.n)
         if tape.eager and tape.width == 1:  # NumPy's sort is quicker for one data set
-            order = np.lexsort((np.asarray(event)[:, 0] <= 0, np.asarray(model.y)[:, 0]))[::-1]
-            self.order[:, 0], self.time[:] = order, model.y[order]
+            order = np.lexsort((np.asarray(event)[:, 0] <= 0, np.asarray(time)[:, 0]))[::-1]
+            self.order[:, 0], self.time[:] = order, time[order]
         else:
-            tape.call(risk_sets.order_rows, time=model.y, event=event, ordered_time=self.time, order=self.order)
+            tape.call(risk_sets.order_rows, time=time, event=event, ordered_time=self.time, order=self.order)
         self.with_constant = tape.columns(model.p + 1, model.n)
         self.with_constant[0], self.x = 1, self.with_constant[1:]
         tape.call(risk_sets.in_order, model.x, self.order, self.x)
