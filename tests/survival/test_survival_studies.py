@@ -51,6 +51,30 @@ def test_replicates_are_their_own_data_fitted(kind, tmp_path):
         assert_allclose([own["estimate"], own["se"]], [[theta[j]] * 2, np.sqrt(variances)], rtol=1e-6)
 
 
+@long
+def test_times_that_differ_by_rounding_are_tied(run):
+    data = DATA | {"entry": "uniform(0, 50)", "tenths": "ceil(10 * time)", "spell": "(entry + tenths / 10) - entry"}
+    methods = [{"name": time, "model": f"Surv({time}, event) ~ x", "se": "sandwich"} for time in ("tenths", "spell")]
+    keys = {"data": data, "family": "cox", "ties": "breslow", "truth": 0, "methods": methods}
+    ours = records(run(STUDY, 1, replicates=16, **keys))
+    assert_allclose(*(ours[ours["method"] == time][["estimate", "se"]] for time in ("tenths", "spell")), rtol=1e-9)
+
+
+@long
+def test_bic_counts_each_replicates_events(run):
+    """Each replicate's choice is that of the same criterion written in Python."""
+
+    def by_events(loglik, k, data):
+        return k * np.log(np.sum(data["event"])) - 2 * loglik
+
+    study = {"study": "selection", "n": 300, "replicates": 200, "data": DATA | {"event": "t < 1.5"}, "family": "cox"}
+    by_rows = {"name": "rows", "value": "k * log(n) - 2 * loglik"}
+    keys = {"candidates": {"subsets": "Surv(time, event) ~ x + z"}, "true_model": STUDY["model"]}
+    results = run(study, 1, criteria=["bic", {"name": "events", "python": by_events}, by_rows], **keys)
+    bic, events, by_rows = (value(results, "correct", method=name) for name in ("bic", "events", "rows"))
+    assert bic == events > by_rows
+
+
 def survival(t, x):
     return np.exp(-0.1 * np.exp(-0.5 * x) * t**1.5)
 

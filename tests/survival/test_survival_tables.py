@@ -210,6 +210,34 @@ def test_criteria_and_selection():
         assert full.loc[kind, "loocv"] == pytest.approx(np.mean(losses))
 
 
+def test_a_cox_models_criteria_count_events():
+    """As R's BIC does. So rows that are in no risk set change nothing."""
+    table = pd.concat([TABLE, TABLE.assign(month=0, event=0)])
+    deviance, events = -2 * Hazards.of("efron", TABLE, "month").highest(), TABLE["event"].sum()
+    expected = {"bic": 2 * np.log(events), "hq": 4 * np.log(np.log(events)), "aicc": 4 + 12 / (events - 3)}
+    written = [{"value": "bic + 0 * n"}, {"value": "-2 * loglik + k * log(n)"}]
+    chosen = coverlab.select([MODEL], table, "cox", [*expected, *written]).iloc[0]
+    expected |= {"bic + 0 * n": expected["bic"], "-2 * loglik + k * log(n)": 2 * np.log(len(table))}
+    assert_allclose(chosen[list(expected)].astype(float) - deviance, list(expected.values()))
+
+    fit = coverlab.fit(MODEL, table, "cox", weights="x < 1")
+    events = TABLE.query("x < 1")["event"].sum()
+    assert fit.bic == pytest.approx(2 * np.log(events) - 2 * fit.loglik)
+    assert f"{events:.0f} with an event" in fit.describe()
+
+
+@pytest.mark.parametrize("ties", ["efron", "breslow"])
+def test_times_that_differ_by_rounding_are_tied(ties):
+    entry = 40 + 10 * TABLE["w"]
+    table = TABLE.assign(entry=entry, exit=entry + TABLE["month"] / 12)
+    assert (table["exit"] - entry).nunique() > TABLE["month"].nunique()
+    fit, model = (
+        coverlab.fit("Surv(exit - entry, event) ~ x + z", table, "cox", ties=ties),
+        Hazards.of(ties, TABLE, "month"),
+    )
+    assert_allclose([*fit.coef, *fit.se("sandwich")], [*model.estimate(), *root_squares(model.influences())], rtol=1e-6)
+
+
 def test_a_factor_has_a_baseline_and_no_intercept():
     dummies = TABLE.assign(b=TABLE["g"] == "b", c=TABLE["g"] == "c")
     for right in ("g", "0 + g"):
@@ -279,6 +307,7 @@ def test_a_group_with_no_events(family):
     table = TABLE.assign(event=TABLE["event"] * (1 - TABLE["z"]))
     fit = coverlab.fit(MODEL, table, family)
     assert fit.status == "separated" and "Growing without bound: z." in fit.describe()
+    assert "a group has no events" in fit.describe()
     assert coverlab.fit(MODEL, TABLE.assign(event=0), family).status in ("separated", "no_maximum")
     if family != "weibull":  # its likelihood may have no bound
         model = Hazards.of("efron" if family == "cox" else family, table, "month")

@@ -28,7 +28,7 @@ from coverlab.experiment.exchangeable import check_reml
 from coverlab.experiment.grid import positions
 from coverlab.experiment.models import read_targets
 from coverlab.experiment.steps import expression
-from coverlab.expressions.graph import ONE, constant, evaluate, walk
+from coverlab.expressions.graph import ONE, apply, constant, evaluate, walk
 from coverlab.expressions.syntax import Syntax
 from coverlab.formulas.locations import Locations, Value
 from coverlab.inference.base import Setting
@@ -48,6 +48,10 @@ _MEANINGS = {
     "no_maximum": "the likelihood has no finite maximum",
     "not_converged": "the search did not converge, or could not rule out a higher maximum; for your own family, "
     "try giving 'start'",
+}
+_SURVIVAL_MEANINGS = {
+    "separated": "the likelihood is monotone: a group has no events, or a covariate puts the failures in order",
+    "no_maximum": "there are no events, or a Weibull model fits the failures' times exactly",
 }
 
 
@@ -153,6 +157,12 @@ class Fitted:
         self._require("a log-likelihood", Gives.LIKELIHOOD)
         return float(self._fit.loglik[0, 0]) if self._has_estimate else math.nan
 
+    @cached_property
+    def _events(self) -> int:
+        """Of a survival model."""
+        (failed,) = evaluate([apply("where", self._model.weight, self._model.covariates[0], 0)])
+        return int(np.broadcast_to(failed, self._data.process.n).sum())
+
     @property
     def aic(self) -> float:
         return self._criterion("aic")
@@ -162,7 +172,8 @@ class Fitted:
         return self._criterion("bic")
 
     def _criterion(self, name: str) -> float:
-        values = {"loglik": constant(self.loglik), "k": constant(self.k), "n": constant(self.n)}
+        n = self._events if self._model.family.is_partial else self.n
+        values = {"loglik": constant(self.loglik), "k": constant(self.k), "n": constant(n)}
         return float(CRITERIA[name].value(values).value)
 
     @cached_property
@@ -349,12 +360,14 @@ class Fitted:
         clusters = self._data.process.clusters
         rows = f"{self.n:,} rows in {len(clusters):,} clusters" if clusters else f"{self.n:,} rows"
         rows += f", clustered by {self._data.two_way}" if self._data.two_way else ""
+        rows += f", {self._events:,} with an event" if self._model.family.censored else ""
         structure = self._model.structure if isinstance(self._model, ExchangeableModel) else None
         lines = [f"{self.formula}  ({self.family}{f', {structure.method}' if structure else ''}; {rows})"]
         if self.dropped:
             lines.append(f"{self.dropped:,} rows with missing values were dropped.")
         if self.status != "ok":
             meanings = _MEANINGS | (structure.meanings if structure else {})
+            meanings |= _SURVIVAL_MEANINGS if self._model.family.censored else {}
             meaning = meanings.get(self.status, "there is no estimate")
             lines.append(f"Status: {self.status}: {meaning}.{self._culprits()}")
         elif "cr1" in self._usual_errors() and not (methods or structure):

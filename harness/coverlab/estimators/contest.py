@@ -174,6 +174,15 @@ class Contest:
         )
         return perfect
 
+    @cached_property
+    def _sample_size(self) -> Node:
+        """A criterion's n."""
+        rows = self.frame.rows
+        if not self.candidates.families[0].is_partial:
+            return rows.count
+        (events,) = rows.restrict([total_over_rows(column_in(self._covariates[0]))])
+        return number_in(number(self._steps, events, rows.n))
+
     def _choose(
         self, tape: Tape, criteria: Sequence[Criterion], quantities: Mapping[str, Tile], examples: np.ndarray
     ) -> tuple[dict[str, Tile], dict[str, Tile], Tile]:
@@ -182,7 +191,7 @@ class Contest:
         `examples` has a candidate for each entry of the columns. After a sweep an entry is the best of its size, and
         the column `numbers` says which that is.
         """
-        n, p = self.frame.rows.count, self.candidates.p[examples]
+        n, p = self._sample_size, self.candidates.p[examples]
         slots = {name: column_in(column) for name, column in quantities.items()}
         slots |= {"k": table(self.candidates.k[examples]), "p": table(p), "n": n}
         if "rss" in quantities:

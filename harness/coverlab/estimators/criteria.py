@@ -28,6 +28,8 @@ class Criterion:
     formula: str | Node
     """In the rows n, the columns p, all the parameters k, and the `QUANTITIES`. The user's is a node in the `SLOTS`.
 
+    A Cox model's n counts its events, as in R's `BIC`: the partial likelihood has a term for each, and no others.
+
     `variance` is rss / (n - p) of the largest candidate whose columns are not collinear. It and `rss` need every
     candidate to be a gaussian regression.
     """

@@ -20,7 +20,7 @@ def read_criterion(given: Field, candidates: Candidates, models: ModelReader) ->
     elif "cv" in _options(given):
         criterion = Criterion.cross_validation(_splits(given.value["cv"], models), criterion_label(given))
     else:
-        criterion = Criterion.written(_value(given.value["value"], models), criterion_label(given))
+        criterion = Criterion.written(_value(given.value["value"], candidates, models), criterion_label(given))
     if criterion.needs_least_squares and not candidates.gaussian:
         raise given.error(f"'{criterion.name}' needs every candidate to be a gaussian regression")
     if "held_out" in criterion.uses and candidates.families[0].is_partial:
@@ -67,13 +67,18 @@ def _numbers(models: ModelReader) -> Scope:
     return Scope({"n": constant(models.process.n)}, GridScope(models.scenario))
 
 
-def _value(given: Field, models: ModelReader) -> Node:
-    """A candidate's k or p is meant, even if the grid has one. A grid entry wins over a criterion's name."""
+def _value(given: Field, candidates: Candidates, models: ModelReader) -> Node:
+    """A candidate's k or p is meant, even if the grid has one. A grid entry wins over a criterion's name.
+
+    The n that the user writes counts rows, also where that of `bic` counts events.
+    """
     numbers, n = _numbers(models), constant(models.process.n)
     names = {name: criterion.node for name, criterion in CRITERIA.items() if name not in models.scenario.entries}
-    names |= {name: slot for name, slot in SLOTS.items() if name != "held_out"}
+    names |= {name: slot for name, slot in SLOTS.items() if name not in ("held_out", "n")}
     with at(given.place):
-        (value,) = substitute([Scope(names, numbers).resolve(given.syntax())], {SLOTS["n"]: n})
+        value = Scope(names, numbers).resolve(given.syntax())
+    if not candidates.families[0].is_partial:
+        (value,) = substitute([value], {SLOTS["n"]: n})
     if not value.random:
         raise given.error("'value' is the same for every candidate; write it in loglik, k and the like")
     return value
