@@ -61,6 +61,19 @@ def test_times_that_differ_by_rounding_are_tied(run):
 
 
 @long
+def test_only_survival_models_inherit_the_rule_for_ties(run):
+    cox = {"model": "Surv(ceil(time), event) ~ x"}
+    logistic = {"name": "logistic", "model": "event ~ x", "family": "logistic"}
+    methods = [{"name": "inherited", **cox}, {"name": "own", "ties": "breslow", **cox}, logistic]
+    keys = {"family": "cox", "ties": "breslow", "truth": 0, "replicates": 8}
+    results = run(STUDY, 1, methods=methods, **keys)
+    assert value(results, "mean", method="inherited") == value(results, "mean", method="own")
+    assert value(results, "mean", method="logistic") < 0
+    with pytest.raises(coverlab.InputError, match="'ties' is for a Cox model"):
+        run(STUDY, methods=[logistic | {"ties": "efron"}], **keys)
+
+
+@long
 def test_bic_counts_each_replicates_events(run):
     """Each replicate's choice is that of the same criterion written in Python."""
 

@@ -25,7 +25,7 @@ from coverlab.experiment.document import Field
 from coverlab.experiment.exchangeable import check_reml
 from coverlab.experiment.families import DOMAINS
 from coverlab.experiment.grid import GridScope
-from coverlab.experiment.models import ModelReader
+from coverlab.experiment.models import ModelReader, read_formula
 from coverlab.experiment.process import words_in
 from coverlab.expressions.calculus import gradient
 from coverlab.expressions.graph import FREQUENCY, NAN, ONE, ZERO, Node, apply, evaluate, substitute, total, walk
@@ -34,6 +34,7 @@ from coverlab.expressions.program import OwnStream
 from coverlab.expressions.resolve import Scope, fill
 from coverlab.expressions.series import where_lags_are
 from coverlab.expressions.syntax import Syntax, parse
+from coverlab.formulas.columns import is_survival
 from coverlab.formulas.locations import equal_but_apart
 from coverlab.inference import standard_errors
 from coverlab.inference.base import Setting
@@ -322,6 +323,8 @@ def written_fit(own: Keys, inherited: Keys, scope: AnalystScope, models: ModelRe
             raise keys[key].error(f"'{key}' needs a model, and this step has equations")
         keys = {**step.keys, **{key: field for key, field in keys.items() if key != "model"}}
         scope = scope.narrowed(step.scope.subset) if step.scope.subset is not scope.subset else scope
+    elif "model" in own and "ties" not in own and not _is_a_survival_model(own["model"], models):
+        keys.pop("ties", None)  # only a survival model inherits it
     if subset := keys.pop("subset", None):
         scope = scope.narrowed(condition(subset, scope))
     if "equations" in keys:
@@ -330,6 +333,10 @@ def written_fit(own: Keys, inherited: Keys, scope: AnalystScope, models: ModelRe
     if "reml" in own:
         check_reml(fit.model if fit else None, own["reml"])
     return fit
+
+
+def _is_a_survival_model(given: Field, models: ModelReader) -> bool:
+    return is_survival(read_formula(models.scenario.choose(given), models.columns))
 
 
 def _step_named(given: Field, scope: AnalystScope) -> Written | None:

@@ -144,6 +144,15 @@ class Survival(NamedTuple):
     event: Node
 
 
+_NOT_FITTED = {
+    "strata": "all the rows have one baseline hazard; a factor would give each level a multiple of it",
+    "cluster": "leave it out of the formula, and use a cluster error such as cr0",
+    "frailty": "leave it out, and use a cluster error such as cr0",
+    "tt": "covariates cannot change with time",
+}
+"""The special terms of R's `coxph`."""
+
+
 def is_survival(formula: Formula) -> bool:
     return formula.response.kind == "call" and formula.response.word.lower() == "surv"
 
@@ -153,7 +162,14 @@ def survival_of(formula: Formula, scope: Scope, population: Population) -> Survi
     if len(formula.response.args) > 2:
         raise InputError("only right censoring is fitted: Surv(time, event), with no entry time and no 'type'")
     given, scope = arguments(formula.response, Survival._fields, 1), _FormulaScope(scope, population)
-    return Survival(scope.resolve(given["time"]), scope.resolve(given["event"]) if "event" in given else ONE)
+    for factor in itertools.chain(*formula.terms):
+        if factor.kind == "call" and factor.word.lower() in _NOT_FITTED:
+            raise InputError(f"'{shorten(factor.source)}' is not fitted: {_NOT_FITTED[factor.word.lower()]}")
+    event = scope.column(given["event"]) if "event" in given else ONE
+    if levels := levels_of(event):
+        written = " or ".join(f'{given["event"].source} == "{level}"' for level in levels[:4])
+        raise InputError(f"the event holds text; say which word is a failure, as in {shorten(written, 200)}")
+    return Survival(scope.resolve(given["time"]), event)
 
 
 def without_intercept(columns: Matrix) -> Matrix:
