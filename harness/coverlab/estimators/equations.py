@@ -1,7 +1,9 @@
 """The user's own estimating equations: parameters at which the sums of some functions of each row are zero."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice, product
 from typing import NamedTuple
 
 from coverlab.data.evaluation import Evaluation
@@ -11,17 +13,32 @@ from coverlab.estimators.exact_fits import without_rounding
 from coverlab.estimators.readings import Linearised, Objective, Solved, solved
 from coverlab.expressions.across_rows import sum_of
 from coverlab.expressions.calculus import gradient
-from coverlab.expressions.graph import FREQUENCY, ZERO, Node, apply, substitute, total
+from coverlab.expressions.graph import FREQUENCY, ONE, ZERO, Node, apply, substitute, total, walk
 from coverlab.expressions.program import Program, number_in
 from coverlab.expressions.resolve import fill
 from coverlab_kernels.numerics import linalg
-from coverlab_kernels.runtime.tape import Tile
+from coverlab_kernels.runtime.control import play_if
+from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import roots
+from coverlab_kernels.statistics.status import NOT_CONVERGED, OK
+
+_SCALES = ("s", "1 / s", "log(s)", "-log(s)", "s / 10", "10 / s")
+_MOST_TRIES = 64
 
 
 def unknown(k: int) -> Node:
     """The k-th parameter, on its unconstrained scale."""
     return Node("unknown", (), k)
+
+
+def has_unknowns(nodes: Iterable[Node]) -> bool:
+    return any(part.op == "unknown" for part in walk(nodes, lambda node: node.op == "fit"))
+
+
+def _columns_in(functions: Sequence[Node]) -> list[Node]:
+    """Their largest parts that are columns and have no unknown."""
+    parts = walk(functions, lambda node: not has_unknowns([node]))
+    return [part for part in parts if part.per_row and not has_unknowns([part])]
 
 
 class EquationColumns(NamedTuple):
@@ -75,20 +92,80 @@ class Root(Solved):
         terms = [self._weighted(function) for function in evaluation.expanded(given.functions)]
         slopes = [gradient(term, self._values) for term in terms]
         entries = [of_term.get(by, ZERO) for of_term in slopes for by in self._values]
-        body, totals = tape.body(), tape.values(2 + size, size)
-        self._add_up(Program(body, evaluation.n), [*terms, *(term * term for term in terms), *entries], totals)
+        self._evaluate, self._totals = tape.body(), tape.values(2 + size, size)
+        """The steps that find the sums, their terms' squares and their Jacobian at theta; and those."""
+        # Beside squares that overflow, any sum would pass for zero.
+        squares = [fill("where(a^2 < 1e290, a^2, nan)", a=term) for term in terms]
+        self._add_up(Program(self._evaluate, evaluation.n), [*terms, *squares, *entries], self._totals)
+        second_start, jacobian = evaluation.numbers(given.second_starts), self._totals[2:]
+        self._search(tape, self._evaluate, self._theta, second_start, jacobian)
+        if has_unknowns(entries) and not evaluation.is_a_resample:
+            self._search_from_other_scales(second_start)
+        tape.call(linalg.copy, Program(tape, 1).numbers(without_rounding(self._theta, jacobian)), self._theta)
+
+    def _search(self, tape: Tape, evaluate: Tape, theta: Tile, second_start: Tile, jacobian: Tile) -> None:
         tape.call(
             roots.find_root,
-            evaluate=body,
-            theta=self._theta,
-            second_start=evaluation.numbers(given.second_starts),
-            sums=totals[0],
-            squares=totals[1],
-            jacobian=totals[2:],
+            evaluate=evaluate,
+            theta=theta,
+            second_start=second_start,
+            sums=self._totals[0],
+            squares=self._totals[1],
+            jacobian=jacobian,
             inverse=self._inverse,
             status=self.status,
         )
-        tape.call(linalg.copy, Program(tape, 1).numbers(without_rounding(self._theta, totals[2:])), self._theta)
+
+    def _search_from_other_scales(self, second_start: Tile) -> None:
+        """Where the search got stuck, as it does from 1 for a scale of 200.
+
+        Each unknown in turn starts at one of the `_SCALES` of a column's mean size, until a root is found.
+        """
+        evaluation, given, tape = self._evaluation, self._given, self._evaluation.tape
+        without_a_start = [k for k, start in enumerate(given.starts) if start is not given.second_starts[k]]
+        columns = _columns_in(evaluation.expanded(given.functions))
+        if not (columns and without_a_start):
+            return
+        stuck, sums, start = tape.body(), tape.values(1 + len(columns)), tape.values(len(second_start))
+        sizes = [fill("where(a < inf, a, 0)", a=self._weighted(apply("abs", column))) for column in (ONE, *columns)]
+        self._add_up(Program(stuck, evaluation.n), sizes, sums)
+        means = [number_in(sums, 1 + j) / number_in(sums) for j in range(len(columns))]
+        scales = Program(stuck, 1).numbers([fill(scale, s=mean) for mean in means for scale in _SCALES])
+        again = self._search_again(start)
+        for j, k in islice(product(range(len(scales)), without_a_start), _MOST_TRIES):
+            stuck.call(linalg.copy, second_start, start)
+            stuck.call(linalg.copy, scales[j : j + 1], start[k : k + 1])
+            stuck.call(play_if, self.status, NOT_CONVERGED, again)
+        tape.call(play_if, self.status, NOT_CONVERGED, stuck)
+
+    def _search_again(self, start: Tile) -> Tape:
+        """Steps that change only the lanes that were stuck and find a root from this start."""
+        again, results = self._evaluation.tape.body(), [self.status, self._theta, *self._totals, *self._inverse]
+        before = [again.values(len(tile)) for tile in results]
+        for tile, copy in zip(results, before, strict=True):
+            again.call(linalg.copy, tile, copy)
+        was_stuck = apply("equal", number_in(before[0]), NOT_CONVERGED)
+        starts = [apply("where", was_stuck, number_in(start, k), math.nan) for k in range(len(start))]
+        self._search_in_units_of(again, starts)
+        is_new = number_in(Program(again, 1).numbers([was_stuck * apply("equal", number_in(self.status), OK)]))
+        for tile, copy in zip(results, before, strict=True):
+            kept = [apply("where", is_new, number_in(tile, k), number_in(copy, k)) for k in range(len(tile))]
+            again.call(linalg.copy, Program(again, 1).numbers(kept), tile)
+        return again
+
+    def _search_in_units_of(self, tape: Tape, starts: Sequence[Node]) -> None:
+        """So that a step's length is not all that of the largest unknown. The root is then polished as it is."""
+        size, evaluate = len(starts), tape.body()
+        units, scaled = [fill("where(a, abs(a), 1)", a=start) for start in starts], tape.values(size)
+        Program(tape, 1).write([(start / units[k], scaled[k : k + 1]) for k, start in enumerate(starts)])
+        unscaled = [(number_in(scaled, k) * unit, self._theta[k : k + 1]) for k, unit in enumerate(units)]
+        Program(evaluate, 1).write(unscaled)
+        evaluate.extend(self._evaluate)
+        slopes = [number_in(row, k) * unit for row in self._totals[2:] for k, unit in enumerate(units)]
+        jacobian, no_second_start = Program(evaluate, 1).numbers(slopes), tape.constant([math.nan] * size)
+        self._search(tape, evaluate, scaled, no_second_start, jacobian.reshape(size, size, -1))
+        Program(tape, 1).write(unscaled)
+        self._search(tape, self._evaluate, self._theta, no_second_start, self._totals[2:])
 
     def _weighted(self, function: Node) -> Node:
         """0 in a row that is not there, and NaN where the weight is negative."""

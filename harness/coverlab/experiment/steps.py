@@ -11,7 +11,7 @@ from coverlab.data.scope import DataScope
 from coverlab.data.summaries import narrowed, summary
 from coverlab.errors import InputError, at, unknown
 from coverlab.estimators.dependence import known
-from coverlab.estimators.equations import EquationColumns, Equations
+from coverlab.estimators.equations import EquationColumns, Equations, has_unknowns
 from coverlab.estimators.equations import unknown as unknown_parameter
 from coverlab.estimators.estimator import Gives
 from coverlab.estimators.families import ETA
@@ -219,7 +219,7 @@ class WrittenEquations(_Written):
             if part not in moved:
                 raise self.keys["equations"].error(f"no equation is a smooth function of '{name}'")
         starts = self.keys["start"].mapping(self._domains) if "start" in self.keys else {}
-        is_linear = not _has_unknowns([slope for one in functions for slope in gradient(one, unknowns).values()])
+        is_linear = not has_unknowns([slope for one in functions for slope in gradient(one, unknowns).values()])
         centred = {} if is_linear else _centred_columns(functions)
         first, second = (
             tuple(self._start(name, starts, centred, centre, usual) for name in self._domains)
@@ -238,7 +238,7 @@ class WrittenEquations(_Written):
     def _function(self, given: Field) -> Node:
         function = expression(given, self.scope.with_names(self._natural))
         for part in walk([function], _is_not_elementwise):
-            if part.op == "summary" and _has_unknowns([part]):
+            if part.op == "summary" and has_unknowns([part]):
                 raise given.error("an equation is one row's, so it cannot summarise its parameters; leave out the sum")
         return function
 
@@ -286,26 +286,18 @@ class WrittenEquations(_Written):
         return self._needs_a_model()
 
 
-def _has_unknowns(nodes: Iterable[Node]) -> bool:
-    return any(part.op == "unknown" for part in walk(nodes, _is_a_fit))
-
-
 def _centred_columns(functions: Iterable[Node]) -> dict[Node, Node]:
     """For each unknown that is a location, as mu is in `y - mu`, the column that it is taken from."""
 
     def may_hide_gaps(node: Node) -> bool:
-        return _is_not_elementwise(node) or (node.op == "where" and not _has_unknowns(node.args[:1]))
+        return _is_not_elementwise(node) or (node.op == "where" and not has_unknowns(node.args[:1]))
 
     differences = [part.args for part in walk(functions, may_hide_gaps) if part.op == "subtract"]
     return {
         location: column
         for column, location in reversed(differences)
-        if location.op == "unknown" and column.per_row and not _has_unknowns([column])
+        if location.op == "unknown" and column.per_row and not has_unknowns([column])
     }
-
-
-def _is_a_fit(node: Node) -> bool:
-    return node.op == "fit"
 
 
 Written = WrittenModel | WrittenEquations
