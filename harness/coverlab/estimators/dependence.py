@@ -1,14 +1,20 @@
 """How an estimate depends on the analyst's steps: which are earlier, and what cannot be carried through them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from coverlab.data.clusters import Clusters
-from coverlab.data.evaluation import is_data, is_settled, varies
+from coverlab.data.batch import Batch
+from coverlab.data.evaluation import Evaluation, is_data, is_settled, varies
+from coverlab.data.process import Process
+from coverlab.data.sample import Sample
 from coverlab.data.summaries import Arguments, settled_in_data
 from coverlab.estimators.readings import Reading
 from coverlab.expressions.calculus import jumps_in
-from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, rewrite, substitute, table, walk
+from coverlab.expressions.graph import FREQUENCY, ONE, Node, apply, constant, rewrite, substitute, table, walk
 from coverlab.expressions.operations import OPERATIONS
+from coverlab_kernels.runtime.tape import Tape
+
+_TRIALS = 8
 
 
 def known(node: Node) -> Node:
@@ -96,15 +102,17 @@ def shuffles_estimates(nodes: Sequence[Node]) -> bool:
     )
 
 
-def with_clusters_as_units(nodes: Sequence[Node], clusters: Clusters) -> list[Node]:
+def with_clusters_as_units(nodes: Sequence[Node], process: Process) -> list[Node]:
     """A cluster that is drawn twice counts as two, so a summary of groups within clusters ignores frequencies."""
+    clusters = process.clusters
+    assert clusters
     labels, n = table(clusters.labels), clusters.n
 
     def are_nested(by: Node, rows: Node) -> Node:
         in_groups = Arguments(ONE, rows, by, (labels,))
         distance = apply("abs", labels - settled_in_data(in_groups.summarised("mean"), n))
         mean_distance = Arguments(ONE, rows, ONE, (distance,)).summarised("mean")
-        return apply("equal", settled_in_data(mean_distance, n), 0)
+        return _if_always_the_same(apply("equal", settled_in_data(mean_distance, n), 0), process)
 
     def rule(node: Node) -> Node:
         given = Arguments.of(node) if node.op == "summary" else None
@@ -119,3 +127,14 @@ def with_clusters_as_units(nodes: Sequence[Node], clusters: Clusters) -> list[No
         return settled_in_data(node, n) if is_data(node) else node
 
     return rewrite(nodes, rule, is_settled)
+
+
+def _if_always_the_same(condition: Node, process: Process) -> Node:
+    """A condition on the data as a constant, if a few trial data sets agree on it. The user's code is not run."""
+    if not condition.random or process.generator:
+        return condition
+    sample = Sample(replace(process, key=("trial",)), Tape(_TRIALS), fuses=False)
+    collected = sample.collect(Evaluation.of(sample.frame).numbers([condition])[None])
+    sample.play(sample.finish(), batch := Batch(0, _TRIALS))
+    values = collected(batch)
+    return constant(values.max()) if values.min() == values.max() else condition

@@ -178,7 +178,7 @@ class InferenceReader:
             se = WrittenError(errors=_returned_errors(self.setting.estimator, options))
         clusters = self.setting.process.clusters
         if isinstance(se, WrittenError) and clusters and scheme.suited_to(self.setting).by_cluster:
-            se = replace(se, errors=tuple(dependence.with_clusters_as_units(se.errors, clusters)))
+            se = replace(se, errors=tuple(dependence.with_clusters_as_units(se.errors, self.setting.process)))
         resamples, inner = (self.count(options.get(key)) for key in ("resamples", "inner"))
         return kind(scheme, INTERVALS[interval], resamples, se, inner)
 

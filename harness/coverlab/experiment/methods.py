@@ -241,7 +241,7 @@ class MethodReader:
         """With clusters as its units, if they are the inference's."""
         clusters = self.setting.process.clusters
         if inference.by_cluster and clusters and not isinstance(estimator, Statistics) and not estimator.is_plain:
-            estimator = estimator.on(dependence.with_clusters_as_units(estimator.variables, clusters))
+            estimator = estimator.on(dependence.with_clusters_as_units(estimator.variables, self.setting.process))
             return replace(estimator, by_cluster=True) if isinstance(estimator, Derived) else estimator
         return estimator
 
