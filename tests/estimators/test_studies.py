@@ -161,6 +161,8 @@ def test_an_edit_to_a_step_that_only_a_target_names_is_noticed(tmp_path):
         ("sd(x) * sqrt(spare / 2) * exp(lgamma(spare / 2) - lgamma(n / 2))", {}),
         ("(1 - 1 / n)^sum(x^2) * exp(1)", {}),
         ("where(mean(x^2) > 4 * sd(x^2) / sqrt(n), mean(x^2), 0)", {}),
+        ("mean(x^2) * expit(n * mean(x^2) / 50)", {}),
+        ("mean(x * qnorm(rank(x) / (n + 1)))", {}),
     ],
     ids=str,
 )
@@ -179,6 +181,67 @@ def test_corrections_to_a_coefficient_vanish_too(run, model, se):
     results = run(study, steps={"centred": "x - mean(x)"}, truth=1, methods=[method])
     assert_near(results, "asymptotic_bias", 0, slack=1e-9)
     assert_near(results, "asymptotic_model_se", 10**-0.5, slack=1e-4)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "estimate",
+    [
+        "coef(line, x) * expit(n * coef(line, x) / 50)",
+        "coef(line, x) * expit(n * mean(x^2) / 1e5)",
+        "coef(line, x) * pnorm(coef(line, x) / se(line, x) - 4)",
+        "coef(line, x) + 1 / log(n)",
+        "mean(x^2) + n^(-0.25)",
+        "mean(min(x^2 / mean(x^2), sqrt(n) / 3))",
+        "where(abs(mean(x^2) - 0.95) > n^(-0.25), mean(x^2), 0.95)",
+    ],
+)
+def test_a_function_of_n_has_its_limit_or_none(run, estimate):
+    study = {"replicates": 8, "n": 10, "data": {"x": "normal(0, 1)", "y": "normal(x, 1)"}, "targets": ["v"], "truth": 1}
+    results = run(study, steps={"line": {"model": "y ~ x"}}, methods=[{"estimate": estimate}])
+    assert not (rows(results, "asymptotic_bias")["value"].abs() > 0.01).any()
+
+
+def test_a_truths_standard_error_is_that_of_n_rows(run):
+    study = {"replicates": 8, "n": 16, "data": {"x": "normal(0, 1)", "y": "normal(x / 2, 1)"}, "targets": ["power"]}
+    study |= {"steps": {"line": {"model": "y ~ x"}}, "methods": [{"estimate": "mean(y)"}]}
+    assert_near(run(study, truth="pnorm(coef(line, x) / se(line, x) - 2)"), "truth", 0.5)
+
+
+@pytest.mark.parametrize(
+    ("estimate", "of_rows"),
+    [
+        (
+            "mean(z * y * count(by=arm) / count(by=2 * arm + z))",
+            lambda d: d[d.z == 1].groupby("arm").y.mean()[d.arm].mean(),
+        ),
+        ("sum(y / count(by=2 * cluster + z)) / G", lambda d: d.groupby(["cluster", "z"]).y.mean().sum() / len(d) * 4),
+    ],
+)
+def test_cr3_takes_a_mean_over_random_groups_across_or_within_clusters(run, estimate, of_rows):
+    data = {"arm": "cluster % 2", "z": "bernoulli(0.5)", "y": "normal(3 + z, 1)"}
+    study = {"replicates": 8, "n": 48, "cluster_size": 4, "data": data, "targets": ["v"], "truth": 0}
+    results = run(study, methods=[{"estimate": estimate, "se": "cr3"}])
+    table = coverlab.replay(results.path, 0, 0).data
+    changes = np.array([of_rows(table[table.cluster != g]) - of_rows(table) for g in table.cluster.unique()])
+    assert records(results).query("replicate == 0").se.item() == pytest.approx(np.sqrt(11 / 12 * changes @ changes))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "equations", [["y - a * s", "y^2 - a * (a + 1) * s^2"], ["y - a / s", "(y - a / s)^2 - a / s^2"]]
+)
+@pytest.mark.parametrize("rate", [0.02, 4e-5])
+def test_badly_scaled_equations_are_solved_without_a_start(run, equations, rate):
+    study = {"replicates": 32, "n": 50, "data": {"y": f"gamma(4, {rate})"}, "targets": ["a"], "truth": 4}
+    methods = [
+        {"name": "root", "model": "moments"},
+        {"name": "formula", "estimate": "mean(y)^2 / mean((y - mean(y))^2)"},
+    ]
+    steps = {"moments": {"equations": equations, "parameters": ["a", "s"]}}
+    found = records(run(study, steps=steps, methods=[method | {"se": "sandwich"} for method in methods]))
+    root, formula = (found[found.method == name][["estimate", "se"]].to_numpy() for name in ("root", "formula"))
+    np.testing.assert_allclose(root, formula, rtol=1e-7)
 
 
 def test_a_truths_sum_is_that_of_n_rows_whatever_is_added_to_it(run):

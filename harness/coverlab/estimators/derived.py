@@ -33,6 +33,8 @@ class Derived(OfExpressions):
     """Whether its influences go back through the columns of its fits."""
     by_cluster: bool = False
     """Its units are clusters."""
+    is_a_truth: bool = False
+    """Then a sum or an `se()` is that of the study's n rows, whatever function is taken of it."""
 
     @staticmethod
     def of_model(model: Model) -> "Derived":

@@ -28,12 +28,13 @@ from coverlab.expressions.graph import (
     with_args,
 )
 from coverlab.expressions.operations import COMPARING, OPERATIONS
+from coverlab.expressions.resolve import fill
 
 _SAME_POWER = ("add", "subtract", "min", "max", "negative", "abs", "held", "kept", "step", "in_sample", "known", "lag")
 _POWERS_OF_COLUMNS = {"var": 2.0, "cor": 0.0, "rank": 0.0}
 """A summary has its columns' powers of n so many times, if not once."""
-_MANY_REPEATS = 1e4
-"""In place of infinitely many, at which a difference of `lgamma`s would be all rounding."""
+_MANY_REPEATS = 1e5
+"""A hundred times as many stand for infinitely many, at which a difference of `lgamma`s would be all rounding."""
 
 
 def undecided(size: int, count: Node) -> Node:
@@ -111,10 +112,10 @@ def with_smaller_corrections(
 ) -> list[Node]:
     """With each sum's lesser terms as small beside its leading one as in so many repeats of the sample.
 
-    They are the 1 of `mean(y) / (n - 1) * n` and the 1 / n of `mean(y) + 1 / n`. Other corrections, such as
-    `exp(1 / n)`, and a pretest are as in so many repeats too. What grows with n has no limit, and stays as it is at the
-    study's n. So does a comparison of rows, such as `rank(x) <= 5`. `stays_small` says whether a summary is of groups
-    that do not grow.
+    They are the 1 of `mean(y) / (n - 1) * n` and the 1 / n of `mean(y) + 1 / n`. Other functions of n, such as
+    `exp(1 / n)`, `expit(n * mean(y))` and a pretest, are as in so many repeats too. What grows as a power of n has no
+    limit, and stays as it is at the study's n. What has no known power, as a kernel estimate has not, is NaN.
+    `stays_small` says whether a summary is of groups that do not grow.
     """
     powers: dict[Node, float] = {}
     shrunk: dict[Node, Node] = {}
@@ -126,25 +127,38 @@ def with_smaller_corrections(
             continue
         of_args, args = [powers[arg] for arg in node.args], [shrunk[arg] for arg in node.args]
         power = _power(node, of_args)
-        if node.op in ("add", "subtract") and not math.isnan(sum(of_args)):
-            power = max(of_args)
-            args = [arg * repeats ** (own - power) for arg, own in zip(args, of_args, strict=True)]
+        if math.isnan(sum(of_args)) or (node.op in (*COMPARING, "min") and of_args[0] != of_args[1]):
+            power = math.nan
+        elif node.op in ("add", "subtract", "max", "where"):
+            power = power if node.op == "where" else max(of_args)
+            for k in (-2, -1):
+                args[k] = args[k] * repeats ** min(of_args[k] - power, 0)
         elif node.op == "summary" and stays_small(node):
             power -= node.value.definition.grows_with_n
-        elif node.op == "min" and of_args[0] != of_args[1]:
-            power = math.nan
-        as_it_is = with_args(node, tuple(alone[arg] for arg in node.args))
-        is_unclear = math.isnan(power) or (node.op in COMPARING and of_args[0] != of_args[1])
-        shrunk[node] = as_it_is if is_unclear else with_args(node, tuple(args))
-        if is_unclear and not _is_an_operand(node):
-            power = 0.0 if node.op in COMPARING else _measured_power(node, powers)
+        elif node.op == "fit":  # a column that grows, such as a rank, stays on the study's scale
+            power = 0.0
+        shrunk[node] = with_args(node, tuple(args))
+        if math.isnan(power) and not _is_an_operand(node):
+            power = _measured_power(node, powers)
             if not math.isnan(power):
-                times = _MANY_REPEATS if math.isinf(repeats) else repeats
-                larger = {part: shrunk[part] * times ** np.nan_to_num(powers[part]) for part in _operands(node)}
-                shrunk[node] = substitute([node], larger)[0] / times**power
+                operands = {part: (shrunk[part], powers[part]) for part in _operands(node)}
+                shrunk[node] = _in_repeats(node, power, repeats, operands)
         powers[node] = power
-        alone[node] = shrunk[node] if power <= 0 else as_it_is
-    return [alone[node] for node in nodes]
+        alone[node] = shrunk[node] if power <= 0 else with_args(node, tuple(alone[arg] for arg in node.args))
+    return [node * math.nan if math.isnan(powers[node]) else alone[node] for node in nodes]
+
+
+def _in_repeats(node: Node, power: float, repeats: float, operands: Mapping[Node, tuple[Node, float]]) -> Node:
+    """From each operand's value and power. In infinitely many it is NaN if it still moves, as `1 / log(n)` does."""
+
+    def at(times: float) -> Node:
+        larger = {part: value * times**own for part, (value, own) in operands.items()}
+        return substitute([node], larger)[0] / times**power
+
+    if math.isfinite(repeats):
+        return at(repeats)
+    far, further = at(_MANY_REPEATS), at(100 * _MANY_REPEATS)
+    return further * apply("held", fill("where(abs(a - b) <= 0.001 * abs(b), 1, nan)", a=far, b=further))
 
 
 def _is_an_operand(node: Node) -> bool:
@@ -159,17 +173,19 @@ def _operands(node: Node) -> list[Node]:
 def _measured_power(node: Node, powers: Mapping[Node, float]) -> float:
     """Of a number such as `exp(lgamma(n / 2) - lgamma((n - 1) / 2))`, from its values at two large sizes.
 
-    NaN unless it is a multiple of 1/2; and for one that has levelled off, as `pnorm(sqrt(n) * mean(y))` does.
+    NaN unless it is a multiple of 1/2. It is 0 for one that levels off, as `pnorm(sqrt(n) * mean(y))` does.
     """
-    times, values = _MANY_REPEATS * np.array([10.0, 40.0]), {}
+    times, values = _MANY_REPEATS * np.array([1.0, 4.0]), {}
     for k, part in enumerate(_operands(node)):
+        if math.isnan(powers[part]):
+            return math.nan
         is_a_known_size = part.op == "size" and not math.isnan(part.args[1].value)
         values[part] = (part.args[1].value if is_a_known_size else 0.9 ** (k + 1)) * times ** powers[part]
     smaller, larger = np.broadcast_to(evaluate([node], values)[0], 2)
     with np.errstate(all="ignore"):
-        power = np.log(larger / smaller) / math.log(4)
+        power = 0.0 if larger == smaller else np.log(larger / smaller) / math.log(4)
         halves = np.round(2 * power) / 2
-        return float(halves) if power != 0 and abs(power - halves) < 0.01 else math.nan
+        return float(halves) if abs(power - halves) < 0.01 else math.nan
 
 
 def grows_with_n(target: Node) -> bool:
@@ -192,7 +208,7 @@ def _are_within_clusters(groups: Arguments) -> bool:
 
 
 def _may_be_within_clusters(groups: Arguments) -> bool:
-    """Of random groups, such as `2 * cluster + z`, only the replicate tells."""
+    """Of groups such as `2 * cluster + z`, where z is from a Python generator, only the replicate tells."""
     return _are_within_clusters(groups) or (groups.frequency is not FREQUENCY and bool(fixed_columns([groups.by])))
 
 

@@ -124,9 +124,9 @@ def _estimator_of(label: str, node: Node, scope: AnalystScope) -> Estimator:
     """One whose limit is the expression's population value: if it can be, of a kind that quadrature reaches."""
     derived = Derived((label,), (node,))
     fits = [fit for fit in scope.fits.values() if isinstance(fit, WrittenModel)]
-    in_means = _in_means_of_all_rows(node, scope.n)  # so that what is added to a sum is not taken for a correction
+    in_means = _in_means_of_all_rows(node, scope.n)
     statistics = as_statistics((label,), in_means)
-    return statistics or carried(as_a_model(derived, fits) or Derived((label,), tuple(in_means)))
+    return statistics or carried(as_a_model(derived, fits) or Derived((label,), tuple(in_means), is_a_truth=True))
 
 
 def _in_means_of_all_rows(node: Node, n: int) -> list[Node]:

@@ -75,6 +75,9 @@ def by_sampling(estimator: Estimator, process: Process, refine: bool, fuses: boo
     large = sampler.samples
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):  # of a target that has no estimate
         theory, variance = _limits(small, large), _variance_of_estimates(small)
+        if enlarging.has_corrections:
+            at_the_limit = enlarging.to(sizes.large_rows, with_corrections=False)
+            theory = _if_reached(theory, _Sampler(*at_the_limit, sizes.large_count, fuses, False).samples)
         if has_influences:
             fixed_rows = process.n if enlarging.has_fixed_rows else None
             found = LargeInfluences(sampler.influences, sampler.process, fixed_rows, enlarging.is_one_series)
@@ -173,6 +176,13 @@ def _limits(small: LargeSamples, large: LargeSamples) -> Theory:
     error = np.hypot(large.error, bias)
     truth = np.where(draw_together & stay & exist, mean, np.nan)
     return replace(Theory.of_truths(truth, error, np.nan_to_num(large.row_sd)), why_not=_NO_LIMIT)
+
+
+def _if_reached(theory: Theory, uncorrected: LargeSamples) -> Theory:
+    """A function of n may still be far from its limit in the large samples, as a pretest of a small effect is."""
+    gap = abs(uncorrected.mean - theory.truth)
+    is_reached = gap <= 3 * np.hypot(theory.error, uncorrected.error) + 1e-5 * abs(theory.truth)
+    return replace(theory, truth=np.where(is_reached, theory.truth, np.nan), error=np.hypot(theory.error, gap))
 
 
 def _variance_of_estimates(small: LargeSamples) -> np.ndarray:

@@ -14,6 +14,7 @@ from coverlab.data.clusters import Clusters
 from coverlab.data.process import Process
 from coverlab.data.summaries import Arguments
 from coverlab.errors import InputError
+from coverlab.estimators.derived import Derived
 from coverlab.estimators.estimator import Estimator
 from coverlab.estimators.model import Model
 from coverlab.estimators.sizes import with_smaller_corrections
@@ -105,24 +106,34 @@ class Enlarging:
         if count**2 > self._process.n and (count >= self._process.n or fixed_columns([by])):
             raise NoTruthError("a summary is by many groups that are random, so it has no one limit")
 
-    def to(self, rows: int) -> tuple[Estimator, Process]:
-        """About so many rows."""
+    @property
+    def has_corrections(self) -> bool:
+        """Whether it is another function of the means in a larger sample."""
+        return self._in_repeats(self._nodes, 2) != self._in_repeats(self._nodes, math.inf)
+
+    def _in_repeats(self, nodes: list[Node], repeats: float) -> list[Node]:
+        if isinstance(self._estimator, Derived) and self._estimator.is_a_truth:
+            return nodes
+        return with_smaller_corrections(nodes, repeats, lambda node: bool(self._apart(Arguments.of(node).by)))
+
+    def to(self, rows: int, with_corrections: bool = True) -> tuple[Estimator, Process]:
+        """About so many rows. Without corrections, its functions of n are at their limits."""
         process, n, nodes = self._process, self._process.n, self._nodes
         clusters = process.clusters
         if self.has_a_design:
             rows = n * math.ceil(rows / n)
             clusters = clusters and Clusters(tuple(np.diff(clusters.starts).tolist()), rows)
             nodes = rearranged(nodes, np.arange(rows) % n, clusters)
-        nodes = with_smaller_corrections(nodes, rows / n, lambda node: bool(self._apart(Arguments.of(node).by)))
+        nodes = self._in_repeats(nodes, rows / n if with_corrections else math.inf)
         runs = clusters or (Clusters((n,), rows) if is_driven_by_fixed_columns(self._nodes) else None)
-        nodes = laid_out(rewrite(nodes, lambda node: self._on_scale(node, rows / n)), rows, runs)
+        nodes = laid_out(rewrite(nodes, lambda node: self._on_scale(node, rows / n, with_corrections)), rows, runs)
         if self.is_one_series and not runs:
             nodes = past_their_starts(nodes, max(process.burn_in, min(rows, _LONG_BURN_IN)))
         *variables, observed = nodes
         large = replace(process, n=rows, variables={}, clusters=clusters, key=("limit", rows), observed=observed)
         return self._estimator.on(variables), large
 
-    def _on_scale(self, node: Node, repeats: float) -> Node:
+    def _on_scale(self, node: Node, repeats: float, with_corrections: bool) -> Node:
         if node.op == "reading":
             return node / repeats**node.value.power_of_n
         if node.op != "summary":
@@ -132,6 +143,8 @@ class Enlarging:
             return given._replace(by=apart).summarised(node.value.name, *node.value.shares)
         if not node.value.definition.grows_with_n:
             return node
+        if node.value.name == "rank" and not with_corrections:
+            return (node - 0.5) / repeats  # so that qnorm(rank(x) / (n + 1)) is finite without its 1
         return apply("min", node / repeats, self._process.n) if node.value.name == "rank" else node / repeats
 
     def _apart(self, by: Node) -> Node | None:
