@@ -47,6 +47,7 @@ def test_a_study_and_its_truth_agree_with_a_grid_search(run, family, model):
     assert_allclose(frame.estimate[frame.method == "observed"], frame.estimate[frame.method == "grid"], atol=0.005)
 
 
+@pytest.mark.long
 def test_a_lane_does_not_feel_its_neighbours_search(run, monkeypatch):
     study = {"n": 12, "replicates": 40, "data": {"y": "cauchy(0, 2)"}, "model": "y", "family": "cauchy(scale=1)"}
     study |= {"truth": 0, "methods": ["sandwich", {"bootstrap": "pairs", "resamples": 39}]}

@@ -129,6 +129,7 @@ def test_the_parametric_bootstrap_and_plug_in():
     assert_allclose(fit.interval(bootstrap="parametric", resamples=999).se, errors, rtol=0.08)
 
 
+@pytest.mark.long
 def test_a_right_model_covers(run):
     study = {"n": 100, "replicates": 600, "data": {"x": "uniform(-1, 1)", "y": "inverse_gaussian(exp(0.5 * x), 3)"}}
     results = run(study, model="y ~ x", family="inverse_gaussian", targets=["x"], methods=["likelihood_ratio"])

@@ -37,6 +37,7 @@ def test_a_method_that_is_switched_off_is_refused():
         coverlab.fit("y ~ x", SMALL).interval({"likelihood_ratio": False})
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("level", "count"), [(0.95, 999), (0.998, 999), (0.999, 1999), (0.9999, 19_999)])
 def test_the_default_draws_resolve_the_level(level, count):
     fit = coverlab.fit("y ~ x", SMALL)
@@ -45,6 +46,7 @@ def test_the_default_draws_resolve_the_level(level, count):
         assert len(found.draws) == count and np.isfinite(found).all(axis=None)
 
 
+@pytest.mark.long
 def test_an_exact_bootstrap_covers_at_an_extreme_level(run):
     results = run(NORMAL_MEAN, replicates=400, level=[0.998, 0.9999], methods=[{"bootstrap": "parametric", "sigma": 1}])
     assert_near(results, "width", 2 * 4.02 / np.sqrt(10), 0.002, level=0.9999)  # the mean range of 19,999 normals

@@ -72,6 +72,7 @@ def test_new_responses():
     assert_same(found.iloc[0, 2:], *calibrated(lambda y: y.mean(-1), with_signs, Y))
 
 
+@pytest.mark.long
 def test_rows_that_the_analyst_lacks_are_never_drawn(run):
     method = {"bootstrap": "pairs", "interval": "calibrated", "resamples": B}
     study = {"n": 24, "replicates": 2, "data": {"y": "exponential(1)^1.5", "seen": "bernoulli(0.6)"}, "subset": "seen"}

@@ -204,6 +204,7 @@ def test_inverse_gaussian_with_responses_near_zero():
         np.testing.assert_allclose([np.mean((y - mu) / mu**2), np.mean(x * (y - mu) / mu**2)], 0, atol=1e-8)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "response", "expected"),
     [

@@ -118,6 +118,7 @@ def test_redoing_the_reference_pairs_the_others_with_its_new_records(run, tmp_pa
     assert_same(coverlab.run(study, tmp_path / "out", 1, redo=["own"]), run(study, 1))
 
 
+@pytest.mark.long
 def test_the_command_line_fails_redoes_and_drops(tmp_path):
     path, out = tmp_path / "s.yaml", tmp_path / "out"
     coverlab.run(STUDY, out)
@@ -163,6 +164,7 @@ def test_a_moved_folder_replays_from_its_copies(tmp_path):
     assert not any(b"secret" in content for content in contents(moved).values())
 
 
+@pytest.mark.long
 def test_a_report_does_not_outlive_its_results(tmp_path):
     page = coverlab.run(LINE, tmp_path).report()
     (tmp_path / "report/figures/mine.pdf").write_text("mine")

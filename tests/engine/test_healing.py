@@ -121,6 +121,7 @@ def test_records_may_be_deleted_to_free_the_disk(run, tmp_path, computed):
     assert_same(coverlab.run(EIGHT, out), clean)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("edit", "orders"),
     [

@@ -170,6 +170,7 @@ def test_twenty_kills_at_random_moments(run, tmp_path):
     assert_same(coverlab.run(path, out), clean)
 
 
+@pytest.mark.long
 def test_running_to_a_precision(run, tmp_path):
     study = LINE | {"grid": {"n": [5, 60]}, "replicates": {"mcse": 0.001, "measure": "coverage"}, "methods": ["hc0"]}
     study = {key: item for key, item in study.items() if key != "n"}

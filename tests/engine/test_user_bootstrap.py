@@ -102,6 +102,7 @@ def test_on_a_table_covariances_come_from_the_draws_or_are_refused():
         fit.cov(means, se="jackknife")
 
 
+@pytest.mark.long
 def test_random_numbers_and_statuses_are_the_same_in_worker_processes(run):
     def noisy(data, rng):
         if data["y"][0] > 1:

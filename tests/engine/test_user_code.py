@@ -110,6 +110,7 @@ def test_your_criterion(run):
     assert value(results, "kl_risk", method="akaike") == pytest.approx(value(results, "kl_risk", method="aic"))
 
 
+@pytest.mark.long
 def test_only_run_and_replay_import_your_code(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "own.py").write_text("open('imported', 'w').close()\n" + CODE)
@@ -167,6 +168,7 @@ def test_a_callable_is_known_by_the_values_it_holds(make):
     assert fingerprint(make(1.0)) == fingerprint(make(1.0)) != fingerprint(make(5.0))
 
 
+@pytest.mark.long
 def test_an_exit_in_a_method_is_a_failed_replicate(tmp_path):
     study = _study(lambda data: sys.exit(0) if data["y"][0] > 0 else (0.0, 1.0)) | {"targets": ["mean"]}
     results = coverlab.run(study, tmp_path / "out")

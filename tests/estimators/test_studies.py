@@ -280,6 +280,7 @@ def test_written_limits_and_scales_keep_a_bootstraps_estimates_at_every_target_a
     np.testing.assert_allclose(found["limits"].upper, found["plain"].estimate + found["plain"].se, rtol=1e-12)
 
 
+@pytest.mark.long
 def test_a_generators_names_do_not_matter(run):
     def found(first, second):
         def generate(n, rng):

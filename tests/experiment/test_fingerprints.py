@@ -111,6 +111,7 @@ def test_what_a_librarys_object_holds_counts(make):
     assert fingerprint(holding(make(1))) == fingerprint(holding(make(1))) != fingerprint(holding(make(2)))
 
 
+@pytest.mark.long
 def test_it_is_the_same_in_another_process_and_after_use():
     script = """
 import numpy as np, pandas as pd, statsmodels.api as sm

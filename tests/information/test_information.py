@@ -134,6 +134,7 @@ DENSITIES = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("p", DENSITIES)
 def test_closed_forms_and_quadrature_agree_with_mpmath(p):
     (f, ends), first = DENSITIES[p], from_text(p)

@@ -75,6 +75,7 @@ def test_a_model_its_errors_and_its_truth(run, seed):
     assert_truths_agree(results, "hc0", np.array(large))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_statistics_and_their_truths(run, seed):
     study = random_study(seed)

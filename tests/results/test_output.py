@@ -105,6 +105,7 @@ def test_the_report_picks_its_figures(tmp_path, name, figure):
     assert (page.parent / f"figures/{figure}.pdf").exists() and f"figures/{figure}.pdf" in page.read_text()
 
 
+@pytest.mark.long
 def test_summarizing_failed_replicates(tmp_path):
     frame = pd.DataFrame(
         {"b": [0.9, 1.1, 1.3, 0.7, 1.5, None, 1.1, None], "se": [0.1, 0.1, 0.1, 0.2, None, None, 0.1, None]}

@@ -91,6 +91,7 @@ def test_a_wrong_poisson_mean_against_the_conditional_likelihood():
     assert_honest(found, optimize.brentq(score, -1, 1), 1e-3)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("y", "family", "expected"),
     [

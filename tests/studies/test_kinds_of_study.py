@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from helpers import ROOT, records
 
 
@@ -13,6 +15,7 @@ def modules_after(code):
     )
 
 
+@pytest.mark.long
 def test_a_coverage_study_imports_no_other_kind():
     loaded = modules_after(f"from coverlab import studies; studies.read(r'{ROOT}/experiments/sandwich.yaml')")
     assert "coverlab.studies.coverage" in loaded

@@ -44,6 +44,7 @@ def test_each_variable_of_a_long_chain_follows_from_the_last(run):
     assert abs(value(results, "bias", target="x298")) < 4 * (0.19 / 400 / 400) ** 0.5
 
 
+@pytest.mark.long
 def test_more_function_targets_than_are_compiled(run):
     study = large_studies.function_targets(100)
     found = records(run(study, targets=["x", *study["targets"]])).set_index("target")

@@ -24,6 +24,7 @@ def spread_over_error(results):
     return (runs["value"].std() / runs["variance"].mean() ** 0.5).dropna()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", STUDIES)
 def test_every_error_matches_the_spread_over_runs(run, name):
     ratios = spread_over_error(run(STUDIES[name], grid={"again": list(range(100))}, replicates=500, keep="none"))

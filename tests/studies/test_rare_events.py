@@ -72,6 +72,7 @@ def test_an_event_that_cannot_be_measured_is_refused(data, smaller_samples):
         theory(data, targets=["mean(y)"])
 
 
+@pytest.mark.long
 def test_large_samples_measure_an_event_that_points_miss():
     found = theory({"x1..x4": N, "y": f"1e4 * ({BALL} < 0.03) + x1"}, targets=["mean(y)"])
     assert_honest(found, 1e4 * stats.chi2.cdf(0.03, 4), 0.2)

@@ -126,6 +126,7 @@ def test_many_useless_columns_do_not_bring_a_wrong_model_closer():
     assert pseudo_true(data, ["y ~ " + " + ".join(f"x{k}" for k in range(1, 26)), "y ~ x1"]).closest == 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("y", "closest"),
     [("poisson(3)", 0), ("negative_binomial(3, 2000)", 1), ("mixture([0.99999, 0.00001], [poisson(3), 40])", 1)],

@@ -145,6 +145,7 @@ def test_what_has_no_accurate_rule_is_refused(run, y, problem):
         run(STUDY, data=DRAWS | {"y": y}, candidates=["y ~ 1", "y ~ x"])
 
 
+@pytest.mark.long
 def test_a_study_whose_seam_moves_with_the_covariate(run):
     """The jump leaves the entropy that of e. y has mean 1, and E(y^2) = 1 + 4 E(e; e > x) + 2."""
     n, generator = STUDY["n"], np.random.default_rng(0)

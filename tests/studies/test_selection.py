@@ -78,6 +78,7 @@ def test_a_separated_candidate_competes_at_its_supremum():
 NAMED = {name: {"model": "y", "family": name} for name in ("gamma", "lognormal", "weibull")}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "changes",
     [
@@ -119,6 +120,7 @@ class Contaminated:
         return 0.8 * stats.norm.pdf(y, self.x, 1) + 0.2 * stats.laplace.pdf(y, self.x + 1, 2)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("y", "family", "truth"),
     [
@@ -169,6 +171,7 @@ def test_a_replicates_losses_by_direct_integration(run, y, family, truth):
     assert value(results, "efficiency", method="aic") == pytest.approx(min(found[:2]) / found[np.argmax(weights)])
 
 
+@pytest.mark.long
 def test_the_closest_of_several_wrong_models(run):
     study = {
         "study": "selection",

@@ -26,6 +26,7 @@ def slope(x, y):
     return b, y - b[..., None] * x, x
 
 
+@pytest.mark.long
 def test_mediation(shipped):
     results = shipped("mediation", 1000)
     x, noise, other = RNG.normal(size=(3, 1000, 50))
