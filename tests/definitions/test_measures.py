@@ -15,7 +15,7 @@ from coverlab import studies
 from coverlab.measures import MEASURES, stored_measure
 from coverlab.measures.definition import Group
 from coverlab.studies import selection_sums
-from coverlab.studies.medians import Medians, room_for
+from coverlab.studies.heads import head_of
 from coverlab_kernels.statistics import selection, status
 from helpers import LINE, ROOT, rows
 
@@ -147,13 +147,8 @@ FROM_THEORY = {
 
 
 def summarised(plan, records):
-    centres = plan.centres(records)
-    sums = plan.tally(records, centres, COUNT).sum(0)
-    if len(ranked := plan.ranked(records, centres)):
-        medians = Medians(len(ranked), room_for(COUNT))
-        medians.add(ranked)
-        sums += plan.median_sums(medians)
-    return plan.summary(sums, centres, COUNT)
+    head = head_of(plan, records)
+    return plan.summary(head.medians + head.spans.sum(0), head.centres, COUNT)
 
 
 def of_intervals(rng):

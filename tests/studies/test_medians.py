@@ -5,7 +5,10 @@ import pytest
 from scipy import stats
 
 import coverlab
+from coverlab import studies
 from coverlab.engine import agenda
+from coverlab.engine.simulator import Simulator
+from coverlab.studies.heads import head_of
 from coverlab.studies.medians import Medians, room_for
 from folders import assert_same
 from helpers import LINE, records, rows, value
@@ -105,3 +108,11 @@ def test_a_median_of_part_of_the_replicates_is_marked():
     results = coverlab.from_records({"estimate": estimates}, truth=1)
     assert value(results, "median_bias") == np.nanmedian(estimates - 1)
     assert "\N{DAGGER}75%" in results.table("median_bias")
+
+
+@pytest.mark.parametrize("threads", [2, 5])
+def test_threads_that_share_a_head_give_the_bits_of_one(threads):
+    (plan,) = studies.plans(studies.read(LINE | {"level": [0.8, 0.9, 0.95], "compare_to": "hc3"}))
+    records = Simulator(plan, 60_000).run(0, 60_000)[0]
+    for shared, alone in zip(head_of(plan, records, threads), head_of(plan, records), strict=True):
+        np.testing.assert_array_equal(shared, alone)

@@ -22,6 +22,7 @@ from coverlab.errors import InputError
 from coverlab.measures import in_groups
 from coverlab.measures.definition import Group
 from coverlab.store import changes
+from coverlab.studies.heads import added_up
 from coverlab.studies.plan import Row
 from coverlab_kernels.statistics.tally import HEAD, SPAN
 
@@ -84,9 +85,7 @@ class Audit(CellJob):
 
     def _add(self, stop: int, spans: np.ndarray) -> None:
         self.reached = stop
-        with np.errstate(all="ignore"):
-            for span in spans[:, self.own]:
-                self._sums = self._sums + span
+        self._sums = added_up(self._sums, spans[:, self.own])[1]
 
     def findings(self) -> list[Finding]:
         account = self.account

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +34,10 @@ class Chunk:
     """The estimates' own sums are wanted: alone without `centres`, and with them the `ranked` values too."""
     head: int = 0
     """How many replicates the centres are the means of."""
+    home: np.ndarray | None = None
+    """For a worker in this process: where to put the records that come back."""
+    latest_centres: Callable[[], np.ndarray | None] | None = None
+    """Likewise: they may have become known while the chunk waited."""
     version: int = VERSION
 
 
@@ -104,7 +108,15 @@ def _run(station: _Station, chunk: Chunk, parcels: Mapping[str, Parcels]) -> Out
         _check_wanted(station)
         part = encode(chunk.part, plan, records, chunk.start, messages, chunk.draft) if chunk.part else None
     of_estimates = estimate_sums(plan.estimates(records)) if chunk.sums_estimates else None
-    if chunk.centres is None:
-        return Outcome(None if chunk.sums_estimates else records.copy(), None, messages, part, of_estimates)
-    ranked = plan.ranked(records, chunk.centres) if chunk.sums_estimates else None
-    return Outcome(None, plan.tally(records, chunk.centres, chunk.head), messages, part, of_estimates, ranked)
+    centres = chunk.latest_centres() if chunk.latest_centres else chunk.centres
+    if centres is None:
+        return Outcome(None if chunk.sums_estimates else _kept(records, chunk.home), None, messages, part, of_estimates)
+    ranked = plan.ranked(records, centres) if chunk.sums_estimates else None
+    return Outcome(None, plan.tally(records, centres, chunk.head), messages, part, of_estimates, ranked)
+
+
+def _kept(records: np.ndarray, home: np.ndarray | None) -> np.ndarray:
+    if home is None:
+        return records.copy()
+    home[...] = records
+    return home

@@ -28,6 +28,8 @@ class Job:
         """With these, workers give back sums in place of records."""
         self.head = 0
         """How many replicates they are the means of."""
+        self.threads = 1
+        """How many may share out what is left to do with the records that come back."""
         self.in_python = any(not user.compiled for user in plan.user_functions)
         # Short enough to share out a small run, long enough that a chunk's overhead is small.
         size = min(simulator.batch_size(plan), simulator.power_of_two(max(stop / 32, 1e7 / plan.nanoseconds)))
@@ -47,6 +49,10 @@ class Job:
             yield start, (start := cut(start, self.size, self.stop))
 
     def part(self, start: int, stop: int) -> Part | None:
+        return None
+
+    def home(self, start: int, stop: int) -> np.ndarray | None:
+        """Where those records will be kept, if anywhere. A worker in this process puts them there itself."""
         return None
 
     def sums_estimates(self, start: int) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property, partial
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -30,6 +31,8 @@ _INTERPRETER = _LIBRARIES + 120 * 2**20  # once the compiler has been used
 _WORKER_PROCESS = 220 * 2**20
 _SUMMARY_CELL = 10_000  # the sums and the summary's rows of one cell in one scenario
 _ENCODED_RECORD = 100  # on its way to a Parquet file
+_LIGHT_TAPE = 2**27  # far more than that of a plan with under so many doubles and nanoseconds:
+_LIGHT_DOUBLES, _LIGHT_NANOSECONDS = 2**17, 1e6
 
 _EVERY = limits.REPLICATES
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -51,7 +54,11 @@ class Budget:
     """For a whole run, with at most so many replicates of each plan. None of the user's code is run."""
 
     def __init__(self, plans: Sequence[Plan], replicates: int = _EVERY, keep: int = _EVERY) -> None:
-        self._costs = _costs(plans, replicates, keep)
+        self._costs_with = partial(_costs, _largest(plans), sum(len(plan.cells) for plan in plans), replicates, keep)
+
+    @cached_property
+    def _costs(self) -> list[_Cost]:
+        return self._costs_with(_tape_bytes)
 
     def needed(self, threads: int) -> int:
         """Bytes."""
@@ -63,12 +70,15 @@ class Budget:
 
     def admit(self, threads: int) -> int:
         """As many of these threads as fit in the memory that is free. A run that could never fit is refused."""
-        if (least := self.least) > (most := capacity()):
+        most = capacity()
+        free = min(psutil.virtual_memory().available, most - psutil.Process().memory_info().rss)
+        if max(cost.on(threads) for cost in self._costs_with(_ample_for_a_tape)) <= free:
+            return threads
+        if (least := self.least) > most:
             raise InputError(
                 f"even on one thread the run needs at least {least / 1e9:,.1f} GB of memory, and there is "
                 f"{most / 1e9:,.1f} GB here. Lower n, or the number of columns, resamples, methods or targets"
             )
-        free = min(psutil.virtual_memory().available, most - psutil.Process().memory_info().rss)
         return next((count for count in range(threads, 1, -1) if self.needed(count) <= _INTERPRETER + free), 1)
 
 
@@ -95,17 +105,26 @@ def _group_limits() -> Iterator[int]:
                 yield int((_GROUPS / controllers / folder / name).read_text())
 
 
-def _costs(plans: Sequence[Plan], replicates: int, keep: int) -> list[_Cost]:
-    """Of the plans that may be the largest. A thread holds one plan at a time."""
-    if not plans:
-        return [_Cost(_INTERPRETER, 0, 0, _LIBRARIES)]
-    cells = {plan: len(plan.cells) for plan in plans}
-    sizes: list[Callable[[Plan], float]] = [cells.__getitem__, attrgetter("doubles"), attrgetter("nanoseconds")]
-    shared = _INTERPRETER + _SUMMARY_CELL * sum(cells.values())
-    return [_cost(plan, replicates, keep, shared) for plan in {max(plans, key=size) for size in sizes}]
+def _largest(plans: Sequence[Plan]) -> set[Plan]:
+    """Those that may be. A thread holds one plan at a time."""
+    sizes: list[Callable[[Plan], float]] = [
+        lambda plan: len(plan.cells),
+        attrgetter("doubles"),
+        attrgetter("nanoseconds"),
+    ]
+    return {max(plans, key=size) for size in sizes} if plans else set()
 
 
-def _cost(plan: Plan, replicates: int, keep: int, shared: int) -> _Cost:
+def _costs(
+    largest: set[Plan], cells: int, replicates: int, keep: int, tape_bytes: Callable[[Plan, int], int]
+) -> list[_Cost]:
+    shared = _INTERPRETER + _SUMMARY_CELL * cells
+    return [_cost(plan, replicates, keep, shared, tape_bytes) for plan in largest] or [
+        _Cost(_INTERPRETER, 0, 0, _LIBRARIES)
+    ]
+
+
+def _cost(plan: Plan, replicates: int, keep: int, shared: int, tape_bytes: Callable[[Plan, int], int]) -> _Cost:
     batch, cells = min(batch_size(plan), replicates), len(plan.cells)
     longest = min(max(batch, SPAN), replicates)
     record = 8 * plan.fields * cells
@@ -119,7 +138,7 @@ def _cost(plan: Plan, replicates: int, keep: int, shared: int) -> _Cost:
         if HEAD >= min(keep, replicates) > min(HEAD, replicates) / 2:
             encoded = min(batch, keep)
     # A thread has its batch, its chunk and a copy of the estimates, and the tasks that wait have their records.
-    tape = _tape_bytes(plan, batch)
+    tape = tape_bytes(plan, batch)
     thread = tape + record * (batch + longest) + cells * (8 * longest + _ENCODED_RECORD * encoded)
     thread += record * returned * (tasks_in_flight(2) - tasks_in_flight(1))
     nodes = walk(plan.process.variables.values())
@@ -128,6 +147,12 @@ def _cost(plan: Plan, replicates: int, keep: int, shared: int) -> _Cost:
     thread += len(plan.user_functions) * 3 * 8 * plan.process.n * len(plan.process.variables) * batch
     process = _WORKER_PROCESS + 4 * tables if plan.user_functions else 0
     return _Cost(shared + head + tables, thread, process, _LIBRARIES + head + tables + tape + record * batch)
+
+
+def _ample_for_a_tape(plan: Plan, batch: int) -> int:
+    """Most runs are nowhere near the limit, and need not wait for a tape to be recorded to show it."""
+    is_light = plan.doubles < _LIGHT_DOUBLES and plan.nanoseconds < _LIGHT_NANOSECONDS
+    return _LIGHT_TAPE if is_light else 2**62
 
 
 def _tape_bytes(plan: Plan, batch: int) -> int:

@@ -29,6 +29,11 @@ class Workers(ABC):
         """How many tasks can run at once."""
         return self.size
 
+    @property
+    def local_threads(self) -> int:
+        """How many threads the run may keep busy in this process."""
+        return self.size if self.kind == "threads" else 1
+
     @abstractmethod
     def submit(self, function: Callable[..., T], *args: object) -> Future[T]: ...
 

@@ -4,7 +4,8 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from coverlab.engine.chunk import Chunk, Outcome, run_chunks
 from coverlab.engine.job import Job
@@ -23,14 +24,26 @@ class Done:
 
 
 def _chunks(jobs: Sequence[Job], workers: Workers, shelf: Shelf) -> Iterator[tuple[Job, Chunk]]:
+    drafts = shelf.drafts.absolute()
     for job in jobs:
+        job.threads = workers.local_threads
         for start, stop in job.ranges():
             part = job.part(start, stop)
-            draft = (shelf.drafts / part.name).absolute() if part and workers.kind != "dask" else None
-            sums_estimates = job.sums_estimates(start)
+            draft = drafts / part.name if part and workers.kind != "dask" else None
             chunk = Chunk(
-                job.name, job.plan, start, stop, job.longest, job.centres, part, draft, sums_estimates, job.head
+                job.name,
+                job.plan,
+                start,
+                stop,
+                job.longest,
+                job.centres,
+                part,
+                draft,
+                job.sums_estimates(start),
+                job.head,
             )
+            if workers.kind == "threads" and job.centres is None:
+                chunk = replace(chunk, home=job.home(start, stop), latest_centres=partial(getattr, job, "centres"))
             yield job, chunk
 
 

@@ -26,7 +26,7 @@ from coverlab.solving.by_simulation import Outcome
 from coverlab.store import request
 from coverlab.store.shelf import Shelf
 from coverlab.store.trials import Trials
-from coverlab.studies.medians import Medians, room_for
+from coverlab.studies.heads import added_up, head_of
 from coverlab.studies.plan import Cell, Plan, Row
 from coverlab_kernels.statistics import intervals, status
 from coverlab_kernels.statistics.tally import HEAD
@@ -53,14 +53,8 @@ class _Trial(Job):
 
 
 def _summary(plan: Plan, records: np.ndarray) -> list[Row]:
-    centres, count = plan.centres(records), records.shape[2]
-    with np.errstate(all="ignore"):
-        sums = plan.tally(records, centres, count).sum(0)
-    if plan.ranked_series:
-        medians = Medians(plan.ranked_series, room_for(count))
-        medians.add(plan.ranked(records, centres))
-        sums += plan.median_sums(medians)
-    return plan.summary(sums, centres, count)
+    head = head_of(plan, records)
+    return plan.summary(added_up(head.medians, head.spans)[1], head.centres, records.shape[2])
 
 
 @np.errstate(all="ignore")

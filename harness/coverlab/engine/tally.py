@@ -15,13 +15,12 @@ from coverlab.engine.account import Account, Range
 from coverlab.engine.chunk import Outcome
 from coverlab.engine.job import CellJob, Job, cut
 from coverlab.engine.precision import is_a_look, is_precise, stride
-from coverlab.engine.simulator import power_of_two
 from coverlab.experiment.description import Replicates
+from coverlab.studies.heads import added_up, head_of, spans_of
 from coverlab.studies.medians import Medians, room_for
 from coverlab.studies.plan import estimate_sums, mean_estimates
 from coverlab_kernels.statistics.tally import HEAD, SPAN
 
-_RANKED_AT_ONCE = 2**16  # records, so that their values stay in the processor's cache
 WORTH_HOLDING = 3000  # nanoseconds a record: cheaper ones are computed again rather than saved for a resumed run
 WORTH_A_COPY = 300_000  # dearer ones are saved even if they are in a part, which the user may delete
 
@@ -91,7 +90,7 @@ class Tally(_Pass):
         self.precision, self.centres, self.head = precision, centres, min(HEAD, stop)
         self._medians: Medians | None = None
         self._head: np.ndarray | None = None
-        self._settled: np.ndarray | float = 0.0
+        self._settled = np.zeros_like(account.progress.settled[self.cells])
         self._estimate_sums: list[np.ndarray] = []
         self._has_two_passes, self._is_repeat = centres is not None, is_repeat
         self._sequel: Job | None = None
@@ -107,6 +106,9 @@ class Tally(_Pass):
 
     def sums_estimates(self, start: int) -> bool:
         return self._has_two_passes and start < HEAD
+
+    def home(self, start: int, stop: int) -> np.ndarray | None:
+        return self._whole_head()[..., start:stop] if self.centres is None and stop <= HEAD else None
 
     def sequel(self) -> Job | None:
         return self._sequel
@@ -128,7 +130,7 @@ class Tally(_Pass):
         medians = self._medians or Medians(len(values), room_for(head))
         medians.add(values)
         self._medians = None if is_last else medians
-        return np.asarray(self.plan.median_sums(medians))[self.own] if is_last else 0.0
+        return self.plan.median_sums(medians)[self.own] if is_last else 0.0
 
     def take(self, start: int, outcome: Outcome) -> None:
         if self.sums_estimates(start):
@@ -142,14 +144,14 @@ class Tally(_Pass):
             return
         looking = self.precision is not None and is_a_look(self.reached) and self.reached > self.count
         if self.centres is not None:
-            sums = (
-                outcome.sums if outcome.records is None else self.plan.tally(outcome.records, self.centres, self.head)
-            )
+            sums = outcome.sums
+            if outcome.records is not None:
+                sums = spans_of(self.plan, outcome.records, self.centres, self.head, self.threads)
             assert sums is not None
             self._add(self._settled, sums, self.centres)
         else:
             assert outcome.records is not None
-            self._gather(start, outcome.records)
+            self._whole_head()[..., start : self.reached] = outcome.records  # free, if that is where they are
             if looking or self.reached == min(HEAD, self.stop):
                 self.snapshot()
         if self.precision and looking and is_precise(self.account.summary(), self.precision):
@@ -159,29 +161,21 @@ class Tally(_Pass):
         if self.reached == HEAD:
             self.account.release()
 
-    def _gather(self, start: int, records: np.ndarray) -> None:
+    def _whole_head(self) -> np.ndarray:
         if self._head is None:
-            whole = records.shape[2] == min(HEAD, self.stop)
-            self._head = records if whole else np.empty((*records.shape[:2], min(HEAD, self.stop)))
-        self._head[..., start : self.reached] = records
+            self._head = np.empty((self.plan.fields, len(self.simulated), min(HEAD, self.stop)))
+        return self._head
 
     def snapshot(self) -> None:
         if self._head is None or self.reached <= self.count:
             return
-        records = self._head[..., : self.reached]
-        centres = self.plan.centres(records)
-        size = max(SPAN, power_of_two(_RANKED_AT_ONCE / len(centres)))
-        for start in range(0, self.reached, size):
-            ranked = self.plan.ranked(records[..., start : start + size], centres)
-            medians = self._rank(ranked, self.reached, start + size >= self.reached)
-        self._add(medians, self.plan.tally(records, centres, self.reached), centres)
-        self.centres = centres if self.reached == HEAD else None
+        head = head_of(self.plan, self._head[..., : self.reached], self.threads)
+        self._add(head.medians[self.own], head.spans, head.centres)
+        self.centres = head.centres if self.reached == HEAD else None
 
-    def _add(self, total: np.ndarray | float, spans: np.ndarray, centres: np.ndarray) -> None:
-        with np.errstate(all="ignore"):
-            for span in spans[:, self.own]:
-                before, total = total + np.zeros_like(span), total + span
-        self._settled = before if self.reached % SPAN else total
+    def _add(self, earlier: np.ndarray, spans: np.ndarray, centres: np.ndarray) -> None:
+        before_the_last, total = added_up(earlier, spans[:, self.own])
+        self._settled = before_the_last if self.reached % SPAN else total
         if self._head is None and self.reached < min(HEAD, self.stop):
             return  # the ledger's sums are always about the mean of their own head
         account, cells = self.account, self.cells

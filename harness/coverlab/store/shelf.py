@@ -61,9 +61,9 @@ class Shelf:
 
     def add(self, name: str) -> None:
         """Take in a draft. One that a crash catches before it is flushed fails its checksum, and is made again."""
-        disk.move(self.drafts / name, self.directory / name)
+        disk.move(self.drafts / name, path := self.directory / name)
         self._enter(name, self._promised.pop(name))
-        self.flush_soon(self.directory / name)
+        self.flush_soon(path)
 
     def flush_soon(self, path: Path) -> None:
         while self._flushing and self._flushing[0].done():

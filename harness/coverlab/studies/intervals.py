@@ -21,7 +21,7 @@ from coverlab.measures.of_intervals import coverage
 from coverlab.studies.evidence import EVIDENCE_SUMS, counted, of_p_values
 from coverlab.studies.medians import Medians
 from coverlab.studies.p_values import has_p_value
-from coverlab.studies.plan import Cell, Finish, Method, Plan, Published, Row, Scoring, Standard
+from coverlab.studies.plan import EVERY, Cell, Finish, Method, Plan, Published, Row, Scoring, Standard
 from coverlab.studies.point_sets import with_ties_settled
 from coverlab.studies.running_sums import (
     EXTRA,
@@ -260,20 +260,22 @@ class IntervalPlan(Plan):
     def ranked_series(self) -> int:
         return len(RANKED) * int(self._has_medians.sum())
 
-    def ranked(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        if (chosen := self._has_medians).all():
-            return ranked_values(records, centres, self._standards)
-        if not chosen.any():
+    def ranked(self, records: np.ndarray, centres: np.ndarray, cells: slice = EVERY) -> np.ndarray:
+        has_medians = self._has_medians[cells]
+        if not has_medians.any():
             return super().ranked(records, centres)
+        chosen = cells if has_medians.all() else np.arange(len(centres))[cells][has_medians]
         varies = self._standards.has_sample_truth
         standards = self._standards._replace(
             truth=self._standards.truth[chosen], has_sample_truth=None if varies is None else varies[chosen]
         )
-        return ranked_values(np.ascontiguousarray(records[:, chosen]), centres[chosen], standards)
+        own = records[:, chosen] if isinstance(chosen, slice) else np.ascontiguousarray(records[:, chosen])
+        return ranked_values(own, centres[chosen], standards)
 
-    def median_sums(self, medians: Medians) -> np.ndarray:
-        sums = np.zeros((len(self.cells), len(self.sum_names)))
-        sums[self._has_medians, : len(SUM_NAMES)] = median_sums(medians)
+    def median_sums(self, medians: Medians, cells: slice = EVERY) -> np.ndarray:
+        has_medians = self._has_medians[cells]
+        sums = np.zeros((len(has_medians), len(self.sum_names)))
+        sums[has_medians, : len(SUM_NAMES)] = median_sums(medians)
         return sums
 
     def medians_among(self, sums: np.ndarray) -> np.ndarray:

@@ -29,6 +29,7 @@ Finish = Callable[[Batch, np.ndarray], None]
 Memory = MutableMapping[Hashable, Any]
 """What has been worked out for one scenario and may serve others."""
 T = TypeVar("T")
+EVERY = slice(None)
 SUBSET_COLUMN = "(subset)"
 STATUS_SUMS = tuple(f"status {name}" for name in status.NAMES)
 
@@ -246,10 +247,6 @@ class Plan(ABC):
         """[cell, replicate], as they are scored."""
         return records[intervals.ESTIMATE]
 
-    def centres(self, records: np.ndarray) -> np.ndarray:
-        """What each cell's sums are taken about: the mean of the estimates in these records."""
-        return mean_estimates(estimate_sums(self.estimates(records)))
-
     def estimator_of(self, label: str) -> Hashable:
         """Methods for which it is equal are expected to have the same estimates. Only speed rests on that."""
         return label
@@ -263,13 +260,13 @@ class Plan(ABC):
         """How many series `ranked` gives."""
         return 0
 
-    def ranked(self, records: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        """[series, replicate]: the values whose medians it needs."""
+    def ranked(self, records: np.ndarray, centres: np.ndarray, cells: slice = EVERY) -> np.ndarray:
+        """[series, replicate]: the values whose medians these cells need."""
         return np.empty((0, records.shape[2]))
 
-    def median_sums(self, medians: Medians) -> np.ndarray | float:
-        """[cell, k], to be added to the head's sums, from all the head's `ranked` values."""
-        return 0.0
+    def median_sums(self, medians: Medians, cells: slice = EVERY) -> np.ndarray:
+        """[cell, k], to be added to the head's sums, from all the head's `ranked` values, if it has any."""
+        raise NotImplementedError
 
     def medians_among(self, sums: np.ndarray) -> np.ndarray:
         """The part of sums [cell, k] that came from `median_sums`."""
@@ -320,16 +317,21 @@ def remembered(memory: Memory, key: Hashable, compute: Callable[[], T]) -> T:
 
 def estimate_sums(estimates: np.ndarray) -> np.ndarray:
     """[span, 2, cell]: the total and the count of the estimates [cell, replicate] that are not missing."""
-    sums = np.empty((-(-estimates.shape[1] // tally.SPAN), 2, len(estimates)))
-    with np.errstate(all="ignore"):
-        for k, (totals, counts) in enumerate(sums):
-            span = estimates[:, k * tally.SPAN : (k + 1) * tally.SPAN]
-            totals[:] = span.sum(1)
-            counts[:] = span.shape[1]
-            if (incomplete := np.isnan(totals)).any():
-                totals[incomplete] = np.nansum(span[incomplete], 1)
-                counts[incomplete] -= np.isnan(span[incomplete]).sum(1)
-    return sums
+    cells, count = estimates.shape
+    whole = count - count % tally.SPAN
+    blocks = estimates[:, :whole].reshape(cells, -1, tally.SPAN), estimates[:, None, whole:]
+    return np.concatenate([_totals_and_counts(block) for block in blocks if block.size])
+
+
+@np.errstate(all="ignore")
+def _totals_and_counts(spans: np.ndarray) -> np.ndarray:
+    """[span, 2, cell] of [cell, span, replicate]."""
+    totals = spans.sum(2)
+    counts = np.full_like(totals, spans.shape[2])
+    if (incomplete := np.isnan(totals)).any():
+        totals[incomplete] = np.nansum(spans[incomplete], 1)
+        counts[incomplete] -= np.isnan(spans[incomplete]).sum(1)
+    return np.array([totals, counts]).transpose(2, 0, 1)
 
 
 def mean_estimates(sums: np.ndarray) -> np.ndarray:
