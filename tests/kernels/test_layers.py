@@ -4,7 +4,7 @@ import ast
 
 from coverlab_kernels.runtime.snapshot import SNAPSHOT
 
-COMPILE_STEP_AND_JUMP = {"coverlab_kernels.runtime.native", "coverlab_kernels.runtime.control"}
+COMPILE_STEP_AND_JUMP = {f"coverlab_kernels.runtime.{name}" for name in ("native", "compile_queue", "control")}
 
 
 def imported_by(source):

@@ -114,7 +114,7 @@ def test_source_text_needs_shapes_too(annotation):
 
 
 def test_a_tape_can_be_read_and_nothing_is_compiled_until_it_is_bound(monkeypatch):
-    monkeypatch.setattr(processor, "address", pytest.fail)
+    monkeypatch.setattr(processor, "load", pytest.fail)
     tape = Tape()
     body, given = tape.body(), arguments(tape)
     body.call(example, **given)

@@ -22,20 +22,29 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 def cached(label: str, key: object, make: Callable[[], bytes]) -> bytes:
     """What `make` returns. The repr of `key` must say all that this depends on; `label` is for people."""
-    try:
-        folder = _folder()
-    except RuntimeError:  # a user with no home
-        return make()
-    path = folder / f"{label}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}{_SUFFIX}"
-    content = _read(path)
+    content = find(label, key)
     if content is None:
         content = make()
-        _write(path, content)
+        keep(label, key, content)
     return content
 
 
-def _folder() -> Path:
-    return Path(os.environ.get("COVERLAB_CACHE") or platformdirs.user_cache_dir("coverlab")).expanduser()
+def find(label: str, key: object) -> bytes | None:
+    path = _path(label, key)
+    return _read(path) if path else None
+
+
+def keep(label: str, key: object, content: bytes) -> None:
+    if path := _path(label, key):
+        _write(path, content)
+
+
+def _path(label: str, key: object) -> Path | None:
+    try:
+        folder = Path(os.environ.get("COVERLAB_CACHE") or platformdirs.user_cache_dir("coverlab")).expanduser()
+    except RuntimeError:  # a user with no home
+        return None
+    return folder / f"{label}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}{_SUFFIX}"
 
 
 def _checksum(path: Path, content: bytes) -> bytes:

@@ -12,7 +12,7 @@ import numpy as np
 
 from coverlab_kernels.runtime.buffers import Tile
 from coverlab_kernels.runtime.control import repeat
-from coverlab_kernels.runtime.native import Kind, address
+from coverlab_kernels.runtime.native import Kind, Variant, address, load
 from coverlab_kernels.runtime.signature import Kernel
 from coverlab_kernels.runtime.step import Argument, Step
 
@@ -33,6 +33,8 @@ class _Bound:
     def __init__(self, steps: Sequence[Step]) -> None:
         self._linker = _Linker()
         self._table = self._linker.table(steps)
+        player, _ = self._linker.pack_call(repeat, (self._table, 1, np.zeros(1, np.int64)))
+        self._linker.finish(player)
 
     def play(self, times: int, turn: np.ndarray) -> None:
         _Linker().run(repeat, (self._table, times, turn))
@@ -48,27 +50,36 @@ class _Linker:
 
     def __init__(self) -> None:
         self.tables: list[np.ndarray] = []
-        self._linked: dict[Step, tuple[int, array[int]]] = {}
+        self._packed: dict[Step, tuple[Variant, array[int]]] = {}
+        self._variants: list[list[Variant]] = []  # of each table's steps
 
     def run(self, kernel: Kernel, arguments: Iterable[Argument]) -> None:
-        code, words = self._link(kernel, arguments)
-        _FUNCTION(code)(words.buffer_info()[0])
+        variant, words = self.pack_call(kernel, arguments)
+        if self.tables:
+            self.finish(variant)
+        _FUNCTION(address(variant))(words.buffer_info()[0])
 
     def table(self, steps: Sequence[Step]) -> np.ndarray:
-        """[step, 2]: the two addresses of each, as `control.play` reads them."""
-        addresses: list[int] = []
+        """[step, 2]: the two addresses of each, as `control.play` reads them. `finish` fills in the first."""
         for step in steps:
-            if step not in self._linked:
-                self._linked[step] = self._link(step.signature.kernel, step.arguments.values())
-            code, words = self._linked[step]
-            addresses += code, words.buffer_info()[0]
-        self.tables.append(np.array(addresses, np.int64).reshape(-1, 2))
-        return self.tables[-1]
+            if step not in self._packed:
+                self._packed[step] = self.pack_call(step.signature.kernel, step.arguments.values())
+        table = np.zeros((len(steps), 2), np.int64)
+        table[:, 1] = [self._packed[step][1].buffer_info()[0] for step in steps]
+        self.tables.append(table)
+        self._variants.append([self._packed[step][0] for step in steps])
+        return table
 
-    def _link(self, kernel: Kernel, arguments: Iterable[Argument]) -> "tuple[int, array[int]]":
+    def finish(self, player: Variant) -> None:
+        """Ask at once for all the machine code, with that of the kernel that will play it."""
+        load([*(variant for variant, _ in self._packed.values()), player])
+        for table, variants in zip(self.tables, self._variants, strict=True):
+            table[:, 0] = [address(variant) for variant in variants]
+
+    def pack_call(self, kernel: Kernel, arguments: Iterable[Argument]) -> "tuple[Variant, array[int]]":
         words: list[int] = []
         kinds = tuple([self._pack(argument, words) for argument in arguments])
-        return address(kernel, kinds), array("q", words)
+        return (kernel, kinds), array("q", words)
 
     def _pack(self, argument: Argument, words: list[int]) -> Kind:
         """Append the argument as Numba lays it out in memory, and return what decides its type."""

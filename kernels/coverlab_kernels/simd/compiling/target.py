@@ -1,0 +1,165 @@
+"""A Numba target for functions that are only ever linked into a step.
+
+Numba's own passes read, type and lower each function. But its usual target then optimises the function and makes its
+machine code, and does both again in each caller. This one stops at LLVM's intermediate form, so that work is done once,
+for the whole step. It also leaves out most of Numba's library, and the passes for closures, generators and NumPy
+expressions. Nothing here changes how Numba compiles a user's function.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, target_extension, typed_passes, typing, untyped_passes
+from numba.core.compiler import Compiler
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.compiler_machinery import PassManager
+from numba.core.cpu import CPUContext
+from numba.core.registry import CPUDispatcher, CPUTarget
+
+_NAME = "coverlab"
+_OPTIONS = {
+    "nopython": True,
+    "error_model": "numpy",
+    "fastmath": False,  # it breaks NaN tests, and lets the bits depend on the vector width
+    "_nrt": False,  # without the runtime, a kernel cannot allocate or count references
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+_PASSES = (
+    untyped_passes.TranslateByteCode,
+    untyped_passes.FixupArgs,
+    untyped_passes.IRProcessing,
+    untyped_passes.DeadBranchPrune,
+    untyped_passes.GenericRewrites,
+    untyped_passes.ReconstructSSA,
+    typed_passes.NopythonTypeInference,
+    typed_passes.PreLowerStripPhis,
+    typed_passes.NativeLowering,
+    typed_passes.NoPythonBackend,
+)
+
+
+class Library:
+    """Stands where Numba expects a code library, and only collects text."""
+
+    recorded_timings = None
+    has_dynamic_globals = False
+
+    def __init__(self, codegen: Any, name: str) -> None:
+        self.codegen = codegen
+        self.modules: dict[str, None] = {}
+        """In LLVM's intermediate form and in order: those of all that the function calls, and then its own."""
+        self._reload_init: set[object] = set()
+
+    def create_ir_module(self, name: str) -> ir.Module:
+        return self.codegen._create_empty_module(name)
+
+    def add_ir_module(self, module: ir.Module) -> None:
+        self.modules[cgutils.normalize_ir_text(str(module))] = None
+
+    def add_linking_library(self, library: "Library") -> None:
+        self.modules |= library.modules
+
+    def enable_object_caching(self) -> None:
+        pass
+
+
+class _Typing(typing.Context):
+    def init(self) -> None:
+        self.answers: dict[tuple[Any, ...], Any] = {}
+
+    def load_additional_registries(self) -> None:
+        from numba.core.typing import mathdecl
+
+        self.install_registry(mathdecl.registry)
+
+    def resolve_function_type(self, function: Any, args: Any, kws: Any) -> Any:
+        """Kernels ask the same few questions thousands of times, so the answers are kept."""
+        if kws or not all(isinstance(arg, types.Type) for arg in args):
+            return super().resolve_function_type(function, args, kws)
+        question = function, *args
+        if self.answers.get(question) is None:
+            self.answers[question] = super().resolve_function_type(function, args, kws)
+        return self.answers[question]
+
+
+class _Context(CPUContext):
+    allow_dynamic_globals = False  # machine code is kept for other processes, and must hold no address of this one
+
+    def init(self) -> None:
+        super().init()
+        self.codegen()._library_class = Library
+
+    def load_additional_registries(self) -> None:
+        """A kernel may use numbers, `math`, tuples, ranges, and the entries and slices of arrays."""
+        from numba.cpython import builtins, iterators, mathimpl, numbers, rangeobj, slicing, tupleobj  # noqa: F401
+        from numba.np import arrayobj  # noqa: F401
+
+        self.install_registry(mathimpl.registry)
+
+    def post_lowering(self, module: ir.Module, library: Library) -> None:
+        """Numba would link its runtime."""
+
+    def get_executable(self, library: Library, description: Any, environment: Any) -> object:
+        """There is no machine code. Numba needs only a key, under which callers find the function."""
+        return description
+
+
+class _Target(CPUTarget):
+    @cached_property
+    def typing_context(self) -> _Typing:
+        return _Typing()
+
+    @cached_property
+    def target_context(self) -> _Context:
+        return _Context(self.typing_context, _NAME)
+
+
+TARGET = _Target(_NAME)
+
+
+class _Compiler(Compiler):
+    def define_pipelines(self) -> list[PassManager]:
+        pipeline = PassManager("nopython")
+        for each in _PASSES:
+            pipeline.add_pass(each)
+        pipeline.finalize()
+        return [pipeline]
+
+
+class Routine(CPUDispatcher):
+    """A function that compiled code can call, and Python cannot."""
+
+    targetdescr = TARGET
+
+    def __call__(self, *args: object, **named: object) -> None:
+        raise TypeError(f"{self.__name__} runs only on a tape, or in a kernel")
+
+    def add_overload(self, compiled: Any) -> None:
+        self.overloads[tuple(compiled.signature.args)] = compiled
+
+    @global_compiler_lock
+    def translated(self, arguments: tuple[Any, ...]) -> Any:
+        """Numba's result for these types, whose `library` is a `Library`."""
+        # An answer also chooses an implementation, and a user's function may have chosen another since the last step.
+        TARGET.typing_context.answers.clear()
+        with target_extension.target_override(_NAME):
+            self.compile(arguments)
+        return self.overloads[arguments]
+
+
+def jit(**options: object) -> Callable[[Callable[..., object]], Any]:
+    """A decorator. Numba uses it too, for the functions that it writes in Python, such as `min`."""
+    return lambda function: Routine(function, {}, options | _OPTIONS, _Compiler)
+
+
+class _Kernels(target_extension.CPU):
+    pass
+
+
+target_extension.target_registry[_NAME] = _Kernels
+target_extension.dispatcher_registry[_Kernels] = Routine
+target_extension.jit_registry[_Kernels] = jit
