@@ -100,6 +100,12 @@ class _Context(CPUContext):
 
         self.install_registry(mathimpl.registry)
 
+    def get_constant_generic(self, builder: Any, kind: Any, value: Any) -> Any:
+        """A routine is called by name. Once a user's function has loaded Numba's library, it would be an address."""
+        if isinstance(kind, types.Dispatcher):
+            return self.get_dummy_value()
+        return super().get_constant_generic(builder, kind, value)
+
     def post_lowering(self, module: ir.Module, library: Library) -> None:
         """Numba would link its runtime."""
 
