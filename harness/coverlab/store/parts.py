@@ -26,8 +26,7 @@ _ABOUT, _OTHER_FIELDS = "coverlab.part", "coverlab.other_fields"
 _SMALL_BYTES = 2**17  # such a part is sealed in memory, and so takes one call to the system in place of dozens
 # With pyarrow's defaults, writing a record takes several times as long as computing it.
 _OPTIONS = {
-    "compression": "none",
-    "use_dictionary": ["scenario", "method", "target", "status"],
+    "use_dictionary": ["method", "target", "status"],
     "column_encoding": {"replicate": "DELTA_BINARY_PACKED"},
     "write_statistics": ["scenario"],
     "write_batch_size": 65536,
@@ -129,7 +128,7 @@ def write(part: Part, plan: Plan, records: np.ndarray, messages: Sequence[str], 
     in_memory = path is None or records.nbytes < _SMALL_BYTES
     sink = pa.BufferOutputStream() if in_memory else pa.OSFile(str(path), "wb")
     rows = table(part, plan, records, messages)
-    with sink, pq.ParquetWriter(sink, rows.schema, **_OPTIONS) as writer:
+    with sink, pq.ParquetWriter(sink, rows.schema, compression=_compression(plan, records), **_OPTIONS) as writer:
         writer.write_table(rows)
         writer.add_key_value_metadata(footer | disk.BLANK_SEAL)
     if path is None:
@@ -139,6 +138,13 @@ def write(part: Part, plan: Plan, records: np.ndarray, messages: Sequence[str], 
     else:
         disk.seal_file(path)
     return None
+
+
+def _compression(plan: Plan, records: np.ndarray) -> dict[str, str]:
+    """Only a column that repeats one number is quicker to compress than to write out."""
+    values = plan.published(records[..., :1]).values
+    unused = [name for name, column in zip(_VALUES, values, strict=True) if column is None]
+    return dict.fromkeys(["scenario", "level", *unused], "snappy")
 
 
 def _sealed(sink: pa.BufferOutputStream) -> bytearray:

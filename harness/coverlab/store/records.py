@@ -16,7 +16,7 @@ TRUTH = pa.field("truth", pa.float64(), nullable=False)
 """A last column, where a truth differs between replicates."""
 P_VALUE = pa.field("p_value", pa.float64(), nullable=False)
 """Likewise, in a file where some record has one."""
-ROW_BYTES = 41
+ROW_BYTES = 33
 
 
 def file_name(scenario: int, start: int, keys: tuple[str, ...]) -> str:
