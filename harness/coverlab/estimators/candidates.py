@@ -101,4 +101,5 @@ class Candidates:
             return None
         if any(len(set(members)) < len(members) for members in self.members):
             return None  # the pool's Gram matrix would not show that such a candidate is collinear
-        return Sweep.of(self.members, centred=self.pool[0] is ONE and all(0 in members for members in self.members))
+        has_intercept = self.pool[0] is ONE and all(0 in members for members in self.members)
+        return Sweep([tuple(sorted(members)) for members in self.members], len(self.pool), has_intercept)

@@ -65,7 +65,8 @@ class Contest:
         self._in_full = in_full or extra is not None or len(swept) < len(criteria) or frame.tape.eager
         self._steps = frame.tape if self._in_full else frame.tape.body()
         """Where the candidates are fitted one by one."""
-        self.pool, self.y = frame.columns(candidates.pool), frame.columns([candidates.response])[0]
+        self._columns = frame.columns([*candidates.pool, candidates.response])
+        self.pool, self.y = self._columns[:-1], self._columns[-1]
         self._covariates = list(frame.columns(candidates.covariates)) if candidates.covariates else []
         self._response_squares: dict[Family, Tile] = {}
         self.quantities = self._fit_all()
@@ -253,17 +254,12 @@ class Contest:
         """From one Gram matrix, the quantities of the best candidate of each size; and 1 [1] where that is poor."""
         tape, candidates, sweep = self.frame.tape, self.candidates, self.candidates.sweep
         assert sweep
-        pool = candidates.pool[1:] if sweep.centred else candidates.pool
-        columns = self.frame.columns([*pool, candidates.response - candidates.offsets[0]], scratch=0)
+        columns, offset = self._columns, candidates.offsets[0]
+        if offset is not ZERO:
+            columns = self.frame.columns([*candidates.pool, candidates.response - offset])
         matrices, poor = tape.values(int(candidates.p.max()) + 1, len(columns), len(columns)), tape.values(1)
         best = {name: tape.columns(len(sweep.examples)) for name in ("rss", "numbers", "status")}
-        tape.call(selection.prepare_sweep, columns=columns, intercept=sweep.centred, matrix=matrices[0], poor=poor)
-        tape.call(
-            selection.sweep,
-            matrices=matrices,
-            program=sweep.program,
-            empty=sweep.empty,
-            rss=best["rss"],
-            numbers=best["numbers"],
-        )
+        centred = tape.columns(*columns.shape[:2])
+        tape.call(selection.prepare_sweep, columns, sweep.has_intercept, centred, matrix=matrices[0], poor=poor)
+        tape.call(selection.sweep, matrices, **sweep.to_the_best._asdict(), rss=best["rss"], numbers=best["numbers"])
         return best, poor

@@ -95,7 +95,7 @@ class CrossValidation:
         self.poor = frame.tape.constant([1.0])
         """[1]: 1 where the candidates must be refitted, and else 0."""
         if candidates.sweep:
-            self._sweep(Sweep.of(candidates.members, centred=False), candidates.sweep.centred)
+            self._sweep(candidates.sweep)
 
     def _draw(self, body: Tape, turn: np.ndarray) -> tuple[Tile, Tile]:
         """Which rows [n] this turn's split keeps, and which it holds out."""
@@ -126,13 +126,11 @@ class CrossValidation:
         fit.tape.call(play_if, self.poor, 1.0, refits)
         return total
 
-    def _sweep(self, sweep: Sweep, has_intercept: bool) -> None:
-        """A split moves the means, so an intercept is eliminated like any column. Centring only saves digits."""
+    def _sweep(self, sweep: Sweep) -> None:
         tape, candidates = self._frame.tape, self._candidates
         columns = self._frame.columns([*candidates.pool, candidates.response - candidates.offsets[0]], scratch=0)
-        others, unusable = columns[1:] if has_intercept else columns, tape.values(1)
-        matrix = tape.values(len(others), len(others))
-        tape.call(selection.prepare_sweep, columns=others, intercept=has_intercept, matrix=matrix, poor=unusable)
+        matrix, unusable = tape.values(len(columns), len(columns)), tape.values(1)
+        tape.call(selection.prepare_sweep, columns, sweep.has_intercept, centred=columns, matrix=matrix, poor=unusable)
 
         body, turn, count = tape.body(), np.zeros(1, np.int64), len(candidates)
         grams = tape.values(2, int(candidates.p.max()) + 1, len(columns), len(columns))
@@ -143,8 +141,7 @@ class CrossValidation:
             cross_validation.sweep_split,
             kept=grams[0],
             held=grams[1],
-            program=sweep.program,
-            empty=sweep.empty,
+            **sweep.to_every_candidate._asdict(),
             errors=of_split[:count],
             poor=of_split[count:],
         )

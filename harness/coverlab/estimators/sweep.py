@@ -6,62 +6,71 @@ shares with the one before.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+Columns = tuple[int, ...]
 _NONE = -1
 
 
-class _Elimination(NamedTuple):
-    """A row of the program that `selection.sweep` takes."""
-
-    source: int
-    target: int
-    column: int
-    entry: int = _NONE
-    """Among the `sizes`, if this completes a candidate."""
-    candidate: int = _NONE
+class Steps(NamedTuple):
+    program: np.ndarray
+    """[step, 2]: a depth, and the column that is eliminated to reach it. The first step is the Gram matrix itself."""
+    completed: np.ndarray
+    """What each step leads to, as its kernel describes."""
 
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
-    program: np.ndarray
-    empty: int
-    """The candidate that needs no elimination, if there is one."""
-    centred: bool
-    """They all have the intercept, the pool's first column, which centring takes care of."""
-    examples: np.ndarray
-    """The first candidate of each size, smallest first."""
-    firsts: np.ndarray
-    """For each candidate, the first with the same columns. Only those are in the program."""
+    members: Sequence[Columns]
+    """Each candidate's columns in the pool, in rising order."""
+    pool_size: int
+    has_intercept: bool
+    """They all have the intercept, which is the pool's first column."""
 
-    @staticmethod
-    def of(members: Sequence[tuple[int, ...]], centred: bool) -> "Sweep":
-        first_column = 1 if centred else 0
-        paths = [tuple(sorted(j - first_column for j in columns if j >= first_column)) for columns in members]
-        sizes, examples = np.unique([len(path) for path in paths], return_index=True)
-        entries = {size: entry for entry, size in enumerate(sizes.tolist())}
-        first_with: dict[tuple[int, ...], int] = {}  # of a model that is listed twice, the first wins the tie
-        for candidate, path in enumerate(paths):
-            first_with.setdefault(path, candidate)
-        firsts = np.array([first_with[path] for path in paths])
-        empty = first_with.pop((), _NONE)
+    @cached_property
+    def _first_with(self) -> dict[Columns, int]:
+        """Of a model that is listed twice, the first wins the tie."""
+        return {columns: candidate for candidate, columns in reversed(list(enumerate(self.members)))}
 
-        program: list[_Elimination] = []
-        previous: tuple[int, ...] = ()
-        for path in sorted(first_with):
-            last = len(path) - 1
-            program += [_Elimination(depth, depth + 1, path[depth]) for depth in range(_shared(path, previous), last)]
-            program.append(_Elimination(last, last + 1, path[last], entries[len(path)], first_with[path]))
-            previous = path
-        steps = np.array(program, np.int64).reshape(-1, len(_Elimination._fields))
-        return Sweep(steps, empty, centred, examples, firsts)
+    @cached_property
+    def firsts(self) -> np.ndarray:
+        """For each candidate, the first with the same columns. Only those are in the steps."""
+        return np.array([self._first_with[columns] for columns in self.members])
+
+    @cached_property
+    def examples(self) -> np.ndarray:
+        """The first candidate of each size, smallest first."""
+        return np.unique([len(columns) for columns in self.members], return_index=True)[1]
+
+    @cached_property
+    def to_every_candidate(self) -> Steps:
+        """For `cross_validation.sweep_split`."""
+        paths = _with_beginnings(self.members)
+        return Steps(_program(paths), np.array([self._first_with.get(path, _NONE) for path in paths], np.int64))
+
+    @cached_property
+    def to_the_best(self) -> Steps:
+        """For `selection.sweep`, which adds the last two columns u and v by itself."""
+        u, v = self.pool_size - 2, self.pool_size - 1
+        paths = _with_beginnings([tuple(j for j in columns if j < u) for columns in self.members])
+        places = {len(self.members[example]): place for place, example in enumerate(self.examples)}
+        ends = {columns: (places[len(columns)], candidate) for columns, candidate in self._first_with.items()}
+        completed = [[ends.get(path + last, (_NONE, _NONE)) for last in ((), (u,), (u, v), (v,))] for path in paths]
+        return Steps(_program(paths), np.array(completed, np.int64))
 
 
-def _shared(path: tuple[int, ...], previous: tuple[int, ...]) -> int:
-    """How many columns they have in common at the start."""
-    for depth, (column, earlier) in enumerate(zip(path, previous, strict=False)):
-        if column != earlier:
-            return depth
-    return len(previous)
+def _with_beginnings(paths: Sequence[Columns]) -> list[Columns]:
+    """In order, so that each comes after its own beginning, and before any other of that length."""
+    found: set[Columns] = {()}
+    for path in paths:
+        while path not in found:
+            found.add(path)
+            path = path[:-1]
+    return sorted(found)
+
+
+def _program(paths: Sequence[Columns]) -> np.ndarray:
+    return np.array([(len(path), path[-1] if path else _NONE) for path in paths], np.int64)

@@ -7,7 +7,7 @@ import numpy as np
 from coverlab_kernels.numerics.linalg import factor
 from coverlab_kernels.random.samplers import uniform
 from coverlab_kernels.random.streams import STATE, Stream, load, store
-from coverlab_kernels.simd.jit import kernel
+from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import fma, like, where
 from coverlab_kernels.simd.types import In, InOut, Out, Plain, Scratch, Turn
 from coverlab_kernels.statistics.selection import SWEEPABLE
@@ -45,12 +45,28 @@ def draw_split(
         held[i], kept[i] = taken, 1.0 - taken
 
 
+@inline
+def _eliminate_from_both(kept: InOut, held: InOut, target: int, j: int, m: Scratch) -> None:
+    """Replace each later column a by a + m[a] j, its residual on column j in the kept rows.
+
+    The same change in the held rows leaves the errors in the response's place.
+    """
+    source = target - 1
+    inverse = -1.0 / kept[source, j, j]
+    for a in range(j + 1, kept.shape[1]):
+        m[a] = kept[source, a, j] * inverse
+        with_j = fma(m[a], held[source, j, j], held[source, a, j])  # the new column a times column j
+        for b in range(j + 1, a + 1):
+            kept[target, a, b] = fma(m[a], kept[source, b, j], kept[source, a, b])
+            held[target, a, b] = fma(m[b], with_j, fma(m[a], held[source, b, j], held[source, a, b]))
+
+
 @kernel
 def sweep_split(
     kept: Annotated[InOut, "depth, q, q"],
     held: Annotated[InOut, "depth, q, q"],
-    program: Annotated[Plain, "step, 5", np.int64],
-    empty: int,
+    program: Annotated[Plain, "step, 2", np.int64],
+    completed: Annotated[Plain, "step", np.int64],
     work: Annotated[Scratch, "q, q"],
     errors: Annotated[Out, "candidate"],
     poor: Annotated[Out, 1],
@@ -58,21 +74,12 @@ def sweep_split(
     """Each candidate's sum of squared errors on the held rows, when it is fitted to the kept ones.
 
     kept[0] and held[0] are the Gram matrices of those rows, the response last, and the program is `selection.sweep`'s.
-    Eliminating column j replaces each later column a by a + m[a] j, its residual on j in the kept rows. The same
-    change in the held rows leaves the errors in the response's place. `poor` is 1 where that would lose digits.
+    `completed` is the candidate that has a step's columns, or -1. `poor` is 1 where that would lose digits.
     """
-    q, m = kept.shape[1], work[0]
     poor[0] = where(factor(kept[0], work) > SWEEPABLE, 0.0, 1.0)
-    if empty >= 0:
-        errors[empty] = held[0, q - 1, q - 1]
     for step in range(len(program)):
-        source, target, j = program[step, 0], program[step, 1], program[step, 2]
-        inverse = -1.0 / kept[source, j, j]
-        for a in range(j + 1, q):
-            m[a] = kept[source, a, j] * inverse
-            with_j = fma(m[a], held[source, j, j], held[source, a, j])  # the new column a times column j
-            for b in range(j + 1, a + 1):
-                kept[target, a, b] = fma(m[a], kept[source, b, j], kept[source, a, b])
-                held[target, a, b] = fma(m[b], with_j, fma(m[a], held[source, b, j], held[source, a, b]))
-        if program[step, 3] >= 0:
-            errors[program[step, 4]] = held[target, q - 1, q - 1]
+        target, j = program[step, 0], program[step, 1]
+        if target > 0:
+            _eliminate_from_both(kept, held, target, j, work[0])
+        if completed[step] >= 0:
+            errors[completed[step]] = held[target, -1, -1]

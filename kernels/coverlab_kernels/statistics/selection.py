@@ -8,9 +8,9 @@ import numpy as np
 from coverlab_kernels.numerics.linalg import factor, gram
 from coverlab_kernels.simd.blocks import blocks, fold, in_sample
 from coverlab_kernels.simd.jit import inline, kernel
-from coverlab_kernels.simd.lanes import fma, like, smaller, where
+from coverlab_kernels.simd.lanes import any_lane, fma, like, smaller, where
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain, Scratch, Turn
-from coverlab_kernels.statistics.design import remove_means
+from coverlab_kernels.statistics.design import WELL_CONDITIONED
 from coverlab_kernels.statistics.status import BOUNDARY, NOT_ESTIMABLE, OK, RANK_DEFICIENT, SEPARATED
 
 CHOICE = ("value", "chosen", "barred", "separated", "status")
@@ -153,65 +153,87 @@ def copy_where(value: Annotated[In, 1], wanted: float, source: Annotated[In, "k"
 
 @kernel
 def prepare_sweep(
-    columns: Annotated[InOut, "q, n"],
+    columns: Annotated[In, "q, n"],
     intercept: bool,
+    centred: Annotated[Out, "q, n"],
     matrix: Annotated[Out, "q, q"],
     root: Annotated[Scratch, "q, q"],
     poor: Annotated[Out, 1],
 ) -> None:
-    """The columns' Gram matrix, after centring them in place for an intercept.
+    """The columns' Gram matrix. `poor` is 1 where a sweep of it would lose digits, and else 0.
 
-    `poor` is 1 where a sweep would lose digits, and else 0.
+    If the first column is an `intercept` that every candidate has, lanes that are ill conditioned take the matrix of
+    the `centred` columns. Those are written only if some lane needs them.
     """
-    means = root[0]  # until the root is needed
-    if intercept:
-        remove_means(columns, None, means, columns, poor)
     gram(columns, None, matrix)
+    pivot = factor(matrix, root)
     varies = like(poor, 0.0) == 0.0  # true in every lane
-    if intercept:
-        for j in range(len(columns)):
-            varies &= matrix[j, j] > 1e-16 * columns.shape[1] * means[j] * means[j]
-    well_conditioned = (factor(matrix, root) > SWEEPABLE) & (root[-1, -1] > 0.0)
-    poor[0] = where(well_conditioned & varies, 0.0, 1.0)
+    needs_centring = ~(pivot > WELL_CONDITIONED)
+    if intercept and any_lane(needs_centring):
+        x, out, means = blocks(columns), blocks(centred), root[0]  # until the root is needed again
+        for j in range(len(x)):
+            means[j] = where(needs_centring & (like(poor, j) > 0.0), matrix[j, 0] / matrix[0, 0], 0.0)
+            for i in range(x.shape[1]):
+                out[j, i] = x[j, i] - means[j] * x[0, i]
+        gram(centred, None, matrix)
+        for j in range(len(x)):
+            varies &= matrix[j, j] > 1e-16 * matrix[0, 0] * means[j] * means[j]
+        pivot = factor(matrix, root)
+    poor[0] = where((pivot > SWEEPABLE) & (root[-1, -1] > 0.0) & varies, 0.0, 1.0)
 
 
 @inline
-def _offer(rss: InOut, numbers: InOut, size: int, value: Lanes, number: int) -> None:
-    """Make the candidate the best of its size, where its rss is the smallest yet."""
-    numbers[size] = where(value < rss[size], float(number), numbers[size])
-    rss[size] = smaller(value, rss[size])
+def _offer(rss: InOut, numbers: InOut, size: int, number: int, value: Lanes) -> None:
+    """Make the candidate, if there is one, the best of its size where its rss is the smallest yet."""
+    if size >= 0:
+        numbers[size] = where(value < rss[size], float(number), numbers[size])
+        rss[size] = smaller(value, rss[size])
+
+
+@inline
+def _eliminate(source: In, j: np.uint64, target: Out) -> None:
+    """The products of the later columns' residuals on column j. Unsigned positions save a test of each for its sign."""
+    inverse, one = -1.0 / source[j, j], np.uint64(1)
+    for a in range(j + one, np.uint64(len(source))):
+        multiplier = source[a, j] * inverse
+        for b in range(j + one, a + one):
+            target[a, b] = fma(multiplier, source[b, j], source[a, b])
 
 
 @kernel
 def sweep(
     matrices: Annotated[InOut, "depth, q, q"],
-    program: Annotated[Plain, "step, 5", np.int64],
-    empty: int,
+    program: Annotated[Plain, "step, 2", np.int64],
+    completed: Annotated[Plain, "step, 4, 2", np.int64],
     rss: Annotated[Out, "size"],
     numbers: Annotated[Out, "size"],
 ) -> None:
     """For each size, the smallest rss among the candidates with so many columns, and the number of that candidate.
 
-    matrices[0] is the centred Gram matrix, the response last. Each row of the program eliminates one column from one
-    matrix into another, which leaves the rss in the last entry. It holds the source, the target, the column, and then
-    the size and number of the candidate that this completes, or -1. Only later columns are updated, so that the 2^q
-    subsets cost a few operations each. `empty` is the candidate with no columns, or -1.
+    matrices[0] is the Gram matrix, the response y last. A step holds a depth and a column, which it eliminates from the
+    matrix above into the one at that depth. That leaves the rss in the last entry. Only later columns are updated, so
+    that the 2^q subsets cost a few operations each.
+
+    The last two columns u and v need no steps. `completed` has the size and number, or -1, of the candidates that are
+    a step's columns alone, with u, with u and v, and with v.
     """
-    q = matrices.shape[1]
+    y = matrices.shape[1] - 1
+    u, v = max(y - 2, 0), max(y - 1, 0)
     for size in range(len(rss)):
         rss[size] = like(rss, math.inf)
-    if empty >= 0:
-        _offer(rss, numbers, 0, matrices[0, q - 1, q - 1], empty)
     for step in range(len(program)):
-        source, target, j = matrices[program[step, 0]], matrices[program[step, 1]], program[step, 2]
-        inverse = -1.0 / source[j, j]
-        for a in range(j + 1, q):
-            multiplier = source[a, j] * inverse
-            for b in range(j + 1, a + 1):
-                target[a, b] = fma(multiplier, source[b, j], source[a, b])
-        size = program[step, 3]
-        if size >= 0:
-            _offer(rss, numbers, size, target[q - 1, q - 1], program[step, 4])
+        depth, ends = np.uint64(program[step, 0]), completed[step]
+        m = matrices[depth]
+        if depth > 0:
+            _eliminate(matrices[depth - np.uint64(1)], np.uint64(program[step, 1]), m)
+        over_u = -1.0 / m[u, u]
+        y_on_u, v_on_u = m[y, u] * over_u, m[v, u] * over_u
+        with_u, yv, vv = fma(y_on_u, m[y, u], m[y, y]), fma(y_on_u, m[v, u], m[y, v]), fma(v_on_u, m[v, u], m[v, v])
+        with_both, with_v = fma(-yv / vv, yv, with_u), fma(-m[y, v] / m[v, v], m[y, v], m[y, y])
+        _offer(rss, numbers, ends[0, 0], ends[0, 1], m[y, y])
+        _offer(rss, numbers, ends[1, 0], ends[1, 1], with_u)
+        _offer(rss, numbers, ends[2, 0], ends[2, 1], with_both)
+        _offer(rss, numbers, ends[3, 0], ends[3, 1], with_v)
 
 
 @kernel
