@@ -97,7 +97,7 @@ class Draws:
         """As far into each tail as that. Only a short tail is quicker to find than the whole order."""
         tape, (count, size) = self.tape, self.values.shape[:2]
         if self._sorted is None or (self._sorted[1] is not None and tail == 1):
-            kept = sorting.room(int((size + 1) * tail) + 1)
+            kept = max(sorting.SHORTEST_TAIL, sorting.room(int((size + 1) * tail) + 1))
             if tape.eager or 8 * kept > size:
                 ordered, counts = sort_columns(tape, self.values)
                 self._sorted = ordered, None, counts

@@ -10,6 +10,8 @@ from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Scratch
 
 Eight = tuple[Lanes, ...]
 """Values in registers. A *bitonic* run rises and then falls, or is a rotation of one that does."""
+SHORTEST_TAIL = 16
+"""`sort_tails` is no quicker for a shorter one."""
 
 
 def room(n: int) -> int:
@@ -47,6 +49,25 @@ def _merge_eight(v: Eight) -> Eight:
 def _sort_eight(v: Eight) -> Eight:
     a, b, c, d, e, f, g, h = _merge_fours(v)
     return _merge_sorted_halves((a, *_order(b, c), d, e, *_order(f, g), h))
+
+
+@inline
+def _least(u: Eight, v: Eight) -> Eight:
+    first = smaller(u[0], v[0]), smaller(u[1], v[1]), smaller(u[2], v[2]), smaller(u[3], v[3])
+    return (*first, smaller(u[4], v[4]), smaller(u[5], v[5]), smaller(u[6], v[6]), smaller(u[7], v[7]))
+
+
+@inline
+def _merge_sixteen(u: Eight, v: Eight) -> tuple[Eight, Eight]:
+    """Sort sixteen values that are bitonic."""
+    first = larger(v[0], u[0]), larger(v[1], u[1]), larger(v[2], u[2]), larger(v[3], u[3])
+    greatest = (*first, larger(v[4], u[4]), larger(v[5], u[5]), larger(v[6], u[6]), larger(v[7], u[7]))
+    return _merge_eight(_least(u, v)), _merge_eight(greatest)
+
+
+@inline
+def _negated(v: Eight) -> Eight:
+    return -v[0], -v[1], -v[2], -v[3], -v[4], -v[5], -v[6], -v[7]
 
 
 @inline
@@ -132,6 +153,29 @@ def sort_each(
             sort(out[t], values.shape[1])
 
 
+@inline
+def _keep_least(kept: InOut, u: Eight, v: Eight) -> None:
+    """Keep, in order, the 16 smallest of kept [16] and of 16 values in falling order."""
+    u, v = _merge_sixteen(_least(_load(kept, 0, 4, 1), u), _least(_load(kept, 8, 12, 1), v))
+    _store(kept, 0, 4, 1, u)
+    _store(kept, 8, 12, 1, v)
+
+
+@inline
+def _take_in_registers(part: In, low: InOut, high: InOut) -> bool:
+    """A turn of `sort_tails` for 16 values, at twice the speed. It declines if one of them is missing."""
+    u, v = _load(part, 0, 4, 1), _load(part, 8, 12, 1)
+    total = u[0] + v[0]
+    for i in range(1, 8):
+        total += u[i] + v[i]
+    if any_lane(total != total):
+        return False
+    u, v = _merge_sixteen(_sort_eight(u), _sort_eight(v)[::-1])
+    _keep_least(low, v[::-1], u[::-1])
+    _keep_least(high, _negated(u), _negated(v))
+    return True
+
+
 @kernel
 def sort_tails(
     values: Annotated[In, "t, n"],
@@ -152,6 +196,9 @@ def sort_tails(
             low[i] = high[i] = like(counts, math.inf)
         for start in range(0, values.shape[1], k):
             part = values[t, start : start + k]
+            if k == len(part) == SHORTEST_TAIL and _take_in_registers(part, low, high):
+                counts[t] += k
+                continue
             known = fill(part, batch)
             counts[t] += known
             sort(batch, k)
