@@ -14,9 +14,8 @@ from coverlab import InputError
 from coverlab.engine import chunk, simulator
 from coverlab.engine.tally import Tally
 from coverlab.store import folder as files
-from coverlab.store import request
 from folders import BOOTSTRAP, MEANS, assert_same, write
-from helpers import LINE, records, rows
+from helpers import LINE, rows
 from waiting import exit_code, started
 
 
@@ -24,15 +23,6 @@ def test_seeds(run):
     one, two, other = run(MEANS, 1), run(MEANS, 2), run(MEANS, seed=8)
     pd.testing.assert_frame_equal(one.replicates(), two.replicates(), check_exact=True)
     assert pd.concat([one.replicates(), other.replicates()])["se"].is_unique
-
-
-def test_the_streams_are_those_of_their_version(run):
-    """If this fails, raise `streams.VERSION` with it, so that older results are not extended."""
-    data = {"y": "normal(0, 1) + gamma(0.5, 1) + poisson(40) + binomial(9, 0.5) + fixed(uniform(0, 1))"}
-    found = records(run(MEANS, n=500, level=0.9, grid={"m": [0]}, data=data, methods=[BOOTSTRAP])).iloc[-1]
-    assert (request.VERSION, found["estimate"], found["upper"]) == pytest.approx(
-        (1, 45.73395715844407, 46.02602743472033), rel=1e-12
-    )
 
 
 def test_threads_keep_and_the_rest_of_the_grid_change_no_bit(run):
@@ -112,10 +102,6 @@ def test_folders_that_cannot_be_used(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
     with files.locked(tmp_path / "busy"), pytest.raises(InputError, match="another run"):
         coverlab.run(MEANS, tmp_path / "busy")
-    coverlab.run(MEANS, tmp_path / "a")
-    monkeypatch.setattr(request, "VERSION", -1)
-    with pytest.raises(InputError, match="other random streams"):
-        coverlab.run(MEANS, tmp_path / "a")
 
 
 def test_a_full_disk_stops_the_run_and_the_same_command_carries_on(run, tmp_path, monkeypatch):

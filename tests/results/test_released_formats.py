@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import coverlab
+from coverlab.expressions import program
 from folders import assert_same, contents
 from helpers import ROOT, value
 
@@ -77,7 +78,17 @@ def test_another_experiment_is_refused_there(tmp_path):
     with pytest.raises(coverlab.InputError, match="'data' has changed"):
         coverlab.run(tmp_path / "s.yaml", folder)
     assert contents(folder) == contents(FORMAT_1 / "failures")
-    stored = coverlab.load(folder).replicates().query("replicate == 7")
-    assert coverlab.replay(folder, 0, 7).fits["estimate"].tolist() == pytest.approx(
-        list(stored["estimate"]), nan_ok=True
-    )
+
+
+@pytest.mark.parametrize("name", ["coverage", "divergence", "failures", "prediction", "selection", "unfinished"])
+def test_a_replicate_is_made_again_as_it_was(name, tmp_path):
+    folder = shutil.copytree(FORMAT_1 / name, tmp_path / name)
+    stored = coverlab.load(folder).replicates(0).query("replicate == 7")
+    again = coverlab.replay(folder, 0, 7).fits.merge(stored[["method", "target", "level"]])
+    assert again["estimate"].tolist() == pytest.approx(list(stored["estimate"]), nan_ok=True)
+
+
+def test_it_is_not_replayed_from_other_draws(tmp_path, monkeypatch):
+    monkeypatch.setitem(program._SAMPLERS, "normal", program._SAMPLERS["uniform"])
+    with pytest.raises(coverlab.InputError, match="Replay them with that release"):
+        coverlab.replay(shutil.copytree(FORMAT_1 / "coverage", tmp_path / "coverage"), 0, 7)

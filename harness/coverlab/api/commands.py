@@ -173,9 +173,26 @@ def replay(results: str | os.PathLike[str], scenario: int, replicate: int) -> Re
     chosen = restored(described, chosen, entry.get("solved", {}))
     plan = studies.plan(described, chosen, entry["frozen"] | Frozen(records_only=True)).only(asked["methods"])
     spare_compiling([plan], 1)
-    records, messages = Simulator(plan, 1).run(replicate, replicate + 1)
-    part = parts.Part("", scenario, plan.published_cells, replicate, replicate + 1)
-    return Replay(_data(plan, replicate), parts.table(part, plan, records[:, part.cells], messages).to_pandas())
+    if not request.is_current(asked) and not _gives_the_kept_estimates(plan, scenario, folder):
+        problem = "an earlier release made these results, and no kept records show that this one draws the same data"
+        raise InputError(f"{problem}. Replay them with that release", str(folder))
+    return Replay(_data(plan, replicate), _records(plan, scenario, replicate, replicate + 1))
+
+
+def _records(plan: Plan, scenario: int, start: int, stop: int) -> pd.DataFrame:
+    records, messages = Simulator(plan, stop - start).run(start, stop)
+    part = parts.Part("", scenario, plan.published_cells, start, stop)
+    return parts.table(part, plan, records[:, part.cells], messages).to_pandas()
+
+
+def _gives_the_kept_estimates(plan: Plan, scenario: int, folder: Path) -> bool:
+    """Which shows that the data are the same. It is judged by the scenario's first replicates."""
+    kept = load(folder).replicates(scenario, first=32)
+    if kept.empty:
+        return False
+    again = _records(plan, scenario, 0, int(kept["replicate"].max()) + 1)
+    pairs = kept.merge(again, on=["replicate", "method", "target"])[["estimate_x", "estimate_y"]].dropna()
+    return not pairs.empty and np.allclose(pairs["estimate_x"], pairs["estimate_y"], rtol=1e-6, atol=1e-12)
 
 
 def _as_it_was(folder: Path, manifest: files.Manifest, asked: request.Request) -> Experiment:
@@ -184,14 +201,11 @@ def _as_it_was(folder: Path, manifest: files.Manifest, asked: request.Request) -
     changed = [
         name for name, value in asked["files"].items() if not inputs.are_unchanged({name: value}, described.folder)
     ]
-    if asked["streams"] != request.VERSION:
-        problem = "this release of coverlab has other random streams"
-    elif not changed:
+    if not changed:
         return described
-    elif "copies" in manifest:
+    if "copies" in manifest:
         return inputs.from_copies(described, folder, manifest["copies"], manifest["copy_checksums"])
-    else:
-        problem = f"{changed[0]} has changed, or is not where it was"
+    problem = f"{changed[0]} has changed, or is not where it was"
     raise InputError(f"the replicate cannot be made again: {problem}", str(folder))
 
 

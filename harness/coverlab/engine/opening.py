@@ -77,7 +77,7 @@ def is_answered(folder: Path, experiment: Experiment, asked: str, orders: Orders
 
 
 def is_same_run(manifest: files.Manifest, experiment: Experiment, asked: str) -> bool:
-    if not manifest["finished"] or manifest.get("asked") != asked or manifest["request"]["streams"] != request.VERSION:
+    if not manifest["finished"] or manifest.get("asked") != asked:
         return False
     return inputs.are_unchanged(manifest["request"]["files"], experiment.folder)
 
@@ -103,7 +103,7 @@ def frozen_solutions(
             for scenario, own in zip(experiment.scenarios, rows, strict=True)
         }
     old = _old_request(folder, manifest, ledger)
-    if old is None or old["arithmetic"] != request.ARITHMETIC:
+    if old is None or not request.is_current(old):
         return {}
     if old["keys"].get("solve") != request.keys_of(experiment)["solve"]:
         _refuse_changes(folder, ["'solve' has changed"])
@@ -149,7 +149,7 @@ def _open(
     plans: list[Plan] | None,
 ) -> Opening:
     old = None if orders.overwrite else _old_request(folder, manifest, ledger)
-    is_current = old is not None and old["arithmetic"] == request.ARITHMETIC
+    is_current = old is not None and request.is_current(old)
     if old or plans is None:
         frozen = {name: entry["frozen"] for name, entry in old["scenarios"].items()} if old and is_current else {}
         plans = studies.plans(experiment, frozen)

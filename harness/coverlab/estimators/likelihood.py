@@ -6,7 +6,7 @@ from coverlab.estimators.design import Design
 from coverlab.estimators.families import ETA, PRECISION, Family, Y, covariate, raw
 from coverlab.estimators.products import add_products
 from coverlab.expressions.calculus import derivative
-from coverlab.expressions.codegen import Output
+from coverlab.expressions.codegen import Combination, Output
 from coverlab.expressions.graph import ONE, ZERO, Node, substitute, total_over_rows
 from coverlab.expressions.program import Program, column_in
 from coverlab_kernels.numerics import linalg
@@ -32,11 +32,11 @@ class FamilyOnRows:
         self, tape: Tape, outputs: Sequence[Output], theta: Tile, stream: Tile | None = None, x: Tile | None = None
     ) -> None:
         """Evaluate nodes in Y, ETA and the scalars, at theta; on the columns x, if not on the design's."""
-        inputs = {Y: self.y} | {raw(k): self.scalar(theta, k) for k in range(len(theta) - self.p)}
+        inputs: dict[Node, Tile | Combination] = {Y: self.y}
+        inputs |= {raw(k): self.scalar(theta, k) for k in range(len(theta) - self.p)}
         inputs |= {covariate(k): column for k, column in enumerate(self.covariates)}
         if self.p:
-            inputs[ETA] = tape.columns(self.n)
-            tape.call(linalg.combine, self.x if x is None else x, theta[: self.p], inputs[ETA])
+            inputs[ETA] = Combination(self.x if x is None else x, theta[: self.p])
         nodes = [node for node, _ in outputs]
         if self.offset is not None or not self.p:
             nodes = substitute(nodes, {ETA: ETA + self._offset if self.p else self._offset})

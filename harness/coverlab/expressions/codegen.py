@@ -5,6 +5,7 @@ their numbers share one compiled kernel, and nothing that a user wrote reaches t
 """
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,13 @@ from coverlab_kernels.simd.types import In, Out, Plain
 Output = tuple[Node, Tile]
 
 
+class Combination(NamedTuple):
+    """The column X b, such as a linear predictor. A fused kernel computes it as it goes, which saves a pass."""
+
+    columns: Tile
+    coefficients: Tile
+
+
 def summand(node: Node) -> Node:
     """What an output computes in each row."""
     return node.args[0] if node.op == "sum" else node
@@ -33,7 +41,7 @@ def fills_column(node: Node, tile: Tile, rows: int) -> bool:
     return len(tile) == rows and (rows > 1 or node.per_row)
 
 
-def fuse(tape: Tape, outputs: Sequence[Output], stored: Mapping[Node, Tile], rows: int) -> None:
+def fuse(tape: Tape, outputs: Sequence[Output], stored: Mapping[Node, Tile | Combination], rows: int) -> None:
     """Add a step that writes each node to its tile: a column [rows], or [1] for a `sum` or one number a replicate.
 
     `stored` holds the leaves. Where `rows` is 1, columns are written as numbers.
@@ -44,18 +52,18 @@ def fuse(tape: Tape, outputs: Sequence[Output], stored: Mapping[Node, Tile], row
         source.define(node)
     for (node, tile), root in zip(outputs, roots, strict=True):
         source.write(root, tile, node.op == "sum", fills_column(node, tile, rows))
-    tiles = list(source.tiles.values())
-    columns = [tile for tile in tiles if len(tile) == rows]
-    tape.call(source.text(), rows=(columns or tiles)[0], constants=np.array(source.constants, float), **source.tiles)
+    a_column = source.columns[0] if source.columns else outputs[0][1]
+    tape.call(source.text(), rows=a_column, constants=np.array(source.constants, float), **source.tiles)
 
 
 class _Source:
     """The kernel's text as it grows: lines `before` the loop over blocks of rows, in that `loop`, and `after` it."""
 
-    def __init__(self, stored: Mapping[Node, Tile]) -> None:
+    def __init__(self, stored: Mapping[Node, Tile | Combination]) -> None:
         self.stored = stored
         self.names: dict[Node, str] = {}
         self.tiles: dict[str, Tile] = {}
+        self.columns: list[Tile] = []
         self.parameters = ['rows: Annotated[In, "n"]', 'constants: Annotated[Plain, "k"]']
         self.constants: list[float] = []
         self.imports: set[str] = set()
@@ -71,16 +79,25 @@ class _Source:
 
     def column(self, tile: Tile, role: str) -> str:
         name = self.argument(tile, role, "n")
+        self.columns.append(tile)
         self.before.append(f"b{name} = blocks({name})")
         return f"b{name}[i]"
+
+    def leaf(self, node: Node, stored: Tile | Combination) -> str:
+        if isinstance(stored, Combination):
+            self.imports.add("from coverlab_kernels.numerics.linalg import combination\n")
+            self.columns.append(stored.columns[0])
+            size = f"p{len(self.tiles)}"
+            x, b = self.argument(stored.columns, "In", f"{size}, n"), self.argument(stored.coefficients, "In", size)
+            return f"combination(blocks({x}), {b}, i)"
+        return self.column(stored, "In") if node.per_row else f"{self.argument(stored, 'In')}[0]"
 
     def wide(self, node: Node) -> str:
         return self.names[node] if node.per_row else f"like(block, {self.names[node]})"
 
     def define(self, node: Node) -> None:
         if node in self.stored:
-            tile = self.stored[node]
-            value = self.column(tile, "In") if node.per_row else f"{self.argument(tile, 'In')}[0]"
+            value = self.leaf(node, self.stored[node])
         elif node.op == "constant":
             value = f"like(rows, constants[{len(self.constants)}])"
             self.constants.append(node.value)

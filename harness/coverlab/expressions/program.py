@@ -1,20 +1,22 @@
 """Puts expressions on a tape: draws, sums over rows, and fused kernels between them."""
 
+from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from coverlab.expressions.across_rows import ACROSS_ROWS
 from coverlab.expressions.budget import CompileBudget
 from coverlab.expressions.burn_in import in_the_burn_in, rows_for_starts
-from coverlab.expressions.codegen import Output, fuse, summand
+from coverlab.expressions.codegen import Combination, Output, fuse, summand
 from coverlab.expressions.graph import Node, Noise, apply, evaluate, rewrite, total_over_rows, variable, walk
 from coverlab.expressions.operations import OPERATIONS
 from coverlab.expressions.recurring import recur
 from coverlab.expressions.series import Series
 from coverlab.expressions.stepwise import stepwise
+from coverlab_kernels.numerics import linalg
 from coverlab_kernels.random import counts, samplers
 from coverlab_kernels.runtime.signature import Kernel
 from coverlab_kernels.runtime.tape import Tape, Tile
@@ -67,7 +69,7 @@ def number(tape: Tape, node: Node, n: int = 1) -> Tile:
 
 
 class Program:
-    """`inputs` gives the tile of each input node, a column [n] or a number [1].
+    """`inputs` gives the tile of each input node, a column [n] or a number [1], or else its `Combination`.
 
     A graph becomes one fused kernel if the `budget` admits it, and else goes `stepwise`, to the same bits. A caller
     that makes a program for each of many graphs gives them one budget. `start_stream` makes the stream of a draw that
@@ -78,7 +80,7 @@ class Program:
         self,
         tape: Tape,
         n: int,
-        inputs: Mapping[Node, Tile] | None = None,
+        inputs: Mapping[Node, Tile | Combination] | None = None,
         stream: Tile | None = None,
         budget: CompileBudget | None = None,
         start_stream: Callable[..., Tile] | None = None,
@@ -86,7 +88,8 @@ class Program:
         self.tape, self.n, self.stream = tape, n, stream
         self._start_stream = start_stream
         self._own_streams: dict[Hashable, Tile] = {}
-        self.stored = dict(inputs or {})
+        self.stored = {node: tile for node, tile in (inputs or {}).items() if not isinstance(tile, Combination)}
+        self._combinations = {node: made for node, made in (inputs or {}).items() if isinstance(made, Combination)}
         self._budget = budget or CompileBudget()
         self._variables: set[Node] = set()
         self._burn_in: Program | None = None
@@ -176,11 +179,16 @@ class Program:
         return node in self.stored or not node.random
 
     def _draw(self, node: Node, home: Tile | None) -> None:
-        parameters = [self._column(arg) for arg in node.args[1:]]
+        sampler, parameters = self._sampler(node.value.sampler, node.args[1:])
         self.stored[node] = self.tape.columns(self.n) if home is None else home
-        sampler, names = _SAMPLERS[node.value.sampler]
-        stream = self._stream_of(node.args[0].name)
-        self.tape.call(sampler, stream, self.stored[node], **dict(zip(names, parameters, strict=True)))
+        self.tape.call(sampler, self._stream_of(node.args[0].name), self.stored[node], **parameters)
+
+    def _sampler(self, name: str, args: Sequence[Node]) -> tuple[Kernel, Mapping[str, Tile | int]]:
+        """The kernel for a standard draw, and its parameters by name."""
+        if name == "gamma" and args[0].op == "constant" and args[0].value in samplers.ERLANG_SHAPES:
+            return samplers.erlang, {"shape": int(args[0].value)}
+        sampler, names = _SAMPLERS[name]
+        return sampler, dict(zip(names, map(self._column, args), strict=True))
 
     def _stream_of(self, owner: Hashable) -> Tile | None:
         if not (isinstance(owner, tuple) and owner and isinstance(owner[0], OwnStream)):
@@ -196,9 +204,12 @@ class Program:
         roots = [summand(node) for node, _ in outputs]
         self._store_leaves(roots)
         order = walk(roots, self.stored.__contains__)
-        if self._budget.admits(order, self.stored, len(outputs)):
-            fuse(self.tape, outputs, self.stored, self.n)
+        leaves = ChainMap[Node, Any](self.stored, self._combinations)
+        if self._budget.admits(order, leaves, len(outputs)):
+            fuse(self.tape, outputs, leaves, self.n)
             return
+        for node in self._combinations.keys() & order - self.stored.keys():
+            self.stored[node] = self._materialise(node)
         # Where each variable follows from the last, every later step would otherwise start again from the first.
         variables = [node for node in order if intermediate and node in self._variables and node not in self.stored]
         kept = [(node, self.tape.columns(self.n)) for node in variables if node.per_row]
@@ -219,7 +230,7 @@ class Program:
         self._fuse(sums, intermediate=True)
         self.stored.update(sums)
         for node in leaves:
-            if node not in self.stored:
+            if node not in self.stored and node not in self._combinations:
                 self.stored[node] = self._materialise(node)
 
     def _materialise(self, node: Node) -> Tile:
@@ -229,6 +240,10 @@ class Program:
         if node.op == "sum":
             tile = self.tape.values(1)
             self._fuse([(node, tile)], intermediate=True)
+            return tile
+        if node in self._combinations:
+            tile = self.tape.columns(self.n)
+            self.tape.call(linalg.combine, *self._combinations[node], tile)
             return tile
         if node.op in ACROSS_ROWS:
             columns, tile = {arg: self._shared_column(arg) for arg in node.args}, self.tape.columns(self.n)

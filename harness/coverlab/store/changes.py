@@ -9,7 +9,7 @@ from coverlab import studies
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment
 from coverlab.store import inputs
-from coverlab.store.request import Entry, Request, canonical, design_keys, stored_experiment
+from coverlab.store.request import Entry, Request, canonical, design_keys, is_current, stored_experiment
 from coverlab.studies.plan import Plan, Standard
 
 _RESOLVED = ("data", "n", "cluster_size", "model", "family", "candidates", "true_model", "p", "q")
@@ -20,8 +20,6 @@ _BY_TARGET = ("estimate", "se", "df", "lower", "upper")
 def design_changes(old: Request, new: Request, experiment: Experiment, plans: Sequence[Plan]) -> list[str]:
     """What makes the new request another experiment."""
     differences = []
-    if old["streams"] != new["streams"]:
-        differences.append("this release of coverlab has other random streams")
     before, after = design_keys(old["keys"]), design_keys(new["keys"])
     keys = sorted(key for key in before.keys() | after.keys() if before.get(key) != after.get(key))
     for key in keys:
@@ -34,7 +32,7 @@ def design_changes(old: Request, new: Request, experiment: Experiment, plans: Se
         differences.append(f"the code that makes the data has changed{_edited(old, new)}")
     if not differences:
         differences += dict.fromkeys(change for first, second in shared for change in _changed_standards(first, second))
-    if not differences and old["arithmetic"] == new["arithmetic"]:
+    if not differences and is_current(old):
         differences += dict.fromkeys(change for first, second in shared for change in _changed_solutions(first, second))
     gone = sorted(old["scenarios"].keys() - new["scenarios"].keys())
     if shared:  # with none in common it is more likely the wrong folder than a change of mind

@@ -39,7 +39,7 @@ def as_it_was_asked(described: Request) -> dict[str, Any]:
 
 def is_answered(folder: Path, manifest: files.Manifest, experiment: Experiment) -> bool:
     """Whether it is the finished run of this experiment. It is then left untouched."""
-    if not manifest["finished"] or "request" not in manifest or manifest["request"]["streams"] != request.VERSION:
+    if not manifest["finished"] or "request" not in manifest:
         return False
     if not (folder / files.EXPERIMENT).exists() or _results(folder) is None or _lacks_a_part(folder):
         return False

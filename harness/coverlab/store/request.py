@@ -18,7 +18,7 @@ from coverlab.studies.plan import Frozen, Plan, Standard
 from coverlab.text import decode
 from coverlab_kernels.random.streams import VERSION
 
-ARITHMETIC = 5
+ARITHMETIC = 6
 """Raise it with any change to the records or sums that the same data give. Older results are then computed afresh
 before they are added to.
 """
@@ -162,6 +162,11 @@ def describe(experiment: Experiment, plans: Sequence[Plan]) -> Request:
     )
 
 
+def is_current(described: Request) -> bool:
+    """Whether this release computes the same records as the one that described it."""
+    return (described["arithmetic"], described["streams"]) == (ARITHMETIC, VERSION)
+
+
 def design_of(experiment: Experiment, plans: Sequence[Plan]) -> str:
     """A digest of the seed, data and model."""
     covariates = inputs.digests(experiment).get(inputs.covariates_file(experiment) or "", "")
@@ -214,7 +219,7 @@ def inherit(new: Request, old: Request) -> None:
                 entry["witnesses"] = earlier["witnesses"]
         else:
             entry["number"] = next(free)
-    if old["arithmetic"] == ARITHMETIC:
+    if is_current(old):
         new["origin"] = old["origin"]
 
 

@@ -14,6 +14,8 @@ from coverlab_kernels.simd.lanes import any_lane, as_bits, fma, larger, like, sm
 from coverlab_kernels.simd.rows import gather, offsets, scatter
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out
 
+ERLANG_SHAPES = range(1, 11)
+"""Where `erlang` is quicker than `gamma`."""
 _LISTED = 63  # blocks whose doubtful proposals fit in the bits of a word
 
 
@@ -34,6 +36,28 @@ def exponential(stream: Stream, column: Annotated[Out, "n"]) -> None:
         word, state = next_block(state)
         out[i] = minus_log(as_uniform(word))
     store(stream, state)
+    clear_padding(column)
+
+
+@kernel
+def erlang(stream: Stream, column: Annotated[Out, "n"], shape: int) -> None:
+    """A gamma of a whole shape: minus the logarithm of a product of so many uniforms.
+
+    A word gives two of them, the second with its halves swapped. Together they fill the square to within 2^-32.
+    """
+    state, out = load(stream), blocks(column)
+    for i in range(len(out)):
+        product = like(out, 1.0)
+        for _ in range(shape // 2):
+            word, state = next_block(state)
+            product *= as_uniform(word) * as_uniform((word << 32) | (word >> 32))
+        if shape % 2:
+            word, state = next_block(state)
+            product *= as_uniform(word)
+        out[i] = product
+    store(stream, state)
+    for i in range(len(out)):  # a loop of its own leaves the registers to the logarithm
+        out[i] = minus_log(out[i])
     clear_padding(column)
 
 

@@ -15,8 +15,8 @@ from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import as_real, fma, like, sqrt, where
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain
 
-VERSION = 1
-"""Raised by any change to the data that a seed gives, so that results from before it are not extended."""
+VERSION = 2
+"""Raised by any change to the data that a seed gives, so that older results are computed afresh before they grow."""
 State = tuple[Lanes, Lanes, Lanes, Lanes]
 """SFC64's three words and its counter."""
 _GOLDEN = 0x9E3779B97F4A7C15  # SplitMix64's increment

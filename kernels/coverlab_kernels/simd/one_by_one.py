@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 from numba.np.arrayobj import make_array
 
 from coverlab_kernels.simd.jit import inline
+from coverlab_kernels.simd.lanes import like
 from coverlab_kernels.simd.rows import offsets
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain, PlainOut
 
@@ -34,7 +35,7 @@ _words: Callable[[In], PlainOut] = intrinsic(_pointer)
 @inline
 def pack_rows(first: Lanes, second: Lanes, column: In) -> Lanes:
     """A panel's entry for two rows of an array like `column`."""
-    return offsets(first, column) | (offsets(second, column) << 32)
+    return offsets(first | (second << 32), column) | (offsets(like(first, 0), column) << 32)
 
 
 @inline

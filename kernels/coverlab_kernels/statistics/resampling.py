@@ -1,7 +1,7 @@
 """Resamples: their rows, their weights and their responses.
 
-Row numbers are drawn for a *group* of four resamples at once, one for each row of a block, two from each random word.
-Whatever consumes them, a stream therefore gives the same resamples.
+Row numbers are drawn for a *group* of four resamples at once, one for each row of a block. Whatever consumes them,
+a stream therefore gives the same resamples.
 """
 
 import math
@@ -11,7 +11,7 @@ import numpy as np
 
 from coverlab_kernels.numerics.elementary import exp
 from coverlab_kernels.numerics.sorting import weighted_quantile
-from coverlab_kernels.random.streams import State, Stream, load, next_block, store
+from coverlab_kernels.random.streams import Stream, load, next_block, store
 from coverlab_kernels.runtime.control import play
 from coverlab_kernels.simd.blocks import ROWS, blocks, clear_padding, fold, in_sample, split
 from coverlab_kernels.simd.jit import inline, kernel, routine
@@ -20,6 +20,7 @@ from coverlab_kernels.simd.one_by_one import add_drawn, copy_drawn, count_drawn,
 from coverlab_kernels.simd.rows import gather, offsets, scatter_add
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain, Scratch, Steps, Turn
 
+_FEW_ROWS = 256
 PANEL = 64
 """Rows drawn at a time."""
 Panel = Annotated[Scratch, ROWS * PANEL // 2, np.uint64]
@@ -27,23 +28,34 @@ Panel = Annotated[Scratch, ROWS * PANEL // 2, np.uint64]
 
 
 @inline
-def _two_rows(state: State, n: int) -> tuple[Lanes, Lanes, State]:
-    """Uniform on 0 to n - 1, to within n / 2^32."""
-    word, state = next_block(state)
-    size = like(word, n) & 0xFFFFFFFF
-    return ((word >> 32) * size) >> 32, ((word & 0xFFFFFFFF) * size) >> 32, state
+def _times(fraction: Lanes, n: int) -> Lanes:
+    """A word's low half, read as a fraction, times n: a row in the high half, and a new fraction in the low one."""
+    return (fraction & 0xFFFFFFFF) * (like(fraction, n) & 0xFFFFFFFF)
+
+
+@inline
+def _listed(first: Lanes, second: Lanes, model: In, slots: In | None) -> Lanes:
+    """A panel's entry for the rows of two results of `_times`."""
+    first, second = first >> 32, second >> 32
+    if slots is not None:
+        first = to_integer(gather(slots, offsets(first, slots)))
+        second = to_integer(gather(slots, offsets(second, slots)))
+    return pack_rows(first, second, model)
 
 
 @inline
 def _draw_panel(stream: InOut, n: int, size: int, model: In, slots: In | None, panel: Out) -> None:
-    """Draw `size` of the n rows of an array like `model`. With slots, row i is listed as slots[i]."""
+    """Draw `size` of the n rows of an array like `model`. With slots, row i is listed as slots[i].
+
+    Half a word gives one row, uniform to within n / 2^32; or two of a few rows, to within n^2 / 2^32.
+    """
     state, packed = load(stream), blocks(panel)
-    for i in range((size + 1) // 2):
-        first, second, state = _two_rows(state, n)
-        if slots is not None:
-            first = to_integer(gather(slots, offsets(first, slots)))
-            second = to_integer(gather(slots, offsets(second, slots)))
-        packed[i] = pack_rows(first, second, model)
+    for i in range(0, (size + 1) // 2, 2 if n <= _FEW_ROWS else 1):
+        word, state = next_block(state)
+        first, second = _times(word >> 32, n), _times(word, n)
+        packed[i] = _listed(first, second, model, slots)
+        if n <= _FEW_ROWS:
+            packed[i + 1] = _listed(_times(first, n), _times(second, n), model, slots)
     store(stream, state)
 
 
@@ -148,8 +160,8 @@ def redraw(stream: Stream, column: Annotated[In, "n"], out: Annotated[Out, "n"])
     """n draws with replacement from the column."""
     state, result = load(stream), blocks(out)
     for i in range(len(result)):
-        row, _, state = _two_rows(state, len(column))
-        result[i] = gather(column, offsets(row, column))
+        word, state = next_block(state)
+        result[i] = gather(column, offsets(_times(word >> 32, len(column)) >> 32, column))
     store(stream, state)
     clear_padding(out)
 
