@@ -12,7 +12,7 @@ import numpy as np
 from coverlab_kernels.numerics.elementary import ONE_BITS, SIN, minus_log, polynomial, times_sign
 from coverlab_kernels.simd.blocks import ROWS, blocks, join
 from coverlab_kernels.simd.jit import inline, kernel
-from coverlab_kernels.simd.lanes import as_real, fma, like, sqrt, where
+from coverlab_kernels.simd.lanes import as_real, fma, like, opaque, sqrt, where
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain
 
 VERSION = 2
@@ -81,7 +81,8 @@ def next_block(state: State) -> tuple[Lanes, State]:
     a, b, c, counter = state
     word = a + b + counter
     rotated = (c << 24) | (c >> 40)
-    return word, (b ^ (b >> 11), c + (c << 3), rotated + word, counter + 1)
+    # LLVM adds a constant 1 with vpternlog, which waits for whatever last used its register. That can halve the speed.
+    return word, (b ^ (b >> 11), c + (c << 3), rotated + word, counter + opaque(1))
 
 
 @inline

@@ -162,6 +162,15 @@ def _any_lane(typing: Any, mask: Any) -> Any:
     return types.boolean(mask), lower
 
 
+def _opaque(typing: Any, word: Any) -> Any:
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        real = ir.DoubleType()
+        fence = builder.module.declare_intrinsic("llvm.arithmetic.fence", [real])
+        return builder.bitcast(builder.call(fence, [builder.bitcast(args[0], real)]), args[0].type)
+
+    return BITS(BITS), lower
+
+
 Unary = Callable[[Lanes], Lanes]
 
 sqrt: Unary = _unary(_llvm("sqrt"))
@@ -186,3 +195,5 @@ where: Callable[[Lanes, Operand, Operand], Lanes] = intrinsic(_where)
 like: Callable[[Lanes | In, Operand], Lanes] = intrinsic(_like)
 """like(model, value) spreads the value to the type of the model, or of its elements if it is an array."""
 any_lane: Callable[[Lanes], bool] = intrinsic(_any_lane)
+opaque: Callable[[int], int] = intrinsic(_opaque)
+"""A word that LLVM does not take for a constant."""
