@@ -8,6 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import callconv, cgutils
 
+from coverlab_kernels.simd.compiling.library import Library
 from coverlab_kernels.simd.compiling.target import TARGET, Routine
 
 ENTRY = "coverlab_step"
@@ -18,7 +19,8 @@ _SHOW = ir.FunctionType(ir.VoidType(), [callconv.errcode_t, callconv.excinfo_ptr
 def modules_of_step(kernel: Routine, arguments: tuple[Any, ...]) -> list[str]:
     """The texts of all that the entry calls, and at last its own. Numba's compiler lock must be held."""
     context, translated = TARGET.target_context, kernel.translated(arguments)
-    module = context.create_module(ENTRY)
+    library = Library(context.codegen(), ENTRY)
+    module = library.create_ir_module(ENTRY)
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer()]), ENTRY)
     builder = ir.IRBuilder(entry.append_basic_block())
     status, _ = context.call_conv.call_function(
@@ -32,7 +34,9 @@ def modules_of_step(kernel: Routine, arguments: tuple[Any, ...]) -> list[str]:
     with cgutils.if_unlikely(builder, status.is_error):
         builder.call(ir.Function(module, *_SHOW), [status.code, status.excinfoptr])
     builder.ret_void()
-    return [_showing_exceptions(), *translated.library.modules, str(module)]
+    library.add_linking_library(translated.library)
+    library.add_ir_module(module)
+    return [_showing_exceptions(), *library.modules]
 
 
 def _unpacked(builder: Any, words: Any, arguments: Sequence[Any]) -> list[Any]:

@@ -6,18 +6,22 @@ for the whole step. It also leaves out most of Numba's library, and the passes f
 expressions. Nothing here changes how Numba compiles a user's function.
 """
 
+import operator
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, target_extension, typed_passes, typing, untyped_passes
+from numba.core import target_extension, typed_passes, typing, untyped_passes
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
 from numba.core.cpu import CPUContext
+from numba.core.extending import _Intrinsic
 from numba.core.registry import CPUDispatcher, CPUTarget
+
+from coverlab_kernels.simd.compiling.library import Library, Operation
 
 _NAME = "coverlab"
 _OPTIONS = {
@@ -40,31 +44,6 @@ _PASSES = (
     typed_passes.NativeLowering,
     typed_passes.NoPythonBackend,
 )
-
-
-class Library:
-    """Stands where Numba expects a code library, and only collects text."""
-
-    recorded_timings = None
-    has_dynamic_globals = False
-
-    def __init__(self, codegen: Any, name: str) -> None:
-        self.codegen = codegen
-        self.modules: dict[str, None] = {}
-        """In LLVM's intermediate form and in order: those of all that the function calls, and then its own."""
-        self._reload_init: set[object] = set()
-
-    def create_ir_module(self, name: str) -> ir.Module:
-        return self.codegen._create_empty_module(name)
-
-    def add_ir_module(self, module: ir.Module) -> None:
-        self.modules[cgutils.normalize_ir_text(str(module))] = None
-
-    def add_linking_library(self, library: "Library") -> None:
-        self.modules |= library.modules
-
-    def enable_object_caching(self) -> None:
-        pass
 
 
 class _Typing(typing.Context):
@@ -92,6 +71,7 @@ class _Context(CPUContext):
     def init(self) -> None:
         super().init()
         self.codegen()._library_class = Library
+        self._operations: dict[tuple[Any, Any], Operation] = {}
 
     def load_additional_registries(self) -> None:
         """A kernel may use numbers, `math`, tuples, ranges, and the entries and slices of arrays."""
@@ -99,6 +79,14 @@ class _Context(CPUContext):
         from numba.np import arrayobj  # noqa: F401
 
         self.install_registry(mathimpl.registry)
+
+    def get_function(self, function: Any, sig: Any, _firstcall: bool = True) -> Any:
+        """Operations on arrays are most of a kernel, and each is written out only once."""
+        if self.enable_boundscheck or not _is_array_operation(function, sig):
+            return super().get_function(function, sig, _firstcall)
+        if (function, sig) not in self._operations:
+            self._operations[function, sig] = Operation(self, sig, super().get_function(function, sig, _firstcall))
+        return partial(self._operations[function, sig].call, self)
 
     def get_constant_generic(self, builder: Any, kind: Any, value: Any) -> Any:
         """A routine is called by name. Once a user's function has loaded Numba's library, it would be an address."""
@@ -112,6 +100,16 @@ class _Context(CPUContext):
     def get_executable(self, library: Library, description: Any, environment: Any) -> object:
         """There is no machine code. Numba needs only a key, under which callers find the function."""
         return description
+
+
+def _is_array_operation(function: Any, sig: Any) -> bool:
+    """Indexing, `len`, or one of `simd`'s primitives. Not a slice with a step, which raises if that is zero."""
+    if not isinstance(function, types.Function) or not any(isinstance(arg, types.Array) for arg in sig.args):
+        return False
+    if function.typing_key in (operator.getitem, operator.setitem):
+        indices = sig.args[1] if isinstance(sig.args[1], types.BaseTuple) else [sig.args[1]]
+        return not any(isinstance(index, types.SliceType) and index.has_step for index in indices)
+    return function.typing_key is len or isinstance(function.typing_key, _Intrinsic)
 
 
 class _Target(CPUTarget):
