@@ -10,10 +10,10 @@ def decode(content: bytes) -> str:
     The order is fixed, because a statistical guess misreads short files. Latin-1 takes any bytes and keeps them
     distinct, so two labels never merge.
     """
+    if content.isascii():  # as most experiments are, which then need not wait for the import
+        return content.decode()
     from bs4 import UnicodeDammit
 
-    if not content:
-        return ""
     return UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
 
 

@@ -1,5 +1,8 @@
 """The command line: thin doors to the Python functions, which are imported only when they are used."""
 
+import atexit
+import gc
+import importlib
 import os
 import sys
 from functools import partial
@@ -41,6 +44,16 @@ def _about(
     """Simulation studies of intervals, model selection and divergence. Start with: coverlab new > study.yaml"""
 
 
+def _import_the_engine() -> None:
+    """Its modules last as long as the process. Searching them for garbage would take a fifth of a brief run."""
+    gc.disable()
+    try:
+        importlib.import_module("coverlab.api.commands")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @command()
 def run(
     file: File,
@@ -54,6 +67,7 @@ def run(
 ) -> None:
     """Run an experiment, or carry on with it, and print its table."""
     try:
+        _import_the_engine()
         results = coverlab.run(file, out, threads, replicates, scheduler, overwrite, True, redo or (), drop or ())
     except KeyboardInterrupt:
         print("Stopped. What was finished is kept, and the same command carries on.", file=sys.stderr)
@@ -218,6 +232,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the cores that a study needs
+    atexit.register(gc.freeze)  # Python would spend most of a second freeing its objects one by one
     try:
         app()
     except (InputError, OSError) as error:

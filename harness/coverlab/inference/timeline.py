@@ -3,7 +3,7 @@
 from functools import cached_property
 
 import numpy as np
-from scipy import fft
+import scipy  # it loads `fft` on first use, which most runs are spared
 
 from coverlab.data.clusters import Clusters
 from coverlab.data.rows import Rows
@@ -70,7 +70,7 @@ class Timeline:
         tape, out = self.tape, self.tape.columns(len(series), most)
         if tape.eager:
             count = max(1, int(known_now(tape, self.count)))
-            sums = fft.dct(np.asarray(series)[:, :count], axis=1)[:, 1 : most + 1] / 2
+            sums = scipy.fft.dct(np.asarray(series)[:, :count], axis=1)[:, 1 : most + 1] / 2
             out[:, : sums.shape[1]] = sums
             return out
         angles = table(np.pi * (np.arange(self.room) + 0.5)) / self.count

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from scipy import optimize
+import scipy  # it loads `optimize` on first use, which most runs are spared
 
 from coverlab.data.scope import DataScope
 from coverlab.errors import InputError
@@ -104,7 +104,9 @@ def solve(unknown: Unknown, between: Between, sides_at: Callable[[float], Sides]
     ends = {math.log(end.x) if in_logs else end.x: end.x for end in (first, last)}
     at_zero = 0.0 if in_logs else _AT_ZERO * (last.x - first.x)
     try:
-        root = at(optimize.brentq(gap, *ends, xtol=between.step / 4 or at_zero or _DIGITS, rtol=_DIGITS, maxiter=500))
+        root = at(
+            scipy.optimize.brentq(gap, *ends, xtol=between.step / 4 or at_zero or _DIGITS, rtol=_DIGITS, maxiter=500)
+        )
     except NoValueError as problem:
         raise unknown.so_that.error(f"on the way to a root of {unknown.so_that.text()}, {problem.message}") from None
     sightings = [look(x) for x in sorted(seen) if first.x <= x <= last.x]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
+import scipy  # it loads `sparse` on first use, which most runs are spared
 
 _STEPS = 500
 
@@ -16,7 +16,7 @@ class GroupFit:
 
     def __init__(self, groups: Sequence[np.ndarray], factors: Sequence[np.ndarray], weights: np.ndarray) -> None:
         self._factors, self._weights, rows = factors, weights, np.arange(len(weights))
-        self._members = [sparse.csr_array((np.ones(len(rows)), (labels, rows))) for labels in groups]
+        self._members = [scipy.sparse.csr_array((np.ones(len(rows)), (labels, rows))) for labels in groups]
         starts = np.cumsum([0, *(members.shape[0] for members in self._members)])
         self._positions = [start + labels for start, labels in zip(starts, groups, strict=False)]
         diagonal = np.vstack([members @ (weights * f * f) for members, f in zip(self._members, factors, strict=True)])
