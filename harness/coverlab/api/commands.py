@@ -14,7 +14,7 @@ from coverlab import studies
 from coverlab.api.results import Results, load
 from coverlab.engine import footprint, memory, workers
 from coverlab.engine import run as runner
-from coverlab.engine.bar import duration
+from coverlab.engine.bar import duration, showing_compiling
 from coverlab.engine.opening import Orders
 from coverlab.engine.simulator import Simulator, batch_size, spare_compiling, width
 from coverlab.errors import InputError
@@ -49,7 +49,8 @@ def run(
     threads = None if threads is None else option(threads, "threads").integer(1, 1024)
     folder = disk.expanded(out) if out is not None else Path("results", folder_name(described.name))
     orders = Orders(overwrite, _labels(redo, "redo"), _labels(drop, "drop"))
-    runner.run(described, folder, threads, client, orders, progress)
+    with showing_compiling(progress):
+        runner.run(described, folder, threads, client, orders, progress)
     return load(folder)
 
 

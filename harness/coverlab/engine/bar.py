@@ -2,10 +2,12 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 from coverlab.engine.job import Job
+from coverlab_kernels.runtime.compile_queue import QUEUE
 
 _QUIET_SECONDS = 10
 
@@ -16,6 +18,7 @@ class Bar:
     def __init__(self, name: str, visible: bool) -> None:
         self.name, self.visible, self.done, self.due = name, visible, 0.0, _QUIET_SECONDS / 5
         self.live: Any = None
+        self._shown = ExitStack()
         self.left: dict[str, float] = {}
         self.total = 0.0
         self.first: tuple[float, float] | None = None
@@ -32,8 +35,12 @@ class Bar:
                 *columns, *clocks, console=Console(stderr=True), transient=True, refresh_per_second=4
             )
             self.task = self.live.add_task(self.name, total=self.total)
-            self.live.start()
+            self._shown.enter_context(self.live)
+            self._shown.enter_context(QUEUE.watched_by(self._show_compiling))
         return self
+
+    def _show_compiling(self, done: int, left: int) -> None:
+        self.live.update(self.task, description=_compiling(done, left) or self.name)
 
     def expect(self, jobs: Sequence[Job]) -> None:
         """Another round of work. A job of the last round may have had less to do than it seemed."""
@@ -57,8 +64,29 @@ class Bar:
             self.due = elapsed + _QUIET_SECONDS
 
     def __exit__(self, *error: object) -> None:
-        if self.live:
-            self.live.stop()
+        self._shown.close()
+
+
+@contextmanager
+def showing_compiling(visible: bool) -> Iterator[None]:
+    """On a terminal, a line that is there only while kernels are compiled. A `Bar` takes it over."""
+    line = ""
+
+    def show(done: int, left: int) -> None:
+        nonlocal line
+        last, line = line, _compiling(done, left)
+        if line != last:
+            print(f"\r{' ' * len(last)}\r{line}", end="", file=sys.stderr, flush=True)
+
+    with ExitStack() as stack:
+        if visible and sys.stderr.isatty():
+            stack.callback(show, 0, 0)
+            stack.enter_context(QUEUE.watched_by(show))
+        yield
+
+
+def _compiling(done: int, left: int) -> str:
+    return f"Compiling, once only: {done} of {done + left}" if left else ""
 
 
 def duration(seconds: float) -> str:

@@ -8,15 +8,18 @@ import atexit
 import gc
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import Future
+from contextlib import contextmanager
 
 from numba.core import event
 
-from coverlab_kernels.runtime.background import fulfil, start
+from coverlab_kernels.runtime.background import fulfil, result_of, start
 
 THREADS = 4
 """Half of the work is in Python, one thread at a time, so more would gain nothing."""
+Watcher = Callable[[int, int], None]
+"""Is told how many tasks this process has done, and how many are left."""
 
 
 class _Queue(event.Listener):
@@ -26,9 +29,34 @@ class _Queue(event.Listener):
         self._begun: set[Hashable] = set()
         self._threads: set[int] = set()
         self._was_collecting = self._closed = False
+        self._done = 0
+        self._watchers: list[Watcher] = []
 
-    def submit(self, key: Hashable, task: Callable[[], None]) -> Future[None]:
-        """Callers that give one key share one task, while it lasts."""
+    def carry_out(self, tasks: Mapping[Hashable, Callable[[], None]]) -> None:
+        """Wait until they are done. Callers that give one key share one task, while it lasts."""
+        for future in [self._submit(key, task) for key, task in tasks.items()]:
+            self._tell()
+            result_of(future)
+        if tasks:
+            self._tell()
+
+    @contextmanager
+    def watched_by(self, watcher: Watcher) -> Iterator[None]:
+        """Only the newest watcher is told, and by the threads that wait."""
+        with self._change:
+            self._watchers.append(watcher)
+        try:
+            yield
+        finally:
+            with self._change:
+                self._watchers.remove(watcher)
+
+    def _tell(self) -> None:
+        with self._change:
+            if self._watchers:
+                self._watchers[-1](self._done, len(self._tasks))
+
+    def _submit(self, key: Hashable, task: Callable[[], None]) -> Future[None]:
         with self._change:
             future, _ = self._tasks.setdefault(key, (Future(), task))
             if len(self._threads) < min(THREADS, len(self._tasks)):
@@ -67,6 +95,7 @@ class _Queue(event.Listener):
             with self._change:
                 del self._tasks[key]
                 self._begun.remove(key)
+                self._done += 1
 
     def on_start(self, _: event.Event | None) -> None:
         """Before each task and, once the queue is closed, each of Numba's passes."""

@@ -16,7 +16,6 @@ from llvmlite import binding as llvm
 from numba import types
 
 from coverlab_kernels.runtime import cache
-from coverlab_kernels.runtime.background import result_of
 from coverlab_kernels.runtime.compile_queue import QUEUE
 from coverlab_kernels.runtime.signature import Kernel, defined_by
 from coverlab_kernels.runtime.snapshot import SNAPSHOT
@@ -47,8 +46,7 @@ def address(variant: Variant) -> int:
 def load(variants: Iterable[Variant]) -> None:
     """Give each an address. Those that the cache lacks are compiled side by side."""
     lacking = [variant for variant in variants if variant not in _addresses and not _load_from_cache(variant)]
-    for future in [QUEUE.submit(variant, partial(_compile_and_keep, variant)) for variant in lacking]:
-        result_of(future)
+    QUEUE.carry_out({variant: partial(_compile_and_keep, variant) for variant in lacking})
 
 
 def _load_from_cache(variant: Variant) -> bool:
