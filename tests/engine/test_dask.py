@@ -21,6 +21,7 @@ STUDY = LINE | {"grid": {"a": list(range(12))}}
 def cluster(monkeypatch):
     """Its workers are threads of this process, and each scenario is a task."""
     monkeypatch.setattr(schedule, "_DASK_TASK", 0)
+    monkeypatch.setattr(schedule, "_TASK_OF_HEADS", 0)
     with (
         dask.config.set({"distributed.comm.timeouts.connect": "3s"}),  # closing waits so long for a lost scheduler
         LocalCluster(n_workers=2, processes=False, protocol="tcp", **OPTIONS) as cluster,

@@ -11,7 +11,7 @@ import pytest
 
 import coverlab
 from coverlab import InputError
-from coverlab.engine import chunk, simulator
+from coverlab.engine import chunk, schedule, simulator
 from coverlab.engine.tally import Tally
 from coverlab.store import folder as files
 from folders import BOOTSTRAP, MEANS, assert_same, write
@@ -114,6 +114,7 @@ def test_a_full_disk_stops_the_run_and_the_same_command_carries_on(run, tmp_path
         return encode(part, *more)
 
     monkeypatch.setattr(chunk, "encode", failing)
+    monkeypatch.setattr(schedule, "_TASK_OF_HEADS", 0)  # so that each scenario is a task
     with pytest.raises(OSError, match=r"No space left.*carries on"):
         coverlab.run(MEANS, tmp_path / "a")
     stopped = coverlab.load(tmp_path / "a")

@@ -49,9 +49,9 @@ def run(
     threads = None if threads is None else option(threads, "threads").integer(1, 1024)
     folder = disk.expanded(out) if out is not None else Path("results", folder_name(described.name))
     orders = Orders(overwrite, _labels(redo, "redo"), _labels(drop, "drop"))
-    with showing_compiling(progress):
+    with showing_compiling(progress), workers.few_collections():
         runner.run(described, folder, threads, client, orders, progress)
-    return load(folder)
+        return load(folder)
 
 
 def _labels(given: str | Sequence[str], key: str) -> tuple[str, ...]:

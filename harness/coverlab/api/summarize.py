@@ -33,7 +33,7 @@ from coverlab.studies.medians import Medians
 from coverlab.studies.plan import Cell, Row, estimate_sums, mean_estimates
 from coverlab.studies.running_sums import Standards, median_sums, named_sums, ranked_values, running_sums, status_counts
 from coverlab.studies.sample_truths import TRUTH, scored_estimates
-from coverlab.studies.summary import Measures, interval_rows, own_measures
+from coverlab.studies.summary import Measures, cell_by_cell, interval_rows, own_measures
 from coverlab_kernels.statistics import status
 from coverlab_kernels.statistics.intervals import ESTIMATE, FIELDS, LOWER, SE, STATUS, UPPER
 
@@ -310,7 +310,7 @@ class _Comparison:
         sums = running_sums(records, centres, records.shape[2], standards).sum(0) + median_sums(medians)
         named = named_sums(sums, centres, np.array(self.sizes), standards)
         reference = [-1 if self.reference is None else self.reference] * count
-        return interval_rows(self.cells, [wanted] * count, named, status_counts(sums), reference)
+        return cell_by_cell(interval_rows(self.cells, [wanted] * count, named, status_counts(sums), reference))
 
 
 def _ranks(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -42,6 +42,7 @@ class Sample:
         """Each adds steps that come before the draws, and gives the columns of some inputs among the variables."""
         self._wanted: list[tuple[Node, Tile]] = []
         self._views: dict[Clusters, Sample] = {}
+        self._stream_keys: list[tuple[tuple[object, ...], np.ndarray]] = []
 
     @cached_property
     def frame(self) -> Frame:
@@ -74,8 +75,15 @@ class Sample:
     def stream(self, *purpose: object, tape: Tape | None = None) -> Tile:
         """A random stream of its own for this purpose, started for each replicate."""
         stream = self.tape.values(streams.STATE, dtype=np.uint64)
-        (tape or self.tape).call(streams.seed, stream, streams.stream_key(*self.process.key, *purpose), self.replicate)
+        self._stream_keys.append((purpose, words := streams.stream_key(*self.process.key, *purpose)))
+        (tape or self.tape).call(streams.seed, stream, words, self.replicate)
         return stream
+
+    def use_streams_of(self, process: Process) -> None:
+        """Make the tape play another process, which differs only in its key. The user's code is not told."""
+        self.process = process
+        for purpose, words in self._stream_keys:
+            words[:] = streams.stream_key(*process.key, *purpose)
 
     def collect(self, values: Tile) -> Callable[[Batch], np.ndarray]:
         """Keep values [i, j] as they are at this point of the tape. The function gives them as [i, j, replicate]."""

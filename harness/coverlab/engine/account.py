@@ -1,7 +1,8 @@
 """One scenario's plan, set against what the ledger has of it. Cells are known by their positions in the plan."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import compress
 
 import numpy as np
@@ -10,23 +11,45 @@ from coverlab.store import parts
 from coverlab.store.ledger import Doubt, Held, Ledger, Progress
 from coverlab.store.parts import About, Part
 from coverlab.studies.evidence import adjusted_rows
+from coverlab.studies.heads import positions_of
 from coverlab.studies.plan import Plan, Row
 from coverlab_kernels.statistics.tally import HEAD
 
 Range = tuple[int, int]
+_CELLS_AT_ONCE = 1024
 
 
 class Account:
     def __init__(self, plan: Plan, number: int, origin: str, least: int, keep: int, ledger: Ledger) -> None:
         """`origin` stands for the seed, data, model and scenario. An earlier run reached `least` replicates."""
         self.plan, self.number, self.origin, self.least, self.keep = plan, number, origin, least, keep
-        self.ledger, self.cells, self.keys = ledger, plan.cells, plan.record_keys(origin)
-        self.published = np.array([plan.is_published(cell.method) for cell in self.cells])
+        self.ledger, self.cells = ledger, plan.cells
         self._last_read: dict[str, np.ndarray] = {}
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return self.plan.record_keys(self.origin)
+
+    @cached_property
+    def published(self) -> np.ndarray:
+        return np.array([self.plan.is_published(cell.method) for cell in self.cells])
+
+    @property
+    def is_new(self) -> bool:
+        """Whether nothing has ever been done for it."""
+        return not (self.least or self.ledger.knows(self.number))
 
     @property
     def progress(self) -> Progress:
+        if self.number not in self.ledger.progress:
+            self.ledger.progress[self.number] = self.aligned()
         return self.ledger.progress[self.number]
+
+    @property
+    def count(self) -> int:
+        """The replicates that all its cells have."""
+        progress = self.ledger.progress.get(self.number)
+        return min(progress.counts.tolist()) if progress else 0
 
     def cells_of(self, labels: Collection[str]) -> np.ndarray:
         return np.flatnonzero([cell.method in labels for cell in self.cells])
@@ -55,6 +78,8 @@ class Account:
 
     def align(self, forgotten: Collection[str] = ()) -> None:
         """Keep just what the plan has a use for, under its present labels, less the methods in `forgotten`."""
+        if self.is_new:
+            return
         ledger, progress = self.ledger, self.aligned(forgotten)
         position = {key: k for k, key in enumerate(self.keys) if self.cells[k].method not in forgotten}
         if ledger.progress.setdefault(self.number, progress) is not progress:
@@ -206,6 +231,27 @@ class Account:
             for row in self.plan.summary(progress.sums, progress.centres, count)
             if of_cell.get(row.cell, of_method[row.method]) == count
         ]
+
+
+def summaries_of(accounts: Sequence[Account]) -> list[list[Row]]:
+    """Each one's `summary`. Small ones are much quicker together."""
+    rows: dict[Account, list[Row]] = {account: [] for account in accounts}
+    level = []
+    for account in accounts:
+        if account.number in account.ledger.progress:
+            if account.count and account.count == max(account.progress.counts.tolist()):
+                level.append(account)
+            else:
+                rows[account] = account.summary()
+    for group in positions_of((account.plan.kind_of_sums, account.count) for account in level):
+        size = max(1, _CELLS_AT_ONCE // len(level[group[0]].cells))
+        for start in range(0, len(group), size):
+            some = [level[k] for k in group[start : start + size]]
+            sums = np.concatenate([account.progress.sums for account in some])
+            centres = np.concatenate([account.progress.centres for account in some])
+            plans = [account.plan for account in some]
+            rows.update(zip(some, plans[0].summaries(plans, sums, centres, some[0].count), strict=True))
+    return list(rows.values())
 
 
 def _joined(ranges: Iterable[Range]) -> list[Range]:

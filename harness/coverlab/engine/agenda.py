@@ -1,6 +1,6 @@
 """What a scenario needs next."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -64,6 +64,11 @@ def next_jobs(account: Account, wanted: Replicates) -> list[Job]:
     if not _is_large(account, cells, wanted.most):
         return [Tally(account, cells, wanted.most, wanted)]
     return [_first_pass(account, cells, min(next_look(count), wanted.most))]  # each look has centres of its own
+
+
+def after(done: Sequence[Job], account: Account, wanted: Replicates) -> list[Job]:
+    """The account's next round."""
+    return [sequel for job in done if (sequel := job.sequel())] or next_jobs(account, wanted)
 
 
 def _first_pass(account: Account, cells: list[int], stop: int) -> Job:

@@ -20,7 +20,7 @@ class Bar:
         self.live: Any = None
         self._shown = ExitStack()
         self.left: dict[str, float] = {}
-        self.total = 0.0
+        self.total = self.foreseen = 0.0
         self.first: tuple[float, float] | None = None
         """The time and the work done at the first chunk, which includes compiling and so says nothing of the pace."""
 
@@ -46,7 +46,11 @@ class Bar:
         """Another round of work. A job of the last round may have had less to do than it seemed."""
         if self.visible:
             self.left = {job.name: (job.stop - job.start) * job.plan.nanoseconds for job in jobs}
-            self.total = self.done + sum(self.left.values())
+            self.total = self.done + self.foreseen + sum(self.left.values())
+
+    def foresee(self, work: float) -> None:
+        """Work that comes after all the jobs."""
+        self.foreseen, self.total = work, self.total + work
 
     def advance(self, job: Job, replicates: int) -> None:
         if job.name not in self.left:
@@ -55,10 +59,18 @@ class Bar:
         self.done, self.left[job.name] = self.done + work, self.left[job.name] - work
         if job.finished:
             self.total -= self.left.pop(job.name)
+        self._show(is_last=not (self.left or self.foreseen))
+
+    def advance_foreseen(self, work: float, is_last: bool) -> None:
+        self.done += work
+        if self.visible:
+            self._show(is_last)
+
+    def _show(self, is_last: bool) -> None:
         self.first = self.first or (time.monotonic(), self.done)
         if self.live:
             self.live.update(self.task, completed=self.done, total=self.total)
-        elif (elapsed := time.monotonic() - self.first[0]) > self.due or not self.left:
+        elif (elapsed := time.monotonic() - self.first[0]) > self.due or is_last:
             left = max(0, elapsed * (self.total - self.done) / max(1, self.done - self.first[1]))
             print(f"{self.name}: {self.done / self.total:.0%}, {duration(left)} left", file=sys.stderr, flush=True)
             self.due = elapsed + _QUIET_SECONDS

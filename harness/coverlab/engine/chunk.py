@@ -12,6 +12,7 @@ from coverlab.engine.parcels import Parcels, unpack
 from coverlab.engine.simulator import Simulator
 from coverlab.errors import InputError
 from coverlab.store.parts import Part, encode
+from coverlab.studies.heads import Head, heads_of
 from coverlab.studies.plan import Plan, estimate_sums
 from coverlab_kernels.random.streams import VERSION
 
@@ -38,6 +39,10 @@ class Chunk:
     """For a worker in this process: where to put the records that come back."""
     latest_centres: Callable[[], np.ndarray | None] | None = None
     """Likewise: they may have become known while the chunk waited."""
+    is_a_head: bool = False
+    """It has all the replicates that the centres are the means of, so its sums come back as a `Head`."""
+    is_gathered: bool = False
+    """It is a head, and its records come back as well, for the shelf to write its part."""
     version: int = VERSION
 
 
@@ -50,6 +55,7 @@ class Outcome:
     """The file's bytes, as an array, which Dask sends without a copy."""
     estimate_sums: np.ndarray | None = None
     ranked: np.ndarray | None = None
+    head: Head | None = None
 
 
 class _Station:
@@ -57,6 +63,7 @@ class _Station:
 
     def __init__(self) -> None:
         self.run = self.job = ""
+        self.longest = 0
         self.ready: tuple[Plan, Simulator] | None = None
         self.writing = threading.Lock()
 
@@ -69,7 +76,17 @@ def run_chunks(run: str, chunks: list[Chunk], parcels: Mapping[str, Parcels] | N
     """`run` is a name to give to `end`. `parcels` holds each job's plan, for chunks that have none."""
     station = _stations.setdefault(threading.current_thread(), _Station())
     station.run = run
-    return [_run(station, chunk, parcels or {}) for chunk in chunks]
+    plans, outcomes = [], []
+    for chunk in chunks:
+        plan, simulator = _made_ready(station, chunk, parcels or {})
+        plans.append(plan)
+        outcomes.append(_run(station, chunk, plan, simulator))
+    records = {k: one.records for k, one in enumerate(outcomes) if chunks[k].is_a_head and one.records is not None}
+    for k, head in zip(records, heads_of([plans[k] for k in records], list(records.values())), strict=True):
+        outcomes[k] = Outcome(
+            records[k] if chunks[k].is_gathered else None, None, outcomes[k].messages, outcomes[k].part, head=head
+        )
+    return outcomes
 
 
 def end(run: str) -> None:
@@ -89,24 +106,33 @@ def _check_wanted(station: _Station) -> None:
         raise InterruptedError
 
 
-def _run(station: _Station, chunk: Chunk, parcels: Mapping[str, Parcels]) -> Outcome:
+def _made_ready(station: _Station, chunk: Chunk, parcels: Mapping[str, Parcels]) -> tuple[Plan, Simulator]:
     if chunk.version != VERSION:
         raise InputError(
             "a worker has a release of coverlab whose random streams differ; install the same one everywhere"
         )
-    ready = station.ready if station.job == chunk.job else None
-    if ready is None:
-        station.ready = None  # before the next one is made
-        _check_wanted(station)
+    ready = station.ready
+    if ready is None or station.job != chunk.job:
         plan = chunk.plan or unpack(parcels[chunk.job])
-        ready = station.ready = plan, Simulator(plan, chunk.longest)
-        station.job = chunk.job
+        if ready and plan.repeats(ready[0]) and chunk.longest == station.longest and not plan.user_functions:
+            ready = plan, ready[1]
+            ready[1].sample.use_streams_of(plan.process)
+        else:
+            ready = station.ready = None  # before the next one is made
+            _check_wanted(station)
+            ready = plan, Simulator(plan, chunk.longest)
+        station.ready, station.job, station.longest = ready, chunk.job, chunk.longest
     _check_wanted(station)
-    plan, simulator = ready
+    return ready
+
+
+def _run(station: _Station, chunk: Chunk, plan: Plan, simulator: Simulator) -> Outcome:
     records, messages = simulator.run(chunk.start, chunk.stop)
     with station.writing:
         _check_wanted(station)
-        part = encode(chunk.part, plan, records, chunk.start, messages, chunk.draft) if chunk.part else None
+        part = None
+        if chunk.part and not chunk.is_gathered:
+            part = encode(chunk.part, plan, records, chunk.start, messages, chunk.draft)
     of_estimates = estimate_sums(plan.estimates(records)) if chunk.sums_estimates else None
     centres = chunk.latest_centres() if chunk.latest_centres else chunk.centres
     if centres is None:

@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager
-from typing import cast
+from typing import Any, cast
 
 import dask.config
 import distributed
 import numpy as np
 from distributed.deploy import Cluster
 
-from coverlab.engine.chunk import Chunk, Outcome, end
+from coverlab.engine.chunk import Chunk, end
 from coverlab.engine.parcels import LARGE_BYTES
 from coverlab.engine.pools import Remote, T, Task
 from coverlab.errors import InputError
@@ -33,7 +33,7 @@ class Dask(Remote):
         self._client = _connect(given)
         self._borrowed = self._client is given
         self._sent: dict[tuple[int, int], tuple[memoryview, distributed.Future]] = {}
-        self._flying: set[Task] = set()
+        self._flying: set[Future[Any]] = set()
         self._last_worker: float | None = None
         self._told = False
 
@@ -77,7 +77,7 @@ class Dask(Remote):
     def submit(self, function: Callable[..., T], *args: object) -> Future[T]:
         return cast(Future[T], self._client.submit(function, *args, pure=False))  # Dask's has the same methods
 
-    def outcomes(self, task: Task) -> list[Outcome]:
+    def outcomes(self, task: Future[T]) -> T:
         # On another thread, because Dask waits for ever on a scheduler that has gone silent.
         answer = background.start(task.result)
         asked = time.monotonic()

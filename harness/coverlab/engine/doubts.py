@@ -46,10 +46,10 @@ class Doubts:
             return
         shelf, strangers = account.ledger.shelf, {}
         for name, about in list(shelf.parts[account.number].items()):
-            listed = self._checksums.get(f"{files.REPLICATES}/{name}")
+            listed = self._checksums.get(f"{files.REPLICATES}/{shelf.file_of(name)}")
             if listed is None:
                 strangers[name] = about.keys
-            elif listed != shelf.checksums[name]:
+            elif listed != shelf.checksums[shelf.file_of(name)]:
                 shelf.remove(account.number, name)
         account.distrust(records=[key for keys in strangers.values() for key in keys], parts=strangers)
 

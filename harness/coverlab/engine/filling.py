@@ -1,13 +1,14 @@
 """Brings a folder in line with what is asked, and gives out its jobs in rounds until nothing is missing."""
 
+import math
 import sqlite3
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from coverlab.engine import agenda, audit, trial, witness, workers
+from coverlab.engine import agenda, audit, portions, trial, witness, workers
 from coverlab.engine.account import Account
 from coverlab.engine.bar import Bar
 from coverlab.engine.doubts import Doubts
@@ -25,6 +26,7 @@ from coverlab.store.request import origin_of
 from coverlab.studies.plan import Plan
 
 _SNAPSHOT_SECONDS = 1.0
+_A_SCENARIO = 0.002  # seconds: 50 times what it adds to a snapshot
 
 
 class Filling:
@@ -39,6 +41,7 @@ class Filling:
         self.doubts = Doubts(folder, opening.earlier)
         self._entries = dict(zip(self.accounts, opening.request["scenarios"].values(), strict=True))
         self._witnesses: dict[Account, witness.Witnesses] = {}
+        self._snapshot_due = math.inf
         self.publisher = Publisher(experiment, folder, ledger, opening, started)
 
     def _accounts(self, plans: Sequence[Plan]) -> list[Account]:
@@ -88,9 +91,10 @@ class Filling:
             publisher.write_manifest()
         publisher.keep_inputs()
         shelf.open()
+        for account in self.accounts:  # before any bundle is taken apart, into files that the manifest does not list
+            self.doubts.about_parts(account)
         self.ledger.keep_only({account.number for account in self.accounts})
         for account in self.accounts:
-            self.doubts.about_parts(account)
             account.align(opening.redo)
             if is_healing:
                 self.doubts.about_sums(account, self.experiment.replicates)
@@ -106,12 +110,23 @@ class Filling:
         for account, witnesses in self._witnesses.items():
             self._entries[account]["witnesses"] = witnesses
 
-    def work(self, hire: Hire, progress: bool) -> None:
-        agendas = {account: self._next(account, []) for account in self.accounts}
-        if any(agendas.values()):
+    def work(self, hire: Hire, progress: bool, threads: int, processes: Callable[[Sequence[Plan]], int]) -> None:
+        """`threads` is 0 on a cluster. `processes` says how many of those there may be for some plans."""
+        wanted = self.experiment.replicates
+        short = portions.are_short(self.accounts, wanted) if threads and not self.experiment.has_code else []
+        count = portions.processes_for(short, wanted, threads, lambda: processes([account.plan for account in short]))
+        in_portions = set(short if count else ())
+        agendas = {one: agenda.next_jobs(one, wanted) for one in self.accounts if one not in in_portions}
+        if in_portions or any(agendas.values()):
             try:
-                with hire(self._plans_left(agendas)) as pool, Bar(self.experiment.name, progress) as bar:
-                    self._carry_out(agendas, pool, bar)
+                with Bar(self.experiment.name, progress) as bar:
+                    bar.foresee(wanted.most * sum(account.plan.nanoseconds for account in in_portions))
+                    if any(agendas.values()):
+                        with hire(self._plans_left(agendas)) as pool:
+                            self._carry_out(agendas, pool, bar)
+                    if in_portions:
+                        with workers.local(count, in_python=True) as pool:
+                            self._fill_portions(short, pool, bar)
             except InputError as error:
                 self._withdraw(error)
                 raise
@@ -133,27 +148,43 @@ class Filling:
             plans.append(account.plan.only(labels.union(*(job.plan.methods for job in agendas[account]))))
         return plans
 
-    def _next(self, account: Account, done: Sequence[Job]) -> list[Job]:
-        sequels = [sequel for job in done if (sequel := job.sequel())]
-        return sequels or agenda.next_jobs(account, self.experiment.replicates)
+    def _start(self, pool: workers.Workers) -> None:
+        publisher = self.publisher
+        is_under_way = "workers" in publisher.timing
+        publisher.timing |= {"workers": pool.count(), "on": pool.kind}
+        if not is_under_way:
+            publisher.manifest["runs"].append(publisher.timing)
+            if self.opening.earlier:
+                self._snapshot()
+            self._snapshot_due = time.monotonic() + max(_SNAPSHOT_SECONDS, _A_SCENARIO * len(self.accounts))
+
+    def _snapshot_if_due(self, job: Job | None = None) -> None:
+        if (now := time.monotonic()) > self._snapshot_due:
+            if job:
+                job.snapshot()
+            with suppress(PermissionError):  # on Windows, a reader that keeps a table open
+                self._snapshot()
+            self._snapshot_due = now + max(_SNAPSHOT_SECONDS, 50 * (time.monotonic() - now))
+
+    def _fill_portions(self, accounts: Sequence[Account], pool: workers.Workers, bar: Bar) -> None:
+        self._start(pool)
+        wanted = self.experiment.replicates
+        for filled in portions.filled(accounts, wanted, self.folder, pool):
+            self.ledger.take_over(filled.handover)
+            self.publisher.take_rows(filled.accounts, filled.rows)
+            self.publisher.note(sum(account.count for account in filled.accounts), [])
+            work = wanted.most * sum(account.plan.nanoseconds for account in filled.accounts)
+            bar.advance_foreseen(work, is_last=filled.accounts[-1] is accounts[-1])
+            self._snapshot_if_due()
 
     def _carry_out(self, agendas: dict[Account, list[Job]], pool: workers.Workers, bar: Bar) -> None:
-        publisher = self.publisher
-        publisher.timing |= {"workers": pool.count(), "on": pool.kind}
-        publisher.manifest["runs"].append(publisher.timing)
-        if self.opening.earlier:
-            self._snapshot()
-        due = time.monotonic() + _SNAPSHOT_SECONDS
+        self._start(pool)
+        wanted = self.experiment.replicates
 
         def report(done: Done) -> None:
-            nonlocal due
             bar.advance(done.job, done.replicates)
-            publisher.note(done.replicates, done.messages)
-            if (now := time.monotonic()) > due:
-                done.job.snapshot()
-                with suppress(PermissionError):  # on Windows, a reader that keeps a table open
-                    self._snapshot()
-                due = now + max(_SNAPSHOT_SECONDS, 50 * (time.monotonic() - now))
+            self.publisher.note(done.replicates, done.messages)
+            self._snapshot_if_due(done.job)
 
         while agendas := {account: jobs for account, jobs in agendas.items() if jobs}:
             # Nothing is added to any scenario until what was made again in the others has proved to be the same.
@@ -165,7 +196,7 @@ class Filling:
             bar.expect(pending)
             carry_out(pending, pool, self.ledger.shelf, report)
             self.doubts.after(pending, self.accounts)
-            agendas |= {account: self._next(account, jobs) for account, jobs in (mending or agendas).items()}
+            agendas |= {account: agenda.after(jobs, account, wanted) for account, jobs in (mending or agendas).items()}
 
     def _snapshot(self, is_last: bool = False) -> None:
         if not self.is_healing:

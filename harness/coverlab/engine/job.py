@@ -59,6 +59,10 @@ class Job:
         """Whether the chunk that starts there is to give back the sums of its estimates."""
         return False
 
+    def is_a_head(self, start: int, stop: int) -> bool:
+        """Whether that chunk is to give back a `Head` in place of its records."""
+        return False
+
     def absorb(self, start: int, stop: int, outcome: Outcome) -> None:
         """Outcomes come in order."""
         self.reached = stop

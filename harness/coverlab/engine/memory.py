@@ -53,8 +53,12 @@ class _Cost(NamedTuple):
 class Budget:
     """For a whole run, with at most so many replicates of each plan. None of the user's code is run."""
 
-    def __init__(self, plans: Sequence[Plan], replicates: int = _EVERY, keep: int = _EVERY) -> None:
-        self._costs_with = partial(_costs, _largest(plans), sum(len(plan.cells) for plan in plans), replicates, keep)
+    def __init__(
+        self, plans: Sequence[Plan], replicates: int = _EVERY, keep: int = _EVERY, in_processes: bool = False
+    ) -> None:
+        """`in_processes` is for portions of scenarios, where each process holds a head of its own."""
+        cells = sum(len(plan.cells) for plan in plans)
+        self._costs_with = partial(_costs, _largest(plans), cells, replicates, keep, in_processes)
 
     @cached_property
     def _costs(self) -> list[_Cost]:
@@ -116,12 +120,18 @@ def _largest(plans: Sequence[Plan]) -> set[Plan]:
 
 
 def _costs(
-    largest: set[Plan], cells: int, replicates: int, keep: int, tape_bytes: Callable[[Plan, int], int]
+    largest: set[Plan],
+    cells: int,
+    replicates: int,
+    keep: int,
+    in_processes: bool,
+    tape_bytes: Callable[[Plan, int], int],
 ) -> list[_Cost]:
     shared = _INTERPRETER + _SUMMARY_CELL * cells
-    return [_cost(plan, replicates, keep, shared, tape_bytes) for plan in largest] or [
-        _Cost(_INTERPRETER, 0, 0, _LIBRARIES)
-    ]
+    costs = [_cost(plan, replicates, keep, shared, tape_bytes) for plan in largest]
+    if in_processes:
+        costs = [cost._replace(process=_INTERPRETER + cost.shared - shared) for cost in costs]
+    return costs or [_Cost(_INTERPRETER, 0, 0, _LIBRARIES)]
 
 
 def _cost(plan: Plan, replicates: int, keep: int, shared: int, tape_bytes: Callable[[Plan, int], int]) -> _Cost:

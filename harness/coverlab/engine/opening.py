@@ -1,12 +1,11 @@
 """Before any work: what the folder holds, what is asked of it, and whether the one can follow from the other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypedDict
 
-from coverlab import studies
 from coverlab.engine import lost_manifest
 from coverlab.errors import InputError, unknown
 from coverlab.experiment.description import Experiment, Replicates
@@ -18,7 +17,10 @@ from coverlab.store import folder as files
 from coverlab.store.folder import HOW_TO_START_AFRESH
 from coverlab.store.ledger import Ledger
 from coverlab.store.request import Request
-from coverlab.studies.plan import Plan
+from coverlab.studies.plan import Frozen, Plan
+
+Planner = Callable[[Mapping[str, Frozen]], list[Plan]]
+"""Gives the experiment's plans, from what an earlier run computed."""
 
 
 class _RefusedError(InputError):
@@ -116,15 +118,15 @@ def open_run(
     manifest: files.Manifest | None,
     ledger: Ledger,
     orders: Orders,
-    plans: list[Plan] | None,
+    plan: Planner,
 ) -> Opening:
-    """`plans` may have been made already, as for a new folder. Nothing is changed."""
+    """Nothing is changed."""
     if orders.overwrite and manifest and not orders.stale and _is_a_beginning(manifest, ledger, experiment.replicates):
         with suppress(_RefusedError):
-            opening = _open(experiment, folder, manifest, ledger, replace(orders, overwrite=False), plans)
+            opening = _open(experiment, folder, manifest, ledger, replace(orders, overwrite=False), plan)
             if not opening.supersedes:
                 return replace(opening, expected={})
-    return _open(experiment, folder, manifest, ledger, orders, plans)
+    return _open(experiment, folder, manifest, ledger, orders, plan)
 
 
 def _is_a_beginning(manifest: files.Manifest, ledger: Ledger, wanted: Replicates) -> bool:
@@ -146,13 +148,11 @@ def _open(
     manifest: files.Manifest | None,
     ledger: Ledger,
     orders: Orders,
-    plans: list[Plan] | None,
+    plan: Planner,
 ) -> Opening:
     old = None if orders.overwrite else _old_request(folder, manifest, ledger)
     is_current = old is not None and request.is_current(old)
-    if old or plans is None:
-        frozen = {name: entry["frozen"] for name, entry in old["scenarios"].items()} if old and is_current else {}
-        plans = studies.plans(experiment, frozen)
+    plans = plan({name: entry["frozen"] for name, entry in old["scenarios"].items()} if old and is_current else {})
     for one in experiment.unknowns:
         if one.measure and (label := aims.method_of(one, list(plans[0].methods))) in orders.drop:
             raise InputError(f"'{one.name}' is solved for the method '{label}', so it cannot be dropped", "--drop")

@@ -1,18 +1,18 @@
-"""A plan as bytes, for a worker in another process."""
+"""Plans as bytes, for a worker in another process."""
 
 import pickle
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from coverlab.errors import InputError
-from coverlab.studies.plan import Plan
 
 LARGE_BYTES = 2**16
 Parcels: TypeAlias = Sequence[bytes]
 """The pickled plan, and then its large arrays, which other plans may share."""
 
 
-def pack(plan: Plan) -> list[memoryview]:
+def pack(plan: object) -> list[memoryview]:
+    """A plan, or anything that holds some."""
     import cloudpickle
 
     arrays: list[memoryview] = []
@@ -32,13 +32,12 @@ def pack(plan: Plan) -> list[memoryview]:
         ) from error
 
 
-def unpack(parcels: Parcels) -> Plan:
+def unpack(parcels: Parcels) -> Any:
     pickled, *arrays = parcels
     try:
-        plan: Plan = pickle.loads(pickled, buffers=map(bytearray, arrays))
+        return pickle.loads(pickled, buffers=map(bytearray, arrays))
     except Exception as error:
         raise InputError(
             f"a worker cannot load the study ({type(error).__name__}: {error}). "
             "It needs the same release of coverlab, and the modules that your Python code imports"
         ) from error
-    return plan

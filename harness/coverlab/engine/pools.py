@@ -41,7 +41,12 @@ class Workers(ABC):
         """None leaves the chunks to the caller."""
         return self.submit(run_chunks, self.name, chunks)
 
-    def outcomes(self, task: Task) -> list[Outcome]:
+    def wake(self, function: Callable[[], None]) -> None:
+        """Have each start now, and import this function's module."""
+        for _ in range(self.size):
+            self.submit(function)
+
+    def outcomes(self, task: Future[T]) -> T:
         return background.result_of(task)
 
     def close(self, finished: bool) -> None:

@@ -1,4 +1,4 @@
-"""Worker processes on this machine, for plain Python, which threads would have to take in turn."""
+"""Worker processes on this machine, for Python, which threads would have to take in turn."""
 
 import inspect
 import multiprocessing
@@ -13,11 +13,12 @@ from importlib.machinery import ModuleSpec
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from coverlab.engine import lifeline
-from coverlab.engine.chunk import Outcome
-from coverlab.engine.pools import Remote, T, Task
+from coverlab.engine.pools import Remote, T
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _IDLE_SECONDS = 60
+START_SECONDS = 1.0
+"""About what one takes to import coverlab."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Processes(Remote):
             future: Future[T] = self._executor.submit(function, *args)
         return future
 
-    def outcomes(self, task: Task) -> list[Outcome]:
+    def outcomes(self, task: Future[T]) -> T:
         with _explained():
             return super().outcomes(task)
 

@@ -10,11 +10,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from llvmlite.binding import get_host_cpu_name
 
 from coverlab import __version__
 from coverlab.engine import agenda, trial, workers
-from coverlab.engine.account import Account
+from coverlab.engine.account import Account, summaries_of
 from coverlab.engine.opening import Opening
 from coverlab.experiment.description import Experiment
 from coverlab.solving.aims import solution_rows
@@ -64,11 +65,13 @@ class Publisher:
             self.manifest["null_when"] = {"names": list(experiment.keys["null_when"].mapping()), "scenarios": nulls}
         self._earlier = earlier
         self._rows: dict[int, list[Row]] = {}
+        self._tables_made: list[pa.Table] = []
+        self._entries = {entry["number"]: entry for entry in opening.request["scenarios"].values()}
         self._report_is_gone = False
 
     def write_manifest(self) -> None:
-        files.write_manifest(self.folder, self.manifest)
-        self.ledger.save_manifest(self.manifest)
+        files.write_lines(self.folder, lines := files.lines_of(self.manifest))
+        self.ledger.save_manifest(lines)
 
     def start_afresh(self, discarded: files.Manifest | None) -> None:
         """One write of the manifest disowns the old results. A run that finds it marked so goes on clearing."""
@@ -112,7 +115,8 @@ class Publisher:
     def finish(self, accounts: Sequence[Account]) -> None:
         """Every file is on the disk before the manifest says so."""
         tables, shelf = self._tables(accounts), self.ledger.shelf
-        if not any(row[3] == "failed_error" for rows in self._rows.values() for row in rows):
+        measures = (row.measure for rows in self._rows.values() for row in rows)
+        if self.manifest["messages"] and "failed_error" not in measures:
             self.manifest["messages"] = []
         written = {files.EXPERIMENT: self.experiment.content, **tables}
         checksums = {name: disk.checksum(content) for name, content in written.items()}
@@ -124,39 +128,55 @@ class Publisher:
         self.manifest.pop("discarded", None)
         for entry in self.manifest["request"]["scenarios"].values():
             entry["finished"] = True
-        self.ledger.save_manifest(self.manifest | {"checksums": checksums})
+        lines = files.lines_of(self.manifest | {"checksums": checksums})
+        self.ledger.save_manifest(lines)
         self.ledger.journal.close()
         shelf.flush()
         checksums[files.LEDGER] = disk.checksum_of_file(self.folder / files.LEDGER)
         checksums |= self.manifest["copy_checksums"]
         checksums |= {f"{files.REPLICATES}/{name}": value for name, value in sorted(shelf.checksums.items())}
-        files.write_manifest(self.folder, self.manifest | {"checksums": checksums})
+        files.write_lines(self.folder, lines | files.lines_of({"checksums": checksums}))
+
+    def take_rows(self, accounts: Sequence[Account], rows: pa.Table) -> None:
+        """The summaries of scenarios that a worker has finished. They lack any rows that a null twin adds."""
+        if not self.experiment.null_twins:
+            self._tables_made.append(rows)
+            for account in accounts:
+                self._rows[account.number] = []
+                entry = self._entries[account.number]
+                entry["replicates"], entry["finished"] = account.count, True
+        else:
+            self.ledger.changed.update(account.number for account in accounts)
 
     def summaries(self, accounts: Sequence[Account]) -> dict[int, list[Row]]:
-        """By scenario."""
-        scenarios, entries = self.experiment.scenarios, self.manifest["request"]["scenarios"]
+        """By scenario, less those of `take_rows`."""
         changed = self.ledger.changed | {account.number for account in accounts if account.number not in self._rows}
-        for position, (scenario, account) in enumerate(zip(scenarios, accounts, strict=True)):
-            twin = accounts[self.experiment.null_twins.get(position, position)]
-            if account.number in changed or twin.number in changed:
-                self._rows[account.number] = account.summary() + ([] if twin is account else account.beside(twin))
-                self._note_progress(entries[scenario.identity], account)
+        twins = {account: accounts[self.experiment.null_twins.get(k, k)] for k, account in enumerate(accounts)}
+        due = [account for account, twin in twins.items() if account.number in changed or twin.number in changed]
+        for account, rows in zip(due, summaries_of(due), strict=True):
+            self._rows[account.number] = rows
+            if rows and twins[account] is not account and not twins[account].is_new:
+                rows += account.beside(twins[account])
+            if not account.is_new:
+                self._note_progress(self._entries[account.number], account)
         self.ledger.changed.clear()
         return self._rows
 
     def _tables(self, accounts: Sequence[Account]) -> dict[str, bytes]:
         """Also brings the manifest's counts up to date."""
         scenarios, rows = self.experiment.scenarios, self.summaries(accounts)
-        counts = [int(account.progress.counts.min()) for account in accounts]
-        self.manifest["replicates"] = {"least": min(counts), "most": max(counts), "total": sum(counts)}
+        counts = {account.number: account.count for account in accounts}
+        reached = counts.values()
+        self.manifest["replicates"] = {"least": min(reached), "most": max(reached), "total": sum(reached)}
         self.timing["seconds"] = round(time.monotonic() - self.started, 3)
         grid = {account.number: scenario.values for account, scenario in zip(accounts, scenarios, strict=True)}
-        return summary.encoded(grid, {number: own and own + self._solutions[number] for number, own in rows.items()})
+        whole = {number: own + self._solutions[number] for number, own in rows.items() if own or counts[number]}
+        return summary.encoded(grid, whole, self._tables_made)
 
     def _note_progress(self, entry: Entry, account: Account) -> None:
-        counts, rows = account.progress.counts, self._rows[account.number]
-        entry["replicates"] = max(account.least, int(counts.max()))
-        entry["finished"] |= agenda.has_enough(int(counts.min()), self.experiment.replicates, lambda: rows)
+        rows = self._rows[account.number]
+        entry["replicates"] = max(account.least, *account.progress.counts.tolist())
+        entry["finished"] |= agenda.has_enough(account.count, self.experiment.replicates, lambda: rows)
         if account.plan.user_functions:
             entry["working"] = [entry["methods"][label][0] for label in trial.working(account.plan, rows)]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from coverlab import studies
-from coverlab.engine import lost_manifest, memory, workers
+from coverlab.engine import lost_manifest, memory, planning, portions, workers
 from coverlab.engine.doubts import LostSumsError
 from coverlab.engine.filling import Filling
 from coverlab.engine.opening import Orders, discarded_by, frozen_solutions, is_answered, is_same_run, open_run
@@ -27,6 +27,8 @@ from coverlab.store.ledger import Ledger
 from coverlab.studies.plan import Plan
 from coverlab.text import decode
 from coverlab_kernels.statistics.tally import HEAD
+
+_SCENARIOS_A_PROCESS = 4
 
 
 class StoppedError(OSError):
@@ -79,9 +81,19 @@ def _run(
 ) -> None:
     started = time.monotonic()
     plans, is_new = None, not files.holds_results(folder)
+    local_threads = 0 if client is not None else threads or workers.cores()
+
+    def processes(plans: Sequence[Plan] = (), replicates: int = 1) -> int:
+        most = min(local_threads, len(experiment.scenarios) // _SCENARIOS_A_PROCESS)
+        if most < 2 or not workers.may_start_processes():
+            return 1
+        return memory.Budget(plans, replicates, experiment.keep, in_processes=True).admit(most)
+
+    plan = partial(planning.plans, processes=processes)
     if is_new:  # it is checked before its folder is made
+        portions.start_early(len(experiment.scenarios), processes)
         experiment = solved(experiment, {})
-        plans = _checked(experiment, folder) if is_solved(experiment) else None
+        plans = _checked(experiment, plan(experiment, {}), folder) if is_solved(experiment) else None
     if not is_new and not orders.overwrite and format_one.lacks_its_manifest(folder):
         with files.locked(folder):
             lost_manifest.restore_format_one(folder, experiment)
@@ -101,7 +113,7 @@ def _run(
             if cluster:
                 return nullcontext(cluster)
             in_python = any(not user.compiled for plan in plans for user in plan.user_functions)
-            return workers.local(budget.admit(threads or workers.cores()), in_python)
+            return workers.local(budget.admit(local_threads), in_python)
 
         def hire_for_trials(plans: Sequence[Plan]) -> AbstractContextManager[workers.Workers]:
             spare_compiling(plans, experiment.replicates.most)
@@ -111,10 +123,17 @@ def _run(
             experiment = solved(experiment, frozen_solutions(experiment, folder, manifest, ledger, orders))
         if not is_solved(experiment):
             if manifest and not orders.overwrite:  # whatever is to be refused is refused before the search
-                open_run(experiment, folder, manifest, ledger, orders, None)
+                open_run(experiment, folder, manifest, ledger, orders, partial(plan, experiment))
             trials = TrialRunner(experiment, folder, ledger.shelf, hire_for_trials, progress)
             experiment = solved(experiment, {}, trials)
-        opening = open_run(experiment, folder, manifest, ledger, orders, plans)
+        opening = open_run(
+            experiment,
+            folder,
+            manifest,
+            ledger,
+            orders,
+            lambda frozen: plans if plans and not frozen else plan(experiment, frozen),
+        )
         reached = [entry["replicates"] for entry in opening.request["scenarios"].values()]
         most = max(experiment.replicates.most, *reached)
         spare_compiling(opening.plans, most)
@@ -133,7 +152,7 @@ def _run(
             if earlier is None:
                 filling.discard(manifest)
         filling.begin(is_healing, discarded_by(orders, experiment.replicates))
-        filling.work(hire, progress)
+        filling.work(hire, progress, local_threads, partial(processes, replicates=most))
         if not is_healing and (folder / files.TRIALS).exists():
             disk.remove(folder / files.TRIALS)
 
@@ -152,8 +171,7 @@ def _needs_reading(manifest: files.Manifest | None, orders: Orders) -> bool:
     return not (manifest["format_version"] == 1 or manifest.get("clearing") or is_overwritten)
 
 
-def _checked(experiment: Experiment, folder: Path) -> list[Plan]:
-    plans = studies.plans(experiment)
+def _checked(experiment: Experiment, plans: list[Plan], folder: Path) -> list[Plan]:
     for plan in plans:
         for user in plan.user_functions:
             user.load()

@@ -4,15 +4,19 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 
 from coverlab.engine.chunk import Chunk, Outcome, run_chunks
 from coverlab.engine.job import Job
 from coverlab.engine.pools import Task, Workers
+from coverlab.store.bundles import Member
+from coverlab.store.parts import own_records
 from coverlab.store.shelf import Shelf
 
 _SET_UP = 5e5  # nanoseconds: Python's part in a chunk
+_TASK_OF_HEADS = 64 * _SET_UP
 _DASK_TASK = 2.5e8  # nanoseconds: the work that makes a Dask task worth sending
 
 
@@ -28,8 +32,9 @@ def _chunks(jobs: Sequence[Job], workers: Workers, shelf: Shelf) -> Iterator[tup
     for job in jobs:
         job.threads = workers.local_threads
         for start, stop in job.ranges():
-            part = job.part(start, stop)
-            draft = drafts / part.name if part and workers.kind != "dask" else None
+            part, is_a_head = job.part(start, stop), job.is_a_head(start, stop)
+            is_gathered = bool(part) and is_a_head and shelf.gathers
+            waits_for_centres = workers.kind == "threads" and job.centres is None and not is_a_head
             chunk = Chunk(
                 job.name,
                 job.plan,
@@ -38,26 +43,41 @@ def _chunks(jobs: Sequence[Job], workers: Workers, shelf: Shelf) -> Iterator[tup
                 job.longest,
                 job.centres,
                 part,
-                draft,
-                job.sums_estimates(start),
-                job.head,
+                draft=drafts / part.name if part and workers.kind != "dask" and not is_gathered else None,
+                sums_estimates=job.sums_estimates(start),
+                head=job.head,
+                home=job.home(start, stop) if waits_for_centres else None,
+                latest_centres=partial(getattr, job, "centres") if waits_for_centres else None,
+                is_a_head=is_a_head,
+                is_gathered=is_gathered,
             )
-            if workers.kind == "threads" and job.centres is None:
-                chunk = replace(chunk, home=job.home(start, stop), latest_centres=partial(getattr, job, "centres"))
             yield job, chunk
 
 
-def _tasks(chunks: Iterator[tuple[Job, Chunk]], nanoseconds: float) -> Iterator[tuple[list[tuple[Job, Chunk]], float]]:
-    """Runs of chunks that take about so long, with their estimated time."""
+def _tasks(chunks: Iterator[tuple[Job, Chunk]], nanoseconds: float) -> Iterator[list[tuple[Job, Chunk]]]:
+    """Runs of chunks that take about so long. Small heads go together in any case, since they are summed together."""
     task, spent = [], 0.0
     for job, chunk in chunks:
         task.append((job, chunk))
-        spent += (chunk.stop - chunk.start) * job.nanoseconds + _SET_UP
-        if spent >= nanoseconds or chunk.centres is None:  # the rest of the job should not wait long for its centres
-            yield task, spent
+        spent += _nanoseconds(job, chunk) + _SET_UP
+        if chunk.is_a_head:
+            is_full = spent >= max(nanoseconds, _TASK_OF_HEADS if _is_light(job, chunk) else 0)
+        else:  # the rest of the job should not wait long for its centres
+            is_full = spent >= nanoseconds or chunk.centres is None
+        if is_full:
+            yield task
             task, spent = [], 0.0
     if task:
-        yield task, spent
+        yield task
+
+
+def _nanoseconds(job: Job, chunk: Chunk) -> float:
+    return (chunk.stop - chunk.start) * job.nanoseconds
+
+
+def _is_light(job: Job, chunk: Chunk) -> bool:
+    """Nearly all set-up, which holds the GIL. The time of the user's own code is not known."""
+    return _nanoseconds(job, chunk) < _SET_UP and not job.plan.user_functions
 
 
 def tasks_in_flight(workers: int) -> int:
@@ -72,11 +92,8 @@ def carry_out(jobs: Sequence[Job], workers: Workers, shelf: Shelf, report: Calla
     while True:
         if time.monotonic() > counted + 5:  # a cluster may grow
             counted, depth = time.monotonic(), tasks_in_flight(workers.count())
-        while len(flying) < depth and (item := next(tasks, None)):
-            task, nanoseconds = item
-            # A task that is nearly all set-up holds the GIL, and another thread would only contend for it. The time
-            # of the user's own code is not known.
-            here = workers.kind == "threads" and nanoseconds < 2 * _SET_UP and not task[0][0].plan.user_functions
+        while len(flying) < depth and (task := next(tasks, None)):
+            here = workers.kind == "threads" and all(starmap(_is_light, task))  # another would only contend for the GIL
             flying.append((task, None if here else workers.start([chunk for _, chunk in task])))
         if not flying:
             return
@@ -91,7 +108,10 @@ def carry_out(jobs: Sequence[Job], workers: Workers, shelf: Shelf, report: Calla
 
 
 def _accept(job: Job, chunk: Chunk, outcome: Outcome, shelf: Shelf) -> None:
-    if chunk.part:
+    if chunk.part and chunk.is_gathered:
+        assert outcome.records is not None
+        shelf.gather(Member(chunk.part, job.plan, own_records(chunk.part, outcome.records, chunk.start)))
+    elif chunk.part:
         if outcome.part is not None:
             (shelf.drafts / chunk.part.name).write_bytes(outcome.part.data)
         shelf.add(chunk.part.name)

@@ -16,7 +16,7 @@ from coverlab.engine.chunk import Outcome
 from coverlab.engine.job import CellJob, Job, cut
 from coverlab.engine.precision import is_a_look, is_precise, stride
 from coverlab.experiment.description import Replicates
-from coverlab.studies.heads import added_up, head_of, spans_of
+from coverlab.studies.heads import Head, added_up, head_of, spans_of
 from coverlab.studies.medians import Medians, room_for
 from coverlab.studies.plan import estimate_sums, mean_estimates
 from coverlab_kernels.statistics.tally import HEAD, SPAN
@@ -56,14 +56,13 @@ class _Pass(CellJob):
     def absorb(self, start: int, stop: int, outcome: Outcome) -> None:
         super().absorb(start, stop, outcome)
         account = self.account
-        is_in_a_part = stop <= account.keep and account.published[self.cells].all()
-        if (
-            outcome.records is not None
-            and stop <= HEAD
-            and self._takes(WORTH_A_COPY if is_in_a_part else WORTH_HOLDING)
-        ):
+        if outcome.records is not None and self._is_worth_holding(stop):
             account.ledger.hold(account.number, start, account.keys_of(self.cells), outcome.records[:, self.own])
         self.take(start, outcome)
+
+    def _is_worth_holding(self, stop: int) -> bool:
+        is_in_a_part = stop <= self.account.keep and self.account.published[self.cells].all()
+        return stop <= HEAD and self._takes(WORTH_A_COPY if is_in_a_part else WORTH_HOLDING)
 
     def _takes(self, nanoseconds: float) -> bool:
         """Whether a record takes more than so long. Plain Python's time is not known."""
@@ -107,6 +106,10 @@ class Tally(_Pass):
     def sums_estimates(self, start: int) -> bool:
         return self._has_two_passes and start < HEAD
 
+    def is_a_head(self, start: int, stop: int) -> bool:
+        is_whole = start == 0 and stop == self.stop <= HEAD
+        return is_whole and self.centres is None and not (self.precision or self._is_worth_holding(stop))
+
     def home(self, start: int, stop: int) -> np.ndarray | None:
         return self._whole_head()[..., start:stop] if self.centres is None and stop <= HEAD else None
 
@@ -143,7 +146,9 @@ class Tally(_Pass):
         if self._sequel:
             return
         looking = self.precision is not None and is_a_look(self.reached) and self.reached > self.count
-        if self.centres is not None:
+        if outcome.head:
+            self._add_head(outcome.head)
+        elif self.centres is not None:
             sums = outcome.sums
             if outcome.records is not None:
                 sums = spans_of(self.plan, outcome.records, self.centres, self.head, self.threads)
@@ -169,7 +174,9 @@ class Tally(_Pass):
     def snapshot(self) -> None:
         if self._head is None or self.reached <= self.count:
             return
-        head = head_of(self.plan, self._head[..., : self.reached], self.threads)
+        self._add_head(head_of(self.plan, self._head[..., : self.reached], self.threads))
+
+    def _add_head(self, head: Head) -> None:
         self._add(head.medians[self.own], head.spans, head.centres)
         self.centres = head.centres if self.reached == HEAD else None
 

@@ -1,5 +1,6 @@
 """Where chunks run: threads, processes for plain Python, or a Dask cluster."""
 
+import gc
 import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -12,6 +13,8 @@ from coverlab.engine.processes import Processes
 from coverlab.errors import InputError
 from coverlab.studies.plan import Plan
 
+_COLLECTIONS_APART = 1000  # of the middle generation, for each of the oldest
+
 Hire = Callable[[Sequence[Plan]], AbstractContextManager[Workers]]
 """Gives the workers that suit some plans."""
 
@@ -21,11 +24,15 @@ def cores() -> int:
     return int(loky.cpu_count())
 
 
+def may_start_processes() -> bool:
+    """A daemon, such as a worker of multiprocessing.Pool, may not."""
+    return not multiprocessing.current_process().daemon
+
+
 def local(threads: int, in_python: bool) -> AbstractContextManager[Workers]:
     if not in_python:
         return _closing(Threads(threads))
-    # A daemon, such as a worker of multiprocessing.Pool, may not start processes.
-    if threads == 1 or multiprocessing.current_process().daemon:
+    if threads == 1 or not may_start_processes():
         return _closing(Alone(1))
     return _closing(Processes(threads))
 
@@ -47,3 +54,20 @@ def _closing(workers: Workers) -> Iterator[Workers]:
         finished = True
     finally:
         workers.close(finished)
+
+
+@contextmanager
+def few_collections() -> Iterator[None]:
+    """Python looks through all its objects for garbage whenever they have grown by a quarter.
+
+    A large grid makes millions that last, and that would be a fifth of its time.
+    """
+    young, middle, old = gc.get_threshold()
+    if old >= _COLLECTIONS_APART:
+        yield
+        return
+    gc.set_threshold(young, middle, _COLLECTIONS_APART)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, middle, old)

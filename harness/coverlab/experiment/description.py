@@ -62,6 +62,11 @@ class Experiment:
     def keys(self) -> dict[str, Field]:
         return self.root.value
 
+    @property
+    def has_code(self) -> bool:
+        """Whether any scenario that has been read names a function of the user's."""
+        return "code" in self.shared
+
     def need(self, key: str) -> Field:
         return self.root.mapping(required=[key])[key]
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -121,10 +121,16 @@ class Field:
             return [field.plain() for field in self.value]
         if not isinstance(self.value, str):
             return str(getattr(self.value, "__name__", type(self.value).__name__))
-        number = self.decimal()
-        if number is None or not number.is_finite():
-            return self.value.strip()
-        return int(number) if abs(number) < 2**64 and number == int(number) else float(number)
+        return _plain(self.value)
+
+
+@lru_cache(maxsize=1024)
+def _plain(text: str) -> str | int | float:
+    """A grid's scenarios have the same few values again and again."""
+    number = as_decimal(text)
+    if number is None or not number.is_finite():
+        return text.strip()
+    return int(number) if abs(number) < 2**64 and number == int(number) else float(number)
 
 
 def read_file(path: Path) -> tuple[Field, bytes]:

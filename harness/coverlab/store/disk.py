@@ -4,7 +4,7 @@ import itertools
 import mmap
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -58,6 +58,16 @@ def flush(path: Path) -> None:
     """Wait until a file is on the disk."""
     with path.open("r+b", buffering=0) as file:
         os.fsync(file.fileno())
+
+
+def flush_all(paths: Sequence[Path]) -> None:
+    """If the system is first asked to write them all, small files take a third as long."""
+    if hasattr(os, "posix_fadvise") and len(paths) > 1:
+        for path in paths:
+            with open(path, "rb", buffering=0) as file, suppress(OSError):
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    for path in paths:
+        flush(path)
 
 
 def flush_names(folder: Path) -> None:
@@ -123,9 +133,13 @@ def seal_file(path: Path) -> None:
 def seal_on(path: Path) -> str:
     """The checksum that a file just written says it has."""
     with path.open("rb", buffering=0) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        digits = _digits(content)
-        assert digits
-        return content[digits].decode()
+        return seal_in(content)
+
+
+def seal_in(content: Content) -> str:
+    digits = _digits(content)
+    assert digits
+    return content[digits].decode()
 
 
 def has_a_seal(content: Content) -> bool:

@@ -7,10 +7,10 @@ import errno
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -22,9 +22,10 @@ MANIFEST, EXPERIMENT, SUMMARY, SCENARIOS = "manifest.json", "experiment.yaml", "
 REPLICATES, REPORT, STATE, INPUTS = "replicates", "report", "state", "inputs"
 LEDGER = f"{STATE}/ledger.sqlite"
 TRIALS = ".trials"
-PART_NAME = re.compile(r"s(?P<scenario>[0-9]{6,})-r(?P<start>[0-9]{13})-m[0-9a-f]{8}\.parquet")
+PART_NAME = re.compile(r"s(?P<first>[0-9]{6,})(-s(?P<last>[0-9]{6,}))?-r(?P<start>[0-9]{13})-m[0-9a-f]{8}\.parquet")
 HOW_TO_HEAL = "Give the same 'run' or 'summarize' command again, and it is made again"
 HOW_TO_START_AFRESH = "To start afresh, use another --out, or --overwrite"
+_CHECKSUM = b',\n "checksum"'
 _LOCK = ".lock"
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP)
 _LEDGER_TABLES = {
@@ -41,23 +42,37 @@ class LaterFormatError(InputError):
     pass
 
 
-def _manifest_checksum(manifest: Manifest) -> str:
-    return disk.crc(json.dumps(manifest, sort_keys=True).encode())
+def lines_of(manifest: Manifest) -> dict[str, bytes]:
+    """A line for each key: json's own indenting is many times slower, and a large grid has a large manifest."""
+    return {key: f" {json.dumps(key)}: {json.dumps(value)}".encode() for key, value in manifest.items()}
+
+
+def _before_the_checksum(lines: Mapping[str, bytes]) -> bytes:
+    return b"{\n" + b",\n".join(lines.values())
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    sealed = manifest | {"checksum": _manifest_checksum(manifest)}
-    # A line for each key: json's own indenting is many times slower, and a large grid has a large manifest.
-    lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in sealed.items())
-    disk.write(folder / MANIFEST, f"{{\n{lines}\n}}\n".encode())
+    write_lines(folder, lines_of(manifest))
+
+
+def write_lines(folder: Path, lines: Mapping[str, bytes]) -> None:
+    text = _before_the_checksum(lines)
+    disk.write(folder / MANIFEST, b'%s%s: "%s"\n}\n' % (text, _CHECKSUM, disk.crc(text).encode()))
     disk.flush_names(folder)
+
+
+def _has_the_checksum(stated: object, content: bytes, manifest: Manifest) -> bool:
+    """Its spacing may have changed, as when Git changes the ends of lines."""
+    as_written = content[: content.rfind(_CHECKSUM)]
+    is_last = content[len(as_written) :].count(b":") == 1
+    return (is_last and stated == disk.crc(as_written)) or stated == disk.crc(_before_the_checksum(lines_of(manifest)))
 
 
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     damaged = InputError(f"it is damaged, or is not coverlab's. {HOW_TO_HEAL}", str(path))
     try:
-        manifest = json.loads(path.read_bytes())
+        manifest = json.loads(content := path.read_bytes())
         version = int(manifest["format_version"])
     except OSError as error:
         if not path.exists() and all((folder / name).exists() for name in (SCENARIOS, SUMMARY)):
@@ -75,7 +90,7 @@ def read_manifest(folder: Path) -> Manifest:
             f"these results have format {version} and this coverlab reads up to {FORMAT_VERSION}; upgrade it", str(path)
         )
     stated = manifest.pop("checksum", None)
-    if (stated or version > 1) and stated != _manifest_checksum(manifest):
+    if (stated or version > 1) and not _has_the_checksum(stated, content, manifest):
         raise damaged
     return manifest
 
@@ -103,11 +118,21 @@ def part_names(directory: Path) -> list[str]:
     return sorted(path.name for path in directory.glob("s*.parquet") if PART_NAME.fullmatch(path.name))
 
 
-def place_of_part(name: str) -> tuple[int, int]:
-    """Its scenario and its first replicate."""
+class Place(NamedTuple):
+    """What a part's name says."""
+
+    scenarios: range
+    """A bundle has some of these."""
+    start: int
+    """Its first replicate."""
+    is_a_bundle: bool
+
+
+def place_of_part(name: str) -> Place:
     match = PART_NAME.fullmatch(name)
     assert match
-    return int(match["scenario"]), int(match["start"])
+    first, last = int(match["first"]), int(match["last"] or match["first"])
+    return Place(range(first, last + 1), int(match["start"]), bool(match["last"]))
 
 
 def holds_results(folder: Path) -> bool:

@@ -124,6 +124,23 @@ class Journal:
             _remove_database(self.path)
 
 
+class DraftJournal(Journal):
+    """Its entries stay in memory, for another journal to take."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.contents: dict[str, bytes] = {}
+
+    def get(self, name: str) -> bytes:
+        return self.contents[name]
+
+    def put(self, name: str, content: bytes | None) -> None:
+        if content is None:
+            del self.contents[name]
+        else:
+            self.contents[name] = content
+
+
 def _connect(path: Path) -> sqlite3.Connection:
     """Without SQLite's own locks, which some network file systems refuse. The folder's lock keeps other runs out."""
     return sqlite3.connect(f"{path.as_uri()}?vfs=unix-none", uri=True) if os.name == "posix" else sqlite3.connect(path)

@@ -7,7 +7,7 @@ any order, and whatever is lost is simply found to be missing.
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coverlab.store import folder as files
-from coverlab.store.journal import Journal
-from coverlab.store.shelf import Shelf
+from coverlab.store.journal import DraftJournal, Journal
+from coverlab.store.shelf import DraftShelf, File, Shelf
 from coverlab.studies.plan import Scoring
 
 _SUMS, _HELD, _DOUBT, _MANIFEST = "sums", "held", "doubt", "manifest"
@@ -85,11 +85,20 @@ class Doubt(NamedTuple):
     """The names of those that it had before."""
 
 
+class Handover(NamedTuple):
+    """All that a draft of a ledger has."""
+
+    entries: Mapping[str, bytes]
+    drafts: Sequence[File]
+
+
 class Ledger:
     """Reading one changes nothing."""
 
-    def __init__(self, folder: Path) -> None:
-        self.journal, self.shelf = Journal(folder / files.LEDGER), Shelf(folder)
+    def __init__(self, folder: Path, is_a_draft: bool = False) -> None:
+        """A draft is a worker's, for scenarios of which the folder has nothing. It writes only drafts of parts."""
+        self.journal = (DraftJournal if is_a_draft else Journal)(folder / files.LEDGER)
+        self.shelf = (DraftShelf if is_a_draft else Shelf)(folder)
         self.manifest: files.Manifest | None = None
         self.progress: dict[int, Progress] = {}
         self.held: dict[int, dict[str, Held]] = defaultdict(dict)
@@ -100,18 +109,38 @@ class Ledger:
 
     def read(self) -> None:
         for name, content in self.journal.entries():
-            kind, (header, arrays) = name.partition(" ")[0], _unpacked(content)
-            if kind == _MANIFEST:
-                self.manifest = header
-            elif kind == _SUMS:
-                scorings = [Scoring(*pair) for pair in header["scorings"]]
-                names, counts = _names(header["names"]), arrays[0].astype(np.int64)
-                self.progress[header["scenario"]] = Progress(scorings, names, counts, *arrays[1:])
-            elif kind == _DOUBT:
-                self.doubts[header["scenario"]] = Doubt(*header["doubt"])
-            else:
-                self.held[header["scenario"]][name] = Held(header["start"], header["stop"], tuple(header["keys"]))
+            self._take_note_of(name, content)
         self.shelf.survey()
+
+    def _take_note_of(self, name: str, content: bytes) -> None:
+        kind, (header, arrays) = name.partition(" ")[0], _unpacked(content)
+        if kind == _MANIFEST:
+            self.manifest = header
+        elif kind == _SUMS:
+            scorings = [Scoring(*pair) for pair in header["scorings"]]
+            names, counts = _names(header["names"]), arrays[0].astype(np.int64)
+            self.progress[header["scenario"]] = Progress(scorings, names, counts, *arrays[1:])
+        elif kind == _DOUBT:
+            self.doubts[header["scenario"]] = Doubt(*header["doubt"])
+        else:
+            self.held[header["scenario"]][name] = Held(header["start"], header["stop"], tuple(header["keys"]))
+
+    def handover(self) -> Handover:
+        """Of a draft."""
+        assert isinstance(self.journal, DraftJournal) and isinstance(self.shelf, DraftShelf)
+        return Handover(self.journal.contents, self.shelf.flushed_files())
+
+    def take_over(self, handover: Handover) -> None:
+        for draft in handover.drafts:
+            self.shelf.take_over(draft)
+        for name, content in handover.entries.items():
+            self._take_note_of(name, content)
+            self.journal.put(name, content)
+
+    def knows(self, scenario: int) -> bool:
+        """Whether it has anything of that scenario."""
+        has_records = self.held.get(scenario) or self.shelf.parts.get(scenario)
+        return bool(has_records) or scenario in self.progress or scenario in self.doubts
 
     @property
     def is_empty(self) -> bool:
@@ -150,8 +179,8 @@ class Ledger:
             if self.progress.pop(scenario, None):
                 self.journal.put(f"{_SUMS} {scenario}", None)
 
-    def save_manifest(self, manifest: files.Manifest) -> None:
-        self.journal.put(_MANIFEST, _packed(manifest, []))
+    def save_manifest(self, lines: Mapping[str, bytes]) -> None:
+        self.journal.put(_MANIFEST, b"[{%s}, []]\n" % b",".join(lines.values()))
 
     def hold(self, scenario: int, start: int, keys: tuple[str, ...], records: np.ndarray) -> None:
         name, held = f"{_HELD} {scenario} {start} {keys[0]}", Held(start, start + records.shape[2], keys)
@@ -186,5 +215,9 @@ def _packed(header: dict[str, Any], arrays: Sequence[np.ndarray]) -> bytes:
 def _unpacked(content: bytes) -> tuple[dict[str, Any], list[np.ndarray]]:
     line, _, doubles = content.partition(b"\n")
     header, shapes = json.loads(line)
-    pieces = np.split(np.frombuffer(doubles, "<f8").copy(), np.cumsum(list(map(math.prod, shapes)), dtype=int))
-    return header, [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=False)]
+    arrays, rest = [], np.frombuffer(doubles, "<f8").copy()
+    for shape in shapes:
+        size = math.prod(shape)
+        arrays.append(rest[:size].reshape(shape))
+        rest = rest[size:]
+    return header, arrays

@@ -6,6 +6,7 @@ sums can be taken again from the parts alone.
 
 import base64
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -17,7 +18,7 @@ import pyarrow.parquet as pq
 
 from coverlab.digests import digest
 from coverlab.store import disk
-from coverlab.store.records import P_VALUE, SCHEMA, TRUTH, arrow_array, dictionary
+from coverlab.store.records import P_VALUE, ROW_BYTES, SCHEMA, TRUTH, arrow_array, dictionary
 from coverlab.studies.plan import Cell, Plan, Published
 from coverlab_kernels.statistics import intervals, status
 
@@ -32,6 +33,7 @@ _OPTIONS = {
     "write_batch_size": 65536,
     "data_page_size": 2**18,
 }
+Footer = dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -113,22 +115,31 @@ def encode(
     part: Part, plan: Plan, records: np.ndarray, first: int, messages: Sequence[str], path: Path | None
 ) -> np.ndarray | None:
     """Write the part to a path, or return it. `records` are of all the plan's cells, from replicate `first`."""
+    return write(part, plan, own_records(part, records, first), messages, path)
+
+
+def own_records(part: Part, records: np.ndarray, first: int) -> np.ndarray:
     records = records[..., part.start - first : part.stop - first]
-    if part.cells != tuple(range(records.shape[1])):
-        records = records[:, part.cells]
-    return write(part, plan, records, messages, path)
+    return records if part.cells == tuple(range(records.shape[1])) else records[:, part.cells]
 
 
 def write(part: Part, plan: Plan, records: np.ndarray, messages: Sequence[str], path: Path | None) -> np.ndarray | None:
-    """Likewise, for `records` that are those of the part's cells and replicates."""
+    """As `encode`, for `records` that are those of the part's cells and replicates."""
+    return write_table(table(part, plan, records, messages), footer_of(part, plan, records), path)
+
+
+def footer_of(part: Part, plan: Plan, records: np.ndarray) -> Footer:
     footer = {_ABOUT: json.dumps(vars(part.about(plan)))}
     if others := _other_fields(plan, len(records)):
         packed = pa.compress(np.ascontiguousarray(records[others], "<f8").data, "zstd", asbytes=True)
         footer[_OTHER_FIELDS] = f"{len(records)} {base64.b64encode(packed).decode()}"
-    in_memory = path is None or records.nbytes < _SMALL_BYTES
+    return footer
+
+
+def write_table(rows: pa.Table, footer: Footer, path: Path | None) -> np.ndarray | None:
+    in_memory = path is None or len(rows) * ROW_BYTES < _SMALL_BYTES
     sink = pa.BufferOutputStream() if in_memory else pa.OSFile(str(path), "wb")
-    rows = table(part, plan, records, messages)
-    with sink, pq.ParquetWriter(sink, rows.schema, compression=_compression(plan, records), **_OPTIONS) as writer:
+    with sink, pq.ParquetWriter(sink, rows.schema, compression=_compression(rows), **_OPTIONS) as writer:
         writer.write_table(rows)
         writer.add_key_value_metadata(footer | disk.BLANK_SEAL)
     if path is None:
@@ -140,10 +151,9 @@ def write(part: Part, plan: Plan, records: np.ndarray, messages: Sequence[str], 
     return None
 
 
-def _compression(plan: Plan, records: np.ndarray) -> dict[str, str]:
-    """Only a column that repeats one number is quicker to compress than to write out."""
-    values = plan.published(records[..., :1]).values
-    unused = [name for name, column in zip(_VALUES, values, strict=True) if column is None]
+def _compression(rows: pa.Table) -> dict[str, str]:
+    """Only a column that repeats one number is quicker to compress than to write out. An unused one is all NaN."""
+    unused = [name for name in _VALUES if math.isnan(rows[name][0].as_py()) and math.isnan(rows[name][-1].as_py())]
     return dict.fromkeys(["scenario", "level", *unused], "snappy")
 
 
@@ -158,17 +168,28 @@ def _other_fields(plan: Plan, fields: int) -> list[int]:
 
 def about(content: bytes) -> About | None:
     """None for a file that is damaged, or is not a part of this format."""
-    footer = pq.read_metadata(pa.BufferReader(content)).metadata if disk.is_sealed(content) else {}
-    if _ABOUT.encode() not in footer:
-        return None
-    described = json.loads(footer[_ABOUT.encode()])
+    footer = _footer_in(pq.read_metadata(pa.BufferReader(content))) if disk.is_sealed(content) else {}
+    return about_in(footer) if _ABOUT in footer else None
+
+
+def _footer_in(metadata: pq.FileMetaData) -> Footer:
+    return {key.decode(): text.decode() for key, text in metadata.metadata.items()}
+
+
+def about_in(footer: Footer) -> About:
+    described = json.loads(footer[_ABOUT])
     return About(**described | {"keys": tuple(described["keys"])})
 
 
-def decode(content: bytes, cells: int, plan: Plan) -> tuple[np.ndarray, list[str]]:
-    """A part's records [field, cell, replicate] as they were simulated, and the text of any extra statuses."""
+def opened(content: bytes) -> tuple[pa.Table, Footer]:
+    """With the columns that `decode` needs."""
     file = pq.ParquetFile(pa.BufferReader(content))
-    columns = file.read([*_VALUES, "target", "status", TRUTH.name], use_threads=False).unify_dictionaries()
+    return file.read([*_VALUES, "target", "status", TRUTH.name], use_threads=False), _footer_in(file.metadata)
+
+
+def decode(rows: pa.Table, footer: Footer, cells: int, plan: Plan) -> tuple[np.ndarray, list[str]]:
+    """A part's records [field, cell, replicate] as they were simulated, and the text of any extra statuses."""
+    columns = rows.unify_dictionaries()
 
     def numbers(name: str) -> np.ndarray:
         return columns[name].to_numpy().reshape(cells, -1)
@@ -183,7 +204,7 @@ def decode(content: bytes, cells: int, plan: Plan) -> tuple[np.ndarray, list[str
     names, positions = coded("status")
     codes = {name: code for code, name in enumerate(dict.fromkeys([*status.NAMES, *names]))}
     records[intervals.STATUS] = np.array([codes[name] for name in names])[positions]
-    if stored := file.metadata.metadata.get(_OTHER_FIELDS.encode()):
+    if stored := footer.get(_OTHER_FIELDS):
         fields, packed = stored.split()
         others = _other_fields(plan, int(fields))
         unpacked = pa.decompress(base64.b64decode(packed), len(others) * records[0].nbytes, "zstd")

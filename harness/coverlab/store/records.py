@@ -23,6 +23,10 @@ def file_name(scenario: int, start: int, keys: tuple[str, ...]) -> str:
     return f"s{scenario:06d}-r{start:013d}-m{digest(keys)[:8]}.parquet"
 
 
+def bundle_name(scenarios: Sequence[int], parts: Sequence[str]) -> str:
+    return f"s{min(scenarios):06d}-s{max(scenarios):06d}-r{0:013d}-m{digest(parts)[:8]}.parquet"
+
+
 def dictionary(positions: np.ndarray, texts: Sequence[str]) -> pa.Array:
     return pa.DictionaryArray.from_arrays(
         arrow_array(positions.astype(np.int32, copy=False), pa.int32()), _strings(tuple(texts)), safe=False

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -79,24 +80,31 @@ class StoredResults:
         names = _parts(folder, manifest, scenario, first)
         with ThreadPoolExecutor(pa.cpu_count()) as readers:
             tables_read = list(readers.map(lambda name: chosen(_read(folder, name, manifest)), names))
-        return (
-            pa.concat_tables(tables_read, promote_options="default") if tables_read else SCHEMA.empty_table()
-        ).to_pandas()
+        if not tables_read:
+            return SCHEMA.empty_table().to_pandas()
+        return _by_scenario(pa.concat_tables(tables_read, promote_options="default")).to_pandas()
 
 
 def _parts(folder: Path, manifest: files.Manifest, scenario: int | None, first: int | None) -> list[str]:
-    """The paths, within the folder, of the parts that hold these records."""
+    """The paths, within the folder, of the parts that hold these records. Bundles, which have the first, come first."""
     if manifest.get("clearing"):
         return []
     if "checksums" in manifest:
         names = sorted(name.removeprefix(f"{files.REPLICATES}/") for name in manifest["checksums"])
     else:
         names = files.part_names(folder / files.REPLICATES)
+    places = {name: files.place_of_part(name) for name in names if files.PART_NAME.fullmatch(name)}
     return [
-        f"{files.REPLICATES}/{match.string}"
-        for match in filter(None, map(files.PART_NAME.fullmatch, names))
-        if scenario in (None, int(match["scenario"])) and (first is None or int(match["start"]) < first)
+        f"{files.REPLICATES}/{name}"
+        for name, place in sorted(places.items(), key=lambda pair: (not pair[1].is_a_bundle, pair[0]))
+        if (scenario is None or scenario in place.scenarios) and (first is None or place.start < first)
     ]
+
+
+def _by_scenario(records: pa.Table) -> pa.Table:
+    """Bundles need not follow one another in that order."""
+    numbers = records["scenario"].to_numpy()
+    return records.take(np.argsort(numbers, kind="stable")) if (numbers[1:] < numbers[:-1]).any() else records
 
 
 def _read(folder: Path, name: str, manifest: files.Manifest) -> pa.Table:

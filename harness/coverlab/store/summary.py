@@ -1,6 +1,7 @@
 """The summary and scenario tables."""
 
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ _TYPES = {
     **{"value": pa.float64(), "mcse": pa.float64(), "used": pa.float64()},
 }
 COLUMNS = ("scenario", *_TYPES)
+Grid = Mapping[int, Mapping[str, Any]]
+"""Each scenario's values, by its number."""
+Rows = Mapping[int, Sequence[tuple[Any, ...]]]
 
 
 def _column(values: list[Any]) -> pa.Array:
@@ -25,26 +29,33 @@ def _column(values: list[Any]) -> pa.Array:
     return pa.array(np.array(values, np.int64 if whole else float))
 
 
-def tables(
-    scenarios: Mapping[int, Mapping[str, Any]], rows: Mapping[int, Sequence[tuple[Any, ...]]]
-) -> tuple[pa.Table, pa.Table]:
-    """The summary and the scenarios, in the grid's order."""
+def table_of(rows: Rows) -> pa.Table:
+    """With `COLUMNS`."""
+    numbers = np.repeat(np.array(list(rows), np.int64), [len(own) for own in rows.values()])
+    flat = [row for own in rows.values() for row in own]
+    own = {name: pa.array(list(map(itemgetter(k), flat)), kind) for k, (name, kind) in enumerate(_TYPES.items())}
+    return pa.table({"scenario": numbers} | own | {"used": own["used"].cast(pa.int64())})
+
+
+def tables(scenarios: Grid, rows: Rows, made: Sequence[pa.Table] = ()) -> tuple[pa.Table, pa.Table]:
+    """The summary and the scenarios, in the grid's order. Rows that `table_of` has `made` come before the others."""
     numbers = np.array(list(scenarios))
     grid = {name: _column([values[name] for values in scenarios.values()]) for name in next(iter(scenarios.values()))}
-    positions = np.repeat(np.arange(len(numbers)), [len(rows[number]) for number in scenarios])
-    flat = [row for number in scenarios for row in rows[number]]
-    own = {name: pa.array([row[k] for row in flat], kind) for k, (name, kind) in enumerate(_TYPES.items())}
-    own["used"] = own["used"].cast(pa.int64())
-    summary = {name: column.take(positions) for name, column in grid.items()} | {"scenario": numbers[positions]} | own
+    own = pa.concat_tables([*made, table_of({number: rows.get(number, ()) for number in scenarios})])
+    order = np.argsort(numbers)
+    positions = order[np.searchsorted(numbers[order], own["scenario"].to_numpy())]
+    if (np.diff(positions) < 0).any():
+        own, positions = own.take(np.argsort(positions, kind="stable")), np.sort(positions)
+    summary = {name: column.take(positions) for name, column in grid.items()}
+    # In one piece, so that the file does not depend on how the rows were shared out.
+    summary |= {name: own[name].combine_chunks() for name in COLUMNS}
     return pa.table(summary), pa.table({"scenario": numbers} | grid)
 
 
-def encoded(
-    scenarios: Mapping[int, Mapping[str, Any]], rows: Mapping[int, Sequence[tuple[Any, ...]]]
-) -> dict[str, bytes]:
+def encoded(scenarios: Grid, rows: Rows, made: Sequence[pa.Table] = ()) -> dict[str, bytes]:
     """The two tables as sealed Parquet files, by name."""
     contents = {}
-    for name, table in zip((files.SUMMARY, files.SCENARIOS), tables(scenarios, rows), strict=True):
+    for name, table in zip((files.SUMMARY, files.SCENARIOS), tables(scenarios, rows, made), strict=True):
         sink = pa.BufferOutputStream()
         with pq.ParquetWriter(sink, table.schema) as writer:
             writer.write_table(table)

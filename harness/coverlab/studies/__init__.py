@@ -1,6 +1,6 @@
 """The kinds of study. Each reads a scenario into a spec, and makes a plan of that."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -8,9 +8,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from coverlab.errors import InputError, unknown
 from coverlab.experiment import description
 from coverlab.experiment.description import Experiment, Source, Stored
+from coverlab.experiment.designs import designs, populations
 from coverlab.experiment.grid import Scenario
+from coverlab.experiment.process import stream_identity
 from coverlab.measures.failures import failed
-from coverlab.studies.plan import Frozen, Memory, Plan
+from coverlab.studies.plan import Frozen, Memory, Plan, apart
 
 Spec = TypeVar("Spec")
 
@@ -53,12 +55,41 @@ def read(source: Source | Stored, replicates: float | None = None) -> Experiment
     return description.read(source, list(_STUDIES), lambda study: _STUDIES[study]().keys, replicates)
 
 
+class Unplanned(NamedTuple):
+    scenario: Scenario
+    frozen: Frozen
+    design: Hashable
+    population: Hashable
+
+
 def plans(experiment: Experiment, frozen: Mapping[str, Frozen] | None = None) -> list[Plan]:
     """One for each scenario, all checked. `frozen` is what an earlier run computed, by the scenario's identity."""
-    frozen = frozen or {}
-    made = [plan(experiment, scenario, frozen.get(scenario.identity, Frozen())) for scenario in experiment.scenarios]
+    return planned(experiment, unplanned(experiment, frozen or {}))
+
+
+def unplanned(experiment: Experiment, frozen: Mapping[str, Frozen]) -> list[Unplanned]:
+    earlier = [frozen.get(scenario.identity, Frozen()) for scenario in experiment.scenarios]
+    return list(map(Unplanned, experiment.scenarios, earlier, designs(experiment), populations(experiment)))
+
+
+def planned(experiment: Experiment, scenarios: Sequence[Unplanned]) -> list[Plan]:
+    """A truth is found for the first scenario that needs it, and shared only within its population.
+
+    So each population has the same plans, whichever others are planned in the same process.
+    """
+    made: list[Plan] = []
+    originals: dict[Hashable, Plan] = {}
+    for scenario, earlier, design, population in scenarios:
+        original = originals.get(key := (design, repr(earlier)))
+        if original and original.can_be_repeated and not experiment.has_code:
+            made.append(original.repeated(stream_identity(experiment, scenario, original.process.n)))
+            continue
+        memory = apart(experiment.shared, population)
+        with in_scenario(experiment, scenario):
+            originals[key] = _STUDIES[experiment.study]().plan(spec(experiment, scenario), memory, earlier)
+        made.append(originals[key])
     if wanted := experiment.replicates.measure:
-        for one in made:
+        for one in originals.values():
             if wanted not in (names := {measure.name for measure in (failed, *one.measures())}):
                 raise unknown("measure", wanted, sorted(names), experiment.keys["replicates"].place)
     return made

@@ -2,7 +2,8 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -49,6 +50,7 @@ class _AllParameters(NamedTuple):
 
 class CoveragePlan(IntervalPlan):
     methods: Mapping[str, Method]
+    BY_CELL = (*IntervalPlan.BY_CELL, "_asymptotic_rows")
 
     def __init__(self, spec: CoverageSpec, memory: Memory, frozen: Frozen) -> None:
         self.spec = spec
@@ -156,7 +158,7 @@ class CoveragePlan(IntervalPlan):
             groups = USUAL | Group.ERRORS if inference.has_errors else USUAL
         return *in_groups(groups), *(MEASURES[name] for name in inference.extra_measures)
 
-    @property
+    @cached_property
     def nanoseconds(self) -> float:
         fits: dict[Estimator | None, float] = {}
         for method in self.methods.values():
@@ -169,7 +171,7 @@ class CoveragePlan(IntervalPlan):
     def is_plain(self) -> bool:
         return all(method.estimator.is_plain for method in self.methods.values() if method.estimator)
 
-    @property
+    @cached_property
     def doubles(self) -> int:
         draws = 3 * sum(len(method.labels) * method.inference.draws_held for method in self.methods.values())
         estimators = {method.estimator for method in self.methods.values()}
@@ -226,12 +228,21 @@ class CoveragePlan(IntervalPlan):
             records[[intervals.ESTIMATE, intervals.LOWER, intervals.UPPER]] -= observations
         return super().tally(records, centres, head)
 
-    def summary(self, sums: np.ndarray, centres: np.ndarray, count: int) -> list[Row]:
-        summary = super().summary(sums, centres, count)
+    @property
+    def kind_of_sums(self) -> Hashable:
+        return super().kind_of_sums, self.spec.new_response is None
+
+    def summaries(self, plans: Sequence[Self], sums: np.ndarray, centres: np.ndarray, count: int) -> list[list[Row]]:
+        measured = super().summaries(plans, sums, centres, count)
+        return [rows + plan._asymptotic_rows for rows, plan in zip(measured, plans, strict=True)]
+
+    @cached_property
+    def _asymptotic_rows(self) -> list[Row]:
+        rows = []
         for label, method in self.methods.items():
             if theories := self.theories.get(label):
-                summary += asymptotic_rows(label, method, theories, self._scored[label], self.process.n, self.levels)
-        return summary
+                rows += asymptotic_rows(label, method, theories, self._scored[label], self.process.n, self.levels)
+        return rows
 
     def facts(self) -> dict[str, Any]:
         if not (locations := self.spec.locations):

@@ -55,6 +55,7 @@ class DivergencePlan(IntervalPlan):
     """The user's own estimators are left to a coverage study's plan, which is given the same draws as the others."""
 
     methods: Mapping[str, DivergenceMethod | Method]
+    can_be_repeated = False  # its facts name the scenario
 
     def __init__(self, spec: DivergenceSpec, memory: Memory, frozen: Frozen) -> None:
         self.spec = spec

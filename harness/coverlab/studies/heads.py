@@ -1,6 +1,7 @@
 """The sums of a head, which is the first 65,536 replicates at most, from all its records at once."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
@@ -34,6 +35,27 @@ def head_of(plan: Plan, records: np.ndarray, threads: int = 1) -> Head:
     centres = mean_estimates(np.concatenate(of_estimates))
     medians = np.concatenate(_shared_out(partial(_medians, plan, records, centres), cells, 1, threads))
     return Head(centres, medians, spans_of(plan, records, centres, count, threads))
+
+
+def heads_of(plans: Sequence[Plan], records: Sequence[np.ndarray]) -> list[Head]:
+    """Each one's, with the same bits. Small ones are much quicker together."""
+    heads: dict[int, Head] = {}
+    for group in positions_of((plan.kind_of_sums, own.shape) for plan, own in zip(plans, records, strict=True)):
+        first, size = group[0], records[group[0]].shape[1]
+        together = np.concatenate([records[k] for k in group], axis=1) if len(group) > 1 else records[first]
+        head = head_of(plans[first].joined([plans[k] for k in group]), together)
+        for place, k in enumerate(group):
+            cells = slice(place * size, (place + 1) * size)
+            heads[k] = Head(head.centres[cells], head.medians[cells], head.spans[:, cells])
+    return [heads[k] for k in range(len(plans))]
+
+
+def positions_of(kinds: Iterable[Hashable]) -> list[list[int]]:
+    """Those of each kind."""
+    positions = defaultdict(list)
+    for position, kind in enumerate(kinds):
+        positions[kind].append(position)
+    return list(positions.values())
 
 
 def spans_of(plan: Plan, records: np.ndarray, centres: np.ndarray, head: int, threads: int = 1) -> np.ndarray:

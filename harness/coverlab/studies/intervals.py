@@ -1,11 +1,13 @@
 """The plan of any study whose records are estimates with intervals."""
 
+import copy
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -29,6 +31,7 @@ from coverlab.studies.running_sums import (
     OF_P_VALUES,
     SUM_NAMES,
     Standards,
+    joined_standards,
     median_sums,
     named_sums,
     ranked_values,
@@ -65,7 +68,7 @@ class Scored(NamedTuple):
 class IntervalPlan(Plan):
     """A method's cells are its targets, each at every level, then any joint region."""
 
-    BY_CELL = (*Plan.BY_CELL, "_by_cell", "_standards", "_has_medians")
+    BY_CELL: ClassVar[tuple[str, ...]] = (*Plan.BY_CELL, "_by_cell", "_standards", "_has_medians")
     counts_evidence = False
     """Its sums end in the `EVIDENCE_SUMS`, for size-adjusted power."""
 
@@ -226,6 +229,22 @@ class IntervalPlan(Plan):
             else None,
         )
 
+    @property
+    def kind_of_sums(self) -> Hashable:
+        if self.counts_evidence:
+            return super().kind_of_sums
+        return type(self), self.fields, *[None if part is None else part.shape for part in self._standards]
+
+    def joined(self, plans: Sequence[Self]) -> Self:
+        if len(plans) == 1:
+            return self
+        whole = copy.copy(self)
+        whole.cells = [cell for plan in plans for cell in plan.cells]
+        whole._by_cell = [scored for plan in plans for scored in plan._by_cell]
+        whole._has_medians = np.concatenate([plan._has_medians for plan in plans])
+        whole._standards = joined_standards([plan._standards for plan in plans])
+        return whole
+
     def estimates(self, records: np.ndarray) -> np.ndarray:
         return scored_estimates(records, self._standards.has_sample_truth)
 
@@ -300,18 +319,28 @@ class IntervalPlan(Plan):
         return bands
 
     def summary(self, sums: np.ndarray, centres: np.ndarray, count: int) -> list[Row]:
-        scored, cells = self._by_cell, self.cells
-        standards = self._standards._replace(truth_error=np.array([truth.error for _, truth in scored], float))
+        return self.summaries([self], sums, centres, count)[0]
+
+    def summaries(self, plans: Sequence[Self], sums: np.ndarray, centres: np.ndarray, count: int) -> list[list[Row]]:
+        whole, size = self.joined(plans), len(self.cells)
+        cells = whole.cells
+        standards = whole._standards._replace(truth_error=np.array([truth.error for _, truth in whole._by_cell], float))
         named = named_sums(sums, centres, np.full(len(cells), count), standards, head_share=min(1.0, HEAD / count))
-        own = self._own_measures(cells)
-        rows = interval_rows(cells, own, named, status_counts(sums), self._partners(cells))
-        if bands := self._bands(cells, scored):
+        own: list[Measures] = []
+        for k, plan in enumerate(plans):
+            own += own[-size:] if k and plan.repeats(plans[k - 1]) else plan._own_measures(plan.cells)
+        partners = [-1] * len(cells) if standards.reference is None else standards.reference.tolist()
+        by_cell = interval_rows(cells, own, named, status_counts(sums), partners)
+        rows = [list(chain.from_iterable(by_cell[start : start + size])) for start in range(0, len(cells), size)]
+        if standards.bands is not None:
+            firsts = standards.bands[:, 0].tolist()
             of_bands: list[Measures] = [()] * len(cells)
-            for first, *_ in bands.values():
+            for first in firsts:
                 if coverage in own[first]:
                     of_bands[first] = in_groups(Group.BAND)
             measured = measure_rows(cells, of_bands, named)
-            rows += [row._replace(target=BAND) for first, *_ in bands.values() for row in measured[first]]
+            for first in firsts:
+                rows[first // size] += [row._replace(target=BAND) for row in measured[first]]
         return rows
 
     def facts(self) -> dict[str, Any]:

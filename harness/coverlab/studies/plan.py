@@ -1,10 +1,11 @@
 """A plan is one scenario, checked and ready to run. The engine knows a study only through it."""
 
 import copy
+import itertools
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypedDict, TypeVar
@@ -21,6 +22,7 @@ from coverlab.digests import digest
 from coverlab.expressions.graph import ONE, Node
 from coverlab.measures.definition import Measure
 from coverlab.studies.medians import Medians
+from coverlab.truth import LIMITS_BY_SAMPLING
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import intervals, status, tally
 
@@ -128,8 +130,10 @@ class Plan(ABC):
     """The columns and numbers of the analyst's steps, by the names that `data` gives them."""
     fuses = True
     """As for a `Sample`. It changes only the time."""
-    BY_CELL: ClassVar[tuple[str, ...]] = ("cells",)
+    BY_CELL: ClassVar[tuple[str, ...]] = ("cells", "nanoseconds", "doubles")
     """Its cached properties that depend on which methods it has."""
+    can_be_repeated: ClassVar[bool] = True
+    """Whether it knows its scenario only by its streams and by the entries that the experiment mentions."""
     published_fields: tuple[int, ...] = tuple(range(len(intervals.FIELDS)))
     """The fields that a stored record's columns show."""
 
@@ -158,6 +162,18 @@ class Plan(ABC):
         for name in self.BY_CELL:
             vars(part).pop(name, None)
         return part
+
+    def repeated(self, key: tuple[object, ...]) -> Self:
+        """For a scenario that has the same design, and other random streams."""
+        for name in self.BY_CELL:
+            getattr(self, name)  # so that it is worked out once for them all
+        repeat = object.__new__(type(self))
+        vars(repeat).update(vars(self), process=replace(self.process, key=key))
+        return repeat
+
+    def repeats(self, other: "Plan") -> bool:
+        """Whether they differ at most in their streams."""
+        return self.methods is other.methods
 
     @property
     def references(self) -> tuple[str, ...]:
@@ -256,6 +272,16 @@ class Plan(ABC):
         """Sums [span, cell, k], for each `tally.SPAN` of replicates. The centres are means of `head` replicates."""
 
     @property
+    def kind_of_sums(self) -> Hashable:
+        """Plans for which it is equal can be `joined`. For a small scenario, Python takes longer than the sums do."""
+        return id(self)
+
+    def joined(self, plans: Sequence[Self]) -> Self:
+        """One that has all the cells of these, of which it is the first. It serves only to take their sums."""
+        assert len(plans) == 1
+        return self
+
+    @property
     def ranked_series(self) -> int:
         """How many series `ranked` gives."""
         return 0
@@ -285,6 +311,11 @@ class Plan(ABC):
     @abstractmethod
     def summary(self, sums: np.ndarray, centres: np.ndarray, count: int) -> list[Row]: ...
 
+    def summaries(self, plans: Sequence[Self], sums: np.ndarray, centres: np.ndarray, count: int) -> list[list[Row]]:
+        """Each one's, from the sums of plans that could be `joined`."""
+        assert len(plans) == 1
+        return [self.summary(sums, centres, count)]
+
     @abstractmethod
     def measures(self) -> Sequence[Measure[Any]]:
         """Those that its summary always has from replicates, besides `failed`."""
@@ -307,6 +338,12 @@ class Plan(ABC):
     def facts(self) -> dict[str, Any]:
         """What tables and reports say about the design, as JSON."""
         return {}
+
+
+def apart(memory: Memory, name: Hashable) -> Memory:
+    """One that has all that this has, and keeps what is added under that name. Counts are still made together."""
+    memory.setdefault(LIMITS_BY_SAMPLING, itertools.count())
+    return ChainMap(memory.setdefault(("apart", name), {}), memory)
 
 
 def remembered(memory: Memory, key: Hashable, compute: Callable[[], T]) -> T:

@@ -1,5 +1,6 @@
 """The running sums of estimates and intervals: how the kernels take them, and what they are called in formulas."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +55,18 @@ class Standards(NamedTuple):
     """Where each replicate has its own truth, in the records' field `TRUTH`."""
     sizes: np.ndarray | None = None
     """1 - level where the records may have p-values, and else NaN."""
+
+
+def joined_standards(several: Sequence[Standards]) -> Standards:
+    """For the cells of each in turn. They have as many cells as one another, and lack the same arrays."""
+    size, joined = len(several[0].truth), {}
+    for name, arrays in zip(Standards._fields, zip(*several, strict=True), strict=True):
+        if arrays[0] is None:
+            continue
+        if name in ("reference", "bands"):  # positions of cells
+            arrays = tuple(np.where(cells < 0, cells, cells + k * size) for k, cells in enumerate(arrays))
+        joined[name] = np.concatenate(arrays)
+    return Standards(**joined)
 
 
 def whole_tiles(records: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict
+from functools import cached_property
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -113,13 +114,13 @@ class SelectionPlan(Plan):
     def _responses_per_row(self) -> int:
         return self.risk.rule.size if self.risk else 0
 
-    @property
+    @cached_property
     def nanoseconds(self) -> float:
         n, in_full = self.process.n, bool(self.risk or self.user_functions)
         drawing, fitting = n * len(self.process.variables) / 2, work(self.candidates, self._criteria, n, in_full)
         return drawing + fitting + 6 * n * self._responses_per_row * len(self.candidates)
 
-    @property
+    @cached_property
     def doubles(self) -> int:
         columns = sum(p + 3 + 3 * self._responses_per_row for _, _, p in self.candidates.groups)
         return super().doubles + self.process.n * columns

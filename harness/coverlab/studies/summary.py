@@ -87,7 +87,7 @@ def interval_rows(
     sums: IntervalSums,
     statuses: np.ndarray,
     reference: Sequence[int],
-) -> list[Row]:
+) -> list[list[Row]]:
     """Of each cell: those of its `own_measures` that apply, the paired ones, any that explain these, and its failures.
 
     A cell that has results and no set is a point estimator's, and has no measure of intervals. With p-values it
@@ -109,7 +109,8 @@ def interval_rows(
             for c in np.isfinite(measure.formula(sums).value).nonzero()[0]:
                 if MEASURES[measure.goes_with] in wanted[c]:
                     wanted[c] += (measure,)
-    return cell_by_cell(measure_rows(cells, wanted, sums), failure_rows(cells, statuses, sums.attempted.tolist()))
+    failures = failure_rows(cells, statuses, sums.attempted.tolist())
+    return [measured + failed for measured, failed in zip(measure_rows(cells, wanted, sums), failures, strict=True)]
 
 
 def cell_by_cell(*parts: Sequence[Sequence[Row]]) -> list[Row]:

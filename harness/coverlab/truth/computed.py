@@ -16,7 +16,7 @@ from coverlab.estimators.summaries import COUNT
 from coverlab.expressions.graph import Node, rewrite, walk
 from coverlab.population.scores import Sources, can_be_integrated
 from coverlab.population.sobol import SCRAMBLINGS
-from coverlab.truth import fixed_effects
+from coverlab.truth import LIMITS_BY_SAMPLING, fixed_effects
 from coverlab.truth.by_sampling import by_sampling
 from coverlab.truth.checked import checked, size_class
 from coverlab.truth.enlarging import without_sample_corrections
@@ -82,7 +82,7 @@ def _by_sampling(
 ) -> Theory | NoTruthError:
     key = "limit", estimator, process.observed, process.clusters, process.n, refine
     if key not in memory:
-        earlier = memory.setdefault("limits by sampling", itertools.count())
+        earlier = memory.setdefault(LIMITS_BY_SAMPLING, itertools.count())
         assert isinstance(earlier, itertools.count)
         try:
             memory[key] = by_sampling(estimator, process, refine, fuses=refine or next(earlier) >= _WORTH_FUSING)
