@@ -141,3 +141,13 @@ def test_a_negative_binomial_with_a_large_size(size):
 def test_information_that_is_lost_in_rounding_gives_no_errors():
     family = {"logpdf": "-(y - a - b)^2 / 2 - (b - 1)^2 / 1e18", "parameters": {"a": "real", "b": "real"}}
     assert coverlab.fit("y", {"y": [1, 2, 4]}, family).se().isna().all()
+
+
+def test_your_own_family_is_searched_where_the_responses_make_it_convex():
+    """It is concave if no y is negative. From this start, one climb ends at the lower maximum."""
+    family = {"logpdf": "-y * log1p(exp(m - c)) - m^2 / 200", "parameters": {"m": "real"}, "start": {"m": -6}}
+    c, grid = np.array([-3.0, 0.0]), np.arange(-20, 120, 0.001)[:, None]
+    for y in (np.array([1.0, 3.0]), np.array([1.0, -3.0])):
+        heights = (-y * np.logaddexp(0, grid - c) - grid**2 / 200).sum(1)
+        found = coverlab.fit("y", {"y": y, "c": c}, family).coef["m"]
+        assert found == pytest.approx(grid[heights.argmax(), 0], abs=0.001)

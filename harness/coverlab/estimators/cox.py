@@ -187,7 +187,7 @@ class CoxFit(Fit):
         tape = self.tape
         self._sets: RiskSets = RiskSets(self, start._sets if start else None)
         self._likelihood = likelihood = PartialLikelihood(self._sets, self.theta, with_value=False)
-        self.information, self.root = likelihood.information, tape.values(self.p, self.p)
+        self._information, self._root = likelihood.information, tape.values(self.p, self.p)
         if not self.p:
             tape.call(linalg.copy, self._sets.status, self.status)
             tape.extend(likelihood.steps)
@@ -212,7 +212,7 @@ class CoxFit(Fit):
         return self.x[:0]
 
     @cached_property
-    def scores(self) -> Tile:  # type: ignore[override]
+    def scores(self) -> Tile:
         return self._likelihood.scores
 
     @property

@@ -164,7 +164,7 @@ class ExchangeableFit(Fit, ABC):
         return out
 
     @cached_property
-    def scores(self) -> Tile:  # type: ignore[override]
+    def scores(self) -> Tile:
         """[predictor, n]. Only their sums over a cluster are independent, and the components have none."""
         multiplier, _ = PearsonScale.of(self.independent.family, self.rows.weight)
         score = multiplier * column_in(self.decorrelated(self.standardised[self.p])) * (1 / self.sd)

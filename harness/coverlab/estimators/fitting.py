@@ -39,10 +39,8 @@ class Fit(FamilyOnRows):
     A fit that has a `start` begins at its parameters, and trusts its response.
     """
 
-    scores: Tile
-    """[predictor, n], each with its row's weight."""
-    root: Tile
-    """[size, size]: a factor of the inverse observed information, at a dispersion of 1."""
+    _unfinished: Likelihood | None = None
+    """A refit's, if it was last evaluated a step short of the maximum. Most refits are wanted for theta alone."""
 
     def __init__(
         self,
@@ -68,6 +66,30 @@ class Fit(FamilyOnRows):
             design = Design(resample.tape, self.x, resample.rows, parent=self.design)
         y = self.y if resample.response is None else resample.response
         return type(self)(resample.tape, self.family, design, y, self.offset, self, self.covariates)
+
+    def _finish(self) -> None:
+        if self._unfinished:
+            self.tape.extend(self._unfinished.steps)
+            self.tape.call(linalg.factor, self._information, self._root)
+            self._unfinished = None
+
+    @cached_property
+    def scores(self) -> Tile:
+        """[predictor, n], each with its row's weight."""
+        self._finish()
+        return self._scores
+
+    @cached_property
+    def root(self) -> Tile:
+        """[size, size]: a factor of the inverse observed information, at a dispersion of 1."""
+        self._finish()
+        return self._root
+
+    @cached_property
+    def information(self) -> Tile:
+        """[size, size]: the lower triangle of the observed one. A fit by least squares has none."""
+        self._finish()
+        return self._information
 
     def likelihood_at(self, theta: Tile) -> Likelihood:
         return Likelihood(self, theta)
@@ -125,13 +147,19 @@ class Fit(FamilyOnRows):
         scale = None if family.unit is ONE else self.of_response(1 / family.unit)
         with_value = family.penalised or not family.concave
         likelihood = Likelihood(self, self.theta, with_value, ONE if scale is None else number_in(scale))
-        self.scores, self.information, self._curvature = likelihood.scores, likelihood.information, likelihood.curvature
-        self._gradient, self.root = likelihood.gradient, tape.values(self.size, self.size)
+        self._scores, self._curvature = likelihood.scores, likelihood.curvature
+        self._gradient, self._information = likelihood.gradient, likelihood.information
+        self._root = tape.values(self.size, self.size)
         if family.law is None and not (family.by_mean or family.censored or start):
             tape.call(newton.zero_if_better, likelihood.steps, self.theta, likelihood.value)
-        self._climb(tape, likelihood, ITERATIONS, before, self.status)
+        if start and start.family is family and self._has_one_smooth_maximum:
+            first = self._borrowed_evaluation(start, likelihood) if scale is None else None
+            self._climb(tape, likelihood, ITERATIONS, before, self.status, first=first, theta_alone=True)
+            self._unfinished = likelihood if scale is None else None
+        else:
+            self._climb(tape, likelihood, ITERATIONS, before, self.status)
         if family.roles is not None:
-            self._find_highest(family.roles, likelihood, before)
+            self._find_highest(family.roles, likelihood, self._unless_concave(before))
             if self.p > 1 and (far := plateau(family)):
                 self._edge_search(likelihood).record(far, before, self.status)
         if self._is_closed:
@@ -142,6 +170,27 @@ class Fit(FamilyOnRows):
         if scale is not None or family.penalised:  # errors come from the likelihood as it is
             tape.extend(likelihood.unpenalised)
             tape.call(linalg.factor, self.information, self.root)
+
+    @property
+    def _has_one_smooth_maximum(self) -> bool:
+        """In the coefficients alone, so that nothing follows Newton's method."""
+        family = self.family
+        return family.concave and family.roles is None and not (family.scalars or family.penalised or family.censored)
+
+    def _borrowed_evaluation(self, start: "Fit", likelihood: Likelihood) -> Tape | None:
+        """Under other frequencies the rows have the scores that `start` has, and nearly its information."""
+        if self.y is not start.y or self.design is start.design:
+            return None
+        body, size = self.tape.body(), self.size**2
+        body.call(
+            linalg.cross,
+            columns=self.x,
+            column=start.scores[0],
+            weights=self.rows.frequencies,
+            out=likelihood.gradient,
+        )
+        body.call(linalg.copy, start.information.reshape(size, -1), likelihood.information.reshape(size, -1))
+        return body
 
     @property
     def _is_closed(self) -> bool:
@@ -188,24 +237,36 @@ class Fit(FamilyOnRows):
         before: Tile,
         after: Tile,
         steps: Tape | None = None,
+        first: Tape | None = None,
+        theta_alone: bool = False,
     ) -> None:
-        """`steps` evaluate the likelihood, if its own do not."""
+        """`steps` evaluate the likelihood, if its own do not. `first` and `theta_alone` are as for `newton`."""
         escapes = [status.BOUNDARY if scalar.unbounded else status.NO_MAXIMUM for scalar in self.family.scalars]
         tape.call(
             newton.newton,
             evaluate=likelihood.steps if steps is None else steps,
+            first=first or tape.body(),
             theta=self.theta,
             loglik=likelihood.value,
             gradient=likelihood.gradient,
-            information=self.information,
-            root=self.root,
+            information=self._information,
+            root=self._root,
             gram=self.design.gram,
             reach=self.reach,
             escape_status=np.array([status.SEPARATED] * self.p + escapes),
             iterations=iterations,
+            theta_alone=theta_alone,
             status_before=before,
             status=after,
         )
+
+    def _unless_concave(self, before: Tile) -> Tile:
+        """The status [1] before a search, which passes over lanes whose responses show that they have the maximum."""
+        if not (responses := self.family.concave_for):
+            return before
+        text = f"where((first == {status.OK}) * (others == 0), {status.MISSING}, before)"
+        others = total_over_rows(1 - responses.valid)
+        return self.of_response(fill(text, first=number_in(self.status), others=others, before=number_in(before)))
 
     def _find_highest(self, roles: tuple[Role, ...], likelihood: Likelihood, before: Tile) -> None:
         """Go on from the first maximum to the highest."""
@@ -340,6 +401,7 @@ class Fit(FamilyOnRows):
         if family.working_weight is ONE:
             return None if rows.weight is ONE else Program(self.tape, self.n).column(rows.weight)
         if family.canonical and rows.frequency is ONE and self.p:
+            self._finish()
             return self._curvature
         return self._evaluate(rows.weight * family.working_weight)
 

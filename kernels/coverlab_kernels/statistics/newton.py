@@ -25,13 +25,14 @@ _RESOLVED = 1e-13  # a smaller relative pivot has under three digits, and so wou
 _PLATEAU = 1e-11  # a decrement below this that still falls slowly shows a likelihood that only levels off
 _END = 750.0  # exp(-_END) is exactly 0, and yet 0 times _END is a number
 _QUADRATIC = 1e-4  # from here a full step is safe, and its gain may be lost in the log-likelihood's rounding
+_NEAR = 1e-8  # from a decrement below this, one more step is likely to end below `_CONVERGED`
 
 
 @inline
 def diagonal_form(information: In, vector: In) -> Lanes:
     """The sum of |I_jj| v_j^2: a squared length in standard errors, were the parameters uncorrelated."""
     total = like(vector, 0.0)
-    for j in range(len(vector)):
+    for j in range(len(information)):
         total = fma(abs(information[j, j]), vector[j] * vector[j], total)
     return total
 
@@ -50,6 +51,16 @@ def _escape(theta: In, step: In, gram: In, escape_status: Plain) -> Lanes:
         unit = largest_term / sqrt(gram[j, j] / gram[0, 0]) if j < len(gram) else 1.0 + abs(theta[j])
         status = where(abs(step[j]) / unit > 1e-6, larger(status, escape_status[j]), status)
     return status
+
+
+@inline
+def _ends_at_the_maximum(step: In, decrement: Lanes, previous: Lanes, gram: In) -> Lanes:
+    """Whether a step will converge: the decrement is small, and is C times the square of the `previous` for a small C.
+
+    Far along a plateau it is small too. There the rows' curvature has vanished, so the step is long for the `gram`.
+    """
+    quadratic = decrement * decrement * decrement < _CONVERGED * previous * previous
+    return (decrement < _NEAR) & quadratic & (previous < math.inf) & (diagonal_form(gram, step) < 1e4 * decrement)
 
 
 @kernel
@@ -107,6 +118,7 @@ def zero_if_better(
 @kernel
 def newton(
     evaluate: Steps,
+    first: Steps,
     theta: Annotated[InOut, "P"],
     loglik: Annotated[In, 1] | None,
     gradient: Annotated[In, "P"],
@@ -117,6 +129,7 @@ def newton(
     escape_status: Annotated[Plain, "P"],
     work: Annotated[Scratch, "3, P"],
     iterations: int,
+    theta_alone: bool,
     status_before: Annotated[In, 1],
     status: Annotated[Out, 1],
 ) -> None:
@@ -127,14 +140,19 @@ def newton(
 
     `gram` belongs to the columns of the first p parameters. No parameter's step is longer than its `reach`, and one
     that runs off gives its `escape_status`. `root` ends as the `factor` of the information.
+
+    If there are `first` steps, they stand in for the first evaluation. They give the gradient, and an information that
+    need only be near. With `theta_alone`, a last step that will converge is taken without evaluating its end, so theta
+    is within about 1e-8 standard errors of the maximum, and all else is of the point before.
     """
     base, base_step, step = work[0], work[1], work[2]  # the best point so far, the step from it, and that from theta
     active = status_before[0] <= BOUNDARY
     state = where(active, OK, status_before[0])
     base_height, base_decrement = like(state, -math.inf), like(state, math.inf)
     share = like(state, 1.0)  # of `base_step`, that is being tried
+    guesses, landing = min(len(first), 1), active & ~active
     for turn in range(iterations):
-        play(evaluate)
+        play(first if turn < guesses else evaluate)
         pivot = factor(information, root)
         copy(gradient, step)
         decrement = solve(root, step)
@@ -160,9 +178,13 @@ def newton(
 
         # Is it a maximum, as nearly as the rounding of theta allows? Or a plateau?
         tolerance = fma(1e-31, diagonal_form(information, theta), _CONVERGED)
-        converged = better & (pivot > _RESOLVED) & (decrement < tolerance)
+        resolved = better & (pivot > _RESOLVED) & (like(state, turn) >= guesses)
+        converged = resolved & (decrement < tolerance)
+        if theta_alone:
+            landing |= resolved & _ends_at_the_maximum(step, decrement, base_decrement, gram)
+            converged |= landing & active
         flat = decrement < _PLATEAU * larger(1.0, diagonal_form(information, step))
-        plateau = better & ~converged & flat & (decrement > 0.05 * base_decrement)
+        plateau = better & ~converged & flat & (decrement > 0.05 * base_decrement) & (like(state, turn) > guesses)
         # Far along a plateau the decrement is as small as at a maximum, but a logarithm's step stays long.
         plateau |= converged & (allowed < 20.0)
         if any_lane(plateau):
@@ -186,7 +208,7 @@ def newton(
             break
     status[0] = flag(state, active, NOT_CONVERGED)
     for j in range(len(theta)):  # the last step is too short to need another evaluation
-        theta[j] = where(base_decrement < _CONVERGED, theta[j] + base_step[j], theta[j])
+        theta[j] = where(landing | (base_decrement < _CONVERGED), theta[j] + base_step[j], theta[j])
 
 
 @kernel

@@ -112,6 +112,8 @@ class Family:
     """The root of the working weight and the Pearson residual, likewise."""
     roles: tuple[Role, ...] | None = None
     """One for each scalar, if the likelihood can have several maxima."""
+    concave_for: Responses | None = None
+    """It has only one after all, if every response is one of these."""
     penalised: bool = False
     """By Firth's penalty, half the log determinant of the information."""
     has_precision: bool = False

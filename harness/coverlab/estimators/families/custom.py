@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from coverlab.data.distributions import POSITIVE, PROBABILITY, REAL, Domain, Role
-from coverlab.estimators.families.base import ETA, Family, Scalar, Y, row_formula
+from coverlab.estimators.families.base import ETA, SHARE, ZERO_OR_MORE, Family, Scalar, Y, row_formula
 from coverlab.expressions.bounds import bounds
-from coverlab.expressions.graph import ZERO, Node, constant, mean
+from coverlab.expressions.graph import ZERO, Node, apply, constant, mean, substitute
 from coverlab.expressions.resolve import fill
 
 
@@ -30,6 +30,8 @@ _GUESSES = {
     ),
     PROBABILITY: _Guesses(Role.PROBABILITY, constant(0.5), row_formula("4.4 * (y - 0.5)")),
 }
+_RANGES = {ZERO_OR_MORE: apply("abs", Y), SHARE: apply("expit", Y)}
+"""Each with a node that takes all those values, and no others."""
 
 
 def custom(loglik: Node, domains: Mapping[str, Domain], link: Domain | None, starts: Mapping[str, float]) -> Family:
@@ -54,6 +56,12 @@ def _with_roles(family: Family) -> Family:
 
     The cache gives one object for equal families, so that their derivatives are taken once.
     """
-    if len(family.predictors) == 1 and bounds(family.curvatures[0][0])[0] >= 0:
+
+    def is_concave(y: Node) -> bool:
+        return len(family.predictors) == 1 and bounds(substitute(family.curvatures[0], {Y: y})[0])[0] >= 0
+
+    if is_concave(Y):
         return family
-    return replace(family, roles=tuple(_GUESSES[scalar.domain].role for scalar in family.scalars))
+    concave_for = next((responses for responses, y in _RANGES.items() if is_concave(y)), None)
+    roles = tuple(_GUESSES[scalar.domain].role for scalar in family.scalars)
+    return replace(family, roles=roles, concave_for=concave_for)
