@@ -20,8 +20,8 @@ class Clusters:
     @cached_property
     def starts(self) -> np.ndarray:
         """The first row of each cluster, and n."""
-        sizes = np.tile(self.pattern, -(-self.n // sum(self.pattern)))
-        ends = np.cumsum(sizes)
+        pattern = np.fromiter(self.pattern, np.int64, len(self.pattern))
+        ends = np.cumsum(np.tile(pattern, -(-self.n // pattern.sum())))
         return np.concatenate([[0], ends[ends <= self.n]])
 
     @cached_property
@@ -107,7 +107,11 @@ def _taken(tape: Tape, columns: Tile, order: np.ndarray) -> Tile:
 
 def labelled(values: np.ndarray) -> Clusters:
     """A cluster for each distinct value, from the least."""
-    _, codes, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    if values.min() >= 0 and values.max() <= 2 * len(values) and ((whole := values.astype(np.int64)) == values).all():
+        counts = np.bincount(whole)  # which saves a sort
+        codes, sizes = (np.cumsum(counts > 0) - 1)[whole], counts[counts > 0]
+    else:
+        _, codes, sizes = np.unique(values, return_inverse=True, return_counts=True)
     if (np.diff(codes) >= 0).all():
         return Clusters(tuple(sizes.tolist()), len(codes))
     return Scattered(tuple(sizes.tolist()), len(codes), Column(codes))

@@ -82,7 +82,7 @@ class ClusterSandwich(Variance):
         return estimates.rows.cluster_count - 1
 
     def satterthwaite(self, estimates: ModelEstimates) -> Tile:
-        return _adjusted(estimates, inverse_roots=0).df
+        return _bell_mccaffrey(estimates, inverse_roots=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,16 +100,16 @@ class AdjustedSandwich(ClusterSandwich):
 
     def compute(self, estimates: Estimates) -> Variances:
         assert isinstance(estimates, ModelEstimates)
-        return self._scaled(estimates, _adjusted(estimates, self.inverse_roots).variances)
+        return self._scaled(estimates, _adjusted_variances(estimates, self.inverse_roots))
 
     def products(self, estimates: Estimates) -> Tile:
         assert isinstance(estimates, ModelEstimates)
         influences = estimates.tape.columns(len(estimates.values), len(estimates.rows.clusters or ()))
-        _adjust(estimates, self.inverse_roots, influences)
+        _adjusted_variances(estimates, self.inverse_roots, influences)
         return cross_products(estimates.tape, influences)
 
     def satterthwaite(self, estimates: ModelEstimates) -> Tile:
-        return _adjusted(estimates, self.inverse_roots).df
+        return _bell_mccaffrey(estimates, self.inverse_roots)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,29 +174,66 @@ def _allowing_for_totals(estimates: Estimates) -> Tile:
     return Program(estimates.tape, 1).numbers(formulas)
 
 
-def _adjusted(estimates: ModelEstimates, inverse_roots: int) -> Adjusted:
-    return estimates.once(("adjusted", inverse_roots), lambda: _adjust(estimates, inverse_roots))
+def _whitened(estimates: ModelEstimates) -> dict[str, Tile]:
+    """What `clusters.whiten` makes, with each cluster's rows side by side."""
+
+    def build() -> dict[str, Tile]:
+        tape, fit = estimates.tape, estimates.fit
+        assert fit.rows.clusters and fit.rows.frequency is ONE
+        z, white = tape.columns(fit.p, fit.n), tape.values(len(estimates.values), fit.p)
+        tape.call(
+            clusters.whiten,
+            fit.x,
+            fit.working_weights,
+            fit.expected_root,
+            gradients=estimates.gradients,
+            z=z,
+            white=white,
+        )
+        return {"z": fit.rows.clusters.side_by_side(tape, z), "white": white}
+
+    return estimates.once("whitened", build)
 
 
-def _adjust(estimates: ModelEstimates, inverse_roots: int, influences: Tile | None = None) -> Adjusted:
-    """Also fills the clusters' adjusted influences [t, cluster], if they are wanted."""
-    tape, fit, count = estimates.tape, estimates.fit, len(estimates.values)
-    assert fit.rows.clusters and fit.rows.frequency is ONE
-    adjusted, in_order = Adjusted(tape.values(count), tape.values(count)), partial(fit.rows.clusters.side_by_side, tape)
-    if isinstance(estimates, ExchangeableEstimates):
-        estimates.adjust(inverse_roots > 0, influences, *adjusted)
+def _of_correlated_rows(estimates: ExchangeableEstimates, inverse_roots: int) -> Adjusted:
+    def build() -> Adjusted:
+        adjusted = Adjusted(*estimates.tape.values(2, len(estimates.values)))
+        estimates.adjust(inverse_roots > 0, None, *adjusted)
         return adjusted
+
+    return estimates.once(("adjusted", inverse_roots), build)
+
+
+def _adjusted_variances(estimates: ModelEstimates, inverse_roots: int, influences: Tile | None = None) -> Tile:
+    """[t]. Also fills the clusters' adjusted influences [t, cluster], if they are wanted."""
+    tape, fit, (variances, df) = estimates.tape, estimates.fit, estimates.tape.values(2, len(estimates.values))
+    assert fit.rows.clusters
+    if isinstance(estimates, ExchangeableEstimates):
+        if influences is None:
+            return _of_correlated_rows(estimates, inverse_roots).variances
+        estimates.adjust(True, influences, variances, df)
+        return variances
     tape.call(
         clusters.adjusted_sandwich,
-        columns=in_order(fit.x),
-        scores=in_order(fit.scores[0]),
-        weights=None if fit.working_weights is None else in_order(fit.working_weights),
+        columns=fit.rows.clusters.side_by_side(tape, fit.x),
+        scores=fit.rows.clusters.side_by_side(tape, fit.scores[0]),
         root=fit.expected_root,
-        gradients=estimates.gradients,
+        **_whitened(estimates),
         starts=fit.rows.clusters.starts,
         inverse_roots=inverse_roots,
         influences=influences,
-        variances=adjusted.variances,
-        df=adjusted.df,
+        variances=variances,
     )
-    return adjusted
+    return variances
+
+
+def _bell_mccaffrey(estimates: ModelEstimates, inverse_roots: int) -> Tile:
+    """Degrees of freedom [t]."""
+    if isinstance(estimates, ExchangeableEstimates):
+        return _of_correlated_rows(estimates, inverse_roots).df
+    assert estimates.rows.clusters
+    df, starts = estimates.tape.values(len(estimates.values)), estimates.rows.clusters.starts
+    estimates.tape.call(
+        clusters.bell_mccaffrey, **_whitened(estimates), starts=starts, inverse_roots=inverse_roots, df=df
+    )
+    return df
