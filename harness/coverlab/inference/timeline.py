@@ -59,10 +59,16 @@ class Timeline:
     def filtered(self, series: Tile, weights: Tile) -> Tile:
         """[k, step]: at each step, the sum of weights [lag] times the value so many steps before."""
         out = self.tape.columns(len(series), self.room)
+        if self.tape.eager and self._series is None and len(weights) > serial.DIRECT_LAGS + 1:  # SciPy's is quicker
+            size = fft.next_fast_len(self.room + len(weights), real=True)
+            with np.errstate(invalid="ignore"):
+                spectrum = fft.rfft(series, size, axis=1) * fft.rfft(weights, size, axis=0)
+            out[:] = fft.irfft(spectrum, size, axis=1, overwrite_x=True)[:, : self.room]
+            return out
         arguments = {"series": series, "weights": weights, "starts": self.starts, "out": out}
         self.tape.call(serial.filter_near, **arguments)
         if len(weights) > serial.DIRECT_LAGS + 1:
-            self.tape.call(serial.filter_far, roots=_roots_of_unity(self.longest + len(weights)), **arguments)
+            self.tape.call(serial.filter_far, roots=_roots_of_unity(2 * (self.longest + len(weights))), **arguments)
         return out
 
     def cosine_sums(self, series: Tile, most: int) -> Tile:
@@ -74,8 +80,7 @@ class Timeline:
             out[:, : sums.shape[1]] = sums
             return out
         angles = table(np.pi * (np.arange(self.room) + 0.5)) / self.count
-        cosines, work = Program(tape, self.room).column(apply("cos", angles)), tape.columns(2, self.room)
-        tape.call(serial.cosine_sums, series=series, cosines=cosines, work=work, out=out)
+        tape.call(serial.cosine_sums, series, Program(tape, self.room).column(apply("cos", angles)), out)
         return out
 
 

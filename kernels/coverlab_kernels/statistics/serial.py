@@ -5,7 +5,7 @@ from typing import Annotated
 
 import numpy as np
 
-from coverlab_kernels.simd.blocks import blocks, fold
+from coverlab_kernels.simd.blocks import ROWS, blocks, fold
 from coverlab_kernels.simd.jit import inline, kernel, routine
 from coverlab_kernels.simd.lanes import any_lane, floor, fma, larger, like, smaller, to_integer, where
 from coverlab_kernels.simd.rows import offsets, pick, scatter_add
@@ -15,6 +15,8 @@ DIRECT_LAGS = 128
 """Beyond so many, Fourier transforms are quicker than the sums as they are written."""
 BLOCKS = ("moving", "circular", "stationary")
 MOVING, CIRCULAR, STATIONARY = range(len(BLOCKS))
+_ONE = np.uint64(1)
+_PANEL = 16  # blocks of rows, which stay in the first-level cache through all the frequencies
 _CANCELLED = 1e-13  # a sum this small beside its terms is their rounding error
 
 
@@ -108,35 +110,61 @@ def autoregressions(
         residual_squares[k] = larger(0.0, yy - slopes[k] * xy)
 
 
+@inline
+def _turned(x: Lanes, y: Lanes, cos: float, sin: float) -> tuple[Lanes, Lanes]:
+    """(x + i y) (cos + i sin)."""
+    return fma(x, cos, y * -sin), fma(y, cos, x * sin)
+
+
 @routine
-def _transform(values: In, size: int, roots: Plain, real: Out, imaginary: Out) -> None:
-    """The Fourier transform of the values and zeros up to `size`, a power of 2, in bit-reversed order."""
-    for i in range(size):
-        real[i] = values[i] if i < len(values) else like(real, 0.0)
-        imaginary[i] = like(real, 0.0)
-    half = size // 2
-    while half >= 1:
-        for first in range(0, size, 2 * half):
+def _split(roots: Plain, real: InOut, imaginary: InOut) -> None:
+    """The Fourier transform in place, in bit-reversed order. It goes depth first, so the later passes stay in cache."""
+    size = np.uint64(len(real))  # unsigned, so that Numba does not test for a negative index
+    for first in range(np.uint64(0), size, np.uint64(2)):
+        half = (size if first == 0 else first & (~first + _ONE)) >> _ONE  # of the longest run that starts here
+        while half >= _ONE:
             for k in range(half):
-                a, b, cos, sin = first + k, first + k + half, roots[half + k, 0], roots[half + k, 1]
+                a, b = first + k, first + k + half
                 x, y = real[a] - real[b], imaginary[a] - imaginary[b]
                 real[a], imaginary[a] = real[a] + real[b], imaginary[a] + imaginary[b]
-                real[b], imaginary[b] = x * cos + y * sin, y * cos - x * sin
-        half //= 2
+                real[b], imaginary[b] = _turned(x, y, roots[half + k, 0], -roots[half + k, 1])
+            half >>= _ONE
 
 
 @routine
-def _transform_back(size: int, roots: Plain, real: InOut, imaginary: InOut) -> None:
-    """The inverse of `_transform`, times the size."""
-    half = 1
-    while half < size:
-        for first in range(0, size, 2 * half):
+def _join(roots: Plain, real: InOut, imaginary: InOut) -> None:
+    """The inverse of `_split`, times the size."""
+    for end in range(np.uint64(2), np.uint64(len(real) + 1), np.uint64(2)):
+        half = _ONE
+        while end & (half + half - _ONE) == 0:  # a run of twice that ends here
+            first = end - half - half
             for k in range(half):
-                a, b, cos, sin = first + k, first + k + half, roots[half + k, 0], roots[half + k, 1]
-                x, y = real[b] * cos - imaginary[b] * sin, imaginary[b] * cos + real[b] * sin
+                a, b = first + k, first + k + half
+                x, y = _turned(real[b], imaginary[b], roots[half + k, 0], roots[half + k, 1])
                 real[b], imaginary[b] = real[a] - x, imaginary[a] - y
                 real[a], imaginary[a] = real[a] + x, imaginary[a] + y
-        half *= 2
+            half += half
+
+
+@routine
+def _transform(values: In, roots: Plain, real: Out, imaginary: Out) -> None:
+    """Of the polynomial with those coefficients, modulo x^m - i, where m is the length of the results.
+
+    A real product of degree below 2 m can be read from its remainder, so the transforms are half as long as usual.
+    """
+    m, zero = len(real), like(real, 0.0)
+    for k in range(m):
+        low, high = values[k] if k < len(values) else zero, values[m + k] if m + k < len(values) else zero
+        real[k], imaginary[k] = _turned(low, high, roots[2 * m + k, 0], roots[2 * m + k, 1])
+    _split(roots, real, imaginary)
+
+
+@inline
+def _reaches_far(weights: In) -> Lanes:
+    largest = like(weights, 0.0)
+    for j in range(DIRECT_LAGS + 1, len(weights)):
+        largest = larger(largest, abs(weights[j]))
+    return largest > 0.0
 
 
 @kernel
@@ -146,17 +174,23 @@ def filter_near(
     starts: Annotated[Plain, "edge", np.int64],
     out: Annotated[Out, "t, n"],
 ) -> None:
-    """out[i] = the sum of weights[j] series[i - j] within each series, over the lags j up to DIRECT_LAGS."""
+    """out[i] = the sum of weights[j] series[i - j] within each series, over the lags j up to DIRECT_LAGS.
+
+    It passes over a series that `filter_far` will write in every lane.
+    """
     reach = min(len(weights), DIRECT_LAGS + 1)
     while reach > 1 and not any_lane(weights[reach - 1] != 0.0):
         reach -= 1
+    is_replaced = not any_lane(~_reaches_far(weights))
     for t in range(len(series)):
         for g in range(len(starts) - 1):
             u, filtered = series[t][starts[g] : starts[g + 1]], out[t][starts[g] : starts[g + 1]]
+            if is_replaced and len(u) > DIRECT_LAGS + 1:
+                continue
             for i in range(len(u)):
                 total = weights[0] * u[i]
                 for j in range(1, min(reach, i + 1)):
-                    total = fma(weights[j], u[i - j], total)
+                    total = fma(weights[np.uint64(j)], u[np.uint64(i - j)], total)
                 filtered[i] = total
 
 
@@ -166,58 +200,66 @@ def filter_far(
     weights: Annotated[In, "lag"],
     starts: Annotated[Plain, "edge", np.int64],
     roots: Annotated[Plain, "size, 2"],
-    work: Annotated[Scratch, "4, size"],
+    work: Annotated[Scratch, "4, size // 4 + 1"],
     out: Annotated[InOut, "t, n"],
 ) -> None:
     """Finish `filter_near` in the lanes that have a weight at a later lag, by Fourier transforms.
 
-    roots[h + k] is the cosine and sine of pi k / h, for each power of two h and k < h. There are at least as many as
-    the rows of a series and the lags together.
+    roots[h + k] is the cosine and sine of pi k / h, for each power of two h and k < h. There are at least twice as
+    many as the rows of a series and the lags together.
     """
-    largest = like(weights, 0.0)
-    for j in range(DIRECT_LAGS + 1, len(weights)):
-        largest = larger(largest, abs(weights[j]))
-    far = largest > 0.0
+    far = _reaches_far(weights)
     if not any_lane(far):
         return
-    real, imaginary, gain, phase = work[0], work[1], work[2], work[3]
     for g in range(len(starts) - 1):
         first, rows = starts[g], starts[g + 1] - starts[g]
         if rows <= DIRECT_LAGS + 1:
             continue
-        lags, size = min(rows, len(weights)), 1
-        while size < rows + lags:
-            size *= 2
-        _transform(weights[:lags], size, roots, gain, phase)
+        lags, m = min(rows, len(weights)), 1
+        while 2 * m < rows + lags:
+            m *= 2
+        real, imaginary, gain, phase = work[0, :m], work[1, :m], work[2, :m], work[3, :m]
+        _transform(weights[:lags], roots, gain, phase)
         for t in range(len(series)):
-            _transform(series[t][first : first + rows], size, roots, real, imaginary)
-            for i in range(size):
+            _transform(series[t][first : first + rows], roots, real, imaginary)
+            for i in range(m):
                 x, y = real[i], imaginary[i]
                 real[i], imaginary[i] = x * gain[i] - y * phase[i], x * phase[i] + y * gain[i]
-            _transform_back(size, roots, real, imaginary)
-            for i in range(rows):
-                out[t, first + i] = where(far, real[i] * (1.0 / size), out[t, first + i])
+            _join(roots, real, imaginary)
+            filtered = out[t][first : first + rows]
+            for i in range(min(m, rows)):
+                low, high = _turned(real[i], imaginary[i], roots[2 * m + i, 0] / m, -roots[2 * m + i, 1] / m)
+                filtered[i] = where(far, low, filtered[i])
+                if m + i < rows:
+                    filtered[m + i] = where(far, high, filtered[m + i])
 
 
 @kernel
 def cosine_sums(
     series: Annotated[In, "t, n"],
     cosines: Annotated[In, "n"],
-    work: Annotated[Out, "2, n"],
+    work: Annotated[Scratch, f"2, {ROWS * _PANEL}"],
     out: Annotated[Out, "t, frequency"],
 ) -> None:
     """out[t, j - 1] = the sum of series[t, i] cos(j a_i), given cos(a_i), by Chebyshev's recurrence."""
-    u, first, earlier, current = blocks(series), blocks(cosines), blocks(work[0]), blocks(work[1])
-    for i in range(len(first)):
-        earlier[i], current[i] = like(u, 1.0), first[i]
-    for j in range(out.shape[1]):
-        for t in range(len(u)):
-            total = like(u, 0.0)
-            for i in range(len(first)):
-                total = fma(u[t, i], current[i], total)
-            out[t, j] = fold(total)
-        for i in range(len(first)):
-            earlier[i], current[i] = current[i], fma(first[i] + first[i], current[i], -earlier[i])
+    u, first, odd, even = blocks(series), blocks(cosines), blocks(work[0]), blocks(work[1])
+    for t in range(len(u)):
+        _clear(out[t])
+    for start in range(0, len(first), _PANEL):
+        c, panel = first[start : start + _PANEL], u[:, start : start + _PANEL]
+        for i in range(len(c)):
+            odd[i], even[i] = c[i], like(u, 1.0)  # the frequencies -1 and 0
+        for j in range(0, out.shape[1], 2):
+            for i in range(len(c)):
+                odd[i] = fma(c[i] + c[i], even[i], -odd[i])
+                even[i] = fma(c[i] + c[i], odd[i], -even[i])
+            for t in range(len(u)):
+                of_odd = of_even = like(u, 0.0)
+                for i in range(len(c)):
+                    of_odd, of_even = fma(panel[t, i], odd[i], of_odd), fma(panel[t, i], even[i], of_even)
+                out[t, j] += fold(of_odd)
+                if j + 1 < out.shape[1]:
+                    out[t, j + 1] += fold(of_even)
 
 
 @kernel
