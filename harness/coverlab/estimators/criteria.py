@@ -10,7 +10,8 @@ from coverlab.data.frame import Frame
 from coverlab.estimators.cross_validation import Splits, leave_one_out_log_score, leave_one_out_squared_error
 from coverlab.estimators.fitting import Fit
 from coverlab.expressions.calculus import derivative, jumps_in
-from coverlab.expressions.graph import Node, digest, substitute, variable, walk
+from coverlab.expressions.graph import Node, apply, digest, substitute, total_over_rows, variable, walk
+from coverlab.expressions.program import column_in, number_in
 from coverlab.expressions.resolve import fill
 from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.tape import Tile
@@ -100,8 +101,19 @@ CRITERIA = {name: replace(criterion, name=name) for name, criterion in _CRITERIA
 
 def takeuchi(fit: Fit) -> Tile:
     """tr(J inv(H)) [1], over all the parameters."""
-    fit, tape = fit.full, fit.tape
-    if not fit.size:  # a Cox model with no terms
+    if not fit.family.least_squares:
+        return _trace(fit.full)
+    # H has a block for the coefficients, and 2 n for log(sigma), whose score is a standardised square less 1.
+    square, n = fit.rows.weight * apply("power", column_in(fit.residuals), 2), fit.rows.count
+    precision = n / number_in(fit.pearson)
+    of_sigma = total_over_rows(apply("power", square * precision - 1, 2)) / (2 * n)
+    return fit.of_response(number_in(_trace(fit)) * precision + of_sigma)
+
+
+def _trace(fit: Fit) -> Tile:
+    """Over the fit's own parameters, at a dispersion of 1."""
+    tape = fit.tape
+    if not fit.size:  # a model with no terms
         return tape.values(1)
     squares, trace = tape.values(1, fit.size), tape.values(1, 1)
     tape.call(

@@ -78,6 +78,8 @@ class AfterSelection(Inference):
         no_choice[intervals.STATUS] = status.NOT_ESTIMABLE
         tape.call(linalg.copy, no_choice.reshape(-1, tape.width), cells.reshape(-1, tape.width))
         for c, model in enumerate(self.models):
+            if tape.eager and chosen[0, 0] != c:  # to record the others would be most of a call's time
+                continue
             body = tape.body()
             own = replace(analysis, sample=Sample(sample.process, body))
             fit = choosing.fit(body, [c], np.zeros(1, np.int64))

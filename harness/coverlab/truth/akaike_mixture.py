@@ -3,11 +3,12 @@
     f = sum of w_c f_c / sum of w_c,    w_c = exp(l_c - k_c)
 
 Here l_c is a candidate's maximised log-likelihood and k_c its number of parameters. The two sums grow as the
-candidates go by, and are kept as logarithms.
+candidates go by. That of the weights is kept as its logarithm. That of the densities is most of the work, and is kept
+as the logarithm of its largest term and the sum's ratio to that term, so that a candidate costs one exponential.
 """
 
 from coverlab.expressions.codegen import Output
-from coverlab.expressions.graph import Node, constant
+from coverlab.expressions.graph import ZERO, Node, apply, constant
 from coverlab.expressions.program import Program, column_in, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.truth.kl_loss import KlLoss
@@ -21,14 +22,21 @@ class AkaikeMixture:
 
     def __init__(self, tape: Tape, loss: KlLoss) -> None:
         self._tape, self._loss = tape, loss
-        self._densities, self._weights = tape.columns(loss.length), tape.values(1)
-        Program(tape, loss.length).write([(_LOG_OF_NOTHING, self._densities), (_LOG_OF_NOTHING, self._weights)])
+        self._ratios, self._largest = tape.columns(2, loss.length)
+        self._weights = tape.values(1)
+        empty = [(ZERO, self._ratios), (_LOG_OF_NOTHING, self._largest), (_LOG_OF_NOTHING, self._weights)]
+        Program(tape, loss.length).write(empty)
 
-    def add_density(self, log_weight: Node, log_density: Node, included: Node) -> Output:
-        return _log_add(column_in(self._densities), log_weight + log_density, included), self._densities
+    def add_density(self, log_weight: Node, log_density: Node, included: Node) -> list[Output]:
+        term = fill("where(included, a + b, -inf)", a=log_weight, b=log_density, included=included)
+        names = {"term": term, "largest": column_in(self._largest), "ratio": column_in(self._ratios)}
+        smaller = fill("exp(-abs(term - largest))", **names)
+        ratios = fill("where(largest < term, ratio * smaller + 1, ratio + smaller)", smaller=smaller, **names)
+        return [(ratios, self._ratios), (fill("max(largest, term)", **names), self._largest)]
 
     def add_weight(self, log_weight: Node, included: Node) -> Output:
-        return _log_add(number_in(self._weights), log_weight, included), self._weights
+        text = "where(included, max(a, b) + log1p(exp(-abs(a - b))), a)"
+        return fill(text, a=number_in(self._weights), b=log_weight, included=included), self._weights
 
     def share(self, log_weight: Node, included: Node) -> Node:
         """Of all the weight so far, for a candidate that is about to be added."""
@@ -36,12 +44,7 @@ class AkaikeMixture:
 
     def loss(self) -> Tile:
         """[1]. It is NaN if no candidate was included."""
-        sums = {"densities": column_in(self._densities), "weights": number_in(self._weights)}
-        log_density = fill("where(densities > nothing, densities - weights, -inf)", nothing=_LOG_OF_NOTHING, **sums)
-        loss = fill("where(weights > nothing, a, nan)", a=self._loss.of(log_density), nothing=_LOG_OF_NOTHING, **sums)
+        weights = number_in(self._weights)
+        log_density = (column_in(self._largest) - weights) + apply("log", column_in(self._ratios))
+        loss = fill("where(w > nothing, a, nan)", a=self._loss.of(log_density), nothing=_LOG_OF_NOTHING, w=weights)
         return Program(self._tape, self._loss.length).numbers([loss])
-
-
-def _log_add(a: Node, b: Node, included: Node) -> Node:
-    """log(exp(a) + exp(b)) where b is included, and else a."""
-    return fill("where(included, max(a, b) + log1p(exp(-abs(a - b))), a)", a=a, b=b, included=included)

@@ -6,12 +6,14 @@ A quadrature rule takes each row's expectation over y, so L is a weighted sum ov
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from coverlab.estimators.families import ETA, Y, raw
+from coverlab.data.distributions import NORMAL
+from coverlab.estimators.families import ETA, Family, Y, raw
 from coverlab.estimators.fitting import Fit
-from coverlab.expressions.graph import Node, total_over_rows, walk
+from coverlab.expressions.graph import ONE, Node, apply, table, total_over_rows, walk
 from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.population.density import Rule
@@ -24,25 +26,50 @@ _VANISHING = -18.0  # a separated fit stops when the probabilities that tend to 
 
 
 class KlLoss:
-    """The rule at n rows, as columns of `length` entries: one for each of its responses at each row."""
+    """A rule at n rows, as columns of `length` entries: one for each of its responses at each row."""
 
-    def __init__(self, tape: Tape, rule: Rule, given: Tile, n: int) -> None:
+    def __init__(self, tape: Tape, n: int, y: Tile, weight: Tile, true_log_density: Tile) -> None:
+        """What all the fits share goes on `tape`."""
+        self._tape, self._n, self.length, self._y = tape, n, len(y), y
+        self._weight, self._true_log_density = column_in(weight), column_in(true_log_density)
+
+    @staticmethod
+    def by_rule(tape: Tape, rule: Rule, given: Tile, n: int) -> "KlLoss":
         """`given` holds the columns [n] that the rule depends on."""
-        self.length, self._row_of = rule.size * n, np.tile(np.arange(n), rule.size)
-        nodes = [rule.y, rule.weight, rule.log_density]
+        nodes, length = [rule.y, rule.weight, rule.log_density], rule.size * n
         at_rows = Program(tape, n, dict(zip(rule.given, given, strict=True)))
-        inputs = {part: self._repeated(tape, at_rows.column(part)) for part in _same_for_all_responses(nodes)}
-        self._y, weight, true = Program(tape, self.length, inputs).columns(nodes)
-        self._weight, self._true_log_density = column_in(weight), column_in(true)
+        inputs = {part: _repeated(tape, at_rows.column(part), length) for part in _same_for_all_responses(nodes)}
+        return KlLoss(tape, n, *Program(tape, length, inputs).columns(nodes))
 
-    def _repeated(self, tape: Tape, column: Tile) -> Tile:
-        repeated = tape.columns(self.length)
-        tape.call(rows.take, column, self._row_of, repeated)
-        return repeated
+    def _expected(self, node: Node) -> Node:
+        """[n]: each row's weighted sum over its responses."""
+        tape, size = self._tape, self.length // self._n
+        terms = Program(tape, self.length).column(fill("where(w > 0, w * a, 0)", w=self._weight, a=node))
+        by_row, sums = terms.reshape(size, self._n, tape.width).swapaxes(0, 1), tape.columns(self._n)
+        tape.call(linalg.multiply, by_row, tape.constant(np.ones((1, size))), sums[:, None])
+        return column_in(sums)
 
-    def weighted_responses(self, tape: Tape) -> Tile:
-        """Each response times its weight."""
-        return Program(tape, self.length).column(fill("where(w > 0, w * y, 0)", w=self._weight, y=column_in(self._y)))
+    @cached_property
+    def true_mean(self) -> Node:
+        """[n]."""
+        return self._expected(column_in(self._y))
+
+    def for_family(self, family: Family) -> "KlLoss":
+        """The same loss, with the fewest responses that its log density needs."""
+        law = family.full.law
+        return self._by_two_responses if law and law.distribution is NORMAL and self.length > 2 * self._n else self
+
+    @cached_property
+    def _by_two_responses(self) -> "KlLoss":
+        """A row's mean plus and minus its standard deviation, which are exact for a quadratic in y."""
+        tape, n, mass = self._tape, self._n, self._expected(ONE)
+        mean = Program(tape, n).column(self.true_mean / mass)
+        deviation = column_in(self._y) - column_in(_repeated(tape, mean, self.length))
+        sd = apply("sqrt", self._expected(deviation * deviation) / mass)
+        at_rows = Program(tape, n).columns([sd, mass / 2, self._expected(self._true_log_density) / mass])
+        centre, spread, weight, true = (_repeated(tape, column, 2 * n) for column in (mean, *at_rows))
+        y = Program(tape, 2 * n).column(column_in(centre) + table(np.repeat([-1, 1], n)) * column_in(spread))
+        return KlLoss(tape, n, y, weight, true)
 
     def of(self, log_density: Node) -> Node:
         """L, for log f as a node of a `program`."""
@@ -58,8 +85,14 @@ class KlLoss:
             tape.call(linalg.combine, x, theta[:p], eta)
             if offset is not None:
                 eta = Program(tape, fit.n).column(column_in(eta) + column_in(offset))
-            inputs[ETA] = self._repeated(tape, eta)
+            inputs[ETA] = _repeated(tape, eta, self.length)
         return Program(tape, self.length, inputs)
+
+
+def _repeated(tape: Tape, column: Tile, length: int) -> Tile:
+    repeated = tape.columns(length)
+    tape.call(rows.take, column, np.arange(length) % len(column), repeated)
+    return repeated
 
 
 def _same_for_all_responses(nodes: Sequence[Node]) -> list[Node]:

@@ -10,23 +10,18 @@ from coverlab.expressions.graph import NAN, Node, apply, total_over_rows
 from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.population.branches import Branch, branches_of
-from coverlab.population.density import Rule
 from coverlab.population.solving import affine
-from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.tape import Tile
 
 
 class ModelErrors:
     """Of each candidate as it goes by, and of the weighted average of their means. NaN where there is no mean."""
 
-    def __init__(self, sample: Sample, candidates: Candidates, rule: Rule, weighted_responses: Tile) -> None:
-        """`weighted_responses` are the rule's, each times its weight."""
-        tape, n = sample.tape, sample.n
-        self._tape, self._n, sums = tape, n, tape.columns(n)
-        by_row = weighted_responses.reshape(rule.size, n, tape.width).swapaxes(0, 1)
-        tape.call(linalg.multiply, by_row, tape.constant(np.ones((1, rule.size))), sums[:, None])
+    def __init__(self, sample: Sample, candidates: Candidates, true_mean: Node) -> None:
+        """`true_mean` [n] is by quadrature."""
+        self._tape, self._n = tape, n = sample.tape, sample.n
         branches = branches_of(candidates.response, [*candidates.pool, *candidates.offsets], sample.process)
-        self._true_mean = NAN if any(map(_lacks_a_mean, branches)) else column_in(sums)
+        self._true_mean = NAN if any(map(_lacks_a_mean, branches)) else true_mean
         self._average = tape.columns(n)
         Program(tape, n).write([(NAN, self._average)])
 

@@ -53,14 +53,14 @@ class Losses:
 
     def __init__(self, sample: Sample, rule: Rule, candidates: Candidates, pseudo_true: Projections) -> None:
         self._candidates, self._pseudo_true = candidates, pseudo_true
-        self._loss = KlLoss(sample.tape, rule, sample.columns(list(rule.given.values())), sample.n)
+        self._loss = KlLoss.by_rule(sample.tape, rule, sample.columns(list(rule.given.values())), sample.n)
         true_pool = pseudo_true_pool(candidates, sample.process)
         if true_pool == list(candidates.pool):
             true_pool = []
         self._new = _draw_new_rows(sample, rule, candidates, true_pool)
         self._pseudo_true_pool = sample.columns(true_pool) if true_pool else None
         self._mixture = AkaikeMixture(sample.tape, self._loss)
-        self.model_errors = ModelErrors(sample, candidates, rule, self._loss.weighted_responses(sample.tape))
+        self.model_errors = ModelErrors(sample, candidates, self._loss.true_mean)
 
     def __call__(self, fit: Fit, columns: ColumnsFrom, group: np.ndarray, turn: np.ndarray) -> Mapping[str, Tile]:
         """Each quantity [1], NaN if the fit has failed.
@@ -88,10 +88,14 @@ class Losses:
         return tiles
 
     def _loss_while_mixing(self, fit: Fit, log_density: Node, log_weight: Node, in_mixture: Node) -> Node:
-        """L(estimate). The kernel that computes the fitted density for it adds that to the mixture too."""
-        program, loss = self._loss.program(fit, fit.estimate, fit.x, fit.offset), fit.tape.values(1)
-        mixed = self._mixture.add_density(log_weight, log_density, in_mixture)
-        program.write([(self._loss.of(log_density), loss), mixed])
+        """L(estimate). If it needs all the responses, the kernel that adds the fit to the mixture computes it too."""
+        own, at_estimate = self._loss.for_family(fit.family), (fit, fit.estimate, fit.x, fit.offset)
+        outputs, loss = self._mixture.add_density(log_weight, log_density, in_mixture), fit.tape.values(1)
+        if own is self._loss:
+            outputs.append((own.of(log_density), loss))
+        else:
+            own.program(*at_estimate).write([(own.of(log_density), loss)])
+        self._loss.program(*at_estimate).write(outputs)
         return number_in(loss)
 
     def _gain(self, fit: Fit, theta_star: Tile, columns: ColumnsFrom) -> Node:
@@ -102,7 +106,7 @@ class Losses:
 
     def _excess(self, fit: Fit, log_density: Node, theta_star: Tile, columns: ColumnsFrom, offset: Tile | None) -> Node:
         """L'(estimate) - L'(theta*)."""
-        loss, true_pool = self._new.loss, self._new.pseudo_true_pool
+        loss, true_pool = self._new.loss.for_family(fit.family), self._new.pseudo_true_pool
         x = columns(self._new.pool)
         true_x = x if true_pool is None else columns(true_pool)
         at_theta_star = loss.program(fit, theta_star, true_x, offset).numbers([loss.of(fit.family.full.loglik)])
@@ -131,7 +135,7 @@ def _draw_new_rows(sample: Sample, rule: Rule, candidates: Candidates, true_pool
         pool=pool,
         offsets=dict(zip(offsets, new_offsets, strict=True)),
         pseudo_true_pool=new_true_pool if true_pool else None,
-        loss=KlLoss(sample.tape, rule, given, sample.n),
+        loss=KlLoss.by_rule(sample.tape, rule, given, sample.n),
     )
 
 
