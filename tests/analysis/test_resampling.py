@@ -176,3 +176,14 @@ def test_plug_in_limits_are_the_fitted_quantiles():
     fit = coverlab.fit("y ~ x", DATA, "gamma")
     found, shape = fit.predict({"x": [1]}).iloc[0], fit.parameters["shape"]
     assert_allclose([found.lower, found.upper], stats.gamma(shape, scale=found.estimate / shape).ppf([0.025, 0.975]))
+
+
+@pytest.mark.parametrize("scheme", ["wild", "wild_cluster", "parametric"])
+def test_new_responses_without_refits_give_the_refits_estimates(scheme):
+    """With weights, each resample is fitted."""
+    table, cluster = DATA.assign(one=1.0), "id" if scheme == "wild_cluster" else None
+    linear, refitted = (
+        coverlab.fit("y ~ x", table, cluster=cluster, weights=weights).interval(bootstrap=scheme, resamples=39).draws
+        for weights in (None, "one")
+    )
+    assert_allclose(linear, refitted, rtol=1e-10)

@@ -7,7 +7,7 @@ from scipy import stats
 from coverlab.data.distributions import DISTRIBUTIONS
 from coverlab.estimators.statistic_estimates import sort_columns
 from coverlab_kernels.numerics import sorting
-from coverlab_kernels.random import samplers, streams
+from coverlab_kernels.random import samplers, signs, streams
 from coverlab_kernels.runtime.tape import Tape
 from laws import LAWS, draw
 
@@ -74,6 +74,18 @@ def test_the_generator_is_numpys_sfc64():
     generator.state = generator.state | {"state": {"state": np.array(stream[2::4, 5])}}
     tape.call(samplers.uniform, stream, column)
     np.testing.assert_array_equal(column[2::4, 5], ((generator.random_raw(100) >> 12) + 0.5) / 2**52)
+
+
+def test_signs_are_fair_and_independent():
+    tape, n = Tape(eager=True), 50_001
+    stream, replicate, column = tape.values(16, dtype=np.uint64), tape.values(1, dtype=np.uint64), tape.columns(n)
+    replicate[0] = range(8)
+    tape.call(streams.seed, stream, streams.stream_key(7), replicate)
+    tape.call(signs.rademacher, stream, column)
+    y = np.array(column)
+    assert (abs(y) == 1).all()
+    for products in (y, y[:, 1:] * y[:, :-1], *(y[lag:] * y[:-lag] for lag in range(1, 260))):
+        assert abs(products.sum()) < 4.5 * np.sqrt(products.size)
 
 
 def test_keys_are_not_padded():

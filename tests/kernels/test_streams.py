@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from coverlab.data.distributions import DISTRIBUTIONS
-from coverlab_kernels.random import streams
+from coverlab_kernels.random import signs, streams
 from coverlab_kernels.runtime.tape import Tape
 from coverlab_kernels.simd.blocks import ROWS
 from coverlab_kernels.statistics import cross_validation, permutations, resampling
@@ -52,6 +52,11 @@ def redraw(tape, n):
     return out
 
 
+def rademacher(tape, n):
+    tape.call(signs.rademacher, started(tape), out := tape.columns(n))
+    return out
+
+
 def draw_split(tape, n):
     rows = {name: tape.columns(n) for name in ("available", "kept", "held")}
     start, stream, turn = started(tape), started(tape), np.zeros(1, np.int64)
@@ -79,6 +84,7 @@ RESAMPLERS = {
     resampled_sums: [1234.030954, 44654.346673],
     resampled_quantiles: [-78.868492, 376.757517],
     redraw: [1653.103013, -14112.478652],
+    rademacher: [156.032287, -9367.144739],
     draw_split: [-136.569669, 3826.01098],
     chosen_sums: [765.997914, 22433.742791],
 }
@@ -158,11 +164,11 @@ def test_draws(text):
 
 
 def test_every_kernel_that_draws_is_pinned():
-    """Those of `random` are reached through the distributions."""
+    """The samplers and counts are reached through the distributions."""
     drawing = {
         function.name
         for path in (ROOT / "kernels").rglob("*.py")
-        if path.parent.name != "random"
+        if path.stem not in ("streams", "samplers", "counts")
         for function in ast.walk(ast.parse(path.read_text()))
         if isinstance(function, ast.FunctionDef) and ": Stream" in ast.unparse(function.args)
     }

@@ -9,7 +9,17 @@ import numpy as np
 
 from coverlab.data.clusters import Clusters
 from coverlab.data.frame import Frame
-from coverlab.estimators.estimates import CANCELLED, ULPS, Bread, Estimates, Influences, Leverages, Rounding, finite
+from coverlab.estimators.estimates import (
+    CANCELLED,
+    ULPS,
+    Bread,
+    Estimates,
+    Influences,
+    Leverages,
+    Rounding,
+    finite,
+    repeated,
+)
 from coverlab.estimators.families import Y
 from coverlab.estimators.fitting import Fit
 from coverlab.estimators.targets import Group, Targets, form, position
@@ -21,7 +31,7 @@ from coverlab_kernels.runtime.control import repeat
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.simd import rows
 from coverlab_kernels.simd.blocks import ROWS
-from coverlab_kernels.statistics import chain_rule, intervals, least_squares, sandwich
+from coverlab_kernels.statistics import chain_rule, intervals, least_squares, sandwich, serial
 
 _FAR_OUT = 300.0  # the logarithm of a size that is as good as infinite, and can still be squared
 _UNCONVERGED = 3e-8  # Newton's method stops within 1e-8 standard errors, so its scores sum to zero only that well
@@ -215,6 +225,33 @@ class ModelEstimates(Estimates):
             out=thetas,
         )
         tape.call(repeat, body, -(-count // ROWS), turn)
+        return self._at_each(thetas)
+
+    def with_noise(
+        self, scales: Tile, draw: Callable[[Tape], Tile], count: int, clusters: Clusters | None = None
+    ) -> Tile:
+        """The targets [t, count] of plain least squares, when the response is the fitted mean plus noise.
+
+        The noise is scales [n] times what `draw(body)` makes for each row or cluster. The fit is linear in it.
+        """
+        fit, tape = self.fit, self.tape
+        assert fit.family.least_squares and self.rows.plain
+        bread, effects = tape.values(fit.p, fit.p), tape.columns(fit.p, self.n)
+        identity = tape.constant(np.eye(fit.p))
+        tape.call(linalg.solve_each, fit.root, identity, bread, quadratic_forms=tape.values(fit.p))
+        for direction, column in zip(bread, effects, strict=True):
+            tape.call(sandwich.influences, fit.x, scales[None], direction, out=column)
+        if clusters:
+            by_row, effects = effects, tape.columns(fit.p, len(clusters))
+            tape.call(serial.sums_by, by_row, clusters.labels, effects)
+
+        def change(body: Tape, _: np.ndarray) -> Tile:
+            changes = body.values(fit.p)
+            body.call(linalg.cross, columns=effects, column=draw(body), weights=None, out=changes)
+            return changes
+
+        thetas = repeated(tape, count, change)
+        tape.call(least_squares.add_estimates, fit.theta, fit.status, thetas)
         return self._at_each(thetas)
 
     def _span_of(self, form: Tile) -> slice:

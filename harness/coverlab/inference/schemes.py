@@ -4,6 +4,8 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeGuard
 
 import numpy as np
 
@@ -18,24 +20,25 @@ from coverlab.estimators.fitting import Fit
 from coverlab.estimators.model import Model
 from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.expressions.across_rows import sum_of, total_at, total_before
-from coverlab.expressions.graph import ONE, Node, apply, mean, table
+from coverlab.expressions.graph import ONE, Node, apply, constant, mean, table
 from coverlab.expressions.program import Program, column_in, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.inference.asymptotics import Asymptotics, Meat
 from coverlab.inference.blocks import Blocks
 from coverlab.inference.options import named, one_of, positive
 from coverlab.inference.scheme import OWNER, Scheme, draws_of, for_each_row, observed_rows
+from coverlab_kernels.random import signs
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.simd import rows as row_kernels
 from coverlab_kernels.simd.blocks import ROWS
 from coverlab_kernels.statistics import resampling
 
 WILD_WEIGHTS = {
-    "rademacher": "where(u < 0.5, -1, 1)",
+    "rademacher": None,
     "mammen": "where(u < (sqrt(5) + 1) / (2 * sqrt(5)), (1 - sqrt(5)) / 2, (1 + sqrt(5)) / 2)",
     "webb": "where(u < 0.5, -1, 1) * sqrt((1 + floor(6 * abs(u - 0.5))) / 2)",
 }
-"""From a uniform draw u."""
+"""From a uniform draw u. A sign needs only one random bit, and has a kernel of its own."""
 
 
 def _drawn_among(there: Node, n: int, tape: Tape) -> tuple[Node, Node]:
@@ -202,6 +205,11 @@ def _fit_of(estimates: Estimates) -> Fit:
     return estimates.fit
 
 
+def _is_linear(estimates: Estimates) -> TypeGuard[ModelEstimates]:
+    """Whether `with_noise` gives the estimates for new responses."""
+    return isinstance(estimates, ModelEstimates) and estimates.fit.family.least_squares and estimates.rows.plain
+
+
 @dataclass(frozen=True, kw_only=True)
 class Parametric(Scheme):
     """New responses from the fitted distribution."""
@@ -225,6 +233,15 @@ class Parametric(Scheme):
             parameters = ETA, self.sigma / apply("sqrt", fit.rows.weight)
         fit.write(body, [(Draw(distribution, ("resample",)).node(*parameters) / divisor, y)], fit.estimate, stream)
         return estimates.frame.with_response(body, y)
+
+    def quick_draws(self, estimates: Estimates, stream: Callable[[], Tile], count: int) -> Tile | None:
+        fit, n = _fit_of(estimates), estimates.n
+        if not _is_linear(estimates):
+            return None
+        sigma = constant(self.sigma) if self.sigma else apply("sqrt", number_in(fit.pearson) / n)
+        normal, own = fill("standard_normal()", owner=OWNER), stream()
+        scales = Program(estimates.tape, n).column(sigma)
+        return estimates.with_noise(scales, lambda body: Program(body, n, stream=own).column(normal), count)
 
     def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
         assert isinstance(estimator, Model)
@@ -258,19 +275,29 @@ class Residual(Scheme):
     def needs(self) -> tuple[Gives, ...]:
         return Gives.MODEL, Gives.LEAST_SQUARES, Gives.SPARE_ROWS
 
-    def resample(self, estimates: Estimates, stream: Tile, body: Tape, turn: np.ndarray) -> Frame:
+    def _drawn(self, estimates: Estimates, stream: Tile, body: Tape) -> Tile:
+        """[n]."""
         fit, rows, n = _fit_of(estimates), estimates.rows, estimates.n
-        residual, root_weight = column_in(fit.residuals), apply("sqrt", rows.weight)
-        pearson = residual * root_weight
+        pearson = column_in(fit.residuals) * apply("sqrt", rows.weight)
         (scaled,) = rows.restrict([(pearson - mean(pearson)) * apply("sqrt", rows.count / (rows.count - fit.p))])
         pool = Program(estimates.tape, n).column(scaled)
-        if rows.mask is ONE:
-            drawn = body.columns(n)
-            body.call(resampling.redraw, stream, pool, drawn)
-        else:
+        if rows.mask is not ONE:
             places, chosen = _drawn_among(rows.mask, n, estimates.tape)
-            drawn = Program(body, n, stream=stream).column(total_at(column_in(pool), places, chosen, n))
-        return _with_noise(estimates, body, residual, apply("where", rows.mask, column_in(drawn) / root_weight, 0))
+            return Program(body, n, stream=stream).column(total_at(column_in(pool), places, chosen, n))
+        drawn = body.columns(n)
+        body.call(resampling.redraw, stream, pool, drawn)
+        return drawn
+
+    def resample(self, estimates: Estimates, stream: Tile, body: Tape, turn: np.ndarray) -> Frame:
+        rows, residual = estimates.rows, column_in(_fit_of(estimates).residuals)
+        noise = column_in(self._drawn(estimates, stream, body)) / apply("sqrt", rows.weight)
+        return _with_noise(estimates, body, residual, apply("where", rows.mask, noise, 0))
+
+    def quick_draws(self, estimates: Estimates, stream: Callable[[], Tile], count: int) -> Tile | None:
+        if not _is_linear(estimates):
+            return None
+        ones = Program(estimates.tape, estimates.n).column(ONE)
+        return estimates.with_noise(ones, partial(self._drawn, estimates, stream()), count)
 
     def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray | None:
         """Without an intercept, or with weights, centring the residuals changes their variance."""
@@ -301,11 +328,22 @@ class Wild(Scheme):
         return _with_noise(estimates, body, residual, residual * self.multipliers(estimates, stream, body))
 
     def multipliers(self, estimates: Estimates, stream: Tile, body: Tape) -> Node:
-        rows, uniform = estimates.rows, fill("standard_uniform()", owner=OWNER)
-        multipliers = Program(body, self._units(rows), stream=stream).column(
-            fill(WILD_WEIGHTS[self.weights], u=uniform)
-        )
-        return column_in(for_each_row(multipliers, rows, body) if self.by_cluster else multipliers)
+        multipliers = self._by_unit(estimates.rows, stream, body)
+        return column_in(for_each_row(multipliers, estimates.rows, body) if self.by_cluster else multipliers)
+
+    def _by_unit(self, rows: Rows, stream: Tile, body: Tape) -> Tile:
+        if formula := WILD_WEIGHTS[self.weights]:
+            multiplier = fill(formula, u=fill("standard_uniform()", owner=OWNER))
+            return Program(body, self._units(rows), stream=stream).column(multiplier)
+        multipliers = body.columns(self._units(rows))
+        body.call(signs.rademacher, stream, multipliers)
+        return multipliers
+
+    def quick_draws(self, estimates: Estimates, stream: Callable[[], Tile], count: int) -> Tile | None:
+        if not _is_linear(estimates):
+            return None
+        draw, clusters = partial(self._by_unit, estimates.rows, stream()), estimates.rows.clusters
+        return estimates.with_noise(estimates.fit.residuals, draw, count, clusters if self.by_cluster else None)
 
     def asymptotic(self, asymptotics: Asymptotics, estimator: Estimator) -> np.ndarray:
         return self._sandwich(asymptotics)

@@ -9,7 +9,7 @@ from coverlab_kernels.numerics.linalg import combination, cross, exact_combinati
 from coverlab_kernels.simd.blocks import ROWS, blocks, fold
 from coverlab_kernels.simd.jit import inline, kernel, routine
 from coverlab_kernels.simd.lanes import any_lane, fma, like, where
-from coverlab_kernels.simd.types import In, Lanes, Out, Plain, PlainOut, Scratch, Turn
+from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain, PlainOut, Scratch, Turn
 from coverlab_kernels.statistics.design import SINGULAR, SMALLEST, WELL_CONDITIONED, underflows
 from coverlab_kernels.statistics.status import INVALID_DATA, OK, flag
 
@@ -71,6 +71,17 @@ def least_squares(
     rss[0] = where(exact, 0.0, rss[0])
     for i in range(len(y)):
         e[i] = where(exact, 0.0, e[i])
+
+
+@kernel
+def add_estimates(
+    coefficients: Annotated[In, "p"], status: Annotated[In, 1], changes: Annotated[InOut, "p, resample"]
+) -> None:
+    """Turn resamples' changes in the coefficients into their own. They have none if the sample has none."""
+    for j in range(len(coefficients)):
+        estimate = where(status[0] == OK, coefficients[j], math.nan)
+        for i in range(changes.shape[1]):
+            changes[j, i] += estimate
 
 
 @kernel
