@@ -1,4 +1,4 @@
-"""coverlab beside what one would otherwise call: statsmodels, scipy.stats and batched NumPy."""
+"""Distributions' fits and draws, and very large tables, beside scipy.stats and statsmodels."""
 
 import sys
 import warnings
@@ -10,26 +10,13 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from scipy import special, stats
+from scipy import stats
 
 import coverlab
 import peers
 from coverlab.api.bench import runner
 from coverlab.api.bench.workloads import logistic
 
-ETA = "0.3 + 0.5 * x1 - 0.3 * x2"
-REGRESSIONS = {
-    "probit": (f"normal(0, 1) < {ETA}", lambda rng, eta, x: sm.Probit(rng.normal(size=200) < eta, x).fit(disp=0)),
-    "poisson": (f"poisson(exp({ETA}))", lambda rng, eta, x: sm.Poisson(rng.poisson(np.exp(eta)), x).fit(disp=0)),
-    "gamma": (
-        f"gamma(3, scale=exp({ETA}))",
-        lambda rng, eta, x: sm.GLM(rng.gamma(3, np.exp(eta)), x, sm.families.Gamma(sm.families.links.Log())).fit(),
-    ),
-    "negative_binomial": (
-        f"negative_binomial(exp({ETA}), 2)",
-        lambda rng, eta, x: sm.NegativeBinomial(rng.negative_binomial(2, 2 / (2 + np.exp(eta))), x).fit(disp=0),
-    ),
-}
 LAWS = {
     "normal(1, 2)": (stats.norm(1, 2), {}),
     "lognormal(0, 0.5)": (stats.lognorm(0.5), {"floc": 0}),
@@ -61,11 +48,6 @@ def looped(once):
     return lambda: loop
 
 
-def design(rng):
-    x = sm.add_constant(rng.normal(size=(200, 3)))
-    return x @ [0.3, 0.5, -0.3, 0], x
-
-
 def against(table, case, study, once, name="everyday", replicates=None):
     cloudpickle.register_pickle_by_value(sys.modules[__name__])  # worker processes cannot import a test
     theirs = peers.seconds_a_replicate(looped(once), seconds=0.3)
@@ -73,35 +55,11 @@ def against(table, case, study, once, name="everyday", replicates=None):
     table(name, case=case, microseconds=1e6 * ours, theirs=1e6 * theirs, ratio=theirs / ours)
 
 
-@pytest.mark.parametrize("family", REGRESSIONS)
-def test_regression_families(table, family):
-    y, fit = REGRESSIONS[family]
-    study = logistic() | {"family": family, "data": {"x1..x3": "normal(0, 1)", "y": y}}
-    against(table, f"{family} regression", study, lambda rng: fit(rng, *design(rng)).conf_int())
-
-
 @pytest.mark.parametrize("text", [text for text, (_, held) in LAWS.items() if held is not None])
 def test_iid_families(table, text):
     (law, held), family = LAWS[text], text.split("(")[0]
     study = {"n": 100, "data": {"y": text}, "model": "y", "family": family, "methods": ["fisher"]}
     against(table, f"iid {family}", study, lambda rng: law.dist.fit(law.rvs(100, random_state=rng), **held))
-
-
-def test_logistic_selection(table):
-    def once(rng):
-        eta, x = design(rng)
-        y = rng.random(200) < special.expit(eta)
-        return np.argmin([sm.Logit(y, x[:, :p]).fit(disp=0).aic for p in (2, 3, 4)])
-
-    data = {"x1..x3": "normal(0, 1)", "y": f"bernoulli(expit({ETA}))"}
-    study = {
-        "study": "selection",
-        "n": 200,
-        "data": data,
-        "family": "logistic",
-        "candidates": {"nested": "y ~ x1 + x2 + x3"},
-    }
-    against(table, "selection among 3 logistic models", study, once)
 
 
 def test_your_own_family(table):

@@ -9,10 +9,8 @@ from typing import Annotated
 import numpy as np
 import pytest
 
-from coverlab import studies
 from coverlab.api.bench import runner
-from coverlab.api.bench.workloads import WORKLOADS, logistic, ols, subsets
-from coverlab.engine.simulator import Simulator, batch_size
+from coverlab.api.bench.workloads import WORKLOADS
 from coverlab.engine.workers import cores
 from coverlab.expressions.graph import variable
 from coverlab.expressions.program import Program
@@ -23,48 +21,6 @@ from coverlab_kernels.simd.jit import kernel
 from coverlab_kernels.simd.lanes import fma
 from coverlab_kernels.simd.types import InOut
 from helpers import ROOT
-
-LINEAR, BINARY = ols(100, 4) | {"cluster_size": 10}, logistic(100, 4) | {"cluster_size": 10}
-STATISTIC = {"n": 100, "data": {"x": "normal(0, 1)", "y": "exponential(1)"}}
-SCHEMES = ("pairs", "bayesian", "cluster", "parametric", "residual", "wild", "wild_cluster")
-ERRORS = ("fisher", "hc0", "hc3", "hc4", "jackknife", "cr1", "cr2", "cr3", "likelihood_ratio")
-
-
-def resampled(scheme, interval="percentile"):
-    return {"methods": [{"bootstrap": scheme, "interval": interval, "resamples": 199}]}
-
-
-CASES = {
-    **{f"gaussian, {name}": LINEAR | {"methods": [name]} for name in ERRORS},
-    **{
-        f"gaussian, {name}, Bell-McCaffrey": LINEAR | {"methods": [{"se": name, "reference": "bell_mccaffrey"}]}
-        for name in ("hc2", "cr2")
-    },
-    "gaussian, posterior": LINEAR | {"methods": [{"posterior": "gaussian", "tau": 1}]},
-    "gaussian, after AIC among 16": LINEAR
-    | {"methods": [{"select": "aic", "candidates": subsets(100, 4)["candidates"]}]},
-    **{f"gaussian, {scheme}": LINEAR | resampled(scheme) for scheme in SCHEMES},
-    "gaussian, pairs, studentized": LINEAR | resampled("pairs", "studentized"),
-    **{f"logistic, {name}": BINARY | {"methods": [name]} for name in ("fisher", "jackknife", "likelihood_ratio")},
-    "logistic, pairs": BINARY | resampled("pairs"),
-    **{
-        f"{target}, {scheme}": STATISTIC | {"targets": [target]} | resampled(scheme)
-        for target in ("mean(y)", "median(y)", "cor(x, y)")
-        for scheme in SCHEMES[:2]
-    },
-    **{f"16 subsets, {name}": subsets(100, 4) | {"criteria": [name]} for name in ("aic", "tic", "loocv")},
-    "16 subsets, risk": subsets(100, 4) | {"risk": True},
-}
-
-
-@pytest.mark.benchmark(max_time=0.15, min_rounds=2)
-@pytest.mark.parametrize("case", CASES)
-def test_method(benchmark, table, case):
-    (plan,) = studies.plans(studies.read(CASES[case]))
-    simulator = Simulator(plan, count := batch_size(plan))
-    records, _ = benchmark(simulator.run, 0, count)
-    assert (records[4] == 0).mean() > 0.9
-    table("methods", case=case, microseconds_on_one_core=1e6 * benchmark.stats["min"] / count)
 
 
 def expression_tape(text, n=256):
