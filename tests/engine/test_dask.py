@@ -9,7 +9,9 @@ from distributed import Client, LocalCluster, protocol
 
 import coverlab
 from coverlab import InputError
-from coverlab.engine import dask_cluster, schedule
+from coverlab.engine import chunk, dask_cluster, schedule
+from coverlab.store.shelf import Shelf
+from folders import assert_same
 from helpers import LINE
 from waiting import HEAVY, interrupted_in_a_tile
 
@@ -49,6 +51,41 @@ def test_what_a_client_may_be(cluster, run, tmp_path):
         pass
     with pytest.raises(InputError, match="closed"):
         coverlab.run(LINE, tmp_path / "b", client=client)
+
+
+@pytest.mark.parametrize("disk", ["shared", "their own", "another user's", "read-only"])
+def test_records_cross_the_network_only_without_a_shared_disk(disk, cluster, run, tmp_path, monkeypatch):
+    expected, sent, encode = run(STUDY), [], chunk.encode
+
+    def noted(*args):
+        if args[-1] and disk == "read-only":
+            args[-1].write_bytes(b"PAR1")
+            raise PermissionError
+        sent.append(args[-1] is None)
+        return encode(*args)
+
+    monkeypatch.setattr(chunk, "encode", noted)
+    if disk == "their own":
+        monkeypatch.setattr(Shelf, "marker", str(tmp_path / "elsewhere"))
+    elif disk == "another user's":
+        monkeypatch.setattr(os, "geteuid", lambda: tmp_path.stat().st_uid + 1, raising=False)
+    results = coverlab.run(STUDY, tmp_path / "a", client=cluster)
+    assert sent == [disk != "shared"] * 12
+    assert_same(results, expected)
+    assert sorted(os.listdir(results.path / "replicates")) == sorted(os.listdir(expected.path / "replicates"))
+
+
+def test_a_task_that_is_run_twice_leaves_one_part(cluster, run, tmp_path, monkeypatch):
+    expected, written, drafts = run(STUDY), chunk._written, []
+
+    def twice(*args):
+        drafts.extend(both := [written(*args), written(*args)])
+        return both[0]
+
+    monkeypatch.setattr(chunk, "_written", twice)
+    results = coverlab.run(STUDY, tmp_path / "a", client=cluster)
+    assert len(set(drafts)) == 24 and len(os.listdir(results.path / "replicates")) == 12
+    assert_same(results, expected)
 
 
 def test_a_large_table_is_sent_once_and_outlives_the_workers(cluster, run, tmp_path, monkeypatch):

@@ -3,7 +3,9 @@
 import threading
 import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from coverlab.engine.parcels import Parcels, unpack
 from coverlab.engine.simulator import Simulator
 from coverlab.errors import InputError
 from coverlab.store.parts import Part, encode
+from coverlab.store.shelf import draft_beside
 from coverlab.studies.heads import Head, heads_of
 from coverlab.studies.plan import Plan, estimate_sums
 from coverlab_kernels.random.streams import VERSION
@@ -30,7 +33,9 @@ class Chunk:
     """Until these are known, the records come back to be tallied later."""
     part: Part | None
     draft: Path | None = None
-    """Where to write the part. A worker with no shared disk returns it."""
+    """Where to write the part."""
+    marker: str = ""
+    """In place of that, on a cluster: the shelf's."""
     sums_estimates: bool = False
     """The estimates' own sums are wanted: alone without `centres`, and with them the `ranked` values too."""
     head: int = 0
@@ -51,8 +56,8 @@ class Outcome:
     records: np.ndarray | None
     sums: np.ndarray | None
     messages: list[str]
-    part: np.ndarray | None = None
-    """The file's bytes, as an array, which Dask sends without a copy."""
+    part: str | np.ndarray | None = None
+    """Its draft's name. With no shared disk it is the file's bytes, as an array, which Dask sends without a copy."""
     estimate_sums: np.ndarray | None = None
     ranked: np.ndarray | None = None
     head: Head | None = None
@@ -83,9 +88,7 @@ def run_chunks(run: str, chunks: list[Chunk], parcels: Mapping[str, Parcels] | N
         outcomes.append(_run(station, chunk, plan, simulator))
     records = {k: one.records for k, one in enumerate(outcomes) if chunks[k].is_a_head and one.records is not None}
     for k, head in zip(records, heads_of([plans[k] for k in records], list(records.values())), strict=True):
-        outcomes[k] = Outcome(
-            records[k] if chunks[k].is_gathered else None, None, outcomes[k].messages, outcomes[k].part, head=head
-        )
+        outcomes[k] = replace(outcomes[k], records=records[k] if chunks[k].is_gathered else None, head=head)
     return outcomes
 
 
@@ -130,15 +133,27 @@ def _run(station: _Station, chunk: Chunk, plan: Plan, simulator: Simulator) -> O
     records, messages = simulator.run(chunk.start, chunk.stop)
     with station.writing:
         _check_wanted(station)
-        part = None
-        if chunk.part and not chunk.is_gathered:
-            part = encode(chunk.part, plan, records, chunk.start, messages, chunk.draft)
+        part = _written(chunk, plan, records, messages)
     of_estimates = estimate_sums(plan.estimates(records)) if chunk.sums_estimates else None
     centres = chunk.latest_centres() if chunk.latest_centres else chunk.centres
     if centres is None:
         return Outcome(None if chunk.sums_estimates else _kept(records, chunk.home), None, messages, part, of_estimates)
     ranked = plan.ranked(records, centres) if chunk.sums_estimates else None
     return Outcome(None, plan.tally(records, centres, chunk.head), messages, part, of_estimates, ranked)
+
+
+def _written(chunk: Chunk, plan: Plan, records: np.ndarray, messages: list[str]) -> str | np.ndarray | None:
+    if not chunk.part or chunk.is_gathered:
+        return None
+    write = partial(encode, chunk.part, plan, records, chunk.start, messages)
+    if chunk.draft:
+        write(chunk.draft)
+        return chunk.draft.name
+    if draft := draft_beside(chunk.marker):
+        with suppress(OSError):  # the run may yet be able to write there, and else can say why not
+            write(draft)
+            return draft.name
+    return write(None)
 
 
 def _kept(records: np.ndarray, home: np.ndarray | None) -> np.ndarray:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import starmap
 
+import numpy as np
+
 from coverlab.engine.chunk import Chunk, Outcome, run_chunks
 from coverlab.engine.job import Job
 from coverlab.engine.pools import Task, Workers
@@ -28,7 +30,7 @@ class Done:
 
 
 def _chunks(jobs: Sequence[Job], workers: Workers, shelf: Shelf) -> Iterator[tuple[Job, Chunk]]:
-    drafts = shelf.drafts.absolute()
+    drafts, is_remote = shelf.drafts.absolute(), workers.kind == "dask"
     for job in jobs:
         job.threads = workers.local_threads
         for start, stop in job.ranges():
@@ -43,7 +45,8 @@ def _chunks(jobs: Sequence[Job], workers: Workers, shelf: Shelf) -> Iterator[tup
                 job.longest,
                 job.centres,
                 part,
-                draft=drafts / part.name if part and workers.kind != "dask" and not is_gathered else None,
+                draft=drafts / part.name if part and not is_remote else None,
+                marker=shelf.marker if part and is_remote else "",
                 sums_estimates=job.sums_estimates(start),
                 head=job.head,
                 home=job.home(start, stop) if waits_for_centres else None,
@@ -103,16 +106,17 @@ def carry_out(jobs: Sequence[Job], workers: Workers, shelf: Shelf, report: Calla
             if chunk.start < job.stop:
                 _accept(job, chunk, outcome, shelf)
                 report(Done(job, chunk.stop - chunk.start, outcome.messages))
-            elif chunk.draft:  # the precision was reached while it ran
-                chunk.draft.unlink()
+            elif isinstance(outcome.part, str):  # the precision was reached while it ran
+                (shelf.drafts / outcome.part).unlink()
 
 
 def _accept(job: Job, chunk: Chunk, outcome: Outcome, shelf: Shelf) -> None:
     if chunk.part and chunk.is_gathered:
         assert outcome.records is not None
         shelf.gather(Member(chunk.part, job.plan, own_records(chunk.part, outcome.records, chunk.start)))
-    elif chunk.part:
-        if outcome.part is not None:
-            (shelf.drafts / chunk.part.name).write_bytes(outcome.part.data)
-        shelf.add(chunk.part.name)
+    elif chunk.part and isinstance(outcome.part, str):
+        shelf.add(chunk.part.name, draft=outcome.part)
+    elif chunk.part and isinstance(outcome.part, np.ndarray):
+        (shelf.drafts / chunk.part.name).write_bytes(outcome.part.data)
+        shelf.add(chunk.part.name, draft=chunk.part.name)
     job.absorb(chunk.start, chunk.stop, outcome)

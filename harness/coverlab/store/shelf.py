@@ -1,9 +1,13 @@
 """The parts that a folder has. Each says what it holds, so the files are their own index."""
 
+import os
+import uuid
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +22,7 @@ from coverlab.store.records import file_name
 from coverlab.studies.plan import Plan
 
 _BUNDLE_RECORDS = 2**16
+_REMOTE = "remote-"
 _FLUSHERS = 4  # the system gives flushes that wait together one trip to the disk
 
 
@@ -92,13 +97,19 @@ class Shelf:
         while self._damaged:
             disk.remove(self.directory / self._damaged.pop())
 
+    @cached_property
+    def marker(self) -> str:
+        """The path of a file among the drafts. A cluster's worker that can see it shares this disk."""
+        (path := self.drafts.absolute() / _remote_name()).touch()
+        return str(path)
+
     def promise(self, part: Part, plan: Plan) -> None:
         """Say what a draft will hold."""
         self._promised[part.name] = part.about(plan)
 
-    def add(self, name: str) -> None:
+    def add(self, name: str, draft: str) -> None:
         """Take in a draft. One that a crash catches before it is flushed fails its checksum, and is made again."""
-        disk.move(self.drafts / name, path := self.directory / name)
+        disk.move(self.drafts / draft, path := self.directory / name)
         self._enter_alone(name, self._promised.pop(name))
         self.flush_soon(path)
 
@@ -177,13 +188,29 @@ class Shelf:
         disk.flush_names(self.directory)
 
     def _remove_drafts(self) -> None:
-        for name in files.part_names(self.drafts):
+        for name in [*files.part_names(self.drafts), *(path.name for path in self.drafts.glob(f"{_REMOTE}*"))]:
             disk.remove(self.drafts / name)
         disk.remove_if_empty(self.drafts)
 
     def close(self) -> None:
         self._flushers.shutdown(cancel_futures=True)
         self._remove_drafts()
+
+
+def _remote_name() -> str:
+    return _REMOTE + uuid.uuid4().hex
+
+
+def draft_beside(marker: str) -> Path | None:
+    """Where a cluster's worker may write a part, if it shares the run's disk and is the same user.
+
+    The name is new each time, since a cluster may run a task twice, and the second must not touch what the first wrote.
+    """
+    with suppress(OSError):
+        owner = os.stat(marker).st_uid
+        if not hasattr(os, "geteuid") or owner == os.geteuid():
+            return Path(marker).with_name(_remote_name())
+    return None
 
 
 class DraftShelf(Shelf):
@@ -202,7 +229,8 @@ class DraftShelf(Shelf):
         super()._enter(file)
         self._files.append(file)
 
-    def add(self, name: str) -> None:
+    def add(self, name: str, draft: str) -> None:
+        assert draft == name
         self._enter_alone(name, self._promised.pop(name))
 
     def gather(self, member: Member) -> None:
