@@ -4,7 +4,8 @@ import pytest
 from scipy import integrate, special, stats
 
 import coverlab
-from coverlab import InputError, studies
+from coverlab import InputError, studies, threads
+from coverlab.data.batch import Batch
 from coverlab.truth import large_sample
 from helpers import LINE, assert_near, rows, value
 
@@ -217,6 +218,20 @@ def test_large_samples_that_are_drawn_in_pieces_have_the_right_spread(monkeypatc
     assert samples.rows == pytest.approx(4000, rel=0.02)
     assert abs(samples.mean - 3) < 4 * samples.error
     assert samples.row_sd == pytest.approx(np.sqrt(1 + (13 / 5 if clusters else 1)), rel=4 / np.sqrt(800))
+
+
+@pytest.mark.parametrize("tile_bytes", [2**16, 2**28], ids=["in pieces", "in tiles"])
+def test_large_samples_are_the_same_on_any_number_of_threads(monkeypatch, tile_bytes):
+    study = {"n": 4000, "data": {"y": "normal(3, 1)"}, "targets": ["mean(y)"], "methods": ["hc0"], "truth": 3}
+    (plan,) = studies.plans(studies.read(study))
+    monkeypatch.setattr(large_sample, "_TILE_BYTES", tile_bytes)
+    monkeypatch.setattr(large_sample, "_WORTH_A_THREAD", 1)
+    alone, batches = large_sample.large_samples(plan.spec.estimator, plan.process, 4000, 21), []
+    monkeypatch.setattr(large_sample, "Batch", lambda *range_: batches.append(range_) or Batch(*range_))
+    with threads.allowing(3):
+        shared = large_sample.large_samples(plan.spec.estimator, plan.process, 4000, 21)
+    assert len(batches) == 3
+    np.testing.assert_array_equal(shared.estimates, alone.estimates)
 
 
 def test_a_truth_on_more_fixed_rows_than_the_memory_holds_is_refused(monkeypatch):

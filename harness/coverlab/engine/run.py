@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -24,8 +24,9 @@ from coverlab.solving.scenarios import is_solved, solved
 from coverlab.store import disk, format_one, report_files, request, room
 from coverlab.store import folder as files
 from coverlab.store.ledger import Ledger
-from coverlab.studies.plan import Plan
+from coverlab.studies.plan import Frozen, Plan
 from coverlab.text import decode
+from coverlab.threads import allowing
 from coverlab_kernels.statistics.tally import HEAD
 
 _SCENARIOS_A_PROCESS = 4
@@ -89,7 +90,10 @@ def _run(
             return 1
         return memory.Budget(plans, replicates, experiment.keep, in_processes=True).admit(most)
 
-    plan = partial(planning.plans, processes=processes)
+    def plan(experiment: Experiment, frozen: Mapping[str, Frozen]) -> list[Plan]:
+        with allowing(local_threads):
+            return planning.plans(experiment, frozen, processes)
+
     if is_new:  # it is checked before its folder is made
         portions.start_early(len(experiment.scenarios), processes)
         experiment = solved(experiment, {})

@@ -1,19 +1,17 @@
 """The sums of a head, which is the first 65,536 replicates at most, from all its records at once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
-from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from coverlab.studies.medians import Medians, room_for
 from coverlab.studies.plan import Plan, estimate_sums, mean_estimates
-from coverlab_kernels.runtime import background
+from coverlab.threads import shared_out
 from coverlab_kernels.statistics.tally import SPAN
 
-T = TypeVar("T")
 _RANKED_AT_ONCE = 2**16  # records, so that their values stay in the processor's cache
 _WORTH_A_THREAD = 2**16  # records
 
@@ -31,9 +29,9 @@ def head_of(plan: Plan, records: np.ndarray, threads: int = 1) -> Head:
     """The threads share out the spans, and for the medians the cells. The bits do not depend on how many they are."""
     _, cells, count = records.shape
     threads = _worthwhile(threads, records)
-    of_estimates = _shared_out(lambda some: estimate_sums(plan.estimates(records[..., some])), count, SPAN, threads)
+    of_estimates = shared_out(lambda some: estimate_sums(plan.estimates(records[..., some])), count, SPAN, threads)
     centres = mean_estimates(np.concatenate(of_estimates))
-    medians = np.concatenate(_shared_out(partial(_medians, plan, records, centres), cells, 1, threads))
+    medians = np.concatenate(shared_out(partial(_medians, plan, records, centres), cells, 1, threads))
     return Head(centres, medians, spans_of(plan, records, centres, count, threads))
 
 
@@ -61,7 +59,7 @@ def positions_of(kinds: Iterable[Hashable]) -> list[list[int]]:
 def spans_of(plan: Plan, records: np.ndarray, centres: np.ndarray, head: int, threads: int = 1) -> np.ndarray:
     """`Plan.tally`, on several threads."""
     count, threads = records.shape[2], _worthwhile(threads, records)
-    return np.concatenate(_shared_out(lambda some: plan.tally(records[..., some], centres, head), count, SPAN, threads))
+    return np.concatenate(shared_out(lambda some: plan.tally(records[..., some], centres, head), count, SPAN, threads))
 
 
 @np.errstate(all="ignore")
@@ -89,12 +87,3 @@ def _medians(plan: Plan, records: np.ndarray, centres: np.ndarray, cells: slice)
 
 def _worthwhile(threads: int, records: np.ndarray) -> int:
     return max(1, min(threads, records[0].size // _WORTH_A_THREAD))
-
-
-def _shared_out(function: Callable[[slice], T], count: int, unit: int, threads: int) -> list[T]:
-    """The function of each thread's share of range(count), which is so many whole units."""
-    units = -(-count // unit)
-    if (threads := min(threads, units)) == 1:
-        return [function(slice(None))]
-    ends = [unit * (units * k // threads) for k in range(threads + 1)]
-    return list(map(background.result_of, [background.start(function, slice(*pair)) for pair in pairwise(ends)]))

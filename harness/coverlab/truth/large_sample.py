@@ -5,7 +5,9 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 import numpy as np
+import psutil
 
+from coverlab import threads
 from coverlab.data.clusters import Clusters
 from coverlab.data.process import Process
 from coverlab.data.sample import Batch, Sample
@@ -17,6 +19,7 @@ from coverlab_kernels.runtime.tape import WIDTH, Tape
 
 SAMPLES = 16
 _TILE_BYTES = 2**28
+_WORTH_A_THREAD = 1e7  # nanoseconds. Each records a tape of its own
 
 
 @dataclass(frozen=True)
@@ -106,11 +109,22 @@ def large_samples(estimator: Estimator, process: Process, rows: int, count: int)
     pieces = math.ceil(8 * rows * doubles_a_row(estimator) / _TILE_BYTES)
     pieces = min(pieces, -(-rows // _least_rows(process, has_fixed_rows)))
     large, enlarge = _enlarged(process, rows // pieces, has_fixed_rows)
-    tape = Tape(WIDTH if 8 * WIDTH * large.n * doubles_a_row(estimator) <= _TILE_BYTES else 1)
-    sample = Sample(large, tape, -(-count * pieces // tape.width))
-    estimates = sample.collect(estimator.on(enlarge(estimator.variables)).estimate(sample.frame).values[None])
-    sample.play(sample.finish(), batch := Batch(0, count * pieces))
-    return LargeSamples(large.n * pieces, estimates(batch)[0].reshape(-1, count, pieces).mean(2))
+    on_large, lane_bytes = estimator.on(enlarge(estimator.variables)), 8 * large.n * doubles_a_row(estimator)
+    width = WIDTH if WIDTH * lane_bytes <= _TILE_BYTES else 1
+
+    @np.errstate(all="ignore")
+    def estimates_of(share: slice) -> np.ndarray:
+        own = range(count * pieces)[share]
+        sample = Sample(large, Tape(width), -(-len(own) // width))
+        estimates = sample.collect(on_large.estimate(sample.frame).values[None])
+        sample.play(sample.finish(), batch := Batch(own.start, len(own)))
+        return estimates(batch)[0]
+
+    most = min(threads.allowed(), int(count * rows * nanoseconds_a_row(estimator) / _WORTH_A_THREAD))
+    if most > 1:
+        most = min(most, psutil.virtual_memory().available // (4 * width * lane_bytes))
+    estimates = np.concatenate(threads.shared_out(estimates_of, count * pieces, width, most), axis=1)
+    return LargeSamples(large.n * pieces, estimates.reshape(-1, count, pieces).mean(2))
 
 
 def _least_rows(process: Process, has_fixed_rows: bool) -> int:
