@@ -60,10 +60,10 @@ class Timeline:
         """[k, step]: at each step, the sum of weights [lag] times the value so many steps before."""
         out = self.tape.columns(len(series), self.room)
         if self.tape.eager and self._series is None and len(weights) > serial.DIRECT_LAGS + 1:  # SciPy's is quicker
-            size = fft.next_fast_len(self.room + len(weights), real=True)
+            size = scipy.fft.next_fast_len(self.room + len(weights), real=True)
             with np.errstate(invalid="ignore"):
-                spectrum = fft.rfft(series, size, axis=1) * fft.rfft(weights, size, axis=0)
-            out[:] = fft.irfft(spectrum, size, axis=1, overwrite_x=True)[:, : self.room]
+                spectrum = scipy.fft.rfft(series, size, axis=1) * scipy.fft.rfft(weights, size, axis=0)
+            out[:] = scipy.fft.irfft(spectrum, size, axis=1, overwrite_x=True)[:, : self.room]
             return out
         arguments = {"series": series, "weights": weights, "starts": self.starts, "out": out}
         self.tape.call(serial.filter_near, **arguments)
