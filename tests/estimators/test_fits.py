@@ -69,6 +69,18 @@ def test_firths_penalty_under_separation():
         assert 2 * (-best.fun - profile(limit)) == pytest.approx(stats.chi2.ppf(0.95, 1), rel=1e-5)
 
 
+@pytest.mark.parametrize("n", [500, 20_000])
+def test_firths_modified_score_is_zero(n):
+    """With many rows, the search leaves out a part of the penalty's Hessian."""
+    rng = np.random.default_rng(n)
+    x = np.column_stack([np.ones(n), rng.normal(size=n)])
+    y = 1.0 * (rng.random(n) < special.expit(x @ [-2, 0.5]))
+    mu = special.expit(x @ coverlab.fit("y ~ x", {"x": x[:, 1], "y": y}, "logistic", penalty="firth").coef)
+    bread = np.linalg.inv(x.T * (mu * (1 - mu)) @ x)
+    score = x.T @ (y - mu + mu * (1 - mu) * (x @ bread * x).sum(1) * (0.5 - mu))
+    assert np.sqrt(score @ bread @ score) < 1e-8
+
+
 def test_firths_poisson_mean_adds_half_an_event():
     fit = coverlab.fit("y ~ g", TABLE.assign(y=TABLE.s * TABLE.g), "poisson", penalty="firth")
     np.testing.assert_allclose(np.exp(fit.coef.cumsum()), [0.5 / 28, (TABLE.s[:12].sum() + 0.5) / 12], rtol=1e-9)

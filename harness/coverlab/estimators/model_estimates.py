@@ -24,7 +24,7 @@ from coverlab.estimators.families import Y
 from coverlab.estimators.fitting import Fit
 from coverlab.estimators.targets import Group, Targets, form, position
 from coverlab.expressions.budget import CompileBudget
-from coverlab.expressions.graph import apply, constant, substitute, total_over_rows, variable, walk
+from coverlab.expressions.graph import ONE, apply, constant, substitute, total_over_rows, variable, walk
 from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.control import repeat
@@ -185,6 +185,17 @@ class ModelEstimates(Estimates):
             status=status,
         )
         return Leverages(column_in(h), fit.p / self.rows.count, number_in(largest), status, tape)
+
+    @cached_property
+    def whitened(self) -> tuple[Tile, Tile]:
+        """The columns z [p, n] and the targets' gradients [t, p], in units that make the information I."""
+        fit, tape = self.fit, self.target_tape
+        assert fit.rows.frequency is ONE
+        z, white = tape.columns(fit.p, fit.n), tape.values(len(self.values), fit.p)
+        tape.call(
+            sandwich.whiten, fit.x, fit.working_weights, fit.expected_root, gradients=self.gradients, z=z, white=white
+        )
+        return z, white
 
     @property
     def linear_in_the_response(self) -> bool:

@@ -175,24 +175,10 @@ def _allowing_for_totals(estimates: Estimates) -> Tile:
 
 
 def _whitened(estimates: ModelEstimates) -> dict[str, Tile]:
-    """What `clusters.whiten` makes, with each cluster's rows side by side."""
-
-    def build() -> dict[str, Tile]:
-        tape, fit = estimates.tape, estimates.fit
-        assert fit.rows.clusters and fit.rows.frequency is ONE
-        z, white = tape.columns(fit.p, fit.n), tape.values(len(estimates.values), fit.p)
-        tape.call(
-            clusters.whiten,
-            fit.x,
-            fit.working_weights,
-            fit.expected_root,
-            gradients=estimates.gradients,
-            z=z,
-            white=white,
-        )
-        return {"z": fit.rows.clusters.side_by_side(tape, z), "white": white}
-
-    return estimates.once("whitened", build)
+    """With each cluster's rows side by side."""
+    (z, white), groups = estimates.whitened, estimates.fit.rows.clusters
+    assert groups
+    return {"z": estimates.once("z by cluster", lambda: groups.side_by_side(estimates.tape, z)), "white": white}
 
 
 def _of_correlated_rows(estimates: ExchangeableEstimates, inverse_roots: int) -> Adjusted:

@@ -13,7 +13,7 @@ from coverlab.estimators.families import raw
 from coverlab.estimators.fitting import Fit
 from coverlab.estimators.model_estimates import ModelEstimates
 from coverlab.estimators.statistics import Statistics
-from coverlab.expressions.graph import ONE, Node, apply, constant, mean, substitute
+from coverlab.expressions.graph import ONE, Node, constant, mean, substitute
 from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.expressions.syntax import parse
@@ -264,16 +264,9 @@ class Sandwich(Variance):
         return self.student or super().goes_with_t(setting)
 
     def satterthwaite(self, estimates: ModelEstimates) -> Tile:
-        fit, tape, (omega, _) = estimates.fit, estimates.tape, self._omega(estimates)
-        assert fit.rows.frequency is ONE
-        columns = fit.x
-        if fit.rows.weight is not ONE:  # the errors' variances are taken to be as the weights say
-            columns = Program(tape, fit.n).columns([apply("sqrt", fit.rows.weight) * column_in(x) for x in fit.x])
-        omega = tape.constant(np.ones(fit.n)) if omega is None else omega
-        directions, df = estimates.solved(self.bread).directions, tape.values(len(estimates.values))
-        estimates.target_tape.call(
-            sandwich.bell_mccaffrey, columns=columns, root=fit.root, directions=directions, omega=omega, df=df
-        )
+        tape, (omega, _), (z, white) = estimates.target_tape, self._omega(estimates), estimates.whitened
+        df = tape.values(len(estimates.values))
+        tape.call(sandwich.bell_mccaffrey, z, white, omega, work=tape.columns(2, estimates.n), df=df)
         return df
 
 

@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from numba.np.arrayobj import make_array, populate_array
 
 from coverlab_kernels.simd.jit import inline
-from coverlab_kernels.simd.lanes import MASK, Vector, like, shuffle, widen
+from coverlab_kernels.simd.lanes import MASK, Vector, larger, like, shuffle, widen
 from coverlab_kernels.simd.types import In, InOut, Lanes
 
 ROWS = 4
@@ -95,6 +95,13 @@ def fold(block: Lanes) -> Lanes:
     """The sum of a block's rows."""
     a, b, c, d = split(block)
     return (a + b) + (c + d)
+
+
+@inline
+def fold_larger(block: Lanes) -> Lanes:
+    """The largest of a block's rows."""
+    a, b, c, d = split(block)
+    return larger(larger(a, b), larger(c, d))
 
 
 @inline

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import numpy as np
 
-from coverlab_kernels.numerics.linalg import combination, copy, dot
+from coverlab_kernels.numerics.linalg import copy, dot
 from coverlab_kernels.simd.blocks import ROWS, blocks, fold
 from coverlab_kernels.simd.jit import inline, kernel, routine
 from coverlab_kernels.simd.lanes import any_lane, fma, larger, like, sqrt, where
@@ -83,30 +83,6 @@ def diagonalise(matrix: InOut, vectors: Out) -> None:
             return
 
 
-@kernel
-def whiten(
-    columns: Annotated[In, "p, n"],
-    weights: Annotated[In, "n"] | None,
-    root: Annotated[In, ">= p, >= p"],
-    gradients: Annotated[In, "t, >= p"],
-    z: Annotated[Out, "p, n"],
-    white: Annotated[Out, "t, p"],
-) -> None:
-    """z = sqrt(w) root x, whose Gram matrix is the identity, and `white`, the root times each gradient.
-
-    A cluster's block of the hat matrix is then H_gg = Z Z', for its rows Z. Its *share* of the identity, S = Z' Z, has
-    the same nonzero eigenvalues.
-    """
-    x, out = blocks(columns), blocks(z)
-    for j in range(len(x)):
-        earlier, row = x[: j + 1], root[j]
-        for i in range(x.shape[1]):
-            value = combination(earlier, row, i)
-            out[j, i] = value if weights is None else value * sqrt(blocks(weights)[i])
-        for t in range(len(white)):
-            white[t, j] = dot(row[: j + 1], gradients[t])
-
-
 @inline
 def _sum_over(first: int, last: int, a: In, b: In) -> Lanes:
     total = like(a, 0.0)
@@ -174,7 +150,10 @@ def adjusted_sandwich(
     influences: Annotated[Out, "t, edge - 1"] | None,
     variances: Annotated[Out, "t"],
 ) -> None:
-    """The cluster sandwich with residuals times (I - H_gg)^(-inverse_roots / 2), for 1 or 2 roots. See `whiten`.
+    """The cluster sandwich with residuals times (I - H_gg)^(-inverse_roots / 2), for 1 or 2 roots.
+
+    z and `white` are from `sandwich.whiten`. A cluster's block of the hat matrix is H_gg = Z Z', for its rows Z. Its
+    *share* of the identity, S = Z' Z, has the same nonzero eigenvalues.
 
     That power of I - S is applied to the cluster's whitened score: by its series if S is small, and else by its
     eigenvalues. One of 1 is left out, as by a generalised inverse, and a target that rests on those alone has no

@@ -13,7 +13,7 @@ from coverlab_kernels.numerics.elementary import exp
 from coverlab_kernels.numerics.sorting import weighted_quantile
 from coverlab_kernels.random.streams import Stream, load, next_block, store
 from coverlab_kernels.runtime.control import play
-from coverlab_kernels.simd.blocks import ROWS, blocks, clear_padding, fold, in_sample, split
+from coverlab_kernels.simd.blocks import ROWS, blocks, clear_padding, fold, fold_larger, in_sample
 from coverlab_kernels.simd.jit import inline, kernel, routine
 from coverlab_kernels.simd.lanes import fma, larger, like, sqrt, to_integer, where
 from coverlab_kernels.simd.one_by_one import add_drawn, copy_drawn, count_drawn, pack_rows
@@ -174,9 +174,9 @@ def normalise(weights: Annotated[InOut, "n"], logarithms: bool) -> None:
         top = like(w, -math.inf)
         for i in range(len(w)):
             top = larger(top, where(in_sample(weights, i), w[i], -math.inf))
-        a, b, c, d = split(top)
+        highest = fold_larger(top)
         for i in range(len(w)):
-            w[i] = where(in_sample(weights, i), exp(w[i] - larger(larger(a, b), larger(c, d))), 0.0)
+            w[i] = where(in_sample(weights, i), exp(w[i] - highest), 0.0)
     total = like(w, 0.0)
     for i in range(len(w)):
         total += w[i]

@@ -8,8 +8,8 @@ other parameter.
 import math
 from typing import Annotated
 
-from coverlab_kernels.numerics.linalg import combination, weighted
-from coverlab_kernels.simd.blocks import blocks, fold, in_sample, split
+from coverlab_kernels.numerics.linalg import combination, dot, gram, weighted
+from coverlab_kernels.simd.blocks import blocks, fold, fold_larger, in_sample
 from coverlab_kernels.simd.jit import inline, kernel
 from coverlab_kernels.simd.lanes import fma, larger, like, sqrt, where
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Scratch
@@ -87,8 +87,7 @@ def leverage(
         if frequencies is not None:
             total = where(blocks(frequencies)[i] > 0.0, total, 0.0)
         h[i], highest = total, larger(highest, total)
-    first, second, third, fourth = split(highest)
-    largest[0] = larger(larger(first, second), larger(third, fourth))
+    largest[0] = fold_larger(highest)
     status[0] = where(largest[0] > 1.0 - FULL_LEVERAGE, LEVERAGE_ONE, OK)
 
 
@@ -137,26 +136,48 @@ def clear(matrix: Out) -> None:
 
 
 @kernel
-def bell_mccaffrey(
+def whiten(
     columns: Annotated[In, "p, n"],
-    root: Annotated[In, "p, p"],
-    directions: Annotated[In, "t, p"],
-    omega: Annotated[In, "n"],
-    work: Annotated[Scratch, "p + 1, p"],
+    weights: Annotated[In, "n"] | None,
+    root: Annotated[In, ">= p, >= p"],
+    gradients: Annotated[In, "t, >= p"],
+    z: Annotated[Out, "p, n"],
+    white: Annotated[Out, "t, p"],
+) -> None:
+    """z = sqrt(w) root x, whose Gram matrix is the identity, and `white`, the root times each gradient."""
+    x, out = blocks(columns), blocks(z)
+    for j in range(len(x)):
+        earlier, row = x[: j + 1], root[j]
+        for i in range(x.shape[1]):
+            value = combination(earlier, row, i)
+            out[j, i] = value if weights is None else value * sqrt(blocks(weights)[i])
+        for t in range(len(white)):
+            white[t, j] = dot(row[: j + 1], gradients[t])
+
+
+@kernel
+def bell_mccaffrey(
+    z: Annotated[In, "p, n"],
+    white: Annotated[In, "t, p"],
+    omega: Annotated[In, "n"] | None,
+    work: Annotated[Out, "2, n"],
+    overlap: Annotated[Scratch, "p, p"],
     df: Annotated[Out, "t"],
 ) -> None:
-    """The degrees of freedom that match the first two moments of a sandwich with omega, under equal normal errors."""
-    p = len(columns)
-    overlap, b = work[:p], work[p]
-    for t in range(len(directions)):
-        clear(overlap)
-        own = own_squares = like(df, 0.0)
-        for i in range(len(omega)):
-            a = combination(columns, directions[t], i) * sqrt(omega[i])
-            length = like(df, 0.0)
-            for j in range(p):
-                b[j] = a * combination(columns[: j + 1], root[j], i)
-                length = fma(b[j], b[j], length)
-            add_outer(b, overlap)
-            own, own_squares = own + (a * a - length), fma(a * a, a * a - 2.0 * length, own_squares)
-        df[t] = satterthwaite(own, own_squares, overlap)
+    """The degrees of freedom that match the first two moments of a sandwich with omega, under equal normal errors.
+
+    z and `white` are as `whiten` makes them. Row i has the leverage h = |z_i|^2 and d = omega (white z_i)^2,
+    and `satterthwaite`'s b is sqrt(d) z_i.
+    """
+    x, h, d = blocks(z), blocks(work[0]), blocks(work[1])
+    for i in range(len(h)):
+        h[i] = dot(x[:, i], x[:, i])
+    for t in range(len(white)):
+        own = own_squares = like(x, 0.0)
+        direction = white[t]
+        for i in range(len(h)):
+            a = combination(x, direction, i)
+            d[i] = square = weighted(a * a, omega, i)
+            own, own_squares = fma(square, 1.0 - h[i], own), fma(square * square, 1.0 - 2.0 * h[i], own_squares)
+        gram(z, work[1], overlap)
+        df[t] = satterthwaite(fold(own), fold(own_squares), overlap)
