@@ -12,6 +12,7 @@ Eight = tuple[Lanes, ...]
 """Values in registers. A *bitonic* run rises and then falls, or is a rotation of one that does."""
 SHORTEST_TAIL = 16
 """`sort_tails` is no quicker for a shorter one."""
+_SEARCHES = 64  # bisections that go step by step together, so that none waits for its own last read
 
 
 def room(n: int) -> int:
@@ -231,12 +232,16 @@ def order_statistic(ordered: In, count: Lanes, p: Lanes, from_top: bool) -> Lane
 @kernel
 def ranks(values: Annotated[In, "n"], ordered: Annotated[In, "room(n)"], out: Annotated[Out, "n"]) -> None:
     """How many of the ordered values lie below each of the values, by bisection. NaN is above them all."""
-    for i in range(len(values)):
-        below, step = like(out, 0.0), len(ordered) // 2
+    for first in range(0, len(values), _SEARCHES):
+        wanted, below, step = values[first : first + _SEARCHES], out[first : first + _SEARCHES], len(ordered) // 2
+        for i in range(len(below)):
+            below[i] = like(out, 0.0)
         while step:
-            below = where(pick(ordered, below + (step - 1.0)) >= values[i], below, below + step)
+            for i in range(len(below)):
+                below[i] = where(pick(ordered, below[i] + (step - 1.0)) >= wanted[i], below[i], below[i] + step)
             step //= 2
-        out[i] = smaller(below, len(values) - 1.0)
+        for i in range(len(below)):
+            below[i] = smaller(below[i], len(values) - 1.0)
 
 
 @inline
