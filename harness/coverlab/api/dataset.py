@@ -31,6 +31,8 @@ from coverlab.expressions.syntax import EVERY_COLUMN, Syntax
 from coverlab.formulas.locations import Locations
 from coverlab.formulas.terms import group_of
 
+_UNREAD = variable("a column", per_row=True)
+
 
 class Dataset(OutermostScope):
     """`names` are those that the analysis mentions. Rows are put in the order of their clusters.
@@ -189,7 +191,7 @@ class Dataset(OutermostScope):
         `expand` calls this only to look for macros. Reading waits for `column`, which knows whether a factor is wanted.
         """
         if name not in self.variables and self._is_column(name):
-            return variable(("column", name), per_row=True)
+            return _UNREAD
         if (meaning := super().find(name)) is None:
             raise self._unknown(name)
         return meaning
@@ -218,9 +220,10 @@ class Dataset(OutermostScope):
         return other if other is not None and other.value.levels == column.levels else Node("table", (), column)
 
     def _with_gaps(self, name: str, factor: bool) -> Column:
-        known = np.flatnonzero(~self.table.incomplete([name]))
-        if len(known) in (0, len(self.table)):
+        lacking = self.table.cells(name).missing
+        if not lacking.any() or lacking.all():
             return self.table.column(name, factor)
+        known = np.flatnonzero(~lacking)
         column, values = self.table.take(known).column(name, factor), np.full(len(self.table), np.nan)
         values[known] = column.values
         return Column(values, column.levels, shared=False)

@@ -112,6 +112,7 @@ def labelled(values: np.ndarray) -> Clusters:
         codes, sizes = (np.cumsum(counts > 0) - 1)[whole], counts[counts > 0]
     else:
         _, codes, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    pattern = tuple((sizes[:1] if sizes.min() == sizes.max() else sizes).tolist())
     if (np.diff(codes) >= 0).all():
-        return Clusters(tuple(sizes.tolist()), len(codes))
-    return Scattered(tuple(sizes.tolist()), len(codes), Column(codes))
+        return Clusters(pattern, len(codes))
+    return Scattered(pattern, len(codes), Column(codes))

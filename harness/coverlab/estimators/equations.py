@@ -122,6 +122,8 @@ class Root(Solved):
         Each unknown in turn starts at one of the `_SCALES` of a column's mean size, until a root is found.
         """
         evaluation, given, tape = self._evaluation, self._given, self._evaluation.tape
+        if tape.eager and self.status[0, 0] != NOT_CONVERGED:  # to record the search would be most of a call's time
+            return
         without_a_start = [k for k, start in enumerate(given.starts) if start is not given.second_starts[k]]
         columns = _columns_in(evaluation.expanded(given.functions))
         if not (columns and without_a_start):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from coverlab.formulas.columns import Matrix
 from coverlab.formulas.locations import Locations
 
 
+@cache
 def form(j: int) -> Node:
     return variable(("form", j))
 

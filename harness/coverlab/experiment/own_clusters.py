@@ -53,9 +53,8 @@ def _clusters(term: Syntax, given: Field, scope: AnalystScope, n: int) -> tuple[
         raise given.error(f"'{term.word}' has a missing value, and every row needs a cluster")
     if len(clusters := labelled(values)) < 2:
         raise given.error(f"'{term.word}' has one value, and 'cluster' needs at least two")
-    rows_have_that_order = bool(
-        np.diff(np.maximum.accumulate(clusters.labels), prepend=-1).max() == 1
-    )  # none is skipped
+    latest = np.maximum.accumulate(clusters.labels)
+    rows_have_that_order = bool(np.diff(latest, prepend=-1).max() == 1)  # no label comes before a lower one has
     return clusters, rows_have_that_order or _sort_as_dates(levels_of(node) or ())
 
 

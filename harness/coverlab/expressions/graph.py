@@ -31,6 +31,7 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,14 +90,19 @@ class Node:
         with _lock:
             node = _nodes.get(key)
             if node is None:
+                random, estimated, per_row = op in _RANDOM, op in _ESTIMATED, False
+                for arg in args:
+                    random, estimated, per_row = (
+                        random or arg.random,
+                        estimated or arg.estimated,
+                        per_row or arg.per_row,
+                    )
                 node = _nodes[key] = object.__new__(cls)
-                node.op, node.args, node.value = op, args, value
-                node.random = op in _RANDOM or any(arg.random for arg in args)
-                node.estimated = op in _ESTIMATED or any(arg.estimated for arg in args)
+                node.op, node.args, node.value, node.random, node.estimated = op, args, value, random, estimated
                 if op in _AS_THEIR_VALUE_SAYS:
                     node.per_row = value.per_row
                 else:
-                    node.per_row = op in _PER_ROW or (op not in _ONE_A_REPLICATE and any(arg.per_row for arg in args))
+                    node.per_row = op in _PER_ROW or (per_row and op not in _ONE_A_REPLICATE)
         return node
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -179,7 +185,13 @@ class Column:
 
 
 def constant(value: "Node | float") -> Node:
-    return value if isinstance(value, Node) else Node("constant", (), float(value))
+    return value if isinstance(value, Node) else _constant(float(value).hex())
+
+
+@lru_cache(maxsize=1024)
+def _constant(exact: str) -> Node:
+    """The usual ones are kept alive, since making a node takes many times as long as finding it here."""
+    return Node("constant", (), float.fromhex(exact))
 
 
 def table(values: ArrayLike) -> Node:
@@ -196,9 +208,13 @@ FREQUENCY = Node("frequency")
 
 def apply(op: str, *operands: Node | float) -> Node:
     """An elementwise operation, with constants folded. No rule here changes a value, NaN and infinity included."""
-    args = tuple([constant(operand) for operand in operands])
+    args = tuple(map(constant, operands))
     first, last = args[0], args[-1]
-    if all(arg.op == "constant" for arg in args):
+    if op == "where" and first.op == "constant":
+        if math.isnan(first.value):
+            return NAN
+        return args[1] if first.value else last
+    if first.op == last.op == "constant" and all(arg.op == "constant" for arg in args):
         with np.errstate(all="ignore"):
             return constant(float(OPERATIONS[op].numpy(*[arg.value for arg in args])))
     if (op in ("add", "subtract") and last is ZERO) or (op in ("multiply", "divide", "power") and last is ONE):
@@ -207,10 +223,6 @@ def apply(op: str, *operands: Node | float) -> Node:
         return last
     if op == "negative" and first.op == "negative":
         return first.args[0]
-    if op == "where" and first.op == "constant":
-        if math.isnan(first.value):
-            return NAN
-        return args[1] if first.value else last
     if op == "power" and last.op == "constant":
         if last.value in (0, 2, 3, 4):
             return math.prod([first] * int(last.value), start=ONE)
@@ -265,7 +277,7 @@ def rewrite(
         if stop and stop(node):
             new[node] = node
         else:
-            new[node] = rule(with_args(node, tuple([new[arg] for arg in node.args])))
+            new[node] = rule(with_args(node, tuple(map(new.__getitem__, node.args))))
     return [new[root] for root in roots]
 
 
@@ -273,7 +285,7 @@ def substitute(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> list
     roots, new = list(roots), dict(replacements)
     for node in walk(roots, replacements.__contains__):
         if node not in new:
-            new[node] = with_args(node, tuple([new[arg] for arg in node.args]))
+            new[node] = with_args(node, tuple(map(new.__getitem__, node.args)))
     return [new[root] for root in roots]
 
 
