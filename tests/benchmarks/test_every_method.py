@@ -28,6 +28,13 @@ def test_every_entry_has_a_case():
     assert not {kind + name for kind, names in tables.items() for name in names} - CASES.keys()
 
 
+def cell(times):
+    """The ratio, and then our own time."""
+    ratio = f"{times.ratio:,.0f}" if times.ratio >= 10 else f"{float(f'{times.ratio:.2g}'):g}"
+    own = f"{1e3 * times.ours:.3g} ms" if times.ours >= 1e-3 else f"{1e6 * times.ours:.3g} µs"
+    return f"{ratio} ({own})" if times.ratio >= 2 else f"**{ratio}** ({own})"
+
+
 @pytest.mark.parametrize("row", ROWS)
 def test_beside_its_peer(table, row):
     """A cell is the worst of its row's cases."""
@@ -36,8 +43,7 @@ def test_beside_its_peer(table, row):
         cases = [case for case in ROWS[row].values() if case.call or compare is timing.in_a_study]
         if cases:
             worst = min((compare(case, case.sizes[k]) for case in cases), key=lambda times: times.ratio)
-            ratio = f"{worst.ratio:,.0f}" if worst.ratio >= 10 else f"{worst.ratio:.1f}"
-            cells[column] = ratio if worst.ratio >= 2 else f"**{ratio}**"
+            cells[column] = cell(worst)
     table("every-method", case=row, **cells)
 
 

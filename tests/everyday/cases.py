@@ -14,7 +14,7 @@ from everyday.twins import RESAMPLES, SUBSETS
 
 TERMS = " + ".join(COVARIATES)
 MODEL = f"y ~ {TERMS}"
-PLAIN, RESAMPLED, REFITTED = (100, 2000, 100, 100_000), (100, 1000, 100, 5000), (100, 400, 100, 600)
+PLAIN, RESAMPLED, REFITTED = (100, 2000, 100, 100_000), (100, 1000, 100, 20_000), (100, 400, 100, 600)
 ITERATED, SLOW = (100, 2000, 100, 20_000), (100, 1000, 100, 2000)
 BY_CHANCE = 0.15
 """How far two bootstraps of so few resamples may differ, in their mean width."""
@@ -87,10 +87,6 @@ def bootstrap(scheme="pairs", interval="percentile", family="gaussian", **more):
 
     more = {"sizes": RESAMPLED, "work": RESAMPLES, "tolerance": BY_CHANCE} | more
     return of_a_model(method, lambda found: width(found).mean(), peer, family, "cluster" in scheme, **more)
-
-
-def regression(family):
-    return error("fisher", family, sizes=(100, 2000, 100, 50_000))
 
 
 def with_restarts(family):
@@ -242,7 +238,7 @@ def statistic(name):
 
     method = {"estimate": text, "bootstrap": "pairs", "resamples": 999}
     own = study("gaussian", targets=["value"], truth=0, methods=[method])
-    return Case(own, call, peer, sizes=(100, 1000, 100, 3000), work=200, tolerance=BY_CHANCE)
+    return Case(own, call, peer, sizes=(100, 1000, 100, 5000), work=200, tolerance=BY_CHANCE)
 
 
 def shuffled(data):
@@ -331,7 +327,7 @@ def survival(family):
     case = of_a_model(
         "observed", None, peer, model=f"Surv(min(exp(y), 3), exp(y) < 3) ~ {TERMS}", keys={"family": family}
     )
-    return replace(case, batched=False, sizes=(100, 2000, 100, 5000 if family == "cox" else 50_000), tolerance=0.01)
+    return replace(case, batched=False, sizes=(100, 2000, 100, 5000 if family == "cox" else 100_000), tolerance=0.01)
 
 
 def weibull_errors(z, event):
@@ -361,7 +357,7 @@ def intervals(*names):
 
 
 def regressions(*names):
-    return {f"family {name}": regression(name) for name in names}
+    return {f"family {name}": error("fisher", name) for name in names}
 
 
 def criteria(*names):
@@ -461,7 +457,6 @@ ROWS = {
             "negative_binomial",
             batched=False,
             tolerance=0.01,
-            sizes=ITERATED,
         )
     },
     "Firth's penalty, your own family": {
