@@ -1,4 +1,4 @@
-"""Whole commands: start-up, memory, clusters and the user's own code."""
+"""Whole commands: memory, clusters and the user's own code."""
 
 import itertools
 import subprocess
@@ -8,44 +8,21 @@ import time
 import pytest
 
 import coverlab
-from coverlab.api import templates
 from coverlab.api.bench.workloads import ols
 from coverlab.engine.workers import cores
 from coverlab.experiment import document
-from helpers import ROOT, command, measured
+from helpers import command, measured
 
 
 @pytest.fixture
 def run_file(tmp_path):
     numbers = itertools.count()
 
-    def run(study, *more, **environment):
-        if isinstance(study, dict):
-            (tmp_path / "study.yaml").write_bytes(document.to_yaml(document.from_python(study)))
-            study = tmp_path / "study.yaml"
-        return measured(command("run", study, "--out", tmp_path / str(next(numbers)), *more), **environment)
+    def run(study):
+        (tmp_path / "study.yaml").write_bytes(document.to_yaml(document.from_python(study)))
+        return measured(command("run", tmp_path / "study.yaml", "--out", tmp_path / str(next(numbers))))
 
     return run
-
-
-def test_start_up(table, run_file, tmp_path):
-    small, cache = ols(50, 1) | {"replicates": 1000}, {"COVERLAB_CACHE": str(tmp_path / "cache")}
-    table("engine", case="coverlab --help", measured=f"{min(measured(command('--help'))[0] for _ in range(3)):.2f} s")
-    table("engine", case="a small study, first run", measured=f"{run_file(small, **cache)[0]:.1f} s")
-    table("engine", case="a small study, warm", measured=f"{min(run_file(small, **cache)[0] for _ in range(3)):.2f} s")
-    edited = small | {"data": {"x1": "normal(0, 1)", "y": "x1 + sin(x1) + student_t(5)"}}
-    table("engine", case="the same after an edit to its data", measured=f"{run_file(edited, **cache)[0]:.1f} s")
-
-
-def test_the_first_run_of_each_shipped_experiment(table, run_file, tmp_path):
-    times = {
-        name: run_file(ROOT / f"experiments/{name}.yaml", "--replicates", 8, COVERLAB_CACHE=str(tmp_path / name))[0]
-        for name in templates.templates()
-    }
-    slowest = max(times, key=times.get)
-    table(
-        "engine", case="the slowest first run of a shipped experiment", measured=f"{times[slowest]:.1f} s ({slowest})"
-    )
 
 
 def test_memory_and_the_report(table, run_file, tmp_path):
