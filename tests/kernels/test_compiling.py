@@ -2,6 +2,7 @@
 
 import gc
 import io
+import itertools
 import os
 import platform
 import re
@@ -23,7 +24,7 @@ from helpers import ROOT
 HEAD = """
 from typing import Annotated
 from coverlab_kernels.simd.jit import kernel
-from coverlab_kernels.simd.types import Counter, In, Out
+from coverlab_kernels.simd.types import Counter, In, Out, PlainOut
 @kernel
 """
 FILL = HEAD + "def step(out: Counter):\n    out[0] = {}\n"
@@ -152,6 +153,20 @@ def test_a_loop_is_unrolled_only_if_its_length_is_known(monkeypatch, stop, addit
     tape.call(HEAD + SUM.format(stop), tape.constant([8.0, 4.0, 2.0, 1.0]), out := tape.values(1))
     assert (out == 4).all()
     assert texts[0].count("fadd") == additions
+
+
+def test_ranges_are_pythons():
+    source = """def step(out: Annotated[PlainOut, 2, np.int64], start: int, stop: int, by: int):
+    out[0] = out[1] = 0
+    for i in range(start, stop, by):
+        out[0] += 1
+        out[1] += i
+"""
+    source, out = "import numpy as np" + HEAD + source, np.zeros(2, np.int64)
+    for start, stop, by in itertools.product(range(-7, 8), range(-7, 8), range(-4, 5)):
+        Tape(eager=True).call(source, out, start=start, stop=stop, by=by)
+        expected = range(start, stop, by) if by else []
+        assert out.tolist() == [len(expected), sum(expected)]
 
 
 class Terminal(io.StringIO):

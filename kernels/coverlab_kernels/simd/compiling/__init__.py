@@ -1,1 +1,1 @@
-"""How Numba and LLVM are set to work: `target` translates, and `entry` and `machine_code` make a step of the text."""
+"""How Numba and LLVM are set to work. docs/kernels.md, under "Compiling a step", goes through the stages."""

@@ -18,10 +18,12 @@ from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
 from numba.core.cpu import CPUContext
+from numba.core.datamodel import ArgPacker
 from numba.core.extending import _Intrinsic
 from numba.core.registry import CPUDispatcher, CPUTarget
 
 from coverlab_kernels.simd.compiling.library import Library, Operation
+from coverlab_kernels.simd.compiling.lowering import Lowering, WholeArrays, range_iterator
 
 _NAME = "coverlab"
 _OPTIONS = {
@@ -41,7 +43,7 @@ _PASSES = (
     untyped_passes.ReconstructSSA,
     typed_passes.NopythonTypeInference,
     typed_passes.PreLowerStripPhis,
-    typed_passes.NativeLowering,
+    Lowering,
     typed_passes.NoPythonBackend,
 )
 
@@ -81,12 +83,17 @@ class _Context(CPUContext):
         self.install_registry(mathimpl.registry)
 
     def get_function(self, function: Any, sig: Any, _firstcall: bool = True) -> Any:
-        """Operations on arrays are most of a kernel, and each is written out only once."""
-        if self.enable_boundscheck or not _is_array_operation(function, sig):
+        """Operations on arrays and ranges are most of a kernel, and each is written out only once."""
+        if function == "getiter" and isinstance(sig.args[0], types.RangeType):
+            return range_iterator
+        if self.enable_boundscheck or not _is_an_operation(function, sig):
             return super().get_function(function, sig, _firstcall)
         if (function, sig) not in self._operations:
             self._operations[function, sig] = Operation(self, sig, super().get_function(function, sig, _firstcall))
         return partial(self._operations[function, sig].call, self)
+
+    def get_arg_packer(self, kinds: Any) -> ArgPacker:
+        return ArgPacker(WholeArrays(self.data_model_manager), kinds)
 
     def get_constant_generic(self, builder: Any, kind: Any, value: Any) -> Any:
         """A routine is called by name. Once a user's function has loaded Numba's library, it would be an address."""
@@ -102,10 +109,14 @@ class _Context(CPUContext):
         return description
 
 
-def _is_array_operation(function: Any, sig: Any) -> bool:
-    """Indexing, `len`, or one of `simd`'s primitives. Not a slice with a step, which raises if that is zero."""
-    if not isinstance(function, types.Function) or not any(isinstance(arg, types.Array) for arg in sig.args):
+def _is_an_operation(function: Any, sig: Any) -> bool:
+    """A range or a turn of it; or an array's indexing, `len` or primitive. Not a slice with a step, which may raise."""
+    if function == "iternext":
+        return isinstance(sig.args[0], types.RangeIteratorType)
+    if not isinstance(function, types.Function):
         return False
+    if not any(isinstance(arg, types.Array) for arg in sig.args):
+        return function.typing_key is range
     if function.typing_key in (operator.getitem, operator.setitem):
         indices = sig.args[1] if isinstance(sig.args[1], types.BaseTuple) else [sig.args[1]]
         return not any(isinstance(index, types.SliceType) and index.has_step for index in indices)
