@@ -12,6 +12,7 @@ import pytest
 
 from coverlab.data.sample import Sample
 from coverlab.engine.simulator import Simulator
+from coverlab_kernels.runtime.compile_queue import QUEUE
 
 HEAVY = {
     "replicates": 64,
@@ -72,3 +73,11 @@ def interrupted_in_a_tile(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         yield
     assert playing and all(ended.wait(60) for ended in playing)
+
+
+def wait_for_the_queue():
+    """Until nothing is being compiled. An earlier test's run may have left it work."""
+    while QUEUE._tasks:  # a thread may not have begun yet
+        time.sleep(0.01)
+    QUEUE.pause()
+    QUEUE.resume()

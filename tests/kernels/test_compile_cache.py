@@ -17,6 +17,7 @@ from coverlab_kernels.runtime.snapshot import Snapshot
 from coverlab_kernels.runtime.tape import Tape
 from coverlab_kernels.simd.jit import kernel
 from coverlab_kernels.simd.types import Counter
+from waiting import wait_for_the_queue
 
 CALLEE = "from coverlab_kernels.simd.jit import inline\n@inline\ndef number():\n    return {}\n"
 CALLER = """
@@ -51,6 +52,7 @@ DAMAGES = {
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
+    wait_for_the_queue()
     monkeypatch.setenv("COVERLAB_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
 

@@ -17,9 +17,11 @@ from numba import njit
 
 from coverlab.engine.bar import Bar, showing_compiling
 from coverlab_kernels.runtime import native
-from coverlab_kernels.runtime.tape import Tape
+from coverlab_kernels.runtime.processor import PROCESSOR
+from coverlab_kernels.runtime.tape import WIDTH, Tape
 from coverlab_kernels.simd.compiling import machine_code
 from helpers import ROOT
+from waiting import wait_for_the_queue
 
 HEAD = """
 from typing import Annotated
@@ -55,6 +57,7 @@ def compile_in_the_background(numbers):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     """Nothing is compiled yet."""
+    wait_for_the_queue()
     monkeypatch.setenv("COVERLAB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(native, "_addresses", {})
     return tmp_path / "cache"
@@ -112,8 +115,7 @@ def test_a_step_that_cannot_be_compiled_spoils_no_other():
 
 def test_garbage_is_collected_again_afterwards():
     filled([1])
-    native.QUEUE.pause()  # until its threads have ended
-    native.QUEUE.resume()
+    wait_for_the_queue()
     assert gc.isenabled()
 
 
@@ -153,6 +155,21 @@ def test_a_loop_is_unrolled_only_if_its_length_is_known(monkeypatch, stop, addit
     tape.call(HEAD + SUM.format(stop), tape.constant([8.0, 4.0, 2.0, 1.0]), out := tape.values(1))
     assert (out == 4).all()
     assert texts[0].count("fadd") == additions
+
+
+def test_foreseen_kernels_are_the_ones_that_are_called(monkeypatch):
+    compiled, compile = [], native._compile
+    monkeypatch.setattr(native, "_compile", lambda *variant: (compiled.append(variant), compile(*variant))[1])
+    source = HEAD + (
+        'def step(x: Annotated[In, "n, m"], out: Counter, factor: float, is_on: bool, shift: int):\n'
+        "    out[0] = factor * len(x) + is_on + shift"
+    )
+    PROCESSOR.foresee([FILL.format("undefined"), source, FILL.format(1)], WIDTH)
+    wait_for_the_queue()
+    assert len(compiled) == 3
+    tape, out = Tape(eager=True), np.zeros(1, np.int64)
+    tape.call(source, tape.values(3, 2), out, factor=2, is_on=True, shift=10)
+    assert out[0] == 17 and len(compiled) == 3
 
 
 def test_ranges_are_pythons():

@@ -96,6 +96,7 @@ def _run(
 
     if is_new:  # it is checked before its folder is made
         portions.start_early(len(experiment.scenarios), processes)
+        studies.foresee(experiment)
         experiment = solved(experiment, {})
         plans = _checked(experiment, plan(experiment, {}), folder) if is_solved(experiment) else None
     if not is_new and not orders.overwrite and format_one.lacks_its_manifest(folder):

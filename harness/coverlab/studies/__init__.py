@@ -13,6 +13,9 @@ from coverlab.experiment.grid import Scenario
 from coverlab.experiment.process import stream_identity
 from coverlab.measures.failures import failed
 from coverlab.studies.plan import Frozen, Memory, Plan, apart
+from coverlab_kernels.runtime.processor import PROCESSOR
+from coverlab_kernels.runtime.signature import Kernel
+from coverlab_kernels.runtime.tape import WIDTH
 
 Spec = TypeVar("Spec")
 
@@ -21,6 +24,7 @@ class _Study(NamedTuple, Generic[Spec]):
     keys: Sequence[str]
     read: Callable[[Experiment, Scenario], Spec]
     plan: Callable[[Spec, Memory, Frozen], Plan]
+    summing_kernels: Sequence[Kernel] = ()
 
 
 # A study's modules are imported when it is first used, so that no other kind of study waits for them.
@@ -28,8 +32,9 @@ class _Study(NamedTuple, Generic[Spec]):
 def _coverage() -> _Study:
     from coverlab.experiment import coverage
     from coverlab.studies.coverage import CoveragePlan
+    from coverlab.studies.running_sums import USUAL_KERNELS
 
-    return _Study(coverage.KEYS, coverage.read, CoveragePlan)
+    return _Study(coverage.KEYS, coverage.read, CoveragePlan, USUAL_KERNELS)
 
 
 @cache
@@ -53,6 +58,11 @@ _STUDIES = {"coverage": _coverage, "selection": _selection, "divergence": _diver
 
 def read(source: Source | Stored, replicates: float | None = None) -> Experiment:
     return description.read(source, list(_STUDIES), lambda study: _STUDIES[study]().keys, replicates)
+
+
+def foresee(experiment: Experiment) -> None:
+    """The truths' kernels are compiled one by one, which leaves a core free for those that a run needs last."""
+    PROCESSOR.foresee(_STUDIES[experiment.study]().summing_kernels, WIDTH)
 
 
 class Unplanned(NamedTuple):

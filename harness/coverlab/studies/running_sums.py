@@ -17,6 +17,8 @@ from coverlab_kernels.statistics import confidence_sets, intervals, medians, tal
 
 EXTRA = len(intervals.FIELDS)
 """The field after the usual ones, where a plan has one."""
+USUAL_KERNELS = medians.ranked, medians.sift, tally.moments, tally.sets, tally.covering
+"""Those that sum the records of any study of intervals."""
 _CENTRE_ERRORS = ("own centre less truth", "reference centre less truth")
 _PAIRED_HOLDING = ("accepts alone", "rejects alone")
 _PAIRED = (*tally.PAIRED_MOMENTS, *_CENTRE_ERRORS, *tally.PAIRED_SETS, *_PAIRED_HOLDING)

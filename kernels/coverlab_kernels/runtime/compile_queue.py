@@ -8,7 +8,7 @@ import atexit
 import gc
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 
@@ -19,7 +19,7 @@ from coverlab_kernels.runtime.background import fulfil, result_of, start
 THREADS = 4
 """Half of the work is in Python, one thread at a time, so more would gain nothing."""
 Watcher = Callable[[int, int], None]
-"""Is told how many tasks this process has done, and how many are left."""
+"""Is told how many tasks this process has done, and how many a thread is still waiting for."""
 
 
 class _Queue(event.Listener):
@@ -34,11 +34,17 @@ class _Queue(event.Listener):
 
     def carry_out(self, tasks: Mapping[Hashable, Callable[[], None]]) -> None:
         """Wait until they are done. Callers that give one key share one task, while it lasts."""
-        for future in [self._submit(key, task) for key, task in tasks.items()]:
-            self._tell()
+        futures = [self._submit(key, task) for key, task in tasks.items()]
+        for future in futures:
+            self._tell(futures)
             result_of(future)
-        if tasks:
-            self._tell()
+        if futures:
+            self._tell(futures)
+
+    def meanwhile(self, tasks: Iterator[tuple[Hashable, Callable[[], None]]]) -> None:
+        """Do them one by one, so that they hold up little that is waited for. Whoever needs one will meet its error."""
+        if not self._closed and (following := next(tasks, None)):
+            self._submit(*following).add_done_callback(lambda _: self.meanwhile(tasks))
 
     @contextmanager
     def watched_by(self, watcher: Watcher) -> Iterator[None]:
@@ -51,10 +57,10 @@ class _Queue(event.Listener):
             with self._change:
                 self._watchers.remove(watcher)
 
-    def _tell(self) -> None:
+    def _tell(self, awaited: Iterable[Future[None]]) -> None:
         with self._change:
             if self._watchers:
-                self._watchers[-1](self._done, len(self._tasks))
+                self._watchers[-1](self._done, sum(not future.done() for future in awaited))
 
     def _submit(self, key: Hashable, task: Callable[[], None]) -> Future[None]:
         with self._change:

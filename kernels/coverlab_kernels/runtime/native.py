@@ -5,7 +5,7 @@ lets functions with equal names run each other's code.
 """
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from typing import Any, Literal
 
@@ -45,8 +45,17 @@ def address(variant: Variant) -> int:
 
 def load(variants: Iterable[Variant]) -> None:
     """Give each an address. Those that the cache lacks are compiled side by side."""
+    QUEUE.carry_out(_tasks_for(variants))
+
+
+def load_meanwhile(variants: Iterable[Variant]) -> None:
+    """Likewise, but without waiting."""
+    QUEUE.meanwhile(iter(_tasks_for(variants).items()))
+
+
+def _tasks_for(variants: Iterable[Variant]) -> dict[Hashable, Callable[[], None]]:
     lacking = [variant for variant in variants if variant not in _addresses and not _load_from_cache(variant)]
-    QUEUE.carry_out({variant: partial(_compile_and_keep, variant) for variant in lacking})
+    return {variant: partial(_compile_and_keep, variant) for variant in lacking}
 
 
 def _load_from_cache(variant: Variant) -> bool:

@@ -12,9 +12,10 @@ import numpy as np
 
 from coverlab_kernels.runtime.buffers import Tile
 from coverlab_kernels.runtime.control import repeat
-from coverlab_kernels.runtime.native import Kind, Variant, address, load
-from coverlab_kernels.runtime.signature import Kernel
+from coverlab_kernels.runtime.native import Kind, Variant, address, load, load_meanwhile
+from coverlab_kernels.runtime.signature import Kernel, Parameter, signature_of
 from coverlab_kernels.runtime.step import Argument, Step
+from coverlab_kernels.simd.types import Plain, PlainOut
 
 _FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # ctypes releases the GIL around a call
 _NOTHING_ADDRESS = ctypes.cast(ctypes.pythonapi.PyThread_get_thread_ident, ctypes.c_void_p).value
@@ -27,6 +28,17 @@ class Processor:
 
     def run(self, step: Step) -> None:
         _Linker().run(step.signature.kernel, step.arguments.values())
+
+    def foresee(self, kernels: Iterable[Kernel], width: int) -> None:
+        """Begin to compile kernels that will be called later, with every optional array and with no tape."""
+        signatures = map(signature_of, kernels)
+        load_meanwhile((one.kernel, tuple(_kind(each, width) for each in one.parameters)) for one in signatures)
+
+
+def _kind(parameter: Parameter, width: int) -> Kind:
+    if parameter.sizes:
+        return np.dtype(parameter.dtype), len(parameter.sizes), 0 if parameter.role in (Plain, PlainOut) else width
+    return "real" if parameter.role is float else "int"
 
 
 class _Bound:
