@@ -12,8 +12,9 @@ import pandas as pd
 
 import coverlab
 from coverlab.api import templates
+from coverlab.reporting.entry import Entry
 from coverlab.reporting.figures import style
-from coverlab.reporting.layout import Entry, label
+from coverlab.reporting.labels import label
 
 ROOT = Path(__file__).parent.parent
 GALLERY, PAGE = ROOT / "results/gallery", ROOT / "docs/published.md"

@@ -4,6 +4,7 @@ description: Only Levene's test about the median keeps its size. The F ratio rej
 seed: 1
 replicates: 50000
 n: 24
+null_when: always
 data:
   g: row > 12
   y: chisq(0.83)

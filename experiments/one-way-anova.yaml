@@ -4,6 +4,7 @@ description: F is too strict when the large groups vary most, and too lax when t
 seed: 1
 replicates: 100000
 n: 34
+null_when: always
 scenarios:
   large groups vary: {sds: [1, 2, 2, 3]}
   small groups vary: {sds: [3, 2, 2, 1]}

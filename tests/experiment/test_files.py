@@ -139,7 +139,7 @@ def test_a_slip_of_the_keyboard_gets_a_hint(typed, meant):
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
 def test_a_windows_file_is_legible_in_its_report(tmp_path, encoding):
     (path := tmp_path / "study.yaml").write_bytes(f"# Größe\ndescription: Étude\n{CLEAN}".encode(encoding))
-    with mock.patch("coverlab.reporting.report.View"):
+    with mock.patch("coverlab.reporting.report.pictures"):
         page = coverlab.run(path, tmp_path / "out").report().read_text(encoding="utf-8")
     assert "# Größe\ndescription: Étude" in page
 

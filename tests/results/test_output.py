@@ -1,7 +1,6 @@
 import csv
 import io
 import json
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -14,6 +13,7 @@ import coverlab
 from coverlab import InputError
 from coverlab.reporting.entry import Entry
 from helpers import LINE, ROOT, cli, rows, value
+from papers import needs_tex, overfull_boxes
 
 NASTY = ["<b>a_b & 5%$</b>", "=1+1", r"$x^2$ \input{f} | γ ~ #", "[1]*"]  # noqa: RUF001
 
@@ -73,16 +73,9 @@ def test_labels_stay_text(nasty):
     }
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@needs_tex
 def test_the_latex_compiles(nasty, tmp_path):
-    body = nasty.table(format="latex") + nasty.table("coverage", "method", format="latex")
-    (tmp_path / "t.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
-    )
-    done = subprocess.run(
-        ["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL
-    )
-    assert done.returncode == 0, done.stdout[-800:]
+    assert not overfull_boxes(nasty.table(format="latex") + nasty.table("coverage", "method", format="latex"), tmp_path)
 
 
 def test_figures_show_the_summarys_numbers(nasty):

@@ -9,6 +9,7 @@ import pytest
 import coverlab
 from coverlab.reporting.marks import PARTIAL
 from helpers import LINE, ROOT, rows, value
+from papers import words
 
 BINARY = {"x": "normal(0, 1)", "y": "bernoulli(expit(3 * x))"}
 
@@ -18,12 +19,6 @@ def separated(tmp_path_factory):
     study = LINE | {"data": BINARY, "family": "logistic", "grid": {"n": [10, 20, 200]}, "curve": {"x": [0, 1]}}
     del study["n"]
     return coverlab.run(study, tmp_path_factory.mktemp("separated"))
-
-
-def words(figure):
-    figure.savefig(io.BytesIO(), dpi=30)
-    legends = [text.get_text() for legend in figure.legends for text in legend.get_texts()]
-    return " ".join([*legends, *(axes.get_title() for axes in figure.axes)])
 
 
 def hollow(figure):

@@ -6,7 +6,10 @@ import pytest
 
 import coverlab
 from coverlab.reporting.design import design_of
-from coverlab.reporting.figures.choice import View
+from coverlab.reporting.figures.choice import pictures
+from coverlab.reporting.figures.view import View
+from coverlab.reporting.labels import Labels
+from coverlab.reporting.narrowing import Narrowed
 from helpers import records
 
 STUDY = {
@@ -38,9 +41,12 @@ def test_the_table_says_which_truth_each_target_has(mixed):
 
 
 def test_the_design_is_given_as_it_was_written(mixed):
-    design = design_of(mixed)
-    assert dict(design.data)["subset"] == "x < 1 and x > -3" and design.steps == [("line", "model: y ~ x")]
-    assert dict(design.methods)["line"] == "estimate: (shared: coef(line, Intercept); loss: coef(line, Intercept))"
+    design = design_of(mixed, Labels())
+    assert dict(design.data)["subset"] == "x < 1 and x > -3"
+    assert design.steps == [("line", "Linear regression, y ~ x, by least squares.")]
+    assert dict(design.methods)["line"] == (
+        "The estimate is coef(line, Intercept) for shared and coef(line, Intercept) for loss. It has no interval."
+    )
 
 
 def test_each_estimator_has_its_own_histogram(mixed):
@@ -54,10 +60,9 @@ def test_each_estimator_has_its_own_histogram(mixed):
     assert not mixed.plot("distribution", target="loss").axes[0].lines
 
 
-def test_captions_say_what_the_shading_is(mixed):
-    captions = {picture.name: picture.caption for picture in View(mixed).pictures()}
-    assert "one empirical standard error" in captions["bias"] and "level" not in captions["bias"]
-    assert "level 0.95" in captions["coverage"] and "mean" in captions
+def test_captions_give_the_level_where_it_matters(mixed):
+    captions = {picture.name: picture.caption for picture in pictures(View(Narrowed(mixed)))}
+    assert "level" not in captions["bias"] and "level 0.95" in captions["coverage"] and "mean" in captions
 
 
 @pytest.mark.parametrize(("df", "is_heavy"), [(1, True), (30, False)])
@@ -65,5 +70,5 @@ def test_medians_come_with_heavy_tails(df, is_heavy):
     estimates = pd.DataFrame({"estimate": np.random.default_rng(1).standard_t(df, 2000)})
     results = coverlab.from_records(estimates, truth=0)
     assert ("median_bias" in results.table()) == is_heavy and "level" not in results.table()
-    assert ("median_absolute_error" in [picture.name for picture in View(results).pictures()]) == is_heavy
+    assert ("median_absolute_error" in [picture.name for picture in pictures(View(Narrowed(results)))]) == is_heavy
     assert np.ptp(results.plot("distribution").axes[0].get_xlim()) < 30

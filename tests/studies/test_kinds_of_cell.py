@@ -4,6 +4,7 @@ The plan is made by hand, so that its records are simple functions of a sample t
 """
 
 import warnings
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ class Formulas(NamedTuple):
     """A method: its estimate, se, lower and upper in the sample's three values a, b and c."""
 
     formulas: tuple[str, ...]
+    settled = MappingProxyType({})
     user: None = None
 
     @property
@@ -207,5 +209,4 @@ def test_point_estimators_are_shown_by_bias_and_precision(scenarios):
     assert all(name in header for name in ("bias", "empirical_se", "rmse", "relative_precision"))
     assert "bias" in repr(results) and "empirical" in repr(results) and "coverage" not in header + repr(results)
     figure = results.plot()
-    assert "bias" in figure.get_supxlabel() + figure.get_supylabel()
-    assert any("empirical SE" in text.get_text() for text in figure.legends[0].texts)
+    assert {"bias", "empirical SE"} <= {name for axes in figure.axes for name in (axes.get_xlabel(), axes.get_ylabel())}

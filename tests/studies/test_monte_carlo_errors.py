@@ -49,7 +49,7 @@ def test_a_jump_at_the_mean_is_in_the_error_of_its_coverage(run):
 def test_the_star_allows_for_the_truths_error():
     binomial = np.sqrt(0.9 * 0.1 / 10_000)
     summary = pd.DataFrame({"mcse": [binomial, 0.04]}).assign(measure="coverage", value=0.9, level=0.95, used=10_000)
-    assert off_nominal(summary).tolist() == [True, False]
+    assert off_nominal(summary, summary["level"]).tolist() == [True, False]
 
 
 def test_a_value_that_rests_on_a_few_replicates_is_marked(run):

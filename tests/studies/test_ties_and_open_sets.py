@@ -9,7 +9,9 @@ import pytest
 import coverlab
 from coverlab.measures import in_groups
 from coverlab.measures.definition import Group
-from coverlab.reporting.figures.records import zip_plot
+from coverlab.reporting.figures.records import Subject, zip_plot
+from coverlab.reporting.figures.style import Looks
+from coverlab.reporting.labels import Labels
 from coverlab.studies.plan import estimate_sums, mean_estimates
 from coverlab.studies.running_sums import Standards, named_sums, running_sums
 from helpers import value
@@ -107,7 +109,7 @@ def test_limits_reversed_by_rounding_are_a_point():
 
 def test_the_zip_figure_draws_both_half_lines():
     records = pd.DataFrame(OPEN, columns=["estimate", "lower", "upper"]).assign(method="m", target="t", level=0.95)
-    figure = zip_plot(records, 0.0)
+    figure = zip_plot(records, 0.0, Subject("t"), Looks(["m"], Labels()))
     figure.savefig(io.BytesIO())
     assert "42.9% of 7 cover" in figure.axes[0].get_title()
     assert len(figure.axes[0].collections[0].get_segments()) == 7 + 3

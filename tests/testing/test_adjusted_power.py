@@ -72,7 +72,7 @@ def test_the_figures(run):
     results = run(STUDY, replicates=500)
     assert results.plot().get_supxlabel() == results.plot("power").get_supxlabel() == "effect"
     axes = results.plot("p_values").axes
-    assert [one.get_title() for one in axes] == ["n = 6, effect = 0", "n = 12, effect = 0"]
+    assert [one.get_title() for one in axes] == ["n = 6", "n = 12"]
     nominal, share = axes[0].lines[0].get_data()
     at = np.argmin(abs(nominal - 0.05))
     p_values = results.replicates(0).query("method == 'lr'")["p_value"]

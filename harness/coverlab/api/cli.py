@@ -29,6 +29,9 @@ Measures = Annotated[
 ]
 Rows = Annotated[list[str] | None, Option(help="Grid names, method, target, level or measure.")]
 Columns = Annotated[list[str] | None, Option(help="Likewise.")]
+Labels = Annotated[
+    list[str] | None, Option("--label", metavar="NAME=TEXT", help="Print a name otherwise, as in hc3=HC3.")
+]
 
 
 def _version(asked: bool) -> None:
@@ -100,19 +103,34 @@ def new(
 
 @command()
 def show(
-    folder: Folder, kind: Format = "text", measures: Measures = None, rows: Rows = None, columns: Columns = None
+    folder: Folder,
+    kind: Format = "text",
+    measures: Measures = None,
+    rows: Rows = None,
+    columns: Columns = None,
+    where: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUES", help="Keep these, as in n=100 or method=hc0,hc3.")
+    ] = None,
+    digits: Annotated[int | None, whole_number("Decimals. Default: as the Monte Carlo errors allow.")] = None,
+    no_errors: Annotated[bool, Option("--no-errors", help="Leave out the Monte Carlo errors.")] = False,
+    labels: Labels = None,
 ) -> None:
     """Print a table of results."""
     results = coverlab.load(folder)
-    print(results.table(measures, rows, columns, kind), end="")
+    table = results.table(
+        measures, rows, columns, kind, where=where, digits=digits, errors=not no_errors, labels=labels
+    )
+    print(table, end="")
     if not results.finished and kind != "text":
         print("The run is unfinished.", file=sys.stderr)
 
 
 @command()
-def report(folder: Folder, out: Annotated[Path | None, Option(help="Default: FOLDER/report.")] = None) -> None:
+def report(
+    folder: Folder, out: Annotated[Path | None, Option(help="Default: FOLDER/report.")] = None, labels: Labels = None
+) -> None:
     """Write an HTML report, with its figures and tables as files."""
-    print(coverlab.load(folder).report(out))
+    print(coverlab.load(folder).report(out, labels=labels))
 
 
 @command()

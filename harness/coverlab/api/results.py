@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from coverlab.errors import InputError
+from coverlab.reporting.digits import Digits
 from coverlab.reporting.formats import render
+from coverlab.reporting.layout import Asked
+from coverlab.reporting.narrowing import GivenLabels, Narrowed, Where
 from coverlab.store import disk, report_files
 from coverlab.store import folder as files
 from coverlab.store.records import SCHEMA
@@ -30,27 +33,34 @@ class Results(StoredResults):
         rows: Sequence[str] | str | None = None,
         columns: Sequence[str] | str | None = None,
         format: str = "text",
+        *,
+        where: Where = None,
+        digits: Digits = None,
+        errors: bool = True,
+        labels: GivenLabels = None,
     ) -> str:
         """As text, markdown, latex, csv or html.
 
-        `rows` and `columns` take grid names, method, target, level and measure.
+        `rows` and `columns` take grid names, method, target, level and measure. `where` keeps some of their values, as
+        in {"n": [25, 100]}. `digits` are decimals, for all measures or by measure. `labels` add to the experiment's.
         """
-        return render(self, measures, rows, columns, format)
+        return render(Narrowed(self, where, labels), Asked(measures, rows, columns, digits, errors), format)
 
     def plot(self, kind: str | None = None, **choices: Any) -> "Figure":
-        """The main figure, or one of those in docs/reports.md."""
+        """The main figure, or one of those in docs/reports.md. Its `caption` says what it shows."""
         from coverlab.reporting.figures.choice import figure
 
-        return figure(self._drawable(), kind, **choices)
+        return figure(self._drawable(), kind, choices)
 
-    def report(self, out: str | os.PathLike[str] | None = None) -> Path:
+    def report(self, out: str | os.PathLike[str] | None = None, *, labels: GivenLabels = None) -> Path:
         """Write the HTML report with its figures and tables, and give the page's path."""
         from coverlab.reporting.report import write_report
 
         if out is None and self.path is None:
             raise InputError("these results are not in a folder, so the report needs 'out'")
         current, folder = self._current(), disk.expanded(out) if out else Path(self.path or "") / files.REPORT
-        page = write_report(current._drawable(), folder)
+        printed = {"labels": Narrowed(current, labels=labels).labels.given}
+        page = write_report(replace(current._drawable(), manifest=current.manifest | printed), folder)
         report_files.stamp(folder, current.manifest)
         return page
 

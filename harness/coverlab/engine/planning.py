@@ -36,6 +36,7 @@ def plans(experiment: Experiment, frozen: Mapping[str, Frozen], processes: Calla
         made += _elsewhere(experiment, rest, max(1, int(_TASK_SECONDS / each)), count)
     else:
         made += studies.planned(experiment, [one for population in rest for one in population])
+    studies.check_labels(experiment, made)
     by_position = dict(zip((k for own in positions for k in own), made, strict=True))
     return [by_position[k] for k in range(len(made))]
 

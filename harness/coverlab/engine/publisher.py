@@ -18,6 +18,7 @@ from coverlab.engine import agenda, trial, workers
 from coverlab.engine.account import Account, summaries_of
 from coverlab.engine.opening import Opening
 from coverlab.experiment.description import Experiment
+from coverlab.experiment.null_twins import null_names
 from coverlab.solving.aims import solution_rows
 from coverlab.store import disk, edits, inputs, report_files, request, summary
 from coverlab.store import folder as files
@@ -49,6 +50,8 @@ class Publisher:
             "request": opening.request,
             **request.facts(opening.plans),
         }
+        if labels := experiment.labels():
+            self.manifest["labels"] = labels
         if experiment.unknowns:
             self.manifest["solved"] = {
                 one.name: {"so_that": one.so_that.text(), "measure": one.measure} for one in experiment.unknowns
@@ -62,7 +65,7 @@ class Publisher:
         if "null_when" in experiment.keys:
             numbers = [entry["number"] for entry in opening.request["scenarios"].values()]
             nulls = [number for k, number in enumerate(numbers) if k not in experiment.null_twins]
-            self.manifest["null_when"] = {"names": list(experiment.keys["null_when"].mapping()), "scenarios": nulls}
+            self.manifest["null_when"] = {"names": null_names(experiment.keys["null_when"]), "scenarios": nulls}
         self._earlier = earlier
         self._rows: dict[int, list[Row]] = {}
         self._tables_made: list[pa.Table] = []

@@ -17,7 +17,7 @@ from coverlab.experiment.solving import Unknown, common_draws, unknowns
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 _SHARED = (
-    *("name", "description", "study", "seed", "replicates", "keep", "n"),
+    *("name", "description", "labels", "study", "seed", "replicates", "keep", "n"),
     *("grid", "scenarios", "exclude", "solve", "common_draws"),
 )
 
@@ -80,6 +80,11 @@ class Experiment:
         if len(set(levels)) < len(levels):
             raise self.keys["level"].error("a level is given twice")
         return levels
+
+    def labels(self) -> dict[str, str]:
+        """What tables and figures print in place of these names."""
+        given = self.keys["labels"].mapping() if "labels" in self.keys else {}
+        return {name: field.text() for name, field in given.items()}
 
     def rows(self, scenario: Scenario) -> int:
         if "n" in self.keys and "n" in scenario.entries and self.keys["n"].value != "n":

@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator
 from coverlab.experiment.description import Experiment
 from coverlab.experiment.document import Field
 
-_NOT_READ_BY_A_SCENARIO = ("name", "description", "grid", "scenarios", "exclude", "null_when", "common_draws")
+_NOT_READ_BY_A_SCENARIO = ("name", "description", "labels", "grid", "scenarios", "exclude", "null_when", "common_draws")
 _OF_THE_POPULATION = ("data", "p", "q")
 
 

@@ -7,14 +7,22 @@ from coverlab.experiment.grid import NAME_COLUMN, Scenario, holds
 from coverlab.experiment.solving import Unknown
 
 
+def null_names(given: Field) -> list[str]:
+    """The grid names that say where the null holds. There are none if it always does."""
+    if isinstance(given.value, str):
+        given.word(["always"], "value of null_when")
+        return []
+    if not given.mapping():
+        raise given.error("'null_when' is empty")
+    return list(given.mapping())
+
+
 def null_twins(keys: Mapping[str, Field], scenarios: Sequence[Scenario], unknowns: Sequence[Unknown]) -> dict[int, int]:
     """For each scenario in which the null does not hold, the one that differs only in that it does; by position."""
-    if "null_when" not in keys:
+    if "null_when" not in keys or not null_names(keys["null_when"]):
         return {}
     given = keys["null_when"]
     names = given.mapping(scenarios[0].grid_values)
-    if not names:
-        raise given.error("'null_when' is empty")
     if searched := next((one.name for one in unknowns if one.measure), ""):
         raise given.error(f"'{searched}' is solved for each scenario apart, so none has a null twin")
     # Where the null is a named scenario, all that those set may differ.

@@ -36,6 +36,10 @@ class SelectionMethod:
         return self.user.code if self.user else str(self.written)
 
     @property
+    def settled(self) -> Mapping[str, object]:
+        return {}
+
+    @property
     def chooses(self) -> bool:
         return self.criterion is not None or self.user is not None
 

@@ -268,3 +268,18 @@ class Method:
     @property
     def user(self) -> UserFunction | None:
         return self.inference.user
+
+    @cached_property
+    def settled(self) -> Mapping[str, object]:
+        """Its words and its defaults, from which a report describes it. Numbers that were written are left out."""
+        choices = {
+            key: value
+            for key, value in self.inference.choices.items()
+            if isinstance(value, str | bool) or (isinstance(value, int | float) and key not in self.written)
+        }
+        return choices | {
+            "by_cluster": self.inference.by_cluster,
+            "has_dispersion": self.estimator is not None and Gives.DISPERSION in self.estimator.gives,
+            "uses_steps": "steps" in self.written,
+            "is_a_model": isinstance(self.estimator, Model),
+        }

@@ -172,7 +172,7 @@ def width_ratio(sums: IntervalSums) -> Measured:
     heavy_tails=(Witness("endpoint_distance", FOR_A_VALUE),),
     tables=_USUAL,
     column=13,
-    figure=-1,
+    figure=8.5,
 )
 def endpoint_distance(sums: IntervalSums) -> Measured:
     return average(sums.endpoint_distances)

@@ -2,10 +2,14 @@
 
 import pandas as pd
 
-from coverlab.measures import MEASURES
-from coverlab.measures.definition import Table
+from coverlab.measures import MEASURES, stored_measure
+from coverlab.measures.definition import Group, Table
+from coverlab.reporting.labels import CANDIDATES
 from coverlab.reporting.marks import heavy_tailed
 from coverlab.store.results import StoredResults
+
+_STAND_INS = (["coverage"], ["rejection"], ["bias", "empirical_se"], ["mean", "empirical_se"])
+"""The measures for a method that has none of the leading ones."""
 
 
 def _names(summary: pd.DataFrame, where: pd.Series) -> set[str]:
@@ -22,6 +26,10 @@ def uses_levels(summary: pd.DataFrame) -> bool:
     return bool(summary["measure"].isin(["width", "rejection", "coverage"]).any())
 
 
+def depends_on_level(measure: str) -> bool:
+    return not stored_measure(measure).groups & (Group.ESTIMATES | Group.SPREAD | Group.ERRORS)
+
+
 def has_point_estimators(summary: pd.DataFrame) -> bool:
     """Whether some method has estimates that vary, and no interval."""
     methods, measures = summary["method"], summary["measure"]
@@ -34,7 +42,7 @@ def _lacks_a_truth(summary: pd.DataFrame) -> bool:
     return not set(targets[measures == "mean"]) <= set(targets[measures == "bias"])
 
 
-def _medians_wanted(summary: pd.DataFrame) -> dict[str, str]:
+def medians_wanted(summary: pd.DataFrame) -> dict[str, str]:
     """The median that goes beside each mean, where the estimates' tails are heavy and so the means may not exist."""
     of_estimates = summary[summary["measure"].isin(["bias", "empirical_se", "effective_estimates"])]
     if not heavy_tailed(of_estimates)[of_estimates["measure"] == "bias"].any():
@@ -88,7 +96,7 @@ def usual_measures(results: StoredResults) -> list[str]:
         columns = _columns(tables | Table.ESTIMATES if has_point_estimators(summary) else tables)
         if _lacks_a_truth(summary):
             columns.insert(columns.index("bias"), "mean")
-        for mean, median in _medians_wanted(summary).items():
+        for mean, median in medians_wanted(summary).items():
             if mean in columns:
                 columns.insert(columns.index(mean) + 1, median)
         if main != "rejection" and _has_tests(summary):
@@ -97,12 +105,33 @@ def usual_measures(results: StoredResults) -> list[str]:
     return list(dict.fromkeys([name for name in columns if name in shown] + troubles(summary))) or ["failed"]
 
 
-def measures_at_a_glance(results: StoredResults) -> list[str]:
-    """Those that are left of a long table. Estimates alone are judged by where they lie and by their spread."""
-    main = main_measure(results)
-    if main == "rejection" and "adjusted_power" in set(results.summary["measure"]):
-        return [main, "adjusted_power"]
-    return [main, "empirical_se"] if main in ("bias", "mean") else [main]
+def estimators_differ(summary: pd.DataFrame) -> bool:
+    """Whether the methods differ in their estimates, and not only in their intervals."""
+    means = summary[summary["measure"] == "mean"].groupby(["scenario", "target"])
+    lowest, highest = means["value"].min(), means["value"].max()
+    return bool((highest - lowest > 0.01 * means["mcse"].max() + 1e-9 * highest.abs()).any())
+
+
+def leading_measures(results: StoredResults) -> list[str]:
+    """Those that answer the study's question. Every method that has a usual measure has one of them.
+
+    They are size and power for tests, coverage for intervals, and bias and precision wherever estimators differ.
+    """
+    summary, main, usual = results.summary, main_measure(results), usual_measures(results)
+    leading, is_a_curve = [main], len(results.manifest.get("points", ())) > 2
+    if main == "rejection":
+        leading.append("adjusted_power")
+    elif main in ("bias", "mean") or (main == "coverage" and not is_a_curve and estimators_differ(summary)):
+        of_estimates = ["median_bias", "median_absolute_error"] if medians_wanted(summary) else ["bias", "empirical_se"]
+        leading = ["mean", "empirical_se"] if main == "mean" else of_estimates
+        leading += [main] if main == "coverage" else []
+    known = summary[summary["value"].notna() & (summary["method"] != CANDIDATES)]
+    has = known.groupby("method", sort=False)["measure"].agg(set)
+    leading = [name for name in leading if name == main or any(name in own for own in has)]
+    for own in has:
+        if own.isdisjoint(leading):
+            leading += next((names for names in _STAND_INS if names[0] in own and names[0] in usual), [])
+    return list(dict.fromkeys(name for name in leading if name in set(summary["measure"]))) or [main]
 
 
 def troubles(summary: pd.DataFrame) -> list[str]:
@@ -120,12 +149,12 @@ def drawn_measures(results: StoredResults, rows: pd.DataFrame) -> list[str]:
     }
     main = main_measure(results)
     places[main] = 0
-    if results.manifest["study"] == "divergence":  # an approximation has no interval, and no error but its bias
-        places["mean" if "quadratic" in set(rows["method"]) else "rmse"] = -0.5
-    elif has_point_estimators(rows):
-        places |= {"empirical_se": 0.1, "rmse": 0.2}
+    if has_point_estimators(rows) or estimators_differ(rows):
+        places |= {"bias": 0.1, "empirical_se": 0.2, "rmse": 0.3}
+    if "quadratic" in set(rows["method"]):  # an approximation is best seen beside the value
+        places["mean"] = 0.05
     if _lacks_a_truth(rows):
         places.setdefault("mean", 0.05)
-    places |= {median: places[mean] + 0.01 for mean, median in _medians_wanted(rows).items() if mean in places}
+    places |= {median: places[mean] + 0.01 for mean, median in medians_wanted(rows).items() if mean in places}
     known = _names(rows, rows["value"].notna())
     return sorted(known & places.keys(), key=places.__getitem__)

@@ -1,13 +1,18 @@
 """What the report says of a study's design, in the order of ADEMP: aims, data, estimands and methods."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from coverlab.errors import InputError
 from coverlab.experiment.document import Field, read_yaml
 from coverlab.experiment.method_lists import listed_methods
 from coverlab.measures.of_design import POPULATION
-from coverlab.reporting.layout import CANDIDATES, label
+from coverlab.reporting import glossary, method_words
+from coverlab.reporting.defaults import uses_levels
+from coverlab.reporting.labels import CANDIDATES, Labels
+from coverlab.reporting.method_words import in_words
 from coverlab.store import disk
 from coverlab.store import folder as files
 from coverlab.store.results import StoredResults
@@ -38,19 +43,7 @@ class Design:
     """The experiment file. Another program's results have none."""
 
 
-def in_words(value: object) -> str:
-    """A part of an experiment or a manifest, on one line."""
-    if isinstance(value, dict):
-        parts = {
-            key: f"({in_words(item)})" if isinstance(item, dict) else in_words(item) for key, item in value.items()
-        }
-        return "; ".join(f"{key}: {part}" for key, part in parts.items())
-    if isinstance(value, list):
-        return ", ".join(f"[{in_words(item)}]" if isinstance(item, list | dict) else in_words(item) for item in value)
-    return str(value)
-
-
-def design_of(results: StoredResults) -> Design:
+def design_of(results: StoredResults, labels: Labels) -> Design:
     source = _source(results)
     fields: dict[str, Field] = {}
     if source:
@@ -63,13 +56,14 @@ def design_of(results: StoredResults) -> Design:
     return Design(
         aim=keys.get("description") or _AIMS[results.manifest["study"]],
         data=[(name, in_words(line)) for name, line in keys.get("data", {}).items()] + given(*_OF_DATA),
-        grid=[(name, _grid_values(results, name)) for name in results.grid]
+        grid=[(_with_label(name, labels.dimension(name)), _grid_values(results, name, labels)) for name in results.grid]
         + given("exclude", "common_draws")
         + [(name, f"solved; {in_words(entry)}") for name, entry in keys.get("solve", {}).items()],
         estimands=given(*_OF_ESTIMANDS),
-        steps=[(name, in_words(step)) for name, step in (keys.get("steps") or {}).items()],
-        methods=_methods(results, fields.get("methods")),
-        options=given("level", "compare_to"),
+        steps=[(name, method_words.of_a_step(step)) for name, step in (keys.get("steps") or {}).items()],
+        methods=_methods(results, fields, labels),
+        options=(given("level") or [("level", "0.95")] if uses_levels(results.summary) else [])
+        + given("compare_to", "null_when"),
         source=decode(source),
     )
 
@@ -82,20 +76,49 @@ def _source(results: StoredResults) -> bytes:
     return source
 
 
-def _grid_values(results: StoredResults, name: str) -> str:
-    values = [label(value) for value in results.scenarios[name].unique()]
+def _with_label(name: str, printed: str) -> str:
+    return printed if name in (printed, "scenario_name") else f"{printed} ({name})"
+
+
+def _grid_values(results: StoredResults, name: str, labels: Labels) -> str:
+    values = [labels.value(name, value) for value in results.scenarios[name].unique().tolist()]
     return ", ".join(values if len(values) <= 30 else [*values[:20], "...", values[-1]])
 
 
-def _methods(results: StoredResults, given: Field | None) -> Pairs:
-    """The manifest has their options without spaces, so a coverage study's expressions are taken from its file."""
+def _methods(results: StoredResults, fields: Mapping[str, Field], labels: Labels) -> Pairs:
+    """Results that an earlier release stored do not have the defaults, so their options are given as written."""
+    written, settled = _as_written(results, fields.get("methods")), results.manifest.get("settled", {})
+    keys, pairs = {name: field.plain() for name, field in fields.items()}, []
+    for method in results.summary["method"].unique():
+        options = written.get(method, {})
+        if method in (CANDIDATES, POPULATION):
+            continue
+        if results.manifest["study"] == "selection":
+            words = method_words.of_a_criterion(options)
+        elif isinstance(options, str):
+            words = glossary.WHOLE_METHODS.get(options, options)
+        elif method in settled:
+            words = method_words.of_a_method(options, settled[method], keys)
+        else:
+            words = in_words({key: value for key, value in options.items() if key != "name"})
+        pairs.append((labels.method(method), words))
+    return pairs
+
+
+def _as_written(results: StoredResults, given: Field | None) -> dict[str, Any]:
+    """By label. The manifest has their options without spaces, so expressions are taken from the file."""
     stored = results.manifest.get("request", {}).get("methods", {})
-    options = {method: dict(pairs) for method, pairs in stored.items() if isinstance(pairs, list)}
-    if given and results.manifest["study"] == "coverage":
+    written = {method: _as_a_mapping(options) for method, options in stored.items()}
+    if given:
+        items = [item for item in given.items() if str(item.plain()).lower() not in glossary.WHOLE_METHODS]
         with suppress(InputError):  # any stored file must open
-            options |= {one.label: Field(dict(one.options), "").plain() for one in listed_methods(given)}
-    return [
-        (method, in_words({key: value for key, value in options.get(method, {}).items() if key != "name"}))
-        for method in results.summary["method"].unique()
-        if method not in (CANDIDATES, POPULATION)
-    ]
+            listed = listed_methods(replace(given, value=items))
+            written |= {one.label: Field(dict(one.options), "").plain() for one in listed}
+    return written
+
+
+def _as_a_mapping(stored: Any) -> Any:
+    """A manifest has a mapping as a list of pairs."""
+    if isinstance(stored, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in stored):
+        return {key: _as_a_mapping(value) for key, value in stored}
+    return stored

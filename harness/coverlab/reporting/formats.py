@@ -3,47 +3,47 @@
 import csv
 import html
 import io
+import itertools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len
 
 from coverlab.errors import unknown
-from coverlab.reporting import tex
-from coverlab.reporting.entry import Entry
-from coverlab.reporting.layout import Layout, Names, layout
+from coverlab.reporting.entry import Cell, Entry, rounded
+from coverlab.reporting.labels import one_line
+from coverlab.reporting.latex import latex
+from coverlab.reporting.layout import Asked, Layout, Purpose, layout
 from coverlab.reporting.marks import OFF_NOMINAL
-from coverlab.store.results import StoredResults
+from coverlab.reporting.narrowing import Narrowed
 
 
-def _one_line(text: str) -> str:
-    return "".join(c if c.isprintable() else " " for c in text)
+def _in_fixed_width(cells: Sequence[Cell], escape: Callable[[str], str]) -> list[str]:
+    """They are to be set to the right."""
+    ends = [escape((f" {cell.error}" if cell.error else "") + cell.marks) for cell in cells]
+    room = max(map(len, ends), default=0)
+    return [cell.value + " " * len(cell.padding) + end.ljust(room) for cell, end in zip(cells, ends, strict=True)]
 
 
-def _caption(table: Layout) -> str:
-    return " ".join([f"{table.title}.", *table.notes])
-
-
-def _cells(table: Layout, escape: Callable[[str], str], write: Callable[[Entry], str]) -> list[list[str]]:
-    """The headings, and then each row."""
-    cells = [[escape(_one_line(name)) for name in (*table.row_names, *table.headings())]]
-    for labels, entries in zip(table.labels(repeat=False), table.body(), strict=True):
-        cells.append([escape(_one_line(label)) for label in labels] + [write(e) if e else "" for e in entries])
-    return cells
-
-
-def _aligned(cells: list[list[str]], labels: int) -> list[list[str]]:
-    """The first so many columns go to the left, and the numbers to the right."""
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        [cell.ljust(widths[k]) if k < labels else cell.rjust(widths[k]) for k, cell in enumerate(row)] for row in cells
-    ]
+def _aligned(table: Layout, escape: Callable[[str], str]) -> list[tuple[str, ...]]:
+    """The headings and then each row, with labels to the left and numbers to the right."""
+    columns = []
+    for column in zip(table.stub(), *table.labels(repeat=False), strict=True):
+        texts = [escape(one_line(text)) for text in column]
+        width = max(map(cell_len, texts))
+        columns.append([text + " " * (width - cell_len(text)) for text in texts])
+    for heading, cells in zip(table.headings(), table.cells(), strict=True):
+        texts = [escape(one_line(heading)), *_in_fixed_width(cells, escape)]
+        width = max(map(cell_len, texts))
+        columns.append([" " * (width - cell_len(text)) + text for text in texts])
+    return list(zip(*columns, strict=True)) or [()]
 
 
 def text(table: Layout) -> str:
-    room = max((len(entry.marks(table.with_shares)) for entry in table.entries.values()), default=0)
-    cells = _cells(table, str, lambda entry: entry.unmarked() + entry.marks(table.with_shares).ljust(room))
-    head, *rows = ("  ".join(row).rstrip() for row in _aligned(cells, len(table.row_names)))
-    lines = [_one_line(table.title), "", head, "-" * len(head), *rows, "", *map(_one_line, table.notes)]
+    head, *rows = ("  ".join(row).rstrip() for row in _aligned(table, str))
+    lines = [one_line(table.title), "", head, "-" * cell_len(head), *rows, "", *map(one_line, table.notes)]
     return "\n".join(lines) + "\n"
 
 
@@ -52,39 +52,11 @@ def _markdown(label: str) -> str:
 
 
 def markdown(table: Layout) -> str:
-    cells = _cells(table, _markdown, lambda e: _markdown(e.unmarked() + e.marks(table.with_shares)))
-    head, *rows = _aligned(cells, len(table.row_names))
+    head, *rows = _aligned(table, _markdown)
     labels, numbers = head[: len(table.row_names)], head[len(table.row_names) :]
     rule = ["-" * max(3, len(cell)) for cell in labels] + ["-" * max(2, len(cell) - 1) + ":" for cell in numbers]
     lines = [f"| {' | '.join(row)} |" for row in (head, rule, *rows)]
-    return "\n".join([*lines, "", _markdown(_one_line(_caption(table)))]) + "\n"
-
-
-def _tex_entry(entry: Entry, with_share: bool) -> str:
-    value, error = map(tex.number, entry.numbers())
-    shown, marks = f"{value} ({error})" if error else value, entry.marks(with_share)
-    if marks == OFF_NOMINAL:  # it hangs in the margin, so that the digits line up
-        return shown + r"\rlap{$^{*}$}"
-    return rf"{shown}\textsuperscript{{{tex.escaped(marks)}}}" if marks else shown
-
-
-def latex(table: Layout) -> str:
-    cells = _cells(table, tex.escaped, lambda entry: _tex_entry(entry, table.with_shares))
-    head, *rows = (f"{' & '.join(row)} \\\\" for row in _aligned(cells, len(table.row_names)))
-    columns = "l" * len(table.row_names) + "r" * max(1, len(table.columns))
-    lines = [
-        r"% Needs \usepackage{booktabs}",
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\toprule",
-        head,
-        r"\midrule",
-        *rows,
-        r"\bottomrule",
-        r"\end{tabular}",
-        "",
-        rf"\smallskip\noindent{{\footnotesize {tex.escaped(_one_line(_caption(table)))}\par}}",
-    ]
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, "", _markdown(one_line(table.caption()))]) + "\n"
 
 
 def as_text(label: object) -> object:
@@ -95,51 +67,95 @@ def as_text(label: object) -> object:
     return label if is_a_number else f"'{label}"
 
 
+def _csv_field(entry: Entry | None, field: str) -> object:
+    if entry is None or math.isnan(number := getattr(entry, field)):
+        return ""
+    is_rounded = entry.places is not None and field in ("value", "mcse") and math.isfinite(number)
+    return rounded(number, entry.places or 0) if is_rounded else number
+
+
 def comma_separated(table: Layout) -> str:
     """Every digit, with each error in a column of its own. So is each kind of dagger that the table has."""
-    fields = {"": "value", "_mcse": "mcse"}
+    fields = {"": "value", "_mcse": "mcse"} if table.with_errors else {"": "value"}
     if any(entry.share < 1 for entry in table.entries.values()):
         fields |= {"_used": "used", "_share_used": "share"}
     if any(entry.heavy_tailed for entry in table.entries.values()):
         fields["_heavy_tailed"] = "heavy_tailed"
     writer = csv.writer(stream := io.StringIO(), lineterminator="\n")
-    head = [*table.row_names, *(name + ending for name in table.headings() for ending in fields)]
+    head = [*table.stub(), *(name + ending for name in table.headings() for ending in fields)]
     truth = {"truth_is": table.truth.rstrip(".")} if table.truth else {}
     writer.writerow(map(as_text, [*head, *truth]))
     for labels, row in zip(table.labels(repeat=True), table.body(), strict=True):
-        numbers = [getattr(entry, field) if entry else math.nan for entry in row for field in fields.values()]
-        writer.writerow([*map(as_text, labels), *("" if math.isnan(x) else x for x in numbers), *truth.values()])
+        numbers = [_csv_field(entry, field) for entry in row for field in fields.values()]
+        writer.writerow([*map(as_text, labels), *numbers, *truth.values()])
     return stream.getvalue()
 
 
-def _html_entry(entry: Entry, with_share: bool) -> str:
-    value, error = entry.numbers()
-    shown = f"<strong>{value}{OFF_NOMINAL}</strong>" if entry.off_nominal else value
-    if error:
-        shown += f' <span style="opacity:.6">({error})</span>'
-    return shown + html.escape(entry.marks(with_share).removeprefix(OFF_NOMINAL))
+def _unseen(text: str) -> str:
+    return f'<span style="visibility:hidden">{html.escape(text)}</span>' if text else ""
 
 
-def _html_row(row: list[str], tag: str, labels: int) -> str:
-    sides = ["left" if k < labels else "right" for k in range(len(row))]
-    cells = [f'<{tag} style="text-align:{side}">{cell}</{tag}>' for side, cell in zip(sides, row, strict=True)]
-    return f"<tr>{''.join(cells)}</tr>"
+def _html_column(cells: Sequence[Cell]) -> list[str]:
+    """What follows the values has the same room in every row."""
+    room = max((0.85 * len(cell.error) + 0.8 * len(cell.marks) for cell in cells), default=0)
+    style = f"display:inline-block;text-align:left;width:{room:.1f}ch;margin-left:.3ch"
+    shown = []
+    for cell in cells:
+        value = f"<strong>{cell.value}</strong>" if OFF_NOMINAL in cell.marks else cell.value
+        end = f'<span style="opacity:.6">{cell.error}</span>' if cell.error else ""
+        end += f'<span style="font-size:.8em">{html.escape(cell.marks)}</span>' if cell.marks else ""
+        shown.append(value + _unseen(cell.padding) + (f'<span style="{style}">{end}</span>' if room else ""))
+    return shown
 
 
-def hypertext(table: Layout) -> str:
-    head, *rows = _cells(table, html.escape, lambda entry: _html_entry(entry, table.with_shares))
-    labels = len(table.row_names)
-    body = "\n".join(_html_row(row, "td", labels) for row in rows)
+def _html_cell(tag: str, content: str, side: str, span: int = 1) -> str:
+    spanning = f' colspan="{span}"' if span > 1 else ""
+    return f'<{tag}{spanning} style="text-align:{side};white-space:nowrap">{content}</{tag}>'
+
+
+def _html_headings(table: Layout) -> str:
+    """A row for each dimension of the columns."""
+    rows, tiers = [], table.tiers()
+    for depth in range(1, deepest := max(map(len, tiers), default=1)):
+        runs = [(parts[-1], len(list(run))) for parts, run in itertools.groupby(one[:depth] for one in tiers)]
+        spanning = [_html_cell("th", html.escape(text), "center", span) for text, span in runs]
+        rows.append(["<th></th>"] * len(table.row_names) + spanning)
+    stub = [_html_cell("th", html.escape(name), "left") for name in table.stub()]
+    rows.append(stub + [_html_cell("th", html.escape(parts[deepest - 1]), "center") for parts in tiers])
+    return "".join(f"<tr>{''.join(row)}</tr>" for row in rows)
+
+
+def html_table(table: Layout) -> str:
+    body = []
+    for labels, *cells in zip(table.labels(repeat=False), *map(_html_column, table.cells()), strict=True):
+        row = [_html_cell("td", html.escape(one_line(label)), "left") for label in labels]
+        body.append(f"<tr>{''.join(row + [_html_cell('td', cell, 'right') for cell in cells])}</tr>\n")
     return (
-        f"<table>\n<thead>{_html_row(head, 'th', labels)}</thead>\n<tbody>\n{body}\n</tbody>\n"
-        f"</table>\n<p><small>{html.escape(_caption(table))}</small></p>\n"
+        f'<table style="font-variant-numeric:tabular-nums">\n<thead>{_html_headings(table)}</thead>\n'
+        f"<tbody>\n{''.join(body)}</tbody>\n</table>\n"
     )
 
 
-FORMATS = {"text": text, "markdown": markdown, "latex": latex, "csv": comma_separated, "html": hypertext}
+def hypertext(table: Layout) -> str:
+    return f"{html_table(table)}<p><small>{html.escape(table.caption())}</small></p>\n"
 
 
-def render(results: StoredResults, measures: Names, rows: Names, columns: Names, kind: str) -> str:
+class Format(NamedTuple):
+    write: Callable[[Layout], str]
+    purpose: Purpose = Purpose()
+
+
+FORMATS = {
+    "text": Format(text, Purpose(is_printed=False)),
+    "markdown": Format(markdown, Purpose(is_narrow=True)),
+    "latex": Format(latex, Purpose(is_narrow=True)),
+    "csv": Format(comma_separated, Purpose(is_read=False, is_printed=False)),
+    "html": Format(hypertext),
+}
+
+
+def render(view: Narrowed, asked: Asked, kind: str) -> str:
     if kind.lower() not in FORMATS:
         raise unknown("format", kind, FORMATS)
-    return FORMATS[kind.lower()](layout(results, measures, rows, columns, glance=kind.lower() in ("text", "html")))
+    write, purpose = FORMATS[kind.lower()]
+    return write(layout(view, asked, purpose))

@@ -1,24 +1,47 @@
 """Arranges a summary as a table of entries, for any format to write."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import pandas as pd
 
 from coverlab.errors import InputError, unknown
-from coverlab.reporting import marks
-from coverlab.reporting.defaults import measures_at_a_glance, troubles, uses_levels, usual_measures
-from coverlab.reporting.entry import Entry
-from coverlab.reporting.notes import ERRORS_NOTE, kinds_of_truth, mark_notes, run_notes, title
+from coverlab.reporting import digits, marks, notes
+from coverlab.reporting.defaults import depends_on_level, leading_measures, troubles, uses_levels, usual_measures
+from coverlab.reporting.digits import Digits
+from coverlab.reporting.entry import Cell, Entry, lined_up
+from coverlab.reporting.labels import CANDIDATES, NO_LEVEL, NO_TARGET, SCENARIO_NAME, Labels, in_a_list
+from coverlab.reporting.narrowing import Narrowed
 from coverlab.store.results import StoredResults
 
 Names = Sequence[str] | str | None
 Key = tuple[Hashable, ...]
 """A row's or a column's value of each dimension on that side of the table."""
-CANDIDATES = "(candidates)"
-"""The method under which a selection study describes each candidate."""
-_ROWS_AT_A_GLANCE, _METHODS_AS_COLUMNS = 24, 8
-_NO_LEVEL, _NO_TARGET = -1, "(all)"
+_SHORT, _MOST_COLUMNS = 24, 8
+"""A table with more rows is long, and a dimension with more values does not go across it unasked."""
+_LESSER = ("asymptotic_coverage", "endpoint_distance", "model_error")
+
+
+class Asked(NamedTuple):
+    """The options of a table, beside those that narrow it."""
+
+    measures: Names = None
+    rows: Names = None
+    columns: Names = None
+    digits: Digits = None
+    errors: bool = True
+
+
+class Purpose(NamedTuple):
+    """What a format is for."""
+
+    is_read: bool = True
+    """By a person, and not a program. A long table is then cut to its leading measures, and numbers are rounded."""
+    is_printed: bool = True
+    """In a paper. Otherwise names stay as they are typed, and the notes may say what to type."""
+    is_narrow: bool = False
+    """It has a page's width, so the default table does without its lesser columns."""
 
 
 @dataclass(frozen=True)
@@ -34,27 +57,40 @@ class Layout:
     """What kind of truth the measures use, if any."""
     with_shares: bool
     """Whether a partial entry gives its share, as it does unless the table has `failed` itself."""
+    with_errors: bool
+    names: Labels
+
+    def stub(self) -> list[str]:
+        """The headings of the rows' labels."""
+        return [self.names.dimension(name) for name in self.row_names]
+
+    def tiers(self) -> list[tuple[str, ...]]:
+        """Each column's heading, in a part for each of their dimensions."""
+        return [tuple(map(self.names.setting, self.column_names, column)) or ("value",) for column in self.columns]
 
     def headings(self) -> list[str]:
-        return [", ".join(map(_heading, self.column_names, column)) or "value" for column in self.columns]
+        return [", ".join(parts) for parts in self.tiers()]
 
     def labels(self, repeat: bool) -> list[list[str]]:
         """Without `repeat`, a label is left out where it and all before it are as in the row above."""
         return [
-            [label(value) if repeat or row[: k + 1] != above[: k + 1] else "" for k, value in enumerate(row)]
+            [
+                self.names.value(name, value) if repeat or row[: k + 1] != above[: k + 1] else ""
+                for k, (name, value) in enumerate(zip(self.row_names, row, strict=True))
+            ]
             for row, above in zip(self.rows, [(), *self.rows], strict=False)
         ]
 
     def body(self) -> list[list[Entry | None]]:
         return [[self.entries.get((row, column)) for column in self.columns] for row in self.rows]
 
+    def cells(self) -> list[list[Cell]]:
+        """[column][row]."""
+        by_column = ([self.entries.get((row, column)) for row in self.rows] for column in self.columns)
+        return [lined_up(entries, self.with_shares) for entries in by_column]
 
-def _heading(dimension: str, value: object) -> str:
-    return label(value) if dimension in ("method", "measure", "target") else f"{dimension} = {label(value)}"
-
-
-def label(value: object) -> str:
-    return f"{value:.10g}" if isinstance(value, float) else str(value)
+    def caption(self) -> str:
+        return " ".join([f"{self.title}.", *self.notes])
 
 
 def names(given: Names) -> list[str]:
@@ -62,38 +98,62 @@ def names(given: Names) -> list[str]:
     return [name.strip() for item in listed for name in item.split(",") if name.strip()]
 
 
-def layout(
-    results: StoredResults, measures: Names = None, rows: Names = None, columns: Names = None, glance: bool = False
-) -> Layout:
-    """With `glance`, a long default table becomes the main measure alone, with a column for each method."""
-    summary, rows, columns = results.summary, names(rows), names(columns)
-    chosen = _chosen_measures(results, names(measures))
+def layout(view: Narrowed, asked: Asked, purpose: Purpose) -> Layout:
+    results, rows, columns = view.results, names(asked.rows), names(asked.columns)
+    labels = replace(view.labels, in_words=purpose.is_printed, solved=view.labels.solved if purpose.is_read else ())
+    places, chosen = digits.by_measure(asked.digits), _chosen_measures(results, names(asked.measures))
     dimensions = [*results.grid, "target", "level", "method", "measure"]
     _check_sides(rows + columns, [*dimensions, *results.solved])
-    shown, notes = summary[summary["measure"].isin(chosen)].fillna({"level": _NO_LEVEL}), run_notes(results)
-    if not (measures or rows or columns):
+    shown, on_the_rest = view.marked.fillna({"level": NO_LEVEL}), []
+    if not (asked.measures or rows or columns):
         of_candidates = shown["method"] == CANDIDATES
-        shown = shown[of_candidates if "optimism" in chosen else ~of_candidates]
-        is_long = glance and len(shown[["scenario", "target", "level", "method"]].drop_duplicates()) > _ROWS_AT_A_GLANCE
-        if (is_long or chosen[0] == "selected") and shown["method"].nunique() <= _METHODS_AS_COLUMNS:
-            shown, columns = shown[shown["measure"].isin(measures_at_a_glance(results))], ["method"]
-            notes += _notes_on_the_rest(summary, is_long)
-    rows, columns = _sides(shown, dimensions, results.grid, rows, columns)
+        shown = shown[of_candidates if "optimism" in chosen or of_candidates.all() else ~of_candidates]
+    is_long = purpose.is_read and len(_distinct(shown, chosen)) > _SHORT and not (rows or columns)
+    is_cut = not (asked.measures or rows or columns) and (is_long or chosen[0] == "selected")
+    if is_cut:
+        chosen, on_the_rest = leading_measures(results), _notes_on_the_rest(results, labels, purpose)
+    elif purpose.is_narrow and not asked.measures:
+        chosen, on_the_rest = _for_a_page(view, chosen)
+    shown = shown[shown["measure"].isin(chosen)]
+    if is_cut and purpose.is_read and shown["level"].nunique() > 1:
+        shown = _once_for_all_levels(shown)
+    if len(shown) and (shown["method"] == CANDIDATES).all() and "method" not in rows + columns:
+        dimensions.remove("method")
+        labels = replace(labels, given={"target": "candidate", **labels.given}) if purpose.is_read else labels
+    if is_cut or (is_long and len(chosen) == 1):
+        rows, columns = _compact_sides(shown, dimensions, results.grid, purpose)
+    else:
+        rows, columns = _sides(shown, dimensions, results.grid, rows, columns)
     if "solution" not in chosen:
         rows, dimensions = _with_solved(results, rows, columns), [*results.solved, *dimensions]
-    row_keys, column_keys, entries = _keys(shown, rows), _keys(shown, columns), _entries(summary, shown.index)
-    with_shares = not (shown["measure"] == "failed").any()
-    constant = [name for name in dimensions if name not in rows + columns and (name != "level" or uses_levels(summary))]
+
+    entries = entries_of(shown, asked.errors)
+    if purpose.is_read:
+        entries = digits.with_places(entries, shown, view.whole.summary, places)
+    else:
+        by_row = (places.get(name, places.get(None)) for name in shown["measure"].tolist())
+        entries = [replace(entry, places=own) for entry, own in zip(entries, by_row, strict=True)]
+    row_keys, column_keys, with_shares = _keys(shown, rows), _keys(shown, columns), "failed" not in chosen
+    constant = [name for name in dimensions if name not in rows + columns]
+    constant = [name for name in constant if name != "level" or uses_levels(results.summary)]
     return Layout(
-        title=title(results) + _constants(shown, constant),
+        title=notes.title(results) + _constants(shown, constant, labels),
         row_names=rows,
         column_names=columns,
         rows=_in_order(row_keys, rows, shown, chosen),
         columns=_in_order(column_keys, columns, shown, chosen),
         entries=dict(zip(zip(row_keys, column_keys, strict=True), entries, strict=True)),
-        notes=[ERRORS_NOTE, *mark_notes(entries, with_shares), *notes],
-        truth=kinds_of_truth(results),
+        notes=[
+            *([notes.ERRORS_NOTE] if asked.errors else []),
+            *notes.null_note(results, shown, labels),
+            *notes.mark_notes(shown, with_shares),
+            *notes.run_notes(results, labels),
+            *on_the_rest,
+        ],
+        truth=notes.kinds_of_truth(results, labels),
         with_shares=with_shares,
+        with_errors=asked.errors,
+        names=labels,
     )
 
 
@@ -107,6 +167,17 @@ def _chosen_measures(results: StoredResults, asked: list[str]) -> list[str]:
     return asked or usual_measures(results)
 
 
+def _distinct(shown: pd.DataFrame, measures: Sequence[str]) -> pd.DataFrame:
+    """The rows that a table would have with a column for each of these."""
+    return shown.loc[shown["measure"].isin(measures), ["scenario", "target", "level", "method"]].drop_duplicates()
+
+
+def _once_for_all_levels(shown: pd.DataFrame) -> pd.DataFrame:
+    """A measure such as the bias is the same at each."""
+    levels = shown["level"].where(shown["measure"].map(depends_on_level), NO_LEVEL)
+    return shown.assign(level=levels).drop_duplicates(["scenario", "method", "target", "level", "measure"])
+
+
 def _check_sides(asked: list[str], dimensions: list[str]) -> None:
     for name in asked:
         if name not in dimensions:
@@ -115,32 +186,65 @@ def _check_sides(asked: list[str], dimensions: list[str]) -> None:
             raise InputError(f"'{name}' can be a row or a column, once")
 
 
-def _notes_on_the_rest(summary: pd.DataFrame, is_long: bool) -> list[str]:
-    """For a table of the main measure alone."""
-    notes = []
-    if is_long and (summary["measure"] == "width").any():
-        notes.append("Other measures: coverlab show DIR --measures bias,width (or all)")
-    elif is_long and (summary["measure"] == "rmse").any():
-        notes.append("Other measures: coverlab show DIR --measures rmse (or all)")
-    if hidden := [name for name in troubles(summary) if name != "failed"]:
-        notes.append(f"Not 0, and not in this table: {', '.join(hidden)}.")
-    return notes
+def _notes_on_the_rest(results: StoredResults, labels: Labels, purpose: Purpose) -> list[str]:
+    """For a table of the leading measures alone."""
+    said, leading, trouble = [], leading_measures(results), troubles(results.summary)
+    if not purpose.is_printed and (rest := [name for name in usual_measures(results) if name not in leading + trouble]):
+        said.append(f"Other measures: coverlab show DIR --measures {','.join(rest)} (or all)")
+    if hidden := [labels.measure(name) for name in trouble if name != "failed"]:
+        said.append(f"Not 0, and not in this table: {in_a_list(hidden)}.")
+    return said
+
+
+def _for_a_page(view: Narrowed, usual: list[str]) -> tuple[list[str], list[str]]:
+    """The measures and a note. A truth that is the same in every row goes in the note."""
+    kept = [name for name in usual if name not in _LESSER]
+    if "truth" not in kept or len(kept) == 1:
+        return kept, []
+    rows = view.marked[view.marked["measure"] == "truth"]
+    truths = set(map(str, digits.with_places(entries_of(rows), rows, view.whole.summary, {})))
+    if len(truths) > 1:
+        return kept, []
+    return [name for name in kept if name != "truth"], [f"The true value is {truths.pop()}."]
+
+
+def _varying(shown: pd.DataFrame, dimensions: list[str]) -> list[str]:
+    return [name for name in dimensions if name == "method" or shown[name].nunique() > 1]
+
+
+def _without_those_named(shown: pd.DataFrame, varying: list[str], grid: Sequence[str]) -> list[str]:
+    """A scenario's name stands for the values that it sets."""
+    if SCENARIO_NAME not in varying:
+        return varying
+    by_name = shown.groupby(SCENARIO_NAME)
+    told_by_the_name = [name for name in grid if name != SCENARIO_NAME and by_name[name].nunique().max() <= 1]
+    return [name for name in varying if name not in told_by_the_name]
 
 
 def _sides(
     shown: pd.DataFrame, dimensions: list[str], grid: Sequence[str], rows: list[str], columns: list[str]
 ) -> tuple[list[str], list[str]]:
     """The dimensions of the rows and of the columns. Whatever varies and was not asked for goes on the other side."""
-    varying = [name for name in dimensions if name == "method" or shown[name].nunique() > 1]
-    if "scenario_name" in varying and not (rows or columns):
-        by_name = shown.groupby("scenario_name")
-        told_by_the_name = [name for name in grid if name != "scenario_name" and by_name[name].nunique().max() <= 1]
-        varying = [name for name in varying if name not in told_by_the_name]
+    varying = _varying(shown, dimensions)
+    if not (rows or columns):
+        varying = _without_those_named(shown, varying, grid)
     if rows and not columns:
         columns = [name for name in varying if name not in rows]
     if not columns and "measure" not in rows:
         columns = ["measure"]
     return rows + [name for name in varying if name not in rows + columns], columns
+
+
+def _compact_sides(
+    shown: pd.DataFrame, dimensions: list[str], grid: Sequence[str], purpose: Purpose
+) -> tuple[list[str], list[str]]:
+    """The methods go across, or if they are many a grid name does. Each measure has a block of rows."""
+    varying = _without_those_named(shown, _varying(shown, dimensions), grid)
+    few = [name for name in varying if name in ("method", *grid) and 1 < shown[name].nunique() <= _MOST_COLUMNS]
+    if not purpose.is_read:
+        few = ["method"] if "method" in varying and shown["method"].nunique() <= _MOST_COLUMNS else []
+    across = few[-1] if few else "measure"
+    return sorted((name for name in varying if name != across), key=lambda name: name != "measure"), [across]
 
 
 def _with_solved(results: StoredResults, rows: list[str], columns: list[str]) -> list[str]:
@@ -151,10 +255,14 @@ def _with_solved(results: StoredResults, rows: list[str], columns: list[str]) ->
     return [*rows[:place], *(name for name in results.solved if name not in rows), *rows[place:]]
 
 
-def _constants(shown: pd.DataFrame, dimensions: list[str]) -> str:
+def _constants(shown: pd.DataFrame, dimensions: list[str], labels: Labels) -> str:
     """The end of a title: the one value that each of these has."""
     values = {name: shown[name].iloc[0] for name in dimensions if shown[name].nunique() == 1}
-    parts = [f"{name} {label(value)}" for name, value in values.items() if value not in (_NO_LEVEL, _NO_TARGET)]
+    parts = [
+        f"{labels.dimension(name)} {labels.value(name, value)}"
+        for name, value in values.items()
+        if (name, value) not in (("level", NO_LEVEL), ("target", NO_TARGET), ("target", "(test)"))
+    ]
     return f"; {', '.join(parts)}" if parts else ""
 
 
@@ -172,8 +280,9 @@ def _in_order(keys: list[Key], side: list[str], shown: pd.DataFrame, measures: l
     return sorted(set(keys), key=lambda key: [position[value] for position, value in zip(positions, key, strict=True)])
 
 
-def _entries(summary: pd.DataFrame, shown: pd.Index) -> list[Entry]:
-    """The marks of the rows that are shown depend on other rows too."""
-    fields = [summary["value"], summary["mcse"], marks.off_nominal(summary), summary["used"]]
-    fields += [marks.share_used(summary), marks.heavy_tailed(summary)]
-    return list(map(Entry, *(field.loc[shown].tolist() for field in fields)))
+def entries_of(shown: pd.DataFrame, with_errors: bool = True) -> list[Entry]:
+    fields = (shown[name].tolist() for name in ("value", "mcse", marks.IS_OFF, "used", marks.SHARE, marks.IS_HEAVY))
+    return [
+        Entry(value, mcse, off, used, share, heavy, None, with_errors)
+        for value, mcse, off, used, share, heavy in zip(*fields, strict=True)
+    ]

@@ -1,4 +1,4 @@
-"""One self-contained page: the design, the results, the failures and the provenance."""
+"""One self-contained page: the findings, the design, the results, the failures and the provenance."""
 
 import base64
 import tempfile
@@ -8,13 +8,18 @@ from typing import NamedTuple
 
 import jinja2
 
-from coverlab.measures import MEASURES
-from coverlab.reporting import formats, notes
-from coverlab.reporting.defaults import usual_measures
-from coverlab.reporting.design import design_of, in_words
+from coverlab.measures import stored_measure
+from coverlab.reporting import findings, formats, glossary, notes
+from coverlab.reporting.defaults import leading_measures, usual_measures
+from coverlab.reporting.design import design_of
 from coverlab.reporting.figures import style
-from coverlab.reporting.figures.choice import Picture, View
-from coverlab.reporting.layout import Layout, label, layout
+from coverlab.reporting.figures.choice import pictures
+from coverlab.reporting.figures.view import Picture, View
+from coverlab.reporting.labels import Labels
+from coverlab.reporting.layout import Asked, Layout, Purpose, layout
+from coverlab.reporting.marks import percent
+from coverlab.reporting.method_words import in_words
+from coverlab.reporting.narrowing import Narrowed, varying
 from coverlab.store import report_files
 from coverlab.store.results import StoredResults
 
@@ -43,40 +48,74 @@ def write_report(results: StoredResults, folder: Path) -> Path:
 def _render(results: StoredResults, folder: Path) -> None:
     for name in ("figures", "tables"):
         (folder / name).mkdir(parents=True, exist_ok=True)
-    pictures = View(results).pictures() if len(results.summary) else []
-    figures = [_saved(picture, folder / "figures") for picture in pictures]
-    full, glance = layout(results), layout(results, glance=True)
+    view, manifest = Narrowed(results), results.manifest
+    labels, has_results = view.labels, len(results.summary) > 0
+    figures = [_saved(picture, folder / "figures") for picture in pictures(View(view))] if has_results else []
     for kind, suffix in _SUFFIXES.items():
-        (folder / "tables" / f"summary.{suffix}").write_text(formats.FORMATS[kind](full), encoding="utf-8")
-    failures, manifest = results.failures.drop(columns="level").drop_duplicates(), results.manifest
+        (folder / "tables" / f"summary.{suffix}").write_text(formats.render(view, Asked(), kind), encoding="utf-8")
+    measures = list(dict.fromkeys([*usual_measures(results), *leading_measures(results)]))
+    glance, full = layout(view, Asked(), Purpose()), layout(view, Asked(columns="measure"), Purpose())
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
     )
     page = environment.get_template("report.html").render(
         manifest=manifest,
-        title=notes.title(results),
-        design=design_of(results),
-        truth=notes.truth_note(results),
-        measures=[(name, MEASURES[name].meaning) for name in usual_measures(results)],
+        size=notes.size(results),
+        solved=findings.solved(view),
+        cautions=findings.cautions(view, measures),
+        marks=findings.marks_explained(view),
+        findings=findings.findings(view),
+        design=design_of(results, labels),
+        symbols=glossary.SYMBOLS,
+        truth=notes.truth_note(results, labels),
+        measures=[(labels.measure(name), stored_measure(name).meaning) for name in measures],
         figures=figures,
         glance=_table(glance),
-        full=_table(full) if full.columns != glance.columns else "",
-        failures=failures.head(_SHOWN_ROWS).map(label).to_dict("split"),
+        full=_table(full) if glance.column_names != ["measure"] or len(glance.columns) < len(measures) else "",
+        failures=_failures(results, labels),
         provenance=[(key.replace("_", " "), in_words(manifest[key])) for key in _PROVENANCE if key in manifest],
     )
     (folder / report_files.PAGE).write_bytes(page.encode())
 
 
 def _saved(picture: Picture, folder: Path) -> _Embedded:
-    with style.styled():
-        figure = picture.draw()
-    style.save(figure, stem := folder / picture.name)
+    style.save(figure := picture.drawn(), stem := folder / picture.name)
     image = base64.b64encode(stem.with_suffix(".png").read_bytes()).decode()
     return _Embedded(picture.name, picture.caption, image, figure.get_figwidth())
 
 
-def _table(table: Layout) -> str:
-    if len(table.rows) <= _SHOWN_ROWS:
-        return formats.hypertext(table)
-    note = f"The first {_SHOWN_ROWS} of {len(table.rows):,} rows; the files under tables/ have them all."
-    return formats.hypertext(replace(table, rows=table.rows[:_SHOWN_ROWS], notes=[note, *table.notes]))
+class _Failures(NamedTuple):
+    headings: list[str]
+    rows: list[list[str]]
+    """The most frequent, if there are too many."""
+    left_out: int
+
+
+def _failures(results: StoredResults, labels: Labels) -> _Failures:
+    failures = results.failures.drop(columns="level").drop_duplicates()
+    dimensions = [*varying(results.summary, results.grid), "method", *varying(results.summary, ["target"])]
+    shown = failures.loc[(failures["count"] / failures["attempted"]).nlargest(_SHOWN_ROWS).index.sort_values()]
+    rows = [
+        [
+            *(labels.value(name, row[name]) for name in dimensions),
+            f"{row['count']:,} of {row['attempted']:,}",
+            "100%" if row["count"] == row["attempted"] else percent(row["count"] / row["attempted"]),
+            f"{notes.REASONS.get(row['reason'], '')} ({row['reason']})",
+        ]
+        for row in shown.to_dict("records")
+    ]
+    headings = [*map(labels.dimension, dimensions), "failed", "share", "with"]
+    return _Failures(headings, rows, len(failures) - len(shown))
+
+
+class _Table(NamedTuple):
+    table: str
+    """As HTML."""
+    caption: str
+
+
+def _table(table: Layout) -> _Table:
+    if len(table.rows) > _SHOWN_ROWS:
+        note = f"The first {_SHOWN_ROWS} of {len(table.rows):,} rows; tables/summary.csv has them all."
+        table = replace(table, rows=table.rows[:_SHOWN_ROWS], notes=[note, *table.notes])
+    return _Table(formats.html_table(table), table.caption())

@@ -71,7 +71,7 @@ def _lacks_a_part(folder: Path) -> bool:
 
 
 def _content(experiment: Experiment) -> dict[str, object]:
-    idle = ("name", "description", "replicates")
+    idle = ("name", "description", "labels", "replicates")
     return {key: request.canonical(field.plain(), key) for key, field in experiment.keys.items() if key not in idle}
 
 

@@ -1,6 +1,7 @@
 """What a run was asked for, so that a later run on its folder can tell what may follow from what may not."""
 
 import itertools
+import math
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
@@ -26,6 +27,7 @@ before they are added to.
 _NOT_OF_THE_DESIGN = (
     "name",
     "description",
+    "labels",
     "replicates",
     "grid",
     "scenarios",
@@ -204,7 +206,13 @@ def facts(plans: Sequence[Plan]) -> dict[str, dict[str, Any]]:
     for plan in plans:
         for name, entries in plan.facts().items():
             gathered.setdefault(name, {}).update(entries)
-    return gathered
+    return gathered | {"settled": {label: _ways_settled(label, plans) for label in plans[0].methods}}
+
+
+def _ways_settled(label: str, plans: Sequence[Plan]) -> list[dict[str, object]]:
+    """Each once. There are several where a default depends on the grid. JSON has no infinity, so that is left out."""
+    ways = dict.fromkeys(tuple(plan.methods[label].settled.items()) for plan in plans)
+    return [{key: value for key, value in way if value != math.inf} for way in ways]
 
 
 def inherit(new: Request, old: Request) -> None:

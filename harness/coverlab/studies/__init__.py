@@ -11,6 +11,7 @@ from coverlab.experiment.description import Experiment, Source, Stored
 from coverlab.experiment.designs import designs, populations
 from coverlab.experiment.grid import Scenario
 from coverlab.experiment.process import stream_identity
+from coverlab.measures import MEASURES
 from coverlab.measures.failures import failed
 from coverlab.studies.plan import Frozen, Memory, Plan, apart
 from coverlab_kernels.runtime.processor import PROCESSOR
@@ -74,7 +75,9 @@ class Unplanned(NamedTuple):
 
 def plans(experiment: Experiment, frozen: Mapping[str, Frozen] | None = None) -> list[Plan]:
     """One for each scenario, all checked. `frozen` is what an earlier run computed, by the scenario's identity."""
-    return planned(experiment, unplanned(experiment, frozen or {}))
+    made = planned(experiment, unplanned(experiment, frozen or {}))
+    check_labels(experiment, made)
+    return made
 
 
 def unplanned(experiment: Experiment, frozen: Mapping[str, Frozen]) -> list[Unplanned]:
@@ -103,6 +106,19 @@ def planned(experiment: Experiment, scenarios: Sequence[Unplanned]) -> list[Plan
             if wanted not in (names := {measure.name for measure in (failed, *one.measures())}):
                 raise unknown("measure", wanted, sorted(names), experiment.keys["replicates"].place)
     return made
+
+
+def check_labels(experiment: Experiment, made: Sequence[Plan]) -> None:
+    """A misspelt name would be printed as it is, with nothing to say why."""
+    if not (labels := experiment.labels()):
+        return
+    names = ["method", "target", "level", "measure", "scenario_name"]
+    names += [name for one in made for name in (*one.methods, *one.target_names)]
+    for values in (scenario.values for scenario in experiment.scenarios):
+        names += [*values, *(value for value in values.values() if isinstance(value, str))]
+    for name in labels:
+        if name not in names and name not in MEASURES:
+            raise unknown("name to label", name, [*names, *MEASURES], experiment.keys["labels"].mapping()[name].place)
 
 
 def spec(experiment: Experiment, scenario: Scenario) -> Any:

@@ -50,6 +50,10 @@ class DivergenceMethod:
     def identity(self) -> str:
         return self.written
 
+    @property
+    def settled(self) -> Mapping[str, object]:
+        return {}
+
 
 class DivergencePlan(IntervalPlan):
     """The user's own estimators are left to a coverage study's plan, which is given the same draws as the others."""

@@ -71,6 +71,10 @@ class Method(Protocol):
         """As the experiment gives it, as JSON."""
 
     @property
+    def settled(self) -> Mapping[str, object]:
+        """What it leaves to the defaults, as JSON."""
+
+    @property
     def user(self) -> UserFunction | None: ...
 
 
@@ -143,6 +147,11 @@ class Plan(ABC):
     @cached_property
     def cells(self) -> list[Cell]:
         return [cell for label in self.methods for cell in self.cells_of(label)]
+
+    @property
+    def target_names(self) -> Sequence[str]:
+        """Those that a summary may have."""
+        return [cell.target for cell in self.cells]
 
     def spans(self) -> dict[str, slice]:
         ends = np.cumsum([len(self.cells_of(label)) for label in self.methods]).tolist()

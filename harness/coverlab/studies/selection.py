@@ -99,6 +99,10 @@ class SelectionPlan(Plan):
         targets = self.candidates.labels if label == EACH_CANDIDATE else [ALL]
         return [Cell(label, target, math.nan) for target in targets]
 
+    @property
+    def target_names(self) -> Sequence[str]:
+        return self.candidates.labels
+
     def targets_of(self, label: str, measure: Measure[Any]) -> Sequence[str]:
         return self.candidates.labels if measure.groups & Group.EACH_CHOICE else ()
 

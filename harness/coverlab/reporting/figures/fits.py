@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from coverlab.data.tables.observations import Observations
+from coverlab.reporting.figures.canvas import Canvas, styled
 from coverlab.reporting.figures.records import draw_band
-from coverlab.reporting.figures.style import COLOURS, GREY, GUIDE, PALE, legend, panels, plain, styled
-from coverlab.reporting.layout import label
+from coverlab.reporting.figures.style import COLOURS, GREY, GUIDE, PALE, legend, panels, plain
+from coverlab.reporting.labels import label
 
 _MOST_PANELS = 12
 _FEW_VALUES = 10
@@ -21,7 +21,7 @@ _MANY_ROWS = 300
 
 def fitted_band(
     points: pd.DataFrame, band: pd.DataFrame, draws: pd.DataFrame | None, observations: Observations | None
-) -> Figure:
+) -> Canvas:
     """Along the first variable that has the most values, with a panel for each combination of the others."""
     along = str(points.nunique().idxmax())
     others = [name for name in points.columns if name != along]
@@ -42,9 +42,9 @@ def fitted_band(
                     list(observations.variables[along][rows]), observations.y[rows], **_dots(rows.sum())
                 )
                 labels.append("data")
-        figure.supxlabel(plain(along), fontsize=8)
+        figure.supxlabel(plain(along))
         if observations:
-            figure.supylabel(plain(observations.response), fontsize=8)
+            figure.supylabel(plain(observations.response))
         legend(figure, handles, labels)
     return figure
 
@@ -67,7 +67,7 @@ def _dots(count: int) -> dict[str, Any]:
     return style | {"markersize": size, "alpha": alpha, "rasterized": many}
 
 
-def region(boundary: pd.DataFrame, estimate: pd.Series, level: float) -> Figure:
+def region(boundary: pd.DataFrame, estimate: pd.Series, level: float) -> Canvas:
     """A region that has no end in some direction is left open, and is not shaded."""
     x, y = np.vstack([boundary, boundary.iloc[:1]]).T
     with styled():
@@ -85,7 +85,7 @@ def region(boundary: pd.DataFrame, estimate: pd.Series, level: float) -> Figure:
     return figure
 
 
-def basis(term: str, x: pd.Series, columns: Sequence[np.ndarray], knots: np.ndarray, observed: np.ndarray) -> Figure:
+def basis(term: str, x: pd.Series, columns: Sequence[np.ndarray], knots: np.ndarray, observed: np.ndarray) -> Canvas:
     """Each column along x, with the knots, and the data's values as a rug."""
     with styled():
         figure, (axes,) = panels(1, 2.1)

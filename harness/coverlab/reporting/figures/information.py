@@ -1,19 +1,18 @@
 """Densities, the divergence of two, and KL beside its quadratic approximation."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.figure import Figure
 
 from coverlab.errors import InputError
 from coverlab.information import exact, quadrature
 from coverlab.information.laws import Law, Multinormal, univariate
 from coverlab.information.notation import from_text
-from coverlab.reporting.figures.style import COLOURS, GREY, PALE, SERIES, legend, panels, series, styled
+from coverlab.reporting.figures.canvas import Canvas, styled
+from coverlab.reporting.figures.style import COLOURS, GREY, PALE, legend, panels, series
 
 _SHARES = np.array([0.5, 0.9, 0.99])
 
@@ -25,11 +24,11 @@ def _bulk(law: Law) -> np.ndarray:
     return np.array([max(low, lower - 5 * (upper - lower) - 1), min(high, upper + 5 * (upper - lower) + 1)])
 
 
-def plot_written_densities(p: str, q: str) -> Figure:
+def plot_written_densities(p: str, q: str) -> Canvas:
     return plot_densities([univariate(from_text(p)), univariate(from_text(q, name="q"))])
 
 
-def plot_densities(laws: Sequence[Law], labels: Sequence[str] | None = None) -> Figure:
+def plot_densities(laws: Sequence[Law], labels: Sequence[str] | None = None) -> Canvas:
     """Exactly two are p and q, and have a second panel for their divergence."""
     discrete, is_a_pair = laws[0].discrete, len(laws) == 2
     if any(law.discrete != discrete for law in laws):
@@ -42,7 +41,7 @@ def plot_densities(laws: Sequence[Law], labels: Sequence[str] | None = None) -> 
     with styled(), np.errstate(all="ignore"):
         figure, grid = panels(2, 1.35, 1, sharex=True, height_ratios=[3, 2]) if is_a_pair else panels(1, 2.2)
         for k, values in enumerate(logs):
-            handles += grid[0].plot(y, np.exp(values), **_line(k, marked=discrete and len(y) < 80))
+            handles += grid[0].plot(y, np.exp(values), **series(k, marked=discrete and len(y) < 80))
         grid[0].set(ylabel="probability" if discrete else "density", ylim=(0, None))
         grid[-1].set_xlabel("y")
         if is_a_pair:
@@ -50,11 +49,6 @@ def plot_densities(laws: Sequence[Law], labels: Sequence[str] | None = None) -> 
             texts = [f"p: {texts[0]}", f"q: {texts[1]}"]
         legend(figure, handles, texts)
     return figure
-
-
-def _line(k: int, marked: bool = False) -> dict[str, Any]:
-    """When the colours come round again, they have other dashes."""
-    return series(k, marked) | {"linestyle": series(k + k // SERIES)["linestyle"]}
 
 
 def _divergence(axes: Axes, p: Law, q: Law, y: np.ndarray, logs: Sequence[np.ndarray]) -> None:
@@ -65,7 +59,7 @@ def _divergence(axes: Axes, p: Law, q: Law, y: np.ndarray, logs: Sequence[np.nda
     axes.set(ylabel="p log(p / q)", title=f"KL(p, q) = {exact.kl(p, q):.4g}    KL(q, p) = {exact.kl(q, p):.4g}")
 
 
-def plot_bivariate(laws: Sequence[Multinormal], labels: Sequence[str]) -> Figure:
+def plot_bivariate(laws: Sequence[Multinormal], labels: Sequence[str]) -> Canvas:
     """The contours that hold the `_SHARES` of each one's probability. One alone has its density shaded behind them."""
     angles, handles = np.linspace(0, 2 * np.pi, 201), []
     circles = np.sqrt(-2 * np.log1p(-_SHARES))[:, None, None] * np.column_stack([np.cos(angles), np.sin(angles)])
@@ -73,7 +67,7 @@ def plot_bivariate(laws: Sequence[Multinormal], labels: Sequence[str]) -> Figure
         figure, (axes,) = panels(1, 2.7)
         for k, law in enumerate(laws):
             ellipses = law.mean + circles @ _root(law).T
-            handles += axes.plot(ellipses[..., 0].T, ellipses[..., 1].T, **_line(k))[:1]
+            handles += axes.plot(ellipses[..., 0].T, ellipses[..., 1].T, **series(k, marked=False))[:1]
             axes.plot(*law.mean, "+", color=series(k)["color"])
         shares = ", ".join(f"{share:.0%}" for share in _SHARES)
         axes.set(xlabel="$y_1$", ylabel="$y_2$", title=f"the contours hold {shares}")
@@ -90,7 +84,7 @@ def _root(law: Multinormal) -> np.ndarray:
         raise InputError("a bivariate normal with a singular covariance has no density") from None
 
 
-def _shade(figure: Figure, axes: Axes, law: Multinormal) -> None:
+def _shade(figure: Canvas, axes: Axes, law: Multinormal) -> None:
     x, y = np.meshgrid(np.linspace(*axes.get_xlim(), 201), np.linspace(*axes.get_ylim(), 201))
     root = _root(law)
     standard = (np.dstack([x, y]) - law.mean) @ np.linalg.inv(root).T
@@ -100,7 +94,7 @@ def _shade(figure: Figure, axes: Axes, law: Multinormal) -> None:
     figure.colorbar(shading, label="density").ax.tick_params(labelsize=7)
 
 
-def plot_kl_curve(curve: pd.DataFrame) -> Figure:
+def plot_kl_curve(curve: pd.DataFrame) -> Canvas:
     """The first column is the parameter that moves."""
     parameter = curve.columns[0]
     with styled():

@@ -7,33 +7,49 @@ import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
-from coverlab.reporting.figures.style import COLOURS, GREY, GUIDE, PALE, legend, panels, plain, series
+from coverlab.reporting.figures.canvas import Canvas
+from coverlab.reporting.figures.style import GREY, GUIDE, PALE, Handle, Looks, legend, packed, panels, plain, tint
 from coverlab.reporting.marks import PARTIAL, percent
 from coverlab.studies.running_sums import covers
 
 DRAWS = 15
 """How many other fits are drawn behind a band."""
+_HISTOGRAM = "#D0D0D0"
 
 
-def zip_plot(records: pd.DataFrame, truth: float) -> Figure:
+class Subject(NamedTuple):
+    name: str
+    """Of what is along x."""
+    place: str = ""
+    """The scenario."""
+
+    def label(self, figure: Canvas, pattern: str = "{}") -> None:
+        width = int(14 * figure.get_figwidth())
+        figure.supxlabel("\n".join(plain(line, width) for line in (pattern.format(self.name), self.place) if line))
+
+
+def zip_plot(records: pd.DataFrame, truth: float, subject: Subject, looks: Looks) -> Canvas:
     """Intervals ranked by how near they come to missing, so that the misses gather at the top."""
-    groups = list(records.dropna(subset=["lower", "upper"]).groupby("method", sort=False, observed=True))
-    figure, grid = panels(max(1, len(groups)), 2.0, across=4, sharex=True, sharey=True)
+    intervals = records.dropna(subset=["lower", "upper"])
+    methods = looks.in_order(intervals["method"])
+    figure, grid = panels(len(methods), 2.0, across=4, sharex=True, sharey=True)
     low, high = _view(records[["lower", "upper"]].to_numpy(), truth)
-    for axes, (method, sets) in zip(grid, groups, strict=False):
-        missed = _zip(axes, sets, truth, low, high)
-        title = f"{plain(method, 22)}\n{1 - missed.mean():.1%} of {len(missed):,} cover"
+    for axes, method in zip(grid, methods, strict=True):
+        sets = intervals[intervals["method"] == method]
+        missed = _zip(axes, sets, truth, low, high, looks.colour(method))
+        title = f"{looks.name(method, 22)}\n{1 - missed.mean():.1%} of {len(missed):,} cover"
         if absent := int((records["method"] == method).sum()) - len(sets):
             title += f"\n{PARTIAL} {absent:,} more have no interval"
         axes.set(title=title, xlim=(low, high), ylim=(0, 101))
-    figure.supxlabel(plain(f"intervals for {records['target'].iloc[0]}; dark ones miss"), fontsize=8)
-    figure.supylabel("centile of distance from the truth", fontsize=8)
+    subject.label(figure, "intervals for {}; dark ones miss")
+    figure.supylabel("centile of distance from the truth")
     return figure
 
 
-def _zip(axes: Axes, sets: pd.DataFrame, truth: float, low: float, high: float) -> np.ndarray:
+def _zip(axes: Axes, sets: pd.DataFrame, truth: float, low: float, high: float, colour: str) -> np.ndarray:
     """Draw one method's sets for a view from low to high, and say which of them miss."""
     estimate, lower, upper = sets[["estimate", "lower", "upper"]].to_numpy().T
     missed, split = ~covers(estimate, lower, upper, truth), _half_lines(sets)
@@ -43,7 +59,7 @@ def _zip(axes: Axes, sets: pd.DataFrame, truth: float, low: float, high: float) 
     distance = abs((lower + upper) / 2 - truth) / np.maximum(abs(upper - lower), 1e-12 * (high - low))
     order = np.lexsort([np.where(split, 0.25 / np.maximum(distance, 1e-12), distance), missed])
     centiles = 100 * (np.argsort(order) + 0.5) / len(order)
-    colours = np.where(missed, "#7A2F00", PALE)
+    colours = np.where(missed, colour, tint(colour, 0.25))
     axes.hlines(
         np.append(centiles, centiles[split]),
         np.append(lower, np.full(split.sum(), left)),
@@ -79,10 +95,10 @@ class Estimator(NamedTuple):
     methods: list[str]
     estimates: np.ndarray
     errors: Mapping[str, float]
-    """Each method's typical standard error, under its entry in the legend."""
+    """Each method's typical standard error."""
 
 
-def distributions(estimators: Sequence[Estimator], target: str, truth: float) -> Figure:
+def distributions(estimators: Sequence[Estimator], truth: float, subject: Subject, looks: Looks) -> Canvas:
     """A panel for each, with the normal around the truth that each typical error implies. The truth may be NaN."""
     is_alone = len(estimators) == 1
     figure, grid = panels(len(estimators), 2.3 if is_alone else 1.9, across=4, sharex=True)
@@ -92,29 +108,29 @@ def distributions(estimators: Sequence[Estimator], target: str, truth: float) ->
         known = np.isfinite(estimator.estimates)
         edges = np.linspace(low, high + 1e-12 * (1 + abs(high)), 61)
         density = np.histogram(estimator.estimates[known], edges)[0] / (known.sum() * np.diff(edges))
-        simulated = "simulated" if known.all() else f"simulated {PARTIAL} {percent(known.mean())} have an estimate"
-        entries: dict[str, Artist] = {simulated: axes.stairs(density, edges, fill=True, color="#D0D0D0")}
+        axes.stairs(density, edges, fill=True, color=_HISTOGRAM)
         centre = _centre(estimator, truth)
-        for k, (method, se) in enumerate(estimator.errors.items()):
+        for method, se in estimator.errors.items():
             normal = np.exp(-(((x - centre) / se) ** 2) / 2) / (se * np.sqrt(2 * np.pi))
-            (entries[method],) = axes.plot(x, normal, **series(k, marked=False))
+            axes.plot(x, normal, **looks.of(method, marked=False))
         if not np.isnan(truth):
             axes.axvline(truth, **GUIDE)
-        if is_alone:
-            legend(figure, list(entries.values()), list(entries))
-        else:
-            axes.set_title(plain(", ".join(estimator.methods), 28))
-            _own_legend(axes, estimator, entries)
-    figure.supxlabel(plain(f"estimate of {target}"), fontsize=8)
-    figure.supylabel("density", fontsize=8)
+        title = [] if is_alone else [packed(map(looks.labels.method, estimator.methods), 26)]
+        title += [] if known.all() else [f"{PARTIAL} {percent(known.mean())} have an estimate"]
+        axes.set_title("\n".join(title))
+    if methods := looks.in_order(method for estimator in estimators for method in estimator.errors):
+        handles = [Patch(color=_HISTOGRAM), *(Line2D([], [], **looks.of(method, marked=False)) for method in methods)]
+        legend(figure, handles, ["simulated", *map(looks.labels.method, methods)])
+    subject.label(figure, "estimate of {}")
+    figure.supylabel("density")
     return figure
 
 
-def _own_legend(axes: Axes, estimator: Estimator, entries: Mapping[str, Artist]) -> None:
-    """Only of what the panel's title does not say."""
-    plain_entries = ["simulated", *estimator.methods] if len(estimator.methods) == 1 else ["simulated"]
-    if shown := [text for text in entries if text not in plain_entries]:
-        axes.legend([entries[text] for text in shown], [plain(text, 24) for text in shown], fontsize=6)
+def share_out_of_view(estimators: Sequence[Estimator], truth: float) -> float:
+    """The largest share of an estimator's estimates that its histogram leaves out."""
+    ranges = [_range(estimator, truth) for estimator in estimators]
+    pairs = zip((estimator.estimates for estimator in estimators), ranges, strict=True)
+    return max(float(np.mean((values < low) | (values > high))) for values, (low, high) in pairs)
 
 
 def _centre(estimator: Estimator, truth: float) -> float:
@@ -130,43 +146,53 @@ def _range(estimator: Estimator, truth: float) -> tuple[float, float]:
     return min(low, centre - reach), max(high, centre + reach)
 
 
-def draw_band(axes: Axes, x: np.ndarray, band: pd.DataFrame, draws: np.ndarray) -> list[Artist]:
+def draw_band(
+    axes: Axes, x: np.ndarray, band: pd.DataFrame, draws: np.ndarray, colour: str = "black", pale: str = PALE
+) -> list[Artist]:
     """Where the band is unbounded, bars run past its finite limits."""
     lower, upper, split = band["lower"].to_numpy(), band["upper"].to_numpy(), _half_lines(band)
-    shade = axes.fill_between(x, np.where(split, np.nan, lower), upper, color=PALE, linewidth=0)
+    shade = axes.fill_between(x, np.where(split, np.nan, lower), upper, color=pale, linewidth=0)
     if (unbounded := split | np.isinf(lower) | np.isinf(upper)).any():
         bottom, top = _view(band[["estimate", "lower", "upper"]].to_numpy(), band["estimate"].median())
         bottom, top = bottom - (top - bottom) / 4, top + (top - bottom) / 4
         lower, upper = lower.clip(bottom, top), upper.clip(bottom, top)
-        style: dict[str, Any] = {"color": PALE, "linewidth": 3, "zorder": 0}
+        style: dict[str, Any] = {"color": pale, "linewidth": 3, "zorder": 0}
         axes.vlines(x[unbounded], lower[unbounded], np.where(split, top, upper)[unbounded], **style)
         axes.vlines(x[split], bottom, upper[split], **style)
     thin = axes.plot(x, draws[:DRAWS].T, color=GREY, linewidth=0.4, alpha=0.7)[:1] if len(draws) else []
-    return [*axes.plot(x, band["estimate"], color="black", linewidth=1.3), shade, *thin]
+    return [*axes.plot(x, band["estimate"], color=colour, linewidth=1.3), shade, *thin]
 
 
-def curves(records: pd.DataFrame, x: pd.Series, truth: pd.Series, shares: Mapping[str, float]) -> Figure:
+def curves(
+    records: pd.DataFrame, x: pd.Series, truth: pd.Series, shares: Mapping[str, float], subject: Subject, looks: Looks
+) -> Canvas:
     """Each method's first band, with the fits of the next replicates. `x` and `truth` are by target.
 
     `shares` are of the replicates in which each method has a band.
     """
-    groups = list(records.groupby("method", sort=False, observed=True))
-    figure, grid = panels(len(groups), 1.9, sharex=True, sharey=True)
-    for axes, (method, fits) in zip(grid, groups, strict=True):
-        fits = fits.astype({"target": str})
+    methods = looks.in_order(records["method"])
+    figure, grid = panels(len(methods), 1.9, sharex=True, sharey=True)
+    of_the_truth: dict[str, Any] = {"color": "black", "linestyle": (0, (3, 1.5)), "linewidth": 1.1}
+    for axes, method in zip(grid, methods, strict=True):
+        fits, colour = records[records["method"] == method].astype({"target": str}), looks.colour(method)
         if len(with_a_band := fits["replicate"][fits["lower"].notna()]):
             fits = fits[fits["replicate"] >= with_a_band.min()]
         first = fits[fits["replicate"] == fits["replicate"].min()].set_index("target").reindex(x.index)
         estimates = fits.pivot(index="replicate", columns="target", values="estimate").reindex(columns=x.index)
-        handles = draw_band(axes, x.to_numpy(), first, estimates.to_numpy()[1:])
-        labels = ["one replicate's fit", "its band", "other replicates' fits"][: len(handles)]
+        handles = draw_band(axes, x.to_numpy(), first, estimates.to_numpy()[1:], colour, tint(colour, 0.25))
         if len(truth):
-            handles += axes.plot(x, truth.reindex(x.index), color=COLOURS[1], linestyle=(0, (4, 1.5)), linewidth=1.3)
-            labels.append("truth")
-        title = plain(method, 30)
+            axes.plot(x, truth.reindex(x.index), **of_the_truth)
+        title = looks.name(method, 30)
         if shares.get(method, 1) < 1:
             title += f"\n{PARTIAL} {percent(shares[method])} of the replicates have a band"
         axes.set_title(title)
-    legend(figure, handles, labels)
-    figure.supxlabel(plain(x.name), fontsize=8)
+    colours = [looks.colour(method) for method in methods]
+    entries: dict[str, Handle] = {
+        "one replicate's fit": tuple(Line2D([], [], color=colour, linewidth=1.3) for colour in colours),
+        "its band": tuple(Patch(color=tint(colour, 0.25)) for colour in colours),
+    }
+    entries |= {"other replicates' fits": handles[2]} if len(handles) > 2 else {}
+    entries |= {"truth": Line2D([], [], **of_the_truth)} if len(truth) else {}
+    legend(figure, list(entries.values()), list(entries))
+    subject.label(figure)
     return figure
