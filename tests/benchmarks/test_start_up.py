@@ -51,7 +51,8 @@ def test_a_small_study(table, seconds_of, running, tmp_path):
     edited = small | {"data": {"x1": "normal(0, 1)", "y": "x1 + sin(x1) + student_t(5)"}}
     for case, study in (("a small study", small), ("the same, after an edit to its data", edited)):
         file.write_bytes(document.to_yaml(document.from_python(study)))
-        add(table, case, seconds_of(running(file)), seconds_of(running(file)))
+        first, again = (min(seconds_of(running(file), cache) for cache in "abc") for _ in range(2))
+        add(table, case, first, again)
 
 
 @pytest.mark.parametrize("case", CALLS)
