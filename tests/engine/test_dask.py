@@ -10,7 +10,9 @@ from distributed import Client, LocalCluster, protocol
 import coverlab
 from coverlab import InputError
 from coverlab.engine import chunk, dask_cluster, schedule
+from coverlab.engine.tally import Tally
 from coverlab.store.shelf import Shelf
+from coverlab_kernels.statistics.tally import HEAD
 from folders import assert_same
 from helpers import LINE
 from waiting import HEAVY, interrupted_in_a_tile
@@ -86,6 +88,21 @@ def test_a_task_that_is_run_twice_leaves_one_part(cluster, run, tmp_path, monkey
     results = coverlab.run(STUDY, tmp_path / "a", client=cluster)
     assert len(set(drafts)) == 24 and len(os.listdir(results.path / "replicates")) == 12
     assert_same(results, expected)
+
+
+@pytest.mark.parametrize("replicates", [HEAD + 9000, {"mcse": 0.004}], ids=["beyond it", "precise within it"])
+def test_only_the_records_of_a_head_come_back(replicates, cluster, run, tmp_path, monkeypatch):
+    study = LINE | {"replicates": replicates, "keep": 100, "grid": {"a": [1, 2, 3]}}
+    expected, absorb, returned = run(study), Tally.absorb, []
+
+    def noted(job, start, stop, outcome):
+        if outcome.records is not None:
+            returned.append(stop)
+        absorb(job, start, stop, outcome)
+
+    monkeypatch.setattr(Tally, "absorb", noted)
+    assert_same(coverlab.run(study, tmp_path / "a", client=cluster), expected)
+    assert max(returned) == min(HEAD, expected.manifest["replicates"]["most"])
 
 
 def test_a_large_table_is_sent_once_and_outlives_the_workers(cluster, run, tmp_path, monkeypatch):

@@ -50,9 +50,11 @@ def test_the_estimate_is_what_numpy_allocates(name):
     assert 0.95 < (memory.Budget([plan], 1).needed(1) - memory.Budget([]).needed(1)) / peak < 1.6
 
 
-def test_the_largest_scenario_decides():
+@pytest.mark.parametrize(("replicates", "largest"), [(10**4, 10**6), (10**9, 10)], ids=["by its rows", "by its chunks"])
+def test_the_largest_scenario_decides(replicates, largest):
     study = {key: item for key, item in LINE.items() if key != "n"}
-    alone, among = (memory.Budget(plans_of(study | {"grid": {"n": n}})).needed(4) for n in ([10**6], [10, 10**6, 1000]))
+    grids = [largest], [1000, 10**6, 10]
+    alone, among = (memory.Budget(plans_of(study | {"grid": {"n": n}}), replicates).needed(4) for n in grids)
     assert among == pytest.approx(alone, rel=1e-3)
 
 

@@ -104,6 +104,16 @@ def test_folders_that_cannot_be_used(tmp_path, monkeypatch):
         coverlab.run(MEANS, tmp_path / "busy")
 
 
+def test_long_chunks_give_the_same_bits(run, monkeypatch):
+    study = MEANS | {"replicates": 300_000, "keep": 140_000, "grid": {"m": [0]}}
+    usual = run(study)
+    monkeypatch.setattr(simulator, "_CHUNKS", 2)
+    in_long_chunks = run(study)
+    starts = [files.place_of_part(name).start for name in files.part_names(in_long_chunks.path / "replicates")]
+    assert starts == [0, 16_384, 32_768, 49_152, 65_536, 131_072]
+    assert_same(in_long_chunks, usual)
+
+
 def test_a_full_disk_stops_the_run_and_the_same_command_carries_on(run, tmp_path, monkeypatch):
     encode = chunk.encode
 

@@ -31,8 +31,7 @@ class Job:
         self.threads = 1
         """How many may share out what is left to do with the records that come back."""
         self.in_python = any(not user.compiled for user in plan.user_functions)
-        # Short enough to share out a small run, long enough that a chunk's overhead is small.
-        size = min(simulator.batch_size(plan), simulator.power_of_two(max(stop / 32, 1e7 / plan.nanoseconds)))
+        size = simulator.chunk_size(plan, stop)
         if self.in_python:
             size = min(size, _PYTHON_CHUNK, simulator.power_of_two(stop / 32))
         self.size = max(simulator.width(plan), size)

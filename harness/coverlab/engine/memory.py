@@ -16,7 +16,7 @@ from coverlab import limits
 from coverlab.data.sample import Sample
 from coverlab.engine.agenda import HEAD_BYTES
 from coverlab.engine.schedule import tasks_in_flight
-from coverlab.engine.simulator import batch_size, width
+from coverlab.engine.simulator import batch_size, chunk_size, width
 from coverlab.errors import InputError
 from coverlab.expressions.graph import Column, walk
 from coverlab.studies.medians import room_for
@@ -115,6 +115,7 @@ def _largest(plans: Sequence[Plan]) -> set[Plan]:
         lambda plan: len(plan.cells),
         attrgetter("doubles"),
         attrgetter("nanoseconds"),
+        lambda plan: -plan.nanoseconds,  # it has the longest chunks
     ]
     return {max(plans, key=size) for size in sizes} if plans else set()
 
@@ -151,6 +152,8 @@ def _cost(plan: Plan, replicates: int, keep: int, shared: int, tape_bytes: Calla
     tape = tape_bytes(plan, batch)
     thread = tape + record * (batch + longest) + cells * (8 * longest + _ENCODED_RECORD * encoded)
     thread += record * returned * (tasks_in_flight(2) - tasks_in_flight(1))
+    beyond = max(0, chunk_size(plan, replicates) - longest)  # in a long run's chunks, whose records do not come back
+    thread += beyond * (record + 8 * cells) + min(beyond, keep) * cells * _ENCODED_RECORD
     nodes = walk(plan.process.variables.values())
     tables = sum(node.value.values.nbytes for node in nodes if isinstance(node.value, Column))
     # Each function gets the data of a whole batch, and a copy that it may change.

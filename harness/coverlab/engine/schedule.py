@@ -10,12 +10,14 @@ from itertools import starmap
 
 import numpy as np
 
+from coverlab.engine.account import Range
 from coverlab.engine.chunk import Chunk, Outcome, run_chunks
 from coverlab.engine.job import Job
 from coverlab.engine.pools import Task, Workers
 from coverlab.store.bundles import Member
 from coverlab.store.parts import own_records
 from coverlab.store.shelf import Shelf
+from coverlab_kernels.statistics.tally import HEAD
 
 _SET_UP = 5e5  # nanoseconds: Python's part in a chunk
 _TASK_OF_HEADS = 64 * _SET_UP
@@ -29,49 +31,71 @@ class Done:
     messages: list[str]
 
 
-def _chunks(jobs: Sequence[Job], workers: Workers, shelf: Shelf) -> Iterator[tuple[Job, Chunk]]:
-    drafts, is_remote = shelf.drafts.absolute(), workers.kind == "dask"
+def _in_turn(jobs: Sequence[Job]) -> Iterator[tuple[Job, Range]]:
+    return ((job, range_) for job in jobs for range_ in job.ranges())
+
+
+def _heads_first(jobs: Sequence[Job]) -> Iterator[tuple[Job, Range] | None]:
+    """A chunk that goes to a cluster before its job has centres must send back all its records. None says to wait."""
+    tails = []
     for job in jobs:
-        job.threads = workers.local_threads
-        for start, stop in job.ranges():
-            part, is_a_head = job.part(start, stop), job.is_a_head(start, stop)
-            is_gathered = bool(part) and is_a_head and shelf.gathers
-            waits_for_centres = workers.kind == "threads" and job.centres is None and not is_a_head
-            chunk = Chunk(
-                job.name,
-                job.plan,
-                start,
-                stop,
-                job.longest,
-                job.centres,
-                part,
-                draft=drafts / part.name if part and not is_remote else None,
-                marker=shelf.marker if part and is_remote else "",
-                sums_estimates=job.sums_estimates(start),
-                head=job.head,
-                home=job.home(start, stop) if waits_for_centres else None,
-                latest_centres=partial(getattr, job, "centres") if waits_for_centres else None,
-                is_a_head=is_a_head,
-                is_gathered=is_gathered,
-            )
-            yield job, chunk
+        for start, stop in (ranges := job.ranges()):
+            yield job, (start, stop)
+            if stop == HEAD < job.stop:
+                tails.append((job, ranges))
+                break
+    for job, ranges in tails:
+        while job.reached < HEAD and not job.finished:
+            yield None
+        yield from ((job, range_) for range_ in ranges)
 
 
-def _tasks(chunks: Iterator[tuple[Job, Chunk]], nanoseconds: float) -> Iterator[list[tuple[Job, Chunk]]]:
-    """Runs of chunks that take about so long. Small heads go together in any case, since they are summed together."""
-    task, spent = [], 0.0
-    for job, chunk in chunks:
-        task.append((job, chunk))
-        spent += _nanoseconds(job, chunk) + _SET_UP
-        if chunk.is_a_head:
-            is_full = spent >= max(nanoseconds, _TASK_OF_HEADS if _is_light(job, chunk) else 0)
-        else:  # the rest of the job should not wait long for its centres
-            is_full = spent >= nanoseconds or chunk.centres is None
-        if is_full:
+def _chunk(job: Job, start: int, stop: int, workers: Workers, shelf: Shelf) -> Chunk:
+    part, is_a_head, is_remote = job.part(start, stop), job.is_a_head(start, stop), workers.kind == "dask"
+    waits_for_centres = workers.kind == "threads" and job.centres is None and not is_a_head
+    return Chunk(
+        job.name,
+        job.plan,
+        start,
+        stop,
+        job.longest,
+        job.centres,
+        part,
+        draft=shelf.drafts / part.name if part and not is_remote else None,
+        marker=shelf.marker if part and is_remote else "",
+        sums_estimates=job.sums_estimates(start),
+        head=job.head,
+        home=job.home(start, stop) if waits_for_centres else None,
+        latest_centres=partial(getattr, job, "centres") if waits_for_centres else None,
+        is_a_head=is_a_head,
+        is_gathered=bool(part) and is_a_head and shelf.gathers,
+    )
+
+
+def _tasks(jobs: Sequence[Job], workers: Workers, shelf: Shelf) -> Iterator[list[tuple[Job, Chunk]]]:
+    """Runs of chunks that are worth sending. An empty one says to take back an outcome first.
+
+    Small heads go together in any case, since they are summed together.
+    """
+    due, nanoseconds = (_heads_first(jobs), _DASK_TASK) if workers.kind == "dask" else (_in_turn(jobs), 0)
+    task: list[tuple[Job, Chunk]] = []
+    spent = 0.0
+    for one in due:
+        if one:
+            job, chunk = one[0], _chunk(one[0], *one[1], workers, shelf)
+            task.append((job, chunk))
+            spent += _nanoseconds(job, chunk) + _SET_UP
+        if not one or _is_full(job, chunk, spent, nanoseconds):
             yield task
             task, spent = [], 0.0
     if task:
         yield task
+
+
+def _is_full(job: Job, last: Chunk, spent: float, nanoseconds: float) -> bool:
+    if last.is_a_head:
+        return spent >= max(nanoseconds, _TASK_OF_HEADS if _is_light(job, last) else 0)
+    return spent >= nanoseconds or last.centres is None  # the rest of the job should not wait long for its centres
 
 
 def _nanoseconds(job: Job, chunk: Chunk) -> float:
@@ -90,7 +114,9 @@ def tasks_in_flight(workers: int) -> int:
 def carry_out(jobs: Sequence[Job], workers: Workers, shelf: Shelf, report: Callable[[Done], None]) -> None:
     """A few tasks a worker are in flight, so memory does not grow with the run."""
     flying: deque[tuple[list[tuple[Job, Chunk]], Task | None]] = deque()
-    tasks = _tasks(_chunks(jobs, workers, shelf), _DASK_TASK if workers.kind == "dask" else 0)
+    for job in jobs:
+        job.threads = workers.local_threads
+    tasks = _tasks(jobs, workers, shelf)
     counted, depth = -math.inf, 0
     while True:
         if time.monotonic() > counted + 5:  # a cluster may grow

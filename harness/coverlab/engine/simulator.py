@@ -16,6 +16,8 @@ from coverlab_kernels.statistics.tally import SPAN
 _TILE_BYTES = 2**26  # a larger tile streams from memory, and one lane at a time is then as quick
 _BATCH_BYTES = 2**24
 _BATCH_NANOSECONDS = 1.6e8
+_LONG_BYTES, _LONG_NANOSECONDS = 2**26, 5e8
+_CHUNKS, _LEAST_NANOSECONDS = 32, 1e7
 _BRIEF = 2e8  # nanoseconds. Five times as much is about what an edited expression takes to compile
 
 
@@ -33,6 +35,18 @@ def batch_size(plan: Plan) -> int:
     return max(width(plan), power_of_two(min(_BATCH_NANOSECONDS / plan.nanoseconds, _BATCH_BYTES / (8 * held), 2**16)))
 
 
+def chunk_size(plan: Plan, replicates: int) -> int:
+    """Short enough to share out a small run, and long enough that a chunk's overhead is small.
+
+    That holds the GIL for about 2 ms, so for the sake of many cores a long run's chunks are longer than a batch.
+    """
+    batch, share = batch_size(plan), replicates / _CHUNKS
+    if share <= batch or batch < SPAN or plan.user_functions:  # the time of those is not known
+        return min(batch, power_of_two(max(share, _LEAST_NANOSECONDS / plan.nanoseconds)))
+    record = 8 * plan.fields * len(plan.cells)
+    return power_of_two(min(share, _LONG_NANOSECONDS / plan.nanoseconds, _LONG_BYTES / record))
+
+
 def _tiles(plan: Plan, most: int) -> int:
     """Those that a simulator has room for, if its longest range has `most` replicates."""
     size, lanes = batch_size(plan), width(plan)
@@ -40,7 +54,7 @@ def _tiles(plan: Plan, most: int) -> int:
         # Only the many cells keep the batch short, and a span of them would be gathered anyway. With a spare tile the
         # cells are not a power of two apart, where they would push each other out of the processor's cache.
         return SPAN // lanes + 1
-    return -(-min(size, most) // lanes)
+    return -(-(most if size >= SPAN else min(size, most)) // lanes)
 
 
 def spare_compiling(plans: Sequence[Plan], replicates: int) -> None:

@@ -33,7 +33,8 @@ class _Pass(CellJob):
         self.stored = account.stored()[self.cells]
 
     def chunk_size(self, start: int, least: int) -> int:
-        return least
+        """The head's are short, so that its centres are known before the first of the others ends."""
+        return min(least, HEAD // 4) if start < HEAD < self.stop else least
 
     def take(self, start: int, outcome: Outcome) -> None:
         raise NotImplementedError
@@ -100,7 +101,7 @@ class Tally(_Pass):
             self.longest = min(stop, max(self.size, SPAN))
 
     def chunk_size(self, start: int, least: int) -> int:
-        size = least if start < HEAD and self.centres is None else max(least, SPAN)
+        size = super().chunk_size(start, least if start < HEAD and self.centres is None else max(least, SPAN))
         return min(size, stride(start)) if self.precision else size
 
     def sums_estimates(self, start: int) -> bool:

@@ -79,9 +79,14 @@ def names_of(cells: Sequence[Cell]) -> str:
 def _repeated(values: tuple[str | float, ...], times: int) -> pa.Array:
     """Most chunks have the same label columns, and fresh pages of memory are dear."""
     if not isinstance(values[0], str):
-        return pa.array(np.repeat(values, times))
+        return pa.array(_each(np.array(values), times))
     distinct = {label: k for k, label in enumerate(dict.fromkeys(map(str, values)))}
-    return dictionary(np.repeat(np.array([distinct[str(label)] for label in values], np.int32), times), list(distinct))
+    return dictionary(_each(np.array([distinct[str(label)] for label in values], np.int32), times), list(distinct))
+
+
+def _each(values: np.ndarray, times: int) -> np.ndarray:
+    """As `np.repeat`, which holds the GIL, and so does `np.tile`."""
+    return np.broadcast_to(values[:, None], (len(values), times)).copy().ravel()
 
 
 def table(part: Part, plan: Plan, records: np.ndarray, messages: Sequence[str]) -> pa.Table:
@@ -89,6 +94,7 @@ def table(part: Part, plan: Plan, records: np.ndarray, messages: Sequence[str]) 
     chosen, count = part.cells, part.stop - part.start
     methods, targets, levels = zip(*map(plan.cells.__getitem__, chosen), strict=True)
     published = plan.published(records)
+    replicates = np.broadcast_to(np.arange(part.start, part.stop), (len(chosen), count))
     values = [
         _repeated((np.nan,), len(chosen) * count) if v is None else arrow_array(v, pa.float64())
         for v in published.values
@@ -96,7 +102,7 @@ def table(part: Part, plan: Plan, records: np.ndarray, messages: Sequence[str]) 
     rows = pa.Table.from_arrays(
         [
             _repeated((part.scenario,), len(chosen) * count).cast(pa.int64()),
-            arrow_array(np.tile(np.arange(part.start, part.stop), len(chosen)), pa.int64()),
+            arrow_array(replicates, pa.int64()),
             _repeated(methods, count),
             dictionary(published.targets[1], published.targets[0]) if published.targets else _repeated(targets, count),
             _repeated(levels, count),

@@ -41,7 +41,7 @@ class Shelf:
 
     def __init__(self, folder: Path) -> None:
         self.directory = folder / files.REPLICATES
-        self.drafts = self.directory / ".coverlab-drafts"
+        self.drafts = self.directory.absolute() / ".coverlab-drafts"
         """Among the parts, since their folder may be a link to another disk. Readers of Parquet pass over it."""
         self.parts: dict[int, dict[str, About]] = defaultdict(dict)
         """The sound ones, by scenario and name."""
@@ -100,7 +100,7 @@ class Shelf:
     @cached_property
     def marker(self) -> str:
         """The path of a file among the drafts. A cluster's worker that can see it shares this disk."""
-        (path := self.drafts.absolute() / _remote_name()).touch()
+        (path := self.drafts / _remote_name()).touch()
         return str(path)
 
     def promise(self, part: Part, plan: Plan) -> None:
