@@ -134,7 +134,7 @@ class Contaminated:
 def test_a_replicates_losses_by_direct_integration(run, y, family, truth):
     study = {
         "study": "selection",
-        "n": 20,
+        "n": 21,  # not a whole number of blocks
         "replicates": 1,
         "data": {"x": "normal(0, 1)", "y": y},
         "family": family,
@@ -150,7 +150,7 @@ def test_a_replicates_losses_by_direct_integration(run, y, family, truth):
 
     def terms(at):
         if family == "gaussian":
-            own, logs = law.pdf(at), [stats.norm.logpdf(at, f.mu, np.sqrt(f.deviance / 20)) for f in fits]
+            own, logs = law.pdf(at), [stats.norm.logpdf(at, f.mu, np.sqrt(f.deviance / 21)) for f in fits]
         else:
             own, logs = (
                 law.pmf(at),

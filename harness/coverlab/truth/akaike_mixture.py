@@ -7,18 +7,23 @@ candidates go by. That of the weights is kept as its logarithm. That of the dens
 as the logarithm of its largest term and the sum's ratio to that term, so that a candidate costs one exponential.
 """
 
+import math
+
+from coverlab.estimators.fitting import Fit
 from coverlab.expressions.codegen import Output
 from coverlab.expressions.graph import ZERO, Node, apply, constant
-from coverlab.expressions.program import Program, column_in, number_in
+from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab.expressions.resolve import fill
-from coverlab.truth.kl_loss import KlLoss
+from coverlab.truth.kl_loss import KlLoss, repeated
 from coverlab_kernels.runtime.tape import Tape, Tile
+from coverlab_kernels.simd.blocks import ROWS
+from coverlab_kernels.statistics import quadrature
 
 _LOG_OF_NOTHING = constant(-1e300)  # the logarithm of an empty sum
 
 
 class AkaikeMixture:
-    """At the responses and rows of a loss. The `add_` methods give outputs for a program to write."""
+    """At the responses and rows of a loss. The outputs that it gives are for a program to write."""
 
     def __init__(self, tape: Tape, loss: KlLoss) -> None:
         self._tape, self._loss = tape, loss
@@ -33,6 +38,21 @@ class AkaikeMixture:
         smaller = fill("exp(-abs(term - largest))", **names)
         ratios = fill("where(largest < term, ratio * smaller + 1, ratio + smaller)", smaller=smaller, **names)
         return [(ratios, self._ratios), (fill("max(largest, term)", **names), self._largest)]
+
+    def add_normal_density(self, fit: Fit, mean: Node, sd: Node, log_weight: Node, included: Node) -> None:
+        """What `add_density` does, by steps on the fit's tape that need its mean only once for each row."""
+        tape, means, spread = fit.tape, fit.tape.columns(fit.n), fit.tape.values(1)
+        fit.write(tape, [(mean, means), (sd, spread)], fit.estimate)
+        tape.call(
+            quadrature.mix_normal,
+            y=self._loss.y,
+            means=repeated(tape, means, math.lcm(fit.n, ROWS)),
+            sd=spread,
+            log_weight=number(tape, log_weight),
+            included=number(tape, included),
+            ratios=self._ratios,
+            largest=self._largest,
+        )
 
     def add_weight(self, log_weight: Node, included: Node) -> Output:
         text = "where(included, max(a, b) + log1p(exp(-abs(a - b))), a)"

@@ -13,14 +13,14 @@ import numpy as np
 from coverlab.data.distributions import NORMAL
 from coverlab.estimators.families import ETA, Family, Y, raw
 from coverlab.estimators.fitting import Fit
-from coverlab.expressions.graph import ONE, Node, apply, table, total_over_rows, walk
+from coverlab.expressions.graph import Node, table, total_over_rows, walk
 from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.population.density import Rule
 from coverlab_kernels.numerics import linalg
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.simd import rows
-from coverlab_kernels.statistics import status
+from coverlab_kernels.statistics import quadrature, status
 
 _VANISHING = -18.0  # a separated fit stops when the probabilities that tend to 0 are near exp(-25)
 
@@ -30,66 +30,68 @@ class KlLoss:
 
     def __init__(self, tape: Tape, n: int, y: Tile, weight: Tile, true_log_density: Tile) -> None:
         """What all the fits share goes on `tape`."""
-        self._tape, self._n, self.length, self._y = tape, n, len(y), y
-        self._weight, self._true_log_density = column_in(weight), column_in(true_log_density)
+        self._tape, self._n, self.length, self.y = tape, n, len(y), y
+        self._weight, self._true_log_density = weight, true_log_density
 
     @staticmethod
     def by_rule(tape: Tape, rule: Rule, given: Tile, n: int) -> "KlLoss":
         """`given` holds the columns [n] that the rule depends on."""
         nodes, length = [rule.y, rule.weight, rule.log_density], rule.size * n
         at_rows = Program(tape, n, dict(zip(rule.given, given, strict=True)))
-        inputs = {part: _repeated(tape, at_rows.column(part), length) for part in _same_for_all_responses(nodes)}
+        inputs = {part: repeated(tape, at_rows.column(part), length) for part in _same_for_all_responses(nodes)}
         return KlLoss(tape, n, *Program(tape, length, inputs).columns(nodes))
 
-    def _expected(self, node: Node) -> Node:
-        """[n]: each row's weighted sum over its responses."""
-        tape, size = self._tape, self.length // self._n
-        terms = Program(tape, self.length).column(fill("where(w > 0, w * a, 0)", w=self._weight, a=node))
-        by_row, sums = terms.reshape(size, self._n, tape.width).swapaxes(0, 1), tape.columns(self._n)
-        tape.call(linalg.multiply, by_row, tape.constant(np.ones((1, size))), sums[:, None])
-        return column_in(sums)
-
     @cached_property
+    def _moments(self) -> Tile:
+        """[moment, n]."""
+        out = self._tape.columns(len(quadrature.MOMENTS), self._n)
+        self._tape.call(quadrature.moments, self.y, self._weight, self._true_log_density, out=out)
+        return out
+
+    @property
     def true_mean(self) -> Node:
         """[n]."""
-        return self._expected(column_in(self._y))
+        return column_in(self._moments[quadrature.MEAN])
 
     def for_family(self, family: Family) -> "KlLoss":
         """The same loss, with the fewest responses that its log density needs."""
-        law = family.full.law
-        return self._by_two_responses if law and law.distribution is NORMAL and self.length > 2 * self._n else self
+        return self._by_two_responses if normal_parameters(family) and self.length > 2 * self._n else self
 
     @cached_property
     def _by_two_responses(self) -> "KlLoss":
         """A row's mean plus and minus its standard deviation, which are exact for a quadratic in y."""
-        tape, n, mass = self._tape, self._n, self._expected(ONE)
-        mean = Program(tape, n).column(self.true_mean / mass)
-        deviation = column_in(self._y) - column_in(_repeated(tape, mean, self.length))
-        sd = apply("sqrt", self._expected(deviation * deviation) / mass)
-        at_rows = Program(tape, n).columns([sd, mass / 2, self._expected(self._true_log_density) / mass])
-        centre, spread, weight, true = (_repeated(tape, column, 2 * n) for column in (mean, *at_rows))
-        y = Program(tape, 2 * n).column(column_in(centre) + table(np.repeat([-1, 1], n)) * column_in(spread))
-        return KlLoss(tape, n, y, weight, true)
+        tape, n = self._tape, self._n
+        mass, mean, sd, true = (column_in(repeated(tape, column, 2 * n)) for column in self._moments)
+        y = mean + table(np.repeat([-1, 1], n)) * sd
+        return KlLoss(tape, n, *Program(tape, 2 * n).columns([y, mass / 2, true]))
 
     def of(self, log_density: Node) -> Node:
         """L, for log f as a node of a `program`."""
-        term = fill("where(w > 0, w * (g - f), 0)", w=self._weight, g=self._true_log_density, f=log_density)
-        return total_over_rows(term)
+        w, g = column_in(self._weight), column_in(self._true_log_density)
+        return total_over_rows(fill("where(w > 0, w * (g - f), 0)", w=w, g=g, f=log_density))
 
     def program(self, fit: Fit, theta: Tile, x: Tile, offset: Tile | None) -> Program:
         """For nodes in Y, ETA and the scalars, at the parameters theta for the columns x."""
         tape, p = fit.tape, fit.p
-        inputs = {Y: self._y} | {raw(k): theta[p + k : p + k + 1] for k in range(len(fit.family.full.scalars))}
+        inputs = {Y: self.y} | {raw(k): theta[p + k : p + k + 1] for k in range(len(fit.family.full.scalars))}
         if p:
             eta = tape.columns(fit.n)
             tape.call(linalg.combine, x, theta[:p], eta)
             if offset is not None:
                 eta = Program(tape, fit.n).column(column_in(eta) + column_in(offset))
-            inputs[ETA] = _repeated(tape, eta, self.length)
+            inputs[ETA] = repeated(tape, eta, self.length)
         return Program(tape, self.length, inputs)
 
 
-def _repeated(tape: Tape, column: Tile, length: int) -> Tile:
+def normal_parameters(family: Family) -> tuple[Node, Node] | None:
+    """The mean and the standard deviation, if its responses are normal with the same one in every row."""
+    law = family.full.law
+    if law is None or law.distribution is not NORMAL or law.parameters[1].per_row:
+        return None
+    return law.parameters[0], law.parameters[1]
+
+
+def repeated(tape: Tape, column: Tile, length: int) -> Tile:
     repeated = tape.columns(length)
     tape.call(rows.take, column, np.arange(length) % len(column), repeated)
     return repeated

@@ -25,7 +25,7 @@ from coverlab.expressions.program import Program, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.population.density import Rule
 from coverlab.truth.akaike_mixture import AkaikeMixture
-from coverlab.truth.kl_loss import KlLoss, fitted_log_density
+from coverlab.truth.kl_loss import KlLoss, fitted_log_density, normal_parameters
 from coverlab.truth.model_error import ModelErrors
 from coverlab.truth.new_rows import pseudo_true_pool, shared_with_new_rows
 from coverlab.truth.projections import Projections
@@ -88,14 +88,14 @@ class Losses:
         return tiles
 
     def _loss_while_mixing(self, fit: Fit, log_density: Node, log_weight: Node, in_mixture: Node) -> Node:
-        """L(estimate). If it needs all the responses, the kernel that adds the fit to the mixture computes it too."""
-        own, at_estimate = self._loss.for_family(fit.family), (fit, fit.estimate, fit.x, fit.offset)
-        outputs, loss = self._mixture.add_density(log_weight, log_density, in_mixture), fit.tape.values(1)
-        if own is self._loss:
-            outputs.append((own.of(log_density), loss))
+        """L(estimate). But for a normal family, the kernel that computes it adds the fit to the mixture too."""
+        own, loss = self._loss.for_family(fit.family), fit.tape.values(1)
+        outputs = [(own.of(log_density), loss)]
+        if normal := normal_parameters(fit.family):
+            self._mixture.add_normal_density(fit, *normal, log_weight, in_mixture)
         else:
-            own.program(*at_estimate).write([(own.of(log_density), loss)])
-        self._loss.program(*at_estimate).write(outputs)
+            outputs += self._mixture.add_density(log_weight, log_density, in_mixture)
+        own.program(fit, fit.estimate, fit.x, fit.offset).write(outputs)
         return number_in(loss)
 
     def _gain(self, fit: Fit, theta_star: Tile, columns: ColumnsFrom) -> Node:
