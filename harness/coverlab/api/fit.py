@@ -56,9 +56,9 @@ _SURVIVAL_MEANINGS = {
 
 
 @lru_cache(maxsize=64)
-def _terms(labels: tuple[str, ...]) -> pd.Index:
-    """Making an index of text takes as long as fitting a small table."""
-    return pd.Index(labels, name="term")
+def _index_of(labels: tuple[str, ...], name: str) -> pd.Index:
+    """Making an index of text takes as long as fitting a small table. Give out only a view, which has its own name."""
+    return pd.Index(labels, name=name)
 
 
 def _point_values(name: str, values: Any) -> list[Value]:
@@ -123,7 +123,7 @@ class Fitted:
 
     @cached_property
     def _index(self) -> pd.Index:
-        return _terms(self._model.labels).view()
+        return _index_of(self._model.labels, "term").view()
 
     def _targets(self, targets: str | Sequence[str] | None) -> Targets:
         if targets is None:
@@ -311,8 +311,8 @@ class Fitted:
         self, method: Any, options: Mapping[str, Any], targets: Targets, level: float, seed: int, **where: bool
     ) -> Intervals:
         applied = self._apply(method, options, targets, level, seed, **where)
-        index = pd.Index(targets.labels, name="term")
-        frame = Intervals(applied.values.T, index, pd.Index(FIELDS[:4], name=applied.method))
+        index = _index_of(targets.labels, "term").view()
+        frame = Intervals(applied.values.T, index, _index_of(FIELDS[:4], applied.method).view())
         frame.attrs["method"] = applied.method
         frame.points = frame.observations = None
         frame.status = pd.Series(applied.statuses, index, name="status")

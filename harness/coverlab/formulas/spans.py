@@ -147,8 +147,8 @@ def _values(process: Process, nodes: Sequence[Node], replicate: int) -> np.ndarr
             points.weights = points.weights * np.random.default_rng(replicate).lognormal(0, 2, (points.size, 1))
         # One scrambling, since each has its own value of a mean().
         values = [np.broadcast_to(v, points.weights.shape)[points.weights[:, 0] > 0, 0] for v in points.values(nodes)]
-    table = np.column_stack(np.broadcast_arrays(*values)).astype(float)
-    return table[np.isfinite(table).all(1)]
+    columns = np.array(np.broadcast_arrays(*map(np.atleast_1d, values)), float)
+    return columns.compress(np.isfinite(columns).all(0), axis=1).T  # with each column in one piece, all is quicker
 
 
 def _arbitrary_inputs(nodes: Sequence[Node]) -> dict[Node, np.ndarray]:

@@ -7,12 +7,13 @@ import numpy as np
 from coverlab.data.clusters import Clusters
 from coverlab.estimators.estimates import Estimates
 from coverlab.estimators.estimator import Gives
-from coverlab.expressions.graph import Node, apply, constant, table, total_over_rows
-from coverlab.expressions.program import column_in, number, number_in
+from coverlab.expressions.graph import Node, apply, constant, total_over_rows
+from coverlab.expressions.program import Program, column_in, number, number_in
 from coverlab.expressions.resolve import fill
 from coverlab.inference.base import Setting
 from coverlab.inference.paired_sums import PairedSum, Pairs, influences_of
 from coverlab.inference.timeline import sums_by
+from coverlab_kernels.simd.rows import take
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,14 +44,9 @@ class TwoWaySandwich(PairedSum):
             fill(self.factor, G=_count(estimates, clusters), n=rows.count, p=constant(estimates.p))
             for clusters in parts
         )
-        weight = fill(
-            "where(part == 0, first, where(part == 1, second, -cells))",
-            part=table(np.repeat([0, 1, 2], np.diff(edges))),
-            first=first_way,
-            second=second_way,
-            cells=cells,
-        )
-        return Pairs.weighted(tape, sums, weight)
+        factors, weights = Program(tape, 1).numbers([first_way, second_way, -cells]), tape.columns(edges[-1])
+        tape.call(take, factors, np.repeat([0, 1, 2], np.diff(edges)), weights)
+        return Pairs.weighted(tape, sums, column_in(weights))
 
     def goes_with_t(self, setting: Setting) -> bool:
         return True
