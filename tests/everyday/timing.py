@@ -25,11 +25,11 @@ class Times(NamedTuple):
 
 
 def in_turns(ours, theirs):
-    """The best call of each. They take turns, so that a busy spell slows both. A slow peer may have only one."""
+    """The best call of each. They take turns, so that a busy spell slows both."""
     # Freeing a large block makes glibc reuse memory below that size. Otherwise page faults can double a peer's time.
     np.empty(30 * 2**20, np.uint8)
     times, stop = {ours: [], theirs: []}, time.process_time() + BUDGET
-    while time.process_time() < stop:
+    while time.process_time() < stop or len(times[ours]) < 2:
         for function, own in times.items():
             turn_ends = time.process_time() + BUDGET / 10
             while (started := time.process_time()) < turn_ends:
