@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import sys
+import tempfile
 import time
 
 import pytest
@@ -11,6 +12,7 @@ import coverlab
 from coverlab.api.bench.workloads import ols
 from coverlab.engine.workers import cores
 from coverlab.experiment import document
+from coverlab.store.shelf import Shelf
 from helpers import command, measured
 
 
@@ -98,23 +100,22 @@ def test_a_plain_python_method(table, tmp_path):
     )
 
 
-@pytest.mark.parametrize("keep", ["none", "all"])
-def test_dask(table, tmp_path, keep):
+@pytest.mark.parametrize(("keep", "disk"), [("none", "shared"), ("all", "shared"), ("all", "their own")])
+def test_dask(table, tmp_path, monkeypatch, keep, disk):
     from distributed import Client, LocalCluster
 
-    def spent(name, client, replicates=16e6):
-        started = time.perf_counter()
-        coverlab.run(ols() | {"keep": keep}, tmp_path / name, replicates=replicates, client=client)
-        return time.perf_counter() - started
+    def spent(client):
+        with tempfile.TemporaryDirectory() as folder:
+            started = time.perf_counter()
+            coverlab.run(ols() | {"keep": keep}, folder, replicates=8e6, client=client)
+            return time.perf_counter() - started
 
+    if disk == "their own":
+        monkeypatch.setattr(Shelf, "marker", str(tmp_path / "elsewhere"))
     with (
         LocalCluster(n_workers=cores(), threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
         Client(cluster) as client,
     ):
-        spent("warm", client, 1e6)
-        remote = spent("dask", client)
-    table(
-        "engine",
-        case=f"ols on Dask with keep: {keep}, over threads",
-        measured=f"{remote / spent('threads', None):.2f} times the time",
-    )
+        remote, local = map(min, zip(*[(spent(client), spent(None)) for _ in range(3)], strict=True))
+    case = f"ols on Dask with keep: {keep}{', and no shared disk' if disk == 'their own' else ''}, over threads"
+    table("engine", case=case, measured=f"{remote / local:.2f} times the time")

@@ -1,8 +1,5 @@
 """The workloads beside their peers, at the reference sizes and at others."""
 
-import tempfile
-from functools import partial
-
 import numpy as np
 import pytest
 
@@ -70,23 +67,3 @@ def test_other_sizes(table, name, sizes):
 def test_two_threads(table):
     one, two = (runner.seconds_a_replicate(WORKLOADS["ols"](), threads) for threads in (1, 2))
     table("engine", case="ols on two threads, over one", measured=f"{one / two:.2f} times")
-
-
-def test_many_small_scenarios(table, seconds):
-    def run(study):
-        with tempfile.TemporaryDirectory() as folder:
-            coverlab.run(study, folder)
-
-    study = WORKLOADS["ols"](20, 1) | {
-        "replicates": 100,
-        "grid": {"a": {"from": 1, "to": 100}, "b": {"from": 1, "to": 100}},
-    }
-    for words, y in (("one truth", "normal(x1, 1)"), ("each with its own truth", "normal(x1 * a, b)")):
-        spent = seconds(
-            partial(
-                run,
-                study | {"data": {"x1": "normal(0, 1)", "y": y}, "grid": study["grid"] | {"b": {"from": 1, "to": 20}}},
-            ),
-            0,
-        )
-        table("engine", case=f"2,000 small scenarios, {words}", measured=f"{spent / 2:.2f} ms each")
