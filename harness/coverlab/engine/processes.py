@@ -17,8 +17,8 @@ from coverlab.engine.pools import Remote, T
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _IDLE_SECONDS = 60
-START_SECONDS = 1.0
-"""About what one takes to import coverlab."""
+START_SECONDS = 2.0
+"""About what one takes to import coverlab and load its kernels."""
 
 
 @dataclass(frozen=True)
