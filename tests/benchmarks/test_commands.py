@@ -104,10 +104,10 @@ def test_a_plain_python_method(table, tmp_path):
 def test_dask(table, tmp_path, monkeypatch, keep, disk):
     from distributed import Client, LocalCluster
 
-    def spent(client):
+    def spent(client, replicates=8e6):
         with tempfile.TemporaryDirectory() as folder:
             started = time.perf_counter()
-            coverlab.run(ols() | {"keep": keep}, folder, replicates=8e6, client=client)
+            coverlab.run(ols() | {"keep": keep}, folder, replicates=replicates, client=client)
             return time.perf_counter() - started
 
     if disk == "their own":
@@ -116,6 +116,7 @@ def test_dask(table, tmp_path, monkeypatch, keep, disk):
         LocalCluster(n_workers=cores(), threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
         Client(cluster) as client,
     ):
-        remote, local = map(min, zip(*[(spent(client), spent(None)) for _ in range(3)], strict=True))
+        spent(client, 1e6)
+        remote, local = map(min, zip(*[(spent(client), spent(None)) for _ in range(2)], strict=True))
     case = f"ols on Dask with keep: {keep}{', and no shared disk' if disk == 'their own' else ''}, over threads"
     table("engine", case=case, measured=f"{remote / local:.2f} times the time")

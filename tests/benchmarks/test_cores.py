@@ -119,7 +119,7 @@ def test_the_serial_share(name, keep, table, read, monkeypatch):
 GRIDS = {
     "a truth and a design": (100, {}),
     "a truth, with 100 values of n": (100, {"n": "19 + a"}),
-    "a truth, each with its own n": (10, {"n": "19 + a + 100 * (b - 1)"}),
+    "a truth, each with its own n": (20, {"n": "19 + a + 100 * (b - 1)"}),
     "nothing": (5, {"data": {"x1": "normal(0, 1)", "y": "normal(x1 * a, b)"}}),
 }
 
