@@ -183,6 +183,11 @@ class Inference(ABC):
         return True
 
     @property
+    def sorts_its_draws(self) -> bool:
+        """It is then attached first, so that a method that shares its draws need not sort their tails."""
+        return False
+
+    @property
     def extra_measures(self) -> tuple[str, ...]:
         """Those that its extra record serves."""
         return ()

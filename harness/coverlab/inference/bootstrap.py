@@ -44,6 +44,10 @@ class Bootstrap(Inference):
     """How many resamples a `calibrated` interval takes of each."""
 
     @property
+    def sorts_its_draws(self) -> bool:
+        return self.interval.is_adjusted
+
+    @property
     def extra_measures(self) -> tuple[str, ...]:
         return ("failed_resamples",)
 

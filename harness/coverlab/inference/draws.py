@@ -46,6 +46,11 @@ class Interval(Entry):
     """The draws lose their signs, and `high` has the whole of 1 - level above it."""
 
     @property
+    def is_adjusted(self) -> bool:
+        """Its quantiles may lie anywhere among the draws."""
+        return self.bias_corrected or self.calibrated
+
+    @property
     def uses_quantiles(self) -> bool:
         return not {"low", "high"}.isdisjoint([*parse(self.lower).names(), *parse(self.upper).names()])
 
@@ -123,8 +128,7 @@ class Draws:
         """
         tape, (values, statuses), levels = self.tape, centres, np.array(analysis.levels)
         tails = np.column_stack([(1 - levels) / (1 if interval.folded else 2), critical_values(analysis.levels)])
-        are_adjusted = interval.bias_corrected or interval.calibrated
-        ordered, highest, counts = self._in_order(1 if are_adjusted else tails[:, 0].max())
+        ordered, highest, counts = self._in_order(1 if interval.is_adjusted else tails[:, 0].max())
         ordered_shares, share_counts = (None, None) if shares is None else sort_columns(tape, shares)
         shape = len(values), len(levels), tape.width
         fields = tape.columns(len(FIELDS), len(values) * len(levels))

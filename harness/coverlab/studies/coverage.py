@@ -195,9 +195,9 @@ class CoveragePlan(IntervalPlan):
                 )
         if self.sample_truths:
             self.record_truths(sample, self._in_sample(sample), records)
-        finishes = []
-        for label, span in self.spans().items():
-            method, part = self.methods[label], records[:, span]
+        finishes, spans = [], self.spans()
+        for label in sorted(spans, key=lambda label: not self.methods[label].inference.sorts_its_draws):
+            method, part = self.methods[label], records[:, spans[label]]
             analysis = analyses[method.estimator, method.labels, method.clusters]
             made = method.inference.attach(analysis)
             if observations is not None:
