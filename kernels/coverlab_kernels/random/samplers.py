@@ -30,16 +30,6 @@ def uniform(stream: Stream, column: Annotated[Out, "n"]) -> None:
 
 
 @kernel
-def exponential(stream: Stream, column: Annotated[Out, "n"]) -> None:
-    state, out = load(stream), blocks(column)
-    for i in range(len(out)):
-        word, state = next_block(state)
-        out[i] = minus_log(as_uniform(word))
-    store(stream, state)
-    clear_padding(column)
-
-
-@kernel
 def erlang(stream: Stream, column: Annotated[Out, "n"], shape: int) -> None:
     """A gamma of a whole shape: minus the logarithm of a product of so many uniforms.
 
@@ -59,6 +49,11 @@ def erlang(stream: Stream, column: Annotated[Out, "n"], shape: int) -> None:
     for i in range(len(out)):  # a loop of its own leaves the registers to the logarithm
         out[i] = minus_log(out[i])
     clear_padding(column)
+
+
+@kernel
+def exponential(stream: Stream, column: Annotated[Out, "n"]) -> None:
+    erlang(stream, column, 1)
 
 
 @kernel
