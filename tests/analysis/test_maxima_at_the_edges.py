@@ -113,7 +113,7 @@ def test_a_lane_does_not_feel_its_neighbours_search(run, monkeypatch):
     }
     study |= {"model": "y ~ x1..x2", "family": "inverse_gaussian", "methods": [{"bootstrap": "pairs", "resamples": 39}]}
     wide = records(run(study))
-    monkeypatch.setattr(simulator, "_TILE_BYTES", 0)
+    monkeypatch.setattr(simulator, "_LARGEST_TILES", {})
     pd.testing.assert_frame_equal(records(run(study)), wide, check_exact=True)
 
 

@@ -167,7 +167,7 @@ def test_a_halt_reaches_the_tapes_inside():
 def kernels():
     for module, loader in sorted(SNAPSHOT.modules.items()):
         for node in ast.parse(loader.source).body:
-            if "kernel" in map(ast.unparse, getattr(node, "decorator_list", ())):
+            if any(ast.unparse(d).startswith(("kernel", "unrolled")) for d in getattr(node, "decorator_list", ())):
                 yield getattr(importlib.import_module(module), node.name)
 
 

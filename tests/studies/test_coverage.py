@@ -127,9 +127,18 @@ MIXED = {
 }
 
 
-def test_a_tile_of_one_lane_gives_the_same_bits(run, monkeypatch):
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [
+        ("_LARGEST_TILES", {}),
+        pytest.param("_LARGEST_TILES", {2: 2**28}, marks=pytest.mark.long),
+        pytest.param("_LONG", 0, marks=pytest.mark.long),
+    ],
+    ids=["one lane", "two lanes", "unrolled"],
+)
+def test_other_machine_code_gives_the_same_bits(run, monkeypatch, setting, value):
     wide = records(run(MIXED))
-    monkeypatch.setattr(simulator, "_TILE_BYTES", 0)
+    monkeypatch.setattr(simulator, setting, value)
     pd.testing.assert_frame_equal(records(run(MIXED)), wide, check_exact=True)
     assert {"ok", "boundary"} <= set(wide["status"])
 

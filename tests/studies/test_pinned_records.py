@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import coverlab
+from coverlab.engine import simulator
 
 ROOT = Path(__file__).parents[2]
 PINNED = Path(__file__).parent / "pinned"
@@ -46,6 +47,14 @@ def test_a_shipped_experiment_is_unchanged(name, tmp_path):
     np.testing.assert_allclose(summary["value"], pinned["value"], rtol=1e-6, atol=1e-9)
     # An error is the root of a variance, so that of a constant is the root of some rounding.
     np.testing.assert_allclose(summary["mcse"] ** 2, pinned["mcse"] ** 2, rtol=2e-6, atol=1e-15)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_it_is_the_same_in_two_lanes(name, tmp_path, monkeypatch):
+    wide = run(name, tmp_path / "wide").replicates()
+    monkeypatch.setattr(simulator, "_LARGEST_TILES", {2: 2**28})
+    pd.testing.assert_frame_equal(run(name, tmp_path / "narrow").replicates(), wide, check_exact=True)
 
 
 def pin(name):

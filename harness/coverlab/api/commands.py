@@ -16,7 +16,7 @@ from coverlab.engine import footprint, memory, workers
 from coverlab.engine import run as runner
 from coverlab.engine.bar import duration, showing_compiling
 from coverlab.engine.opening import Orders
-from coverlab.engine.simulator import Simulator, batch_size, spare_compiling, width
+from coverlab.engine.simulator import Simulator, batch_size, suit_compiling, width
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment, Source, folder_name
 from coverlab.experiment.document import option
@@ -173,7 +173,7 @@ def replay(results: str | os.PathLike[str], scenario: int, replicate: int) -> Re
     chosen = next(one for one in described.scenarios if one.identity == by_number[scenario])
     chosen = restored(described, chosen, entry.get("solved", {}))
     plan = studies.plan(described, chosen, entry["frozen"] | Frozen(records_only=True)).only(asked["methods"])
-    spare_compiling([plan], 1)
+    suit_compiling([plan], 1)
     if not request.is_current(asked) and not _gives_the_kept_estimates(plan, scenario, folder):
         problem = "an earlier release made these results, and no kept records show that this one draws the same data"
         raise InputError(f"{problem}. Replay them with that release", str(folder))

@@ -16,7 +16,7 @@ from coverlab.engine.doubts import LostSumsError
 from coverlab.engine.filling import Filling
 from coverlab.engine.opening import Orders, discarded_by, frozen_solutions, is_answered, is_same_run, open_run
 from coverlab.engine.searching import TrialRunner
-from coverlab.engine.simulator import spare_compiling
+from coverlab.engine.simulator import suit_compiling
 from coverlab.engine.witness import ChangedError
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment, Replicates
@@ -121,7 +121,7 @@ def _run(
             return workers.local(budget.admit(local_threads), in_python)
 
         def hire_for_trials(plans: Sequence[Plan]) -> AbstractContextManager[workers.Workers]:
-            spare_compiling(plans, experiment.replicates.most)
+            suit_compiling(plans, experiment.replicates.most)
             return hire_within(memory.Budget(() if cluster else plans, HEAD, keep=0), plans)
 
         if experiment.unknowns and not is_new:
@@ -141,7 +141,7 @@ def _run(
         )
         reached = [entry["replicates"] for entry in opening.request["scenarios"].values()]
         most = max(experiment.replicates.most, *reached)
-        spare_compiling(opening.plans, most)
+        suit_compiling(opening.plans, most)
         budget = memory.Budget(() if cluster else opening.plans, most, experiment.keep)
         budget.admit(1)
         hire = partial(hire_within, budget)

@@ -9,16 +9,19 @@ from coverlab.data.batch import Batch
 from coverlab.data.sample import Sample
 from coverlab.studies.plan import Plan
 from coverlab_kernels.runtime import background
+from coverlab_kernels.runtime.processor import Processor
 from coverlab_kernels.runtime.tape import WIDTH, Tape
 from coverlab_kernels.statistics import intervals
 from coverlab_kernels.statistics.tally import SPAN
 
-_TILE_BYTES = 2**26  # a larger tile streams from memory, and one lane at a time is then as quick
+_LARGEST_TILES = {WIDTH: 2**24, 2: 2**28}
+"""Bytes, by width. A tile too large for the cache is quicker in two lanes, whose blocks still fill a vector."""
 _BATCH_BYTES = 2**24
 _BATCH_NANOSECONDS = 1.6e8
 _LONG_BYTES, _LONG_NANOSECONDS = 2**26, 5e8
 _CHUNKS, _LEAST_NANOSECONDS = 32, 1e7
 _BRIEF = 2e8  # nanoseconds. Five times as much is about what an edited expression takes to compile
+_LONG = 1e9
 
 
 def power_of_two(at_most: float) -> int:
@@ -26,7 +29,7 @@ def power_of_two(at_most: float) -> int:
 
 
 def width(plan: Plan) -> int:
-    return WIDTH if 8 * WIDTH * plan.doubles <= _TILE_BYTES else 1
+    return next((lanes for lanes, most in _LARGEST_TILES.items() if 8 * lanes * plan.doubles <= most), 1)
 
 
 def batch_size(plan: Plan) -> int:
@@ -57,17 +60,22 @@ def _tiles(plan: Plan, most: int) -> int:
     return -(-(most if size >= SPAN else min(size, most)) // lanes)
 
 
-def spare_compiling(plans: Sequence[Plan], replicates: int) -> None:
-    """In a brief run, the analyst's expressions would take longer to compile than they take step by step."""
-    if replicates * sum(plan.nanoseconds for plan in plans) < _BRIEF:
-        for plan in plans:
+def suit_compiling(plans: Sequence[Plan], replicates: int) -> None:
+    """In a brief run, the analyst's expressions would take longer to compile than they take step by step.
+
+    A long scenario repays compiling some kernels for its own sizes.
+    """
+    is_brief = replicates * sum(plan.nanoseconds for plan in plans) < _BRIEF
+    for plan in plans:
+        plan.unrolls = replicates * plan.nanoseconds > _LONG
+        if is_brief:
             plan.fuses = plan.is_plain
 
 
 class Simulator:
     def __init__(self, plan: Plan, most: int, kind: type[Tape] = Tape) -> None:
         """`most` is the longest range that it will be asked for."""
-        tape = kind(width(plan))
+        tape = kind(width(plan), back_end=Processor(plan.unrolls))
         self.sample = Sample(plan.process, tape, _tiles(plan, most), plan.fuses)
         records = tape.values(plan.fields, len(plan.cells), self.sample.tiles)
         records[intervals.STATUS + 1 :] = np.nan

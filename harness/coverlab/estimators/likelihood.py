@@ -95,7 +95,7 @@ class Likelihood:
         fit.write(body, outputs, theta)
         if p:
             gradient, information = self.gradient[:p], self.information[:p, :p]
-            add_products(body, fit.x, self.scores[0], frequencies, self.curvature, gradient, information)
+            add_products(body, fit.design, self.scores[0], frequencies, self.curvature, gradient, information)
             for a, column in enumerate(mixed):
                 body.call(
                     linalg.cross, columns=fit.x, column=column, weights=frequencies, out=self.information[p + a, :p]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from coverlab.data.evaluation import Evaluation, varies
@@ -98,9 +98,10 @@ class ModelSolution(Solved):
 
 
 def design_of(frame: Frame, columns: Sequence[Node]) -> Design:
+    design = partial(Design, rows=frame.rows, starts_with_ones=bool(columns) and columns[0] is ONE)
     if frame.rows.plain and not any(column.random for column in columns):
-        return Design(frame.tape.now(), frame.columns(columns), frame.rows)
-    return Design(frame.tape, frame.columns(columns, scratch=1), frame.rows)  # it changes every column but the first
+        return design(frame.tape.now(), frame.columns(columns))
+    return design(frame.tape, frame.columns(columns, scratch=1))  # it changes every column but the first
 
 
 def fit_to(frame: Frame, family: Family, given: ModelColumns) -> ModelSolution:

@@ -17,7 +17,7 @@ from coverlab_kernels.runtime.tape import Tape, Tile
 _HEAD = """\
 from typing import Annotated
 from coverlab_kernels.simd.blocks import blocks, fold, in_sample
-from coverlab_kernels.simd.jit import kernel
+from coverlab_kernels.simd.jit import unrolled
 from coverlab_kernels.simd.lanes import like, where
 from coverlab_kernels.simd.types import In, Out, Plain
 """
@@ -64,6 +64,7 @@ class _Source:
         self.names: dict[Node, str] = {}
         self.tiles: dict[str, Tile] = {}
         self.columns: list[Tile] = []
+        self.short_sizes: list[str] = []
         self.parameters = ['rows: Annotated[In, "n"]', 'constants: Annotated[Plain, "k"]']
         self.constants: list[float] = []
         self.imports: set[str] = set()
@@ -87,7 +88,7 @@ class _Source:
         if isinstance(stored, Combination):
             self.imports.add("from coverlab_kernels.numerics.linalg import combination\n")
             self.columns.append(stored.columns[0])
-            size = f"p{len(self.tiles)}"
+            self.short_sizes.append(size := f"p{len(self.tiles)}")
             x, b = self.argument(stored.columns, "In", f"{size}, n"), self.argument(stored.coefficients, "In", size)
             return f"combination(blocks({x}), {b}, i)"
         return self.column(stored, "In") if node.per_row else f"{self.argument(stored, 'In')}[0]"
@@ -124,4 +125,5 @@ class _Source:
     def text(self) -> str:
         loop = "\n        ".join(["for i in range(len(blocks(rows))):", *self.loop])
         body = "\n    ".join([*self.before, loop, *self.after])
-        return f"{_HEAD}{''.join(sorted(self.imports))}@kernel\ndef step({', '.join(self.parameters)}):\n    {body}\n"
+        head = f"{_HEAD}{''.join(sorted(self.imports))}@unrolled({', '.join(map(repr, self.short_sizes))})"
+        return f"{head}\ndef step({', '.join(self.parameters)}):\n    {body}\n"

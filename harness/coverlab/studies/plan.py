@@ -132,6 +132,8 @@ class Plan(ABC):
     frozen: Frozen
     steps: Mapping[str, Node] = MappingProxyType({})
     """The columns and numbers of the analyst's steps, by the names that `data` gives them."""
+    unrolls = False
+    """Whether the run is long enough to compile kernels for its sizes."""
     fuses = True
     """As for a `Sample`. It changes only the time."""
     BY_CELL: ClassVar[tuple[str, ...]] = ("cells", "nanoseconds", "doubles")

@@ -17,6 +17,7 @@ from coverlab_kernels.simd.lanes import (
     libm_cos,
     libm_sin,
     like,
+    polynomial,
     smaller,
     where,
 )
@@ -27,6 +28,7 @@ from coverlab_kernels.simd.types import Lanes
 _EXP = (2.09147553258932e-09, 2.5105312729622103e-08, 2.755727347871858e-07, 2.755725517000089e-06,
         2.480158732567746e-05, 0.0001984126987500228, 0.0013888888888883711, 0.008333333333326084,
         0.04166666666666667, 0.1666666666666667, 0.5)
+_EXP_EVEN, _EXP_ODD = _EXP[::2], _EXP[1::2]
 # (2 atanh(s) - 2 s) / s^3, and (2 atanh(s) - 2 s - 2 s^3 / 3) / s^5, in s^2 for |s| <= 3 - sqrt(8)
 _ATANH3 = (0.14616585424888623, 0.15331710618210773, 0.18182889455674947, 0.22222211130259878, 0.2857142862600327,
            0.39999999999899444, 0.666666666666667)
@@ -53,15 +55,6 @@ _TWO_TO_52_BITS = 0x4330000000000000
 _TINY_BITS = 0x0010000000000000
 _INFINITY_BITS = 0x7FF0000000000000
 _FRACTION_BITS = 0x000FFFFFFFFFFFFF
-
-
-@inline
-def polynomial(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
-    """By Horner's rule, highest power first."""
-    total = like(x, coefficients[0])
-    for k in range(1, len(coefficients)):
-        total = fma(total, x, coefficients[k])
-    return total
 
 
 @inline
@@ -129,7 +122,8 @@ def exp(x: Lanes) -> Lanes:
     rounded = fma(x, 1 / _LN2, _ROUNDER)
     k = rounded - _ROUNDER
     r = fma(k, -_LN2_REST, fma(k, -_LN2, x))
-    near_one = fma(fma(polynomial(r, _EXP), r, 1.0), r, 1.0)
+    square = r * r  # the odd and the even terms are two short chains, which the processor overlaps
+    near_one = 1.0 + fma(fma(polynomial(square, _EXP_ODD), r, polynomial(square, _EXP_EVEN)), square, r)
     if extreme:
         return scale(near_one, k)
     return as_real(as_bits(near_one) + (as_bits(rounded) << 52))  # add k to the exponent

@@ -9,6 +9,8 @@ from coverlab_kernels.simd.lanes import fma, larger, like, smaller, sqrt, where
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Turn
 
 PANEL = 2048  # blocks in a pass over all the columns: a pass stays in the second-level cache
+FEW_COLUMNS = 6
+_SHORT_PANEL = 32  # with more columns, a pair stays in the first-level cache while the others pass by
 
 
 @inline
@@ -93,7 +95,7 @@ def gram(columns: Annotated[In, "p, n"], weights: Annotated[In, "n"] | None, out
         for k in range(j + 1):
             out[j, k] = like(out, 0.0)
     odd = p % 2
-    panel = max(32, PANEL // (p + 1))
+    panel = PANEL // (p + 1) if p <= FEW_COLUMNS else _SHORT_PANEL
     for start in range(0, count, panel):
         stop = min(count, start + panel)
         if odd:

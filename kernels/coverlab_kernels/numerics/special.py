@@ -11,13 +11,12 @@ from coverlab_kernels.numerics.elementary import (
     log,
     log1p,
     log1pmx,
-    polynomial,
     quotient,
     scale,
     two_sum,
 )
 from coverlab_kernels.simd.jit import inline, routine
-from coverlab_kernels.simd.lanes import any_lane, fma, larger, like, smaller, sqrt, where
+from coverlab_kernels.simd.lanes import any_lane, fma, larger, like, polynomial, smaller, sqrt, where
 from coverlab_kernels.simd.types import Lanes
 
 # fmt: off

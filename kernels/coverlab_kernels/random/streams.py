@@ -9,10 +9,10 @@ from typing import Annotated
 
 import numpy as np
 
-from coverlab_kernels.numerics.elementary import ONE_BITS, SIN, minus_log, polynomial, times_sign
+from coverlab_kernels.numerics.elementary import ONE_BITS, SIN, minus_log, times_sign
 from coverlab_kernels.simd.blocks import ROWS, blocks, join
 from coverlab_kernels.simd.jit import inline, kernel
-from coverlab_kernels.simd.lanes import as_real, fma, like, opaque, sqrt, where
+from coverlab_kernels.simd.lanes import as_real, fma, like, opaque, polynomial, sqrt, where
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain
 
 VERSION = 2

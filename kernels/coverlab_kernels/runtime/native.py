@@ -20,15 +20,15 @@ from coverlab_kernels.runtime.compile_queue import QUEUE
 from coverlab_kernels.runtime.signature import Kernel, defined_by
 from coverlab_kernels.runtime.snapshot import SNAPSHOT
 from coverlab_kernels.simd.blocks import array_of
-from coverlab_kernels.simd.compiling.entry import ENTRY
+from coverlab_kernels.simd.compiling.entry import ENTRY, Lengths
 from coverlab_kernels.simd.compiling.machine_code import object_file
 from coverlab_kernels.simd.compiling.target import TARGET
 from coverlab_kernels.simd.lanes import Vector
 
 Kind = tuple[np.dtype, int, int] | Literal["int", "real"] | None
 """What decides an argument's type. Of an array: its dtype, its rank, and its width or 0 if it is plain."""
-Variant = tuple[Kernel, tuple[Kind, ...]]
-"""A kernel, or source text that defines one named `step`, with the kinds of its arguments."""
+Variant = tuple[Kernel, tuple[Kind, ...], Lengths]
+"""A kernel, or source text that defines one named `step`, with the kinds of its arguments and any fixed lengths."""
 
 _SETTINGS = "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "USING_SVML", "BOUNDSCHECK", "DEBUGINFO_DEFAULT"
 """Those of Numba's that change the machine code."""
@@ -72,15 +72,15 @@ def _compile_and_keep(variant: Variant) -> None:
         _addresses[variant] = _load(code)
 
 
-def _name_in_cache(function: Kernel, kinds: tuple[Kind, ...]) -> tuple[str, object] | None:
+def _name_in_cache(function: Kernel, kinds: tuple[Kind, ...], lengths: Lengths) -> tuple[str, object] | None:
     """A label and a key. None for a kernel from elsewhere, which the package's hash does not describe."""
     if isinstance(function, str):
-        return "generated", (function, kinds, _toolchain())
+        return "generated", (function, kinds, lengths, _toolchain())
     if function.__module__ in SNAPSHOT.modules:
         # By its name in the module, since kernels from one factory share their own.
         for name, value in vars(sys.modules[function.__module__]).items():
             if value is function:
-                return name, (function.__module__, name, kinds, _toolchain())
+                return name, (function.__module__, name, kinds, lengths, _toolchain())
     return None
 
 
@@ -111,6 +111,6 @@ def _numba_type(kind: Kind) -> Any:
     return array_of(Vector(scalar, width), dimensions) if width else types.Array(scalar, dimensions, "C")
 
 
-def _compile(function: Kernel, kinds: tuple[Kind, ...]) -> bytes:
+def _compile(function: Kernel, kinds: tuple[Kind, ...], lengths: Lengths) -> bytes:
     kernel = defined_by(function) if isinstance(function, str) else function
-    return object_file(kernel, tuple(_numba_type(kind) for kind in kinds))
+    return object_file(kernel, tuple(_numba_type(kind) for kind in kinds), lengths)

@@ -7,6 +7,7 @@ import ctypes
 import struct
 from array import array
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,16 +16,22 @@ from coverlab_kernels.runtime.control import repeat
 from coverlab_kernels.runtime.native import Kind, Variant, address, load, load_meanwhile
 from coverlab_kernels.runtime.signature import Kernel, Parameter, signature_of
 from coverlab_kernels.runtime.step import Argument, Step
+from coverlab_kernels.simd.compiling.entry import Lengths
 from coverlab_kernels.simd.types import Plain, PlainOut
 
 _FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # ctypes releases the GIL around a call
 _NOTHING_ADDRESS = ctypes.cast(ctypes.pythonapi.PyThread_get_thread_ident, ctypes.c_void_p).value
 """A C function that changes nothing and needs no GIL. A kernel would have to be compiled just when time is short."""
+_LONGEST_UNROLLED = 8
 
 
+@dataclass(frozen=True)
 class Processor:
+    unrolls: bool = False
+    """Whether `unrolled` kernels are compiled for their sizes, which changes no bit."""
+
     def bind(self, steps: Sequence[Step]) -> "_Bound":
-        return _Bound(steps)
+        return _Bound(steps, self.unrolls)
 
     def run(self, step: Step) -> None:
         _Linker().run(step.signature.kernel, step.arguments.values())
@@ -32,7 +39,7 @@ class Processor:
     def foresee(self, kernels: Iterable[Kernel], width: int) -> None:
         """Begin to compile kernels that will be called later, with every optional array and with no tape."""
         signatures = map(signature_of, kernels)
-        load_meanwhile((one.kernel, tuple(_kind(each, width) for each in one.parameters)) for one in signatures)
+        load_meanwhile((one.kernel, tuple(_kind(each, width) for each in one.parameters), ()) for one in signatures)
 
 
 def _kind(parameter: Parameter, width: int) -> Kind:
@@ -42,8 +49,8 @@ def _kind(parameter: Parameter, width: int) -> Kind:
 
 
 class _Bound:
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self._linker = _Linker()
+    def __init__(self, steps: Sequence[Step], unrolls: bool) -> None:
+        self._linker = _Linker(unrolls)
         self._table = self._linker.table(steps)
         player, _ = self._linker.pack_call(repeat, (self._table, 1, np.zeros(1, np.int64)))
         self._linker.finish(player)
@@ -60,7 +67,8 @@ class _Bound:
 class _Linker:
     """Owns the memory that its addresses point to."""
 
-    def __init__(self) -> None:
+    def __init__(self, unrolls: bool = False) -> None:
+        self._unrolls = unrolls
         self.tables: list[np.ndarray] = []
         self._packed: dict[Step, tuple[Variant, array[int]]] = {}
         self._variants: list[list[Variant]] = []  # of each table's steps
@@ -75,7 +83,8 @@ class _Linker:
         """[step, 2]: the two addresses of each, as `control.play` reads them. `finish` fills in the first."""
         for step in steps:
             if step not in self._packed:
-                self._packed[step] = self.pack_call(step.signature.kernel, step.arguments.values())
+                lengths = _lengths_to_unroll(step) if self._unrolls else ()
+                self._packed[step] = self.pack_call(step.signature.kernel, step.arguments.values(), lengths)
         table = np.zeros((len(steps), 2), np.int64)
         table[:, 1] = [self._packed[step][1].buffer_info()[0] for step in steps]
         self.tables.append(table)
@@ -88,10 +97,12 @@ class _Linker:
         for table, variants in zip(self.tables, self._variants, strict=True):
             table[:, 0] = [address(variant) for variant in variants]
 
-    def pack_call(self, kernel: Kernel, arguments: Iterable[Argument]) -> "tuple[Variant, array[int]]":
+    def pack_call(
+        self, kernel: Kernel, arguments: Iterable[Argument], lengths: Lengths = ()
+    ) -> "tuple[Variant, array[int]]":
         words: list[int] = []
         kinds = tuple([self._pack(argument, words) for argument in arguments])
-        return (kernel, kinds), array("q", words)
+        return (kernel, kinds, lengths), array("q", words)
 
     def _pack(self, argument: Argument, words: list[int]) -> Kind:
         """Append the argument as Numba lays it out in memory, and return what decides its type."""
@@ -111,6 +122,17 @@ class _Linker:
             return None
         words.append(argument)
         return "int"
+
+
+def _lengths_to_unroll(step: Step) -> Lengths:
+    signature = step.signature
+    lengths = [
+        (place, axis, argument.shape[axis])
+        for place, (parameter, argument) in enumerate(zip(signature.parameters, step.arguments.values(), strict=True))
+        for axis, size in enumerate(parameter.sizes)
+        if size.text in signature.unrolled and isinstance(argument, np.ndarray)
+    ]
+    return tuple(lengths) if all(length <= _LONGEST_UNROLLED for *_, length in lengths) else ()
 
 
 PROCESSOR = Processor()

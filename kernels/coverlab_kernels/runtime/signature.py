@@ -70,6 +70,8 @@ class Signature:
     name: str
     parameters: tuple[Parameter, ...]
     constants: dict[str, Any]
+    unrolled: tuple[str, ...]
+    """The sizes that it may be compiled for."""
 
     @cached_property
     def given(self) -> Mapping[str, Parameter]:
@@ -132,7 +134,8 @@ def signature_of(kernel: Kernel) -> Signature:
         if parameter is None:
             raise SignatureError(f"{module}.{function.__name__}: '{name}' needs a type, and a shape if it is an array")
         parameters.append(parameter)
-    return Signature(kernel, module, function.__name__, tuple(parameters), function.__globals__)
+    unrolled = getattr(function, "unrolled", ())
+    return Signature(kernel, module, function.__name__, tuple(parameters), function.__globals__, unrolled)
 
 
 @cache

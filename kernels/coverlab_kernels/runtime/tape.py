@@ -17,7 +17,7 @@ from coverlab_kernels.simd.types import Steps
 __all__ = ["WIDTH", "Tape", "Tile"]
 
 WIDTH = 8
-"""Replicates in a tile. A tile of one lane serves a single data set, and replicates too large to hold eight of."""
+"""Replicates in a tile. Narrower ones serve a single data set, and replicates too large to hold eight of."""
 
 
 class Tape:

@@ -138,6 +138,16 @@ def _fma(typing: Any, x: Any, y: Any, z: Any) -> Any:
     return signature(_common((x, y, z)), x, y, z), _lowering(_llvm("fma"))
 
 
+def _polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        total, *rest = (widen(context, builder, each, REAL, x) for each in cgutils.unpack_tuple(builder, args[1]))
+        for coefficient in rest:
+            total = _llvm("fma")(builder, REAL, total, args[0], coefficient)
+        return total
+
+    return x(x, coefficients), lower
+
+
 def _where(typing: Any, mask: Any, then: Any, otherwise: Any) -> Any:
     values = _common((then, otherwise)) or Vector(REAL, 1)
     result = Vector(values.scalar, max(values.count, mask.count))
@@ -190,6 +200,8 @@ smaller: Callable[[Operand, Operand], Lanes] = _choice("<")
 larger: Callable[[Operand, Operand], Lanes] = _choice(">")
 fma: Callable[[Operand, Operand, Operand], Lanes] = intrinsic(_fma)
 """fma(x, y, z) = x * y + z, rounded once."""
+polynomial: Callable[[Lanes, tuple[float, ...]], Lanes] = intrinsic(_polynomial)
+"""By Horner's rule, highest power first. LLVM would leave a loop over the coefficients rolled."""
 where: Callable[[Lanes, Operand, Operand], Lanes] = intrinsic(_where)
 """where(mask, then, otherwise), lane by lane."""
 like: Callable[[Lanes | In, Operand], Lanes] = intrinsic(_like)

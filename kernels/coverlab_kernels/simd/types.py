@@ -48,7 +48,7 @@ class Lanes(Protocol):
     def __ne__(self, other: Operand, /) -> "Lanes": ...  # type: ignore[override]
 
 
-Index: TypeAlias = int | np.uint64 | tuple[int | np.uint64 | slice, ...]
+Index: TypeAlias = int | np.uint64 | tuple[int | slice, ...]
 
 
 class In(Protocol):

@@ -34,7 +34,7 @@ def cluster_sandwich(
             rows = fma(block, block, rows)
         for g in range(len(starts) - 1):
             total = like(variances, 0.0)
-            for i in range(np.uint64(starts[g]), np.uint64(starts[g + 1])):
+            for i in range(starts[g], starts[g + 1]):
                 total += influences[i]
             between = fma(total if frequencies is None else total * frequencies[starts[g]], total, between)
         variances[t] = where(between >= _CANCELLED * fold(rows), between, math.nan)
@@ -86,7 +86,7 @@ def diagonalise(matrix: InOut, vectors: Out) -> None:
 @inline
 def _sum_over(first: int, last: int, a: In, b: In) -> Lanes:
     total = like(a, 0.0)
-    for i in range(np.uint64(first), np.uint64(last)):  # Numba tests a signed index for being negative
+    for i in range(first, last):
         total = fma(a[i], b[i], total)
     return total
 

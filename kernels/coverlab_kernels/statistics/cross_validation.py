@@ -76,10 +76,11 @@ def sweep_split(
     kept[0] and held[0] are the Gram matrices of those rows, the response last, and the program is `selection.sweep`'s.
     `completed` is the candidate that has a step's columns, or -1. `poor` is 1 where that would lose digits.
     """
+    y = kept.shape[1] - 1
     poor[0] = where(factor(kept[0], work) > SWEEPABLE, 0.0, 1.0)
     for step in range(len(program)):
         target, j = program[step, 0], program[step, 1]
         if target > 0:
             _eliminate_from_both(kept, held, target, j, work[0])
         if completed[step] >= 0:
-            errors[completed[step]] = held[target, -1, -1]
+            errors[completed[step]] = held[target, y, y]

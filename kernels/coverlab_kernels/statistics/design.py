@@ -10,7 +10,7 @@ from typing import Annotated
 
 from coverlab_kernels.numerics.linalg import exact_combination, factor, gram, weighted
 from coverlab_kernels.simd.blocks import blocks, fold, in_sample
-from coverlab_kernels.simd.jit import kernel, routine
+from coverlab_kernels.simd.jit import kernel, routine, unrolled
 from coverlab_kernels.simd.lanes import any_lane, fma, like, where
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Scratch
 from coverlab_kernels.statistics.status import INVALID_DATA, OK, RANK_DEFICIENT, flag
@@ -47,7 +47,7 @@ def _eliminate(columns: InOut, root: In, basis: InOut, poor: Lanes, multipliers:
             basis[j, k] = where(poor, exact_combination(basis[j, k], basis, multipliers[:j], k), basis[j, k])
 
 
-@kernel
+@unrolled("p")
 def condition(
     columns: Annotated[InOut, "p, n"],
     weights: Annotated[In, "n"] | None,

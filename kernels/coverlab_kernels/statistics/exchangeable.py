@@ -34,7 +34,7 @@ def cluster_sums(
         column = columns[j]
         for g in range(len(starts) - 1):
             total = like(sums, 0.0)
-            for i in range(np.uint64(starts[g]), np.uint64(starts[g + 1])):  # Numba tests a signed index
+            for i in range(starts[g], starts[g + 1]):
                 total += column[i]
             sums[j, g] = total
 
@@ -150,7 +150,7 @@ def decorrelate(
 ) -> None:
     """out = inv(V) column."""
     for g in range(len(starts) - 1):
-        first, last = np.uint64(starts[g]), np.uint64(starts[g + 1])
+        first, last = starts[g], starts[g + 1]
         mass = total = like(out, 0.0)
         for i in range(first, last):
             mass, total = fma(loadings[i], loadings[i], mass), fma(loadings[i], column[i], total)

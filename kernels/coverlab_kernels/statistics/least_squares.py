@@ -7,7 +7,7 @@ import numpy as np
 
 from coverlab_kernels.numerics.linalg import combination, cross, exact_combination, solve, weighted
 from coverlab_kernels.simd.blocks import ROWS, blocks, fold
-from coverlab_kernels.simd.jit import inline, kernel, routine
+from coverlab_kernels.simd.jit import inline, kernel, routine, unrolled
 from coverlab_kernels.simd.lanes import any_lane, fma, like, where
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain, PlainOut, Scratch, Turn
 from coverlab_kernels.statistics.design import SINGULAR, SMALLEST, WELL_CONDITIONED, underflows
@@ -35,7 +35,7 @@ def _subtract(columns: In, coefficients: In, response: In, weights: In | None, r
     return fold(total)
 
 
-@kernel
+@unrolled("p")
 def least_squares(
     columns: Annotated[In, "p, n"],
     root: Annotated[In, "p, p"],
@@ -100,10 +100,8 @@ def nonzero_rows(columns: Annotated[In, "p, n"], out: Annotated[PlainOut, "p, 2"
 def _group_sum(w: In, a: In, b: In, first: int, last: int) -> Lanes:
     """The sum of w a b over those pairs of rows, for each resample of a group."""
     even = odd = like(w, 0.0)
-    for pair in range(first, last):
-        i = np.uint64(2 * pair)  # unsigned, so that Numba does not test for a negative index
-        j = i + np.uint64(1)
-        even, odd = fma(w[i], a[i] * b[i], even), fma(w[j], a[j] * b[j], odd)
+    for i in range(2 * first, 2 * last, 2):
+        even, odd = fma(w[i], a[i] * b[i], even), fma(w[i + 1], a[i + 1] * b[i + 1], odd)
     return even + odd
 
 

@@ -52,8 +52,8 @@ def sift(
         while read < len(source) and held < len(kept):
             sure_to_fit = min(len(source) - read, len(kept) - held)
             for k in range(read, read + sure_to_fit):
-                value = source[np.uint64(k)]
-                kept[np.uint64(held)] = value
+                value = source[k]
+                kept[held] = value
                 seen += value == value
                 below += value <= low
                 held += (low < value) & (value < high)

@@ -14,7 +14,7 @@ from typing import Annotated
 from coverlab_kernels.numerics.linalg import copy, dot, factor, solve
 from coverlab_kernels.runtime.control import play
 from coverlab_kernels.simd.blocks import blocks, fold, in_sample
-from coverlab_kernels.simd.jit import inline, kernel
+from coverlab_kernels.simd.jit import inline, kernel, unrolled
 from coverlab_kernels.simd.lanes import any_lane, fma, larger, like, smaller, sqrt, where
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Plain, Scratch, Steps
 from coverlab_kernels.statistics.least_squares import project
@@ -69,7 +69,7 @@ def check_responses(invalid: Annotated[In, 1], design_status: Annotated[In, 1], 
     status[0] = where(invalid[0] == 0.0, design_status[0], INVALID_DATA)
 
 
-@kernel
+@unrolled("p")
 def first_guess(
     columns: Annotated[In, "p, n"],
     root: Annotated[In, "p, p"],
@@ -115,7 +115,7 @@ def zero_if_better(
         theta[j] = where((guessed >= loglik[0]) | (loglik[0] != loglik[0]), guess[j], 0.0)
 
 
-@kernel
+@unrolled("P")
 def newton(
     evaluate: Steps,
     first: Steps,

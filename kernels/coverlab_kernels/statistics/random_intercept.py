@@ -43,7 +43,7 @@ def cluster_means(
 ) -> None:
     """Each cluster's total weight and weighted means, which are 0 if it is empty, and the columns less those."""
     for g in range(len(masses)):
-        first, last = np.uint64(starts[g]), np.uint64(starts[g + 1])  # Numba tests a signed index for being negative
+        first, last = starts[g], starts[g + 1]
         mass = like(masses, starts[g + 1] - starts[g])
         if weights is not None:
             mass = like(masses, 0.0)

@@ -10,7 +10,7 @@ from typing import Annotated
 
 from coverlab_kernels.numerics.linalg import combination, dot, gram, weighted
 from coverlab_kernels.simd.blocks import blocks, fold, fold_larger, in_sample
-from coverlab_kernels.simd.jit import inline, kernel
+from coverlab_kernels.simd.jit import inline, kernel, unrolled
 from coverlab_kernels.simd.lanes import fma, larger, like, sqrt, where
 from coverlab_kernels.simd.types import In, InOut, Lanes, Out, Scratch
 from coverlab_kernels.statistics.status import LEVERAGE_ONE, OK
@@ -42,7 +42,7 @@ def influences(
         result[i] = influence(x, s, direction, i)
 
 
-@kernel
+@unrolled("p", "s")
 def sandwich(
     columns: Annotated[In, "p, n"],
     scores: Annotated[In, "s, n"],
@@ -60,7 +60,7 @@ def sandwich(
         variances[t] = fold(total)
 
 
-@kernel
+@unrolled("p")
 def leverage(
     columns: Annotated[In, "p, n"],
     root: Annotated[In, ">= p, >= p"],

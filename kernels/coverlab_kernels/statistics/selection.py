@@ -179,7 +179,8 @@ def prepare_sweep(
         for j in range(len(x)):
             varies &= matrix[j, j] > 1e-16 * matrix[0, 0] * means[j] * means[j]
         pivot = factor(matrix, root)
-    poor[0] = where((pivot > SWEEPABLE) & (root[-1, -1] > 0.0) & varies, 0.0, 1.0)
+    y = len(root) - 1
+    poor[0] = where((pivot > SWEEPABLE) & (root[y, y] > 0.0) & varies, 0.0, 1.0)
 
 
 @inline
@@ -191,12 +192,12 @@ def _offer(rss: InOut, numbers: InOut, size: int, number: int, value: Lanes) -> 
 
 
 @inline
-def _eliminate(source: In, j: np.uint64, target: Out) -> None:
-    """The products of the later columns' residuals on column j. Unsigned positions save a test of each for its sign."""
-    inverse, one = -1.0 / source[j, j], np.uint64(1)
-    for a in range(j + one, np.uint64(len(source))):
+def _eliminate(source: In, j: int, target: Out) -> None:
+    """The products of the later columns' residuals on column j."""
+    inverse = -1.0 / source[j, j]
+    for a in range(j + 1, len(source)):
         multiplier = source[a, j] * inverse
-        for b in range(j + one, a + one):
+        for b in range(j + 1, a + 1):
             target[a, b] = fma(multiplier, source[b, j], source[a, b])
 
 
@@ -222,10 +223,10 @@ def sweep(
     for size in range(len(rss)):
         rss[size] = like(rss, math.inf)
     for step in range(len(program)):
-        depth, ends = np.uint64(program[step, 0]), completed[step]
+        depth, ends = program[step, 0], completed[step]
         m = matrices[depth]
         if depth > 0:
-            _eliminate(matrices[depth - np.uint64(1)], np.uint64(program[step, 1]), m)
+            _eliminate(matrices[depth - 1], program[step, 1], m)
         over_u = -1.0 / m[u, u]
         y_on_u, v_on_u = m[y, u] * over_u, m[v, u] * over_u
         with_u, yv, vv = fma(y_on_u, m[y, u], m[y, y]), fma(y_on_u, m[v, u], m[y, v]), fma(v_on_u, m[v, u], m[v, v])

@@ -15,7 +15,6 @@ DIRECT_LAGS = 128
 """Beyond so many, Fourier transforms are quicker than the sums as they are written."""
 BLOCKS = ("moving", "circular", "stationary")
 MOVING, CIRCULAR, STATIONARY = range(len(BLOCKS))
-_ONE = np.uint64(1)
 _PANEL = 16  # blocks of rows, which stay in the first-level cache through all the frequencies
 _CANCELLED = 1e-13  # a sum this small beside its terms is their rounding error
 
@@ -119,24 +118,24 @@ def _turned(x: Lanes, y: Lanes, cos: float, sin: float) -> tuple[Lanes, Lanes]:
 @routine
 def _split(roots: Plain, real: InOut, imaginary: InOut) -> None:
     """The Fourier transform in place, in bit-reversed order. It goes depth first, so the later passes stay in cache."""
-    size = np.uint64(len(real))  # unsigned, so that Numba does not test for a negative index
-    for first in range(np.uint64(0), size, np.uint64(2)):
-        half = (size if first == 0 else first & (~first + _ONE)) >> _ONE  # of the longest run that starts here
-        while half >= _ONE:
+    size = len(real)
+    for first in range(0, size, 2):
+        half = (size if first == 0 else first & -first) >> 1  # of the longest run that starts here
+        while half >= 1:
             for k in range(half):
                 a, b = first + k, first + k + half
                 x, y = real[a] - real[b], imaginary[a] - imaginary[b]
                 real[a], imaginary[a] = real[a] + real[b], imaginary[a] + imaginary[b]
                 real[b], imaginary[b] = _turned(x, y, roots[half + k, 0], -roots[half + k, 1])
-            half >>= _ONE
+            half >>= 1
 
 
 @routine
 def _join(roots: Plain, real: InOut, imaginary: InOut) -> None:
     """The inverse of `_split`, times the size."""
-    for end in range(np.uint64(2), np.uint64(len(real) + 1), np.uint64(2)):
-        half = _ONE
-        while end & (half + half - _ONE) == 0:  # a run of twice that ends here
+    for end in range(2, len(real) + 1, 2):
+        half = 1
+        while end & (half + half - 1) == 0:  # a run of twice that ends here
             first = end - half - half
             for k in range(half):
                 a, b = first + k, first + k + half
@@ -190,7 +189,7 @@ def filter_near(
             for i in range(len(u)):
                 total = weights[0] * u[i]
                 for j in range(1, min(reach, i + 1)):
-                    total = fma(weights[np.uint64(j)], u[np.uint64(i - j)], total)
+                    total = fma(weights[j], u[i - j], total)
                 filtered[i] = total
 
 

@@ -12,23 +12,29 @@ from coverlab_kernels.simd.compiling.library import Library
 from coverlab_kernels.simd.compiling.target import TARGET, Routine
 
 ENTRY = "coverlab_step"
+Lengths = tuple[tuple[int, int, int], ...]
+"""Those that become constants: an array's place among the arguments, an axis, and its length."""
 _BYTE, _WORD = ir.IntType(8), ir.IntType(64)
 _SHOW = ir.FunctionType(ir.VoidType(), [callconv.errcode_t, callconv.excinfo_ptr_t]), "coverlab_show_exception"
 
 
-def modules_of_step(kernel: Routine, arguments: tuple[Any, ...]) -> list[str]:
+def modules_of_step(kernel: Routine, arguments: tuple[Any, ...], lengths: Lengths) -> list[str]:
     """The texts of all that the entry calls, and at last its own. Numba's compiler lock must be held."""
     context, translated = TARGET.target_context, kernel.translated(arguments)
     library = Library(context.codegen(), ENTRY)
     module = library.create_ir_module(ENTRY)
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer()]), ENTRY)
     builder = ir.IRBuilder(entry.append_basic_block())
+    values = _unpacked(builder, entry.args[0], arguments)
+    for place, axis, length in lengths:
+        shape = context.data_model_manager[arguments[place]].get_field_position("shape")
+        values[place] = builder.insert_value(values[place], _WORD(length), [shape, axis])
     status, _ = context.call_conv.call_function(
         builder,
         context.declare_function(module, translated.fndesc),
         translated.signature.return_type,
         arguments,
-        _unpacked(builder, entry.args[0], arguments),
+        values,
         attrs=["alwaysinline"],
     )
     with cgutils.if_unlikely(builder, status.is_error):

@@ -14,18 +14,18 @@ from llvmlite.binding import ffi
 from numba.core import config
 from numba.core.compiler_lock import global_compiler_lock
 
-from coverlab_kernels.simd.compiling.entry import ENTRY, modules_of_step
+from coverlab_kernels.simd.compiling.entry import ENTRY, Lengths, modules_of_step
 from coverlab_kernels.simd.compiling.target import TARGET
 
 _idle_machines: list[llvm.TargetMachine] = []
 
 
-def object_file(kernel: Any, arguments: tuple[Any, ...]) -> bytes:
+def object_file(kernel: Any, arguments: tuple[Any, ...], lengths: Lengths) -> bytes:
     """Machine code that defines `ENTRY`, for a kernel and the types of its arguments."""
     with ExitStack() as owned:
         # The lock covers LLVM's short calls too. Beside a thread that is translating, each would wait for the GIL.
         with global_compiler_lock:
-            texts = modules_of_step(kernel, arguments)
+            texts = modules_of_step(kernel, arguments, lengths)
             TARGET.target_context.codegen()._check_llvm_bugs()
             machine = _idle_machines.pop() if _idle_machines else _new_machine()
             owned.callback(_idle_machines.append, machine)

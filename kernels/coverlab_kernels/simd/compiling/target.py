@@ -34,6 +34,7 @@ _OPTIONS = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }
+_INDEXING = operator.getitem, operator.setitem
 _PASSES = (
     untyped_passes.TranslateByteCode,
     untyped_passes.FixupArgs,
@@ -86,7 +87,12 @@ class _Context(CPUContext):
         """Operations on arrays and ranges are most of a kernel, and each is written out only once."""
         if function == "getiter" and isinstance(sig.args[0], types.RangeType):
             return range_iterator
-        if self.enable_boundscheck or not _is_an_operation(function, sig):
+        if not _is_an_operation(function, sig):
+            return super().get_function(function, sig, _firstcall)
+        if isinstance(function, types.Function) and function.typing_key in _INDEXING:
+            array, index, *value = sig.args
+            function, sig = function.typing_key, sig.replace(args=(array, _unsigned(index), *value))
+        if self.enable_boundscheck:
             return super().get_function(function, sig, _firstcall)
         if (function, sig) not in self._operations:
             self._operations[function, sig] = Operation(self, sig, super().get_function(function, sig, _firstcall))
@@ -117,10 +123,18 @@ def _is_an_operation(function: Any, sig: Any) -> bool:
         return False
     if not any(isinstance(arg, types.Array) for arg in sig.args):
         return function.typing_key is range
-    if function.typing_key in (operator.getitem, operator.setitem):
+    if function.typing_key in _INDEXING:
         indices = sig.args[1] if isinstance(sig.args[1], types.BaseTuple) else [sig.args[1]]
         return not any(isinstance(index, types.SliceType) and index.has_step for index in indices)
     return function.typing_key is len or isinstance(function.typing_key, _Intrinsic)
+
+
+def _unsigned(index: Any) -> Any:
+    """In a kernel no index counts from the end, so none need be tested for its sign."""
+    if isinstance(index, types.BaseTuple):
+        parts = [_unsigned(part) for part in index]
+        return types.UniTuple(parts[0], len(parts)) if isinstance(index, types.UniTuple) else types.Tuple(parts)
+    return types.uint64 if types.unliteral(index) == types.int64 else index
 
 
 class _Target(CPUTarget):
