@@ -30,9 +30,9 @@ def test_every_entry_has_a_case():
 
 def cell(times):
     """The ratio, and then our own time."""
-    ratio = f"{times.ratio:,.0f}" if times.ratio >= 10 else f"{float(f'{times.ratio:.2g}'):g}"
+    ratio = f"{times.ratio:,.0f}" if times.ratio >= 10 else f"{times.ratio:.2g}"
     own = f"{1e3 * times.ours:.3g} ms" if times.ours >= 1e-3 else f"{1e6 * times.ours:.3g} µs"
-    return f"{ratio} ({own})" if times.ratio >= 2 else f"**{ratio}** ({own})"
+    return f"{ratio} ({own})" if times.ratio >= 2 else f"**{min(times.ratio, 1.9):.2g}** ({own})"
 
 
 @pytest.mark.parametrize("row", ROWS)
