@@ -1,32 +1,18 @@
 """Simulation studies of intervals, model selection and divergence.
 
-The functions are imported on first use, so that the command line starts quickly.
+The functions are imported on first use, so that the command line starts quickly. Type checkers read `__init__.pyi`.
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from coverlab.errors import InputError
 
-if TYPE_CHECKING:
-    from coverlab.api.bootstrap import bootstrap as bootstrap
-    from coverlab.api.commands import run as run
-    from coverlab.api.estimate import estimate as estimate
-    from coverlab.api.fit import fit as fit
-    from coverlab.api.results import load as load
-    from coverlab.api.select import select as select
-    from coverlab.api.testing import test as test
-
 __version__ = "0.1.0"
 _HOMES = {
-    "api.commands": ("run", "check", "replay"),
-    "api.results": ("load", "Results"),
-    "api.summarize": ("summarize", "from_records"),
-    "api.fit": ("fit",),
-    "api.estimate": ("estimate",),
-    "api.testing": ("test",),
-    "api.bootstrap": ("bootstrap",),
-    "api.select": ("select",),
+    "api.bootstrap": ("bootstrap", "Bootstrapped"),
+    "api.commands": ("run", "check", "replay", "Checked", "Replay"),
+    "api.dataset": ("Intervals",),
     "api.distances": (
         "kl",
         "entropy",
@@ -38,9 +24,17 @@ _HOMES = {
         "kolmogorov",
         "distances",
         "kl_monte_carlo",
+        "Estimate",
     ),
-    "api.projections": ("closest", "fisher_information", "kl_curve"),
+    "api.estimate": ("estimate", "Estimated"),
+    "api.fit": ("fit", "Fitted"),
     "api.plots": ("plot_densities", "plot_kl_curve", "plot_basis"),
+    "api.projections": ("closest", "fisher_information", "kl_curve", "Projection"),
+    "api.region": ("Region",),
+    "api.results": ("load", "Results"),
+    "api.select": ("select",),
+    "api.summarize": ("summarize", "from_records"),
+    "api.testing": ("test", "Tested"),
 }
 __all__ = ["InputError", *(name for names in _HOMES.values() for name in names)]
 

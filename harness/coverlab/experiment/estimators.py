@@ -36,7 +36,7 @@ from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import Syntax
 from coverlab.formulas.locations import Locations
 
-ESTIMATOR_KEYS = (*FIT_KEYS, "estimate")
+ESTIMATOR_KEYS: tuple[str, ...] = (*FIT_KEYS, "estimate")
 
 
 def squeezed(text: str) -> str:
