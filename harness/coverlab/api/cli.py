@@ -12,7 +12,8 @@ from typing import Annotated
 import typer
 
 import coverlab
-from coverlab.api.options import StrictCommand, number, whole_number
+from coverlab.api import starting_commands, table_commands
+from coverlab.api.options import StrictCommand, TableFile, number, whole_number
 from coverlab.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -20,7 +21,6 @@ command = partial(app.command, cls=StrictCommand)
 Option = typer.Option
 File = Annotated[Path, typer.Argument(help="An experiment file.")]
 Folder = Annotated[Path, typer.Argument(help="A folder of results.")]
-TableFile = Annotated[Path, typer.Argument(help="A CSV, Excel, Parquet, Feather or Stata file.")]
 Replicates = Annotated[float | None, number("Replicates a scenario, in place of the file's.")]
 Threads = Annotated[int | None, whole_number("Default: every core.")]
 Format = Annotated[str, Option("--format", help="text, markdown, latex, csv or html.")]
@@ -87,18 +87,8 @@ def check(file: File, replicates: Replicates = None) -> None:
     print(coverlab.check(file, replicates), end="")
 
 
-@command()
-def new(
-    template: Annotated[str, typer.Argument(help="A shipped experiment.")] = "sandwich",
-    listing: Annotated[bool, Option("--list", help="List the templates.")] = False,
-) -> None:
-    """Print an experiment to start from."""
-    from coverlab.api import templates
-
-    for name in templates.templates() if listing else ():
-        print(f"{name:28}{templates.template(name).splitlines()[0].removeprefix('# ')}")
-    if not listing:
-        print(templates.template(template), end="")
+command()(starting_commands.new)
+command()(starting_commands.schema)
 
 
 @command()
@@ -212,6 +202,10 @@ def fit(
     print(fitted.describe(methods), end="")
     if fitted.status not in ("ok", "boundary"):
         raise typer.Exit(1)
+
+
+command()(table_commands.bootstrap)
+command()(table_commands.select)
 
 
 @command()

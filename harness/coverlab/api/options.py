@@ -1,9 +1,12 @@
 """The command line's options, read more strictly than Typer reads them."""
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
+
+TableFile = Annotated[Path, typer.Argument(help="A CSV, Excel, Parquet, Feather or Stata file.")]
 
 
 class StrictCommand(TyperCommand):

@@ -7,10 +7,14 @@ from coverlab.data.scope import DataScope
 from coverlab.data.tables import Table
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment
+from coverlab.experiment.document import Shape
 from coverlab.expressions.graph import Node
 from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import Syntax, parse
 from coverlab.formulas.factors import FACTOR_CALLS
+
+COVARIATES = Shape(("file", "sample"), ("file",))
+SAMPLES = ("fixed", "resample")
 
 
 class Covariates:
@@ -18,11 +22,11 @@ class Covariates:
 
     def __init__(self, experiment: Experiment, mentioned: Iterable[str]) -> None:
         self._field = experiment.keys["covariates"]
-        given = self._field.mapping(("file", "sample"), ["file"])
+        given = self._field.mapping(*COVARIATES)
         path = experiment.folder / given["file"].text()
         self.table = Table.of(path)
         experiment.shared.setdefault("files", {})[given["file"].text()] = path.read_bytes()
-        self._resample = "sample" in given and given["sample"].word(("fixed", "resample")) == "resample"
+        self._resample = "sample" in given and given["sample"].word(SAMPLES) == "resample"
         self._mentioned = set(mentioned)
         self._as_labels, self._in_formulas = _uses(experiment.root.texts())
         self._nodes: dict[str, Node] = {}

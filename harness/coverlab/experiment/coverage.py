@@ -13,7 +13,7 @@ from coverlab.estimators.model import Model
 from coverlab.experiment import process as processes
 from coverlab.experiment.analyst import AnalystScope
 from coverlab.experiment.description import Experiment
-from coverlab.experiment.document import Field
+from coverlab.experiment.document import Field, Shape
 from coverlab.experiment.estimators import (
     Aims,
     EstimatorReader,
@@ -44,6 +44,7 @@ KEYS = (
     *("steps", "targets", "curve", "predict", "methods", "level"),
     *("truth", "hypothesis", "compare_to", "joint", "candidates", "null_when"),
 )
+JOINT = Shape(("dispersion",), ("dispersion",))
 
 
 @dataclass(frozen=True)
@@ -197,7 +198,7 @@ def _aims(experiment: Experiment, scope: AnalystScope) -> Aims:
 def _joint(given: Field, default: Estimator | None, methods: Mapping[str, Method]) -> Joint | None:
     if not (isinstance(given.value, dict) or given.flag()):
         return None
-    joint = Joint(isinstance(given.value, dict) and given.mapping(["dispersion"], ["dispersion"])["dispersion"].flag())
+    joint = Joint(isinstance(given.value, dict) and given.mapping(*JOINT)["dispersion"].flag())
     if not (isinstance(default, Model) and any(joint.is_for(one.inference) for one in methods.values())):
         kinds = "the method" if joint.with_dispersion else "a method with standard errors or"
         raise given.error(f"'joint' needs a model, and {kinds} likelihood_ratio")

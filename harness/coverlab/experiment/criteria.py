@@ -5,13 +5,15 @@ from coverlab.errors import at
 from coverlab.estimators.candidates import Candidates
 from coverlab.estimators.criteria import CRITERIA, SLOTS, Criterion
 from coverlab.estimators.cross_validation import Splits
-from coverlab.experiment.document import Field
+from coverlab.experiment.document import Field, Shape
 from coverlab.experiment.grid import GridScope
 from coverlab.experiment.models import ModelReader
 from coverlab.expressions.graph import Node, constant, substitute
 from coverlab.expressions.resolve import Scope
 
 _KINDS = ("cv", "value")
+CRITERION = Shape(("name", *_KINDS))
+DELETE_D = Shape(("leave_out", "splits"), ("leave_out", "splits"))
 
 
 def read_criterion(given: Field, candidates: Candidates, models: ModelReader) -> Criterion:
@@ -41,7 +43,7 @@ def criterion_label(given: Field) -> str:
 
 
 def _options(given: Field) -> dict[str, Field]:
-    options = given.mapping(("name", *_KINDS))
+    options = given.mapping(*CRITERION)
     if sum(kind in options for kind in _KINDS) != 1:
         raise given.error("a criterion is a word such as aic, or has one of the keys 'cv' and 'value'")
     return options
@@ -59,7 +61,7 @@ def _splits(given: Field, models: ModelReader) -> Splits:
     given = scenario.choose(given)
     if not isinstance(given.value, dict):
         return Splits(whole_number(given, 2, n))
-    options = given.mapping(("leave_out", "splits"), ("leave_out", "splits"))
+    options = given.mapping(*DELETE_D)
     return Splits(whole_number(options["splits"], 1, limits.SPLITS), whole_number(options["leave_out"], 1, n - 1))
 
 

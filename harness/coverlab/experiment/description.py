@@ -10,16 +10,18 @@ from typing import Any
 from coverlab import limits
 from coverlab.errors import InputError
 from coverlab.experiment import document
-from coverlab.experiment.document import Field
+from coverlab.experiment.document import Field, Shape
 from coverlab.experiment.grid import Scenario, scenarios
 from coverlab.experiment.null_twins import null_twins
 from coverlab.experiment.solving import Unknown, common_draws, unknowns
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
-_SHARED = (
+SHARED_KEYS = (
     *("name", "description", "labels", "study", "seed", "replicates", "keep", "n"),
     *("grid", "scenarios", "exclude", "solve", "common_draws"),
 )
+PRECISION = Shape(("mcse", "measure", "max"), ("mcse",))
+KEEPS = ("all", "none")
 
 
 @dataclass(frozen=True)
@@ -124,10 +126,10 @@ def read(
         raise InputError(f"an experiment is a file's path or a dict, not {type(source).__name__}")
     keys = root.mapping()
     study = keys["study"].word(studies) if "study" in keys else "coverage"
-    for key in keys.keys() - {*_SHARED, *keys_of(study)}:
+    for key in keys.keys() - {*SHARED_KEYS, *keys_of(study)}:
         if owner := next((kind for kind in studies if key in keys_of(kind)), None):
             raise keys[key].error(f"'{key}' belongs to 'study: {owner}', and this is a {study} study")
-    root.mapping([*_SHARED, *keys_of(study)])
+    root.mapping([*SHARED_KEYS, *keys_of(study)])
     if "description" in keys and keys["description"].value != "":
         keys["description"].text()
     count = keys.get("replicates") if replicates is None else document.option(replicates, "replicates")
@@ -165,7 +167,7 @@ def _main_measure(study: str, keys: Mapping[str, Field]) -> str:
 def _replicates(given: Field, main_measure: str) -> Replicates:
     if not isinstance(given.value, dict):
         return Replicates(given.integer(1, limits.REPLICATES))
-    parts = given.mapping(("mcse", "measure", "max"), ["mcse"])
+    parts = given.mapping(*PRECISION)
     measure = parts["measure"].text().lower() if "measure" in parts else main_measure
     return Replicates(
         parts["max"].integer(1, limits.REPLICATES) if "max" in parts else 10**7, parts["mcse"].number(0), measure
@@ -175,4 +177,4 @@ def _replicates(given: Field, main_measure: str) -> Replicates:
 def _keep(given: Field) -> int:
     if given.decimal() is not None:
         return given.integer(0, limits.REPLICATES)
-    return limits.REPLICATES if given.word(("all", "none"), "value of keep") == "all" else 0
+    return limits.REPLICATES if given.word(KEEPS, "value of keep") == "all" else 0

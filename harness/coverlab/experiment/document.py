@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import Composer
@@ -25,9 +25,17 @@ from coverlab.errors import InputError, at, shorten, unknown
 from coverlab.expressions.syntax import Syntax, parse
 from coverlab.text import as_decimal, decode
 
+FLAGS = ("true", "false", "yes", "no")
 _NOTHING = ("", "~", "null")
 _ITEM_WITH_PARTS = re.compile(r"- +(?=- |[^\s:]+:\s)")  # a list's item that is itself a list or a mapping
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(_[0-9]{3})+")
+
+
+class Shape(NamedTuple):
+    """The keys of a mapping, for `Field.mapping` and for the schema that editors read."""
+
+    allowed: tuple[str, ...]
+    required: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -58,7 +66,7 @@ class Field:
         return word
 
     def flag(self) -> bool:
-        return self.word(("true", "false", "yes", "no"), f"value of {self.key}") in ("true", "yes")
+        return self.word(FLAGS, f"value of {self.key}") in ("true", "yes")
 
     def decimal(self) -> Decimal | None:
         """The value, if it is written as a number."""

@@ -8,6 +8,7 @@ from coverlab.estimators.model import Model
 from coverlab.experiment.document import Field
 
 _NEEDS_CLUSTERS = "needs at least two clusters: 'cluster_size' in a study, one column as 'cluster' for a table"
+WORKING_CORRELATIONS = ("exchangeable", "independence")
 
 
 def with_a_random_intercept(model: Model, group: str, cluster: str, process: Process, reml: Field | None) -> Model:
@@ -27,7 +28,7 @@ def with_a_random_intercept(model: Model, group: str, cluster: str, process: Pro
 
 
 def with_a_working_correlation(model: Model, working: Field, process: Process) -> Model:
-    if working.word(("exchangeable", "independence"), "working correlation") == "independence":
+    if working.word(WORKING_CORRELATIONS, "working correlation") == "independence":
         return model
     if isinstance(model, ExchangeableModel):
         raise working.error("a model has a random intercept or a working correlation, not both")

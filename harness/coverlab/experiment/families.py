@@ -11,7 +11,7 @@ from coverlab.estimators.families.custom import custom
 from coverlab.estimators.families.iid import iid
 from coverlab.estimators.families.regression import REGRESSIONS, regression
 from coverlab.estimators.families.survival import SURVIVAL
-from coverlab.experiment.document import Field
+from coverlab.experiment.document import Field, Shape
 from coverlab.expressions.calculus import stabilise
 from coverlab.expressions.graph import ONE, Node, substitute, walk
 from coverlab.expressions.resolve import Scope, arguments, fill
@@ -20,6 +20,7 @@ from coverlab.formulas.columns import is_survival
 from coverlab.formulas.terms import Formula
 
 DOMAINS = {"real": REAL, "positive": POSITIVE, "probability": PROBABILITY}
+OWN_FAMILY = Shape(("logpdf", "parameters", "predictor", "start"), ("logpdf",))
 
 
 class ReadFamily(NamedTuple):
@@ -34,7 +35,7 @@ def read_family(given: Field | None, formula: Formula, scope: Scope) -> ReadFami
     if given is None:
         return ReadFamily(iid(DISTRIBUTIONS["normal"]) if formula.iid else regression("gaussian"))
     if isinstance(given.value, dict):
-        return _custom(given.mapping(("logpdf", "parameters", "predictor", "start"), ["logpdf"]), formula, scope)
+        return _custom(given.mapping(*OWN_FAMILY), formula, scope)
     with at(given.place):
         return ReadFamily(_iid(given.syntax(), scope) if formula.iid else _regression(given.syntax()))
 

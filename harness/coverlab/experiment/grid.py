@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from coverlab import limits
 from coverlab.data.probabilities import OutermostScope
 from coverlab.errors import InputError, at
-from coverlab.experiment.document import Field
+from coverlab.experiment.document import Field, Shape
 from coverlab.expressions.graph import Node, constant
 from coverlab.expressions.resolve import Scope, levels_of
 from coverlab.expressions.syntax import Syntax
@@ -20,6 +20,7 @@ from coverlab.text import composed
 
 NAME_COLUMN = "scenario_name"
 _COLUMNS = ("scenario", NAME_COLUMN, "method", "target", "level", "measure", "value", "mcse", "used")
+RANGE = Shape(("from", "to", "by", "points"), ("from", "to"))
 
 
 class Solution(NamedTuple):
@@ -130,9 +131,9 @@ class GridScope(OutermostScope):
 
 def spread(field: Field, most: int) -> list[Field]:
     """A list, one value, or a range {from, to, by} or {from, to, points} with both ends included."""
-    if not (isinstance(field.value, dict) and field.value.keys() & {"from", "to", "by", "points"}):
+    if not (isinstance(field.value, dict) and field.value.keys() & RANGE.allowed):
         return field.items()
-    given = field.mapping(("from", "to", "by", "points"), ("from", "to"))
+    given = field.mapping(*RANGE)
     low, high = (_exact(given[end]) for end in ("from", "to"))
     if "points" in given and "by" in given:
         raise field.error("a range takes 'by' or 'points', not both")

@@ -50,6 +50,10 @@ from coverlab.inference.written_errors import WrittenError
 from coverlab.inference.written_limits import WrittenLimits
 
 E = TypeVar("E", bound=Entry)
+BANDS = ("pointwise", "simultaneous")
+BOOTSTRAP_INTERVALS = (*INTERVALS, "inverted")
+POSTERIORS = ("gaussian",)
+INTERVAL_SCALES = (*SCALES, "none")
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class InferenceReader:
     def read(self, kind: str, options: Options) -> Inference:
         """It is not yet settled."""
         inference = _READERS[kind](self, options)
-        if "band" in options and options["band"].word(("pointwise", "simultaneous")) == "simultaneous":
+        if "band" in options and options["band"].word(BANDS) == "simultaneous":
             inference = self._simultaneous(inference, options)
         elif kind == "se" and "draws" in options:
             raise OptionError("draws", "with 'se', 'draws' goes with 'band: simultaneous'")
@@ -168,7 +172,7 @@ class InferenceReader:
         if "impose_null" in options and options["impose_null"].flag():
             kind, interval = NullImposed, "studentized"
         if "interval" in options:
-            interval = options["interval"].word([*INTERVALS, "inverted"])
+            interval = options["interval"].word(BOOTSTRAP_INTERVALS)
         if interval == "inverted":
             if kind is not NullImposed:
                 raise OptionError("interval", "'interval: inverted' inverts the wild test; add 'impose_null: true'")
@@ -203,7 +207,7 @@ class InferenceReader:
         return self._number(given).integer(2, MOST_DRAWS) if given else 0
 
     def posterior(self, options: Options) -> Posterior:
-        options["posterior"].word(["gaussian"], "posterior")
+        options["posterior"].word(POSTERIORS, "posterior")
         posterior = Posterior(draws=self.count(options.get("draws")))
         if (tau := options.get("tau")) and tau.text().lower() not in ("infinite", "infinity"):
             tau = self._number(tau)
@@ -240,7 +244,7 @@ class InferenceReader:
 
 
 def _scale(options: Options) -> Scale | None:
-    return SCALES.get(options["scale"].word([*SCALES, "none"])) if "scale" in options else None
+    return SCALES.get(options["scale"].word(INTERVAL_SCALES)) if "scale" in options else None
 
 
 def _returned_errors(estimator: UserEstimator, options: Options) -> tuple[Node, ...]:

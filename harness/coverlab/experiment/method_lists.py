@@ -63,6 +63,8 @@ KINDS = {
 }
 WORDS = tuple(key for key, kind in KINDS.items() if kind.is_word)
 """The methods that are written as one word, beside the standard errors."""
+OVER_A_FUNCTION = ("bootstrap", "se")
+"""The kinds of method that a Python function may stand under."""
 _SHOWN_BARE = ("interval", "reference", "se", "weights", "variance", "band", "kernel", "blocks")
 """The options whose values say in a label what they are, if they are words."""
 _AS_WRITTEN = ("model", "estimate", *TESTS)
@@ -121,7 +123,7 @@ def _with_arguments_together(options: dict[str, Field]) -> dict[str, Field]:
 
 def inference_of_a_function(options: Options) -> str:
     """The kind of method that a Python function stands under; "python" if it stands alone."""
-    return next((key for key in ("bootstrap", "se") if key in options), "python")
+    return next((key for key in OVER_A_FUNCTION if key in options), "python")
 
 
 def _options(item: Field) -> tuple[str, dict[str, Field]]:
@@ -139,7 +141,7 @@ def _options(item: Field) -> tuple[str, dict[str, Field]]:
     key = next((key for key in KINDS if key in options), POINT)
     if key == POINT:
         _check_point(item, options)
-    Field(options, item.place).mapping([key, "name", *KINDS[key].options])
+    Field(options, item.place).mapping(keys_of(key))
     if KINDS[key].is_word and str(options[key].plain()).lower() in ("false", "no", "0"):
         raise options[key].error(f"'{key}: false' names no method; leave the entry out")
     return key, options
@@ -148,15 +150,24 @@ def _options(item: Field) -> tuple[str, dict[str, Field]]:
 def _check_python(item: Field, options: Options) -> None:
     kind = inference_of_a_function(options)
     for name, field in options.items():
-        owners = [f"'{key}'" for key in ("bootstrap", "se") if name in KINDS[key].options]
+        owners = [f"'{key}'" for key in OVER_A_FUNCTION if name in KINDS[key].options]
         if kind == "python" and owners and name not in ESTIMATOR_KEYS:
             raise field.error(f"a Python method with '{name}' needs {' or '.join(owners)}")
+    Field(options, item.place).mapping(keys_of_a_function(kind))
+
+
+def keys_of_a_function(kind: str) -> list[str]:
+    """Of a Python method that stands under that kind of method, or alone."""
     of_inference = [key for key in KINDS[kind].options if key not in ESTIMATOR_KEYS or key in options_of(SCHEMES)]
     if kind == "se":  # only a wild bootstrap has weights of its own
         of_inference.remove("weights")
     of_inference = [key for key in of_inference if key not in ("prior", "outcomes")]
-    allowed = ["python", "name", *KINDS["python"].options, "bootstrap", "se", *of_inference]
-    Field(options, item.place).mapping(allowed)
+    return ["python", "name", *KINDS["python"].options, *OVER_A_FUNCTION, *of_inference]
+
+
+def keys_of(kind: str) -> list[str]:
+    """Of any other method."""
+    return [*([] if kind == POINT else [kind]), "name", *KINDS[kind].options]
 
 
 def _check_point(item: Field, options: Options) -> None:

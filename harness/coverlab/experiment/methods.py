@@ -41,6 +41,7 @@ from coverlab.inference.testing.base import TEST
 _EXPRESSIONS = ("se", "df", "lower", "upper", "scale", "earlier", "cluster", "lags", "bandwidth", "length")
 """Beside the estimator's keys, the options that an inference's `choices` do not record."""
 _DEFAULTS = (("scale", "none"), ("earlier", "carried"), ("bandwidth", "andrews"))
+EARLIER = ("known", "carried")
 
 
 class Estimators(Protocol):
@@ -260,7 +261,7 @@ def _check_has_earlier(estimation: Estimation, given: Field) -> None:
 
 
 def _is_known(options: Options) -> bool:
-    return "earlier" in options and options["earlier"].word(("known", "carried")) == "known"
+    return "earlier" in options and options["earlier"].word(EARLIER) == "known"
 
 
 def _written(options: Options) -> dict[str, Field]:

@@ -14,7 +14,7 @@ from coverlab.estimators.families.survival import TIES, with_ties
 from coverlab.estimators.families.variants import with_firths_penalty
 from coverlab.estimators.model import Model
 from coverlab.estimators.targets import Parameters
-from coverlab.experiment.document import Field
+from coverlab.experiment.document import Field, Shape
 from coverlab.experiment.exchangeable import with_a_random_intercept, with_a_working_correlation
 from coverlab.experiment.families import read_family
 from coverlab.experiment.grid import Scenario
@@ -22,6 +22,9 @@ from coverlab.expressions.graph import ONE, Node
 from coverlab.expressions.resolve import Scope
 from coverlab.expressions.series import where_lags_are
 from coverlab.formulas.terms import Formula, formula
+
+CANDIDATE = Shape(("model", "family"), ("model",))
+PENALTIES = ("firth", "none")
 
 
 def read_formula(given: Field, columns: Sequence[str] | None = None) -> Formula:
@@ -75,7 +78,7 @@ class ModelReader:
         if self.ties:
             with at(self.ties.place):
                 model = replace(model, family=with_ties(model.family, self.scenario.choose(self.ties).word(TIES)))
-        if self.penalty and self.scenario.choose(self.penalty).word(("firth", "none"), "penalty") == "firth":
+        if self.penalty and self.scenario.choose(self.penalty).word(PENALTIES, "penalty") == "firth":
             with at(self.penalty.place):
                 model = replace(model, family=with_firths_penalty(model.family))
         if formula.group:
@@ -101,7 +104,7 @@ class ModelReader:
 
     def candidate(self, given: Field) -> Model:
         """A formula, or a mapping with a `model` and its own `family`."""
-        parts = given.mapping(("model", "family"), ["model"]) if isinstance(given.value, dict) else {"model": given}
+        parts = given.mapping(*CANDIDATE) if isinstance(given.value, dict) else {"model": given}
         model, reader = self.scenario.choose(parts["model"]), replace(self, family=parts.get("family", self.family))
         return reader._as_a_candidate(read_formula(model, self.columns), model.place)
 

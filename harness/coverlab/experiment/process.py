@@ -13,7 +13,7 @@ from coverlab.data.scope import DataScope
 from coverlab.errors import InputError, at
 from coverlab.experiment.covariates import Covariates
 from coverlab.experiment.description import Experiment
-from coverlab.experiment.document import Field
+from coverlab.experiment.document import Field, Shape
 from coverlab.experiment.grid import NAME_COLUMN, GridScope, Scenario
 from coverlab.experiment.user_code import user_function
 from coverlab.expressions.graph import constant, evaluate, variable
@@ -21,6 +21,7 @@ from coverlab.expressions.resolve import Scope
 from coverlab.expressions.syntax import Syntax, names_in_range, parse
 
 KEYS = ("data", "covariates", "cluster_size", "burn_in")
+GENERATOR = Shape(("python", "columns"), ("columns",))
 
 
 def stream_identity(experiment: Experiment, scenario: Scenario, n: int) -> tuple[object, ...]:
@@ -104,7 +105,7 @@ def _groups(data: Field) -> dict[str, list[str]]:
     """The variables that each key defines."""
     fields = data.mapping()
     if "python" in fields:
-        columns = data.mapping(("python", "columns"), ["columns"])["columns"]
+        columns = data.mapping(*GENERATOR)["columns"]
         groups = {"python": [name for item in columns.items() for name in _names(item.text(), item)]}
     else:
         groups = {group: _names(group, field) for group, field in fields.items()}

@@ -11,7 +11,7 @@ from coverlab.estimators.model import Model
 from coverlab.experiment import process as processes
 from coverlab.experiment.criteria import read_criterion
 from coverlab.experiment.description import Experiment
-from coverlab.experiment.document import Field
+from coverlab.experiment.document import Field, Shape
 from coverlab.experiment.grid import Scenario
 from coverlab.experiment.models import ModelReader
 from coverlab.experiment.user_code import user_function
@@ -19,6 +19,7 @@ from coverlab.experiment.user_code import user_function
 KEYS = (*processes.KEYS, "candidates", "family", "ties", "true_model", "criteria", "risk")
 AVERAGE, EACH_CANDIDATE = "akaike_weights", "(candidates)"
 """The labels of the two methods that `risk` adds: one mixes the candidates, and one describes each."""
+OWN_CRITERION = Shape(("name", "python"), ("python",))
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def _criteria(experiment: Experiment, models: ModelReader, candidates: Candidate
     methods: dict[str, SelectionMethod] = {}
     for item in experiment.keys["criteria"].items():
         if callable(item.value) or (isinstance(item.value, dict) and "python" in item.value):
-            options = {"python": item} if callable(item.value) else item.mapping(("name", "python"), ["python"])
+            options = {"python": item} if callable(item.value) else item.mapping(*OWN_CRITERION)
             user = user_function(options["python"], experiment, models.scenario)
             label = options["name"].text() if "name" in options else user.name
             method = SelectionMethod(item.plain(), user=user)

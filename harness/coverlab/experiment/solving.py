@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from coverlab import limits
 from coverlab.errors import at, unknown
-from coverlab.experiment.document import Field
+from coverlab.experiment.document import Field, Shape
 from coverlab.experiment.grid import NAME_COLUMN, GridScope, Scenario, check_entry_name
 from coverlab.expressions.syntax import Syntax
 from coverlab.measures import MEASURES
 from coverlab.measures.definition import Basis, Group
 
 _OF_A_CELL = ("method", "target", "level")
+UNKNOWN = Shape(("so_that", "between", "step", *_OF_A_CELL), ("so_that", "between"))
 
 
 class Between(NamedTuple):
@@ -118,7 +119,7 @@ def unknowns(keys: Mapping[str, Field], scenario: Scenario) -> tuple[Unknown, ..
 
 
 def _unknown(name: str, given: Field, own_names: Collection[str]) -> Unknown:
-    keys = given.mapping(("so_that", "between", "step", *_OF_A_CELL), ("so_that", "between"))
+    keys = given.mapping(*UNKNOWN)
     so_that = keys["so_that"]
     if (equation := so_that.syntax()).kind != "==":
         raise so_that.error("'so_that' must be an equation, such as mean(event) == 0.25 or rejection == 0.8")

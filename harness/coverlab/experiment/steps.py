@@ -21,7 +21,7 @@ from coverlab.estimators.model_step import Hatvalues, Loglik
 from coverlab.estimators.readings import parameter
 from coverlab.estimators.targets import Parameters, Targets
 from coverlab.experiment.analyst import AnalystScope, NamedFit
-from coverlab.experiment.document import Field
+from coverlab.experiment.document import Field, Shape
 from coverlab.experiment.exchangeable import check_reml
 from coverlab.experiment.families import DOMAINS
 from coverlab.experiment.grid import GridScope
@@ -44,7 +44,8 @@ from coverlab.inference.written_errors import ErrorOfAModel, ErrorOfEquations
 
 FIT_KEYS = ("model", "family", "subset", "weights", "penalty", "reml", "working", "ties")
 _OF_A_MODEL = ("family", "penalty", "reml", "working", "ties")
-_EQUATION_KEYS = ("equations", "parameters", "start", "subset", "weights")
+MODEL_STEP = Shape((*FIT_KEYS, "equations"), ("model",))
+EQUATIONS_STEP = Shape(("equations", "parameters", "start", "subset", "weights"), ("parameters",))
 Keys = Mapping[str, Field]
 
 
@@ -364,10 +365,7 @@ def read_steps(given: Field | None, scope: AnalystScope, models: ModelReader) ->
 
 
 def _fit_step(given: Field, scope: AnalystScope, models: ModelReader) -> Written:
-    if "equations" in given.value:
-        keys = given.mapping(_EQUATION_KEYS, ["parameters"])
-    else:
-        keys = given.mapping((*FIT_KEYS, "equations"), ["model"])
+    keys = given.mapping(*(EQUATIONS_STEP if "equations" in given.value else MODEL_STEP))
     fit = written_fit(keys, {}, scope.narrowed(ONE), models)
     assert fit is not None
     assert fit.node.op == "fit"  # it is read now, so that a mistake in it is found even if no method uses it

@@ -31,9 +31,9 @@ from coverlab.inference.testing.statistics import LikelihoodRatioStatistic, Scor
 from coverlab.inference.testing.wild import WildTest
 
 _BY_LIKELIHOOD = {"lr": LikelihoodRatioStatistic, "score": ScoreStatistic}
-_TESTS = ("f", "wald", *_BY_LIKELIHOOD)
+TESTS_OF_TERMS = ("f", "wald", *_BY_LIKELIHOOD)
 _OF_ERRORS = ("se", "reference", "df", "variance", "sigma", "kernel", "lags", "bandwidth")
-_SPELLINGS = {"chisq": "normal", "f": "t", "hotelling": "t"}
+WALD_REFERENCES = {"chisq": "normal", "f": "t", "hotelling": "t"}
 """A Wald test's reference may be named for its own distribution, or for the interval's."""
 
 
@@ -148,7 +148,7 @@ class TestReader:
         return carried(with_earlier_known(estimator) if self.earlier_known else estimator)
 
     def _of_coefficients(self, estimator: Estimator, scope: AnalystScope) -> Statistic:
-        options, name = dict(self.options), self.options["test"].word(_TESTS, "test")
+        options, name = dict(self.options), self.options["test"].word(TESTS_OF_TERMS, "test")
         hypothesis = hypothesis_for(estimator.labels, options.get("hypothesis"), self.hypothesis, scope.data)
         if "permute" in options and any(hypothesis):
             raise OptionError(
@@ -164,8 +164,8 @@ class TestReader:
                 raise OptionError("test", "this test takes the rows as independent; with 'cluster' use 'test: wald'")
         if name in _BY_LIKELIHOOD:
             return _BY_LIKELIHOOD[name](hypothesis)
-        if (reference := options.get("reference")) and reference.text().lower() in _SPELLINGS:
-            options["reference"] = replace(reference, value=_SPELLINGS[reference.text().lower()])
+        if (reference := options.get("reference")) and reference.text().lower() in WALD_REFERENCES:
+            options["reference"] = replace(reference, value=WALD_REFERENCES[reference.text().lower()])
         reader = self._inference_reader(estimator, scope)
         if "se" not in options and (usual := self._usual_error(name, reader)):
             options["se"] = replace(options["test"], value=usual)

@@ -61,6 +61,11 @@ def read(source: Source | Stored, replicates: float | None = None) -> Experiment
     return description.read(source, list(_STUDIES), lambda study: _STUDIES[study]().keys, replicates)
 
 
+def keys_by_kind() -> dict[str, Sequence[str]]:
+    """Each kind of study's own keys."""
+    return {kind: study().keys for kind, study in _STUDIES.items()}
+
+
 def foresee(experiment: Experiment) -> None:
     """The truths' kernels are compiled one by one, which leaves a core free for those that a run needs last."""
     PROCESSOR.foresee(_STUDIES[experiment.study]().summing_kernels, WIDTH)
