@@ -7,8 +7,10 @@ import re
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+from ruamel.yaml import YAML
 
 import coverlab
 from coverlab.api import templates
@@ -18,18 +20,34 @@ from coverlab.reporting.labels import label
 
 ROOT = Path(__file__).parent.parent
 GALLERY, PAGE = ROOT / "results/gallery", ROOT / "docs/published.md"
-FIGURES: dict[str, dict[str, str] | None] = {
-    "cluster-trial": {"measure": "relative_precision"},
-    "deletion": None,
-    "equal-variances": None,
-    "fisher-z": None,
-    "one-way-anova": {"kind": "p_values"},
+FIGURES: dict[str, dict[str, Any]] = {
+    "after-selection": {"measure": ["bias", "coverage"]},
+    "aic-limit": {"kind": "measure", "x": "scenario_name", "labels": {"scenario_name": "superfluous terms"}},
+    "beta-asymmetry": {"kind": "densities", "notes": False},
+    "cluster-trial": {"measure": ["coverage", "relative_precision"]},
+    "clustered-covariances": {"measure": "coverage"},
+    "delete-d": {"measure": "correct"},
+    "dirichlet-weights": {"measure": "endpoint_distance"},
+    "exact-risk": {"measure": "kl_risk", "method": "(candidates)"},
     "ipw": {"kind": "distribution"},
-    "survival": {"kind": "distribution"},
-    "three-kl-estimators": {"measure": "rmse"},
-    "weak-instrument": {"measure": "median_bias"},
+    "location": {"measure": ["bias", "empirical_se", "rmse"]},
+    "monte-carlo-kl": {"measure": ["bias", "rmse"]},
+    "nested-linear": {"measure": ["correct", "kl_risk"]},
+    "nested-logistic": {"measure": ["correct", "overfit", "underfit"]},
+    "one-observation": {"measure": "endpoint_distance"},
+    "one-way-anova": {"kind": "p_values"},
+    "overdispersed-counts": {"measure": ["relative_bias", "coverage"]},
+    "parametric-band": {"measure": "endpoint_distance"},
+    "poisson-asymmetry": {"kind": "densities", "notes": False},
+    "posterior-band": {"measure": "endpoint_distance"},
+    "quadratic-kl": {"measure": ["mean", "bias"]},
+    "seven-splines": {"kind": "curve"},
+    "survival": {"measure": ["bias", "empirical_se"]},
+    "three-kl-estimators": {"measure": ["relative_bias", "empirical_se"]},
+    "weak-instrument": {"measure": ["median_bias", "coverage"]},
+    "wrong-normal": {"x": "n", "rows": "shape"},
 }
-"""Where another figure than the main one shows the point, or none adds to the summary."""
+"""The options of `results.plot`, where another figure than the main one makes the experiment's point."""
 
 
 def comparison(published: pd.DataFrame, results: coverlab.Results) -> str:
@@ -47,12 +65,9 @@ def comparison(published: pd.DataFrame, results: coverlab.Results) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [["", *columns], ["---"] * (1 + len(columns)), *rows])
 
 
-def rebuild(name: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        results = coverlab.run(templates.templates()[name], folder)
-        (GALLERY / f"{name}.csv").write_text(results.table(format="csv"))
-        if (choice := FIGURES.get(name, {})) is not None:
-            style.save(results.plot(**choice), GALLERY / name, ["png"], dpi=110)
+def draw(name: str, results: coverlab.Results) -> None:
+    (GALLERY / f"{name}.csv").write_text(results.table(format="csv"))
+    style.save(results.plot(**FIGURES.get(name, {})), GALLERY / name, ["png"], dpi=110)
     published = pd.read_csv(ROOT / "experiments/published.csv")
     if len(own := published[published["experiment"] == name].dropna(axis=1)):
         table = comparison(own, results)
@@ -60,18 +75,34 @@ def rebuild(name: str) -> None:
 
 
 def index_entry(name: str) -> str:
-    headline = templates.template(name).splitlines()[0].removeprefix("# ")
-    entry = f"## {name}\n\n{headline} ([experiment](../../experiments/{name}.yaml), [summary]({name}.csv))\n"
-    return entry if FIGURES.get(name, {}) is None else f"{entry}\n![{name}]({name}.png)\n"
+    text = templates.template(name)
+    headline, point = text.splitlines()[0].removeprefix("# "), YAML(typ="safe").load(text)["description"]
+    options = ", ".join(f"{key}={value!r}" for key, value in FIGURES.get(name, {}).items())
+    links = f"[Experiment](../../experiments/{name}.yaml), [summary]({name}.csv)"
+    return f"## {name}\n\n{headline} {point}\n\n![{name}]({name}.png)\n\n{links}, `results.plot({options})`\n"
+
+
+def write_index() -> None:
+    heading = (
+        "# Gallery\n\nEach shipped experiment, with a figure that makes its point. `make gallery` rebuilds them.\n"
+    )
+    (GALLERY / "README.md").write_text("\n".join([heading, *map(index_entry, templates.templates())]))
+
+
+def draw_the_manuals_example() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "trial.yaml")).write_text(
+            (ROOT / "docs/reports.md").read_text().split("```")[1].removeprefix("yaml")
+        )
+        style.save(coverlab.run(path, Path(folder, "out")).plot(), GALLERY / "reports-trial", ["png"], dpi=110)
 
 
 def main() -> None:
     for name in sys.argv[1:] or templates.templates():
-        rebuild(name)
-    heading = (
-        "# Gallery\n\nThe summary of each shipped experiment, and a figure for most. `make gallery` rebuilds them.\n"
-    )
-    (GALLERY / "README.md").write_text("\n".join([heading, *map(index_entry, templates.templates())]))
+        with tempfile.TemporaryDirectory() as folder:
+            draw(name, coverlab.run(templates.templates()[name], folder))
+    draw_the_manuals_example()
+    write_index()
 
 
 if __name__ == "__main__":

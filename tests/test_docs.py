@@ -1,4 +1,7 @@
-"""Runs the manual's examples, a page at a time and in order. Blocks marked `text` are only shown."""
+"""Runs the manual's examples, a page at a time and in order. Blocks marked `text` are only shown.
+
+One marked `output` is what the block before it prints, but for the numbers, which follow the random streams.
+"""
 
 import re
 import shlex
@@ -17,22 +20,30 @@ WITH_EXAMPLES = [
 ]
 
 
+def without_numbers(text):
+    return re.sub(r"[-\d.*()]", "", text).split()
+
+
 @pytest.mark.parametrize("page", WITH_EXAMPLES)
-def test_examples(page, tmp_path, monkeypatch):
+def test_examples(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    names = {}
+    names, printed = {}, ""
     for number, (language, code) in enumerate(re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL)):
         named = re.match(r"# (\S+\.(?:yaml|py))\n", code)
         (path := tmp_path / (named[1] if named else f"example{number}")).write_text(code)
         if language == "yaml":
             assert coverlab.run(path, f"out{number}", replicates=50).failures.empty
         elif language == "python" and not named:
+            capsys.readouterr()
             exec(code, names)
+            printed = capsys.readouterr().out
+        elif language == "output":
+            assert without_numbers(code) == without_numbers(printed)
         for line in code.splitlines() if language == "bash" else ():
             words, _, target = line.partition(" > ")
             done = cli(*shlex.split(words)[1:])
             assert done.returncode == 0, (line, done.stderr)
-            (tmp_path / (target or "printed")).write_text(done.stdout)
+            (tmp_path / (target or "printed")).write_text(printed := done.stdout)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

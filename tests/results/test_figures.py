@@ -112,12 +112,18 @@ def test_what_is_left_out_is_said(run):
     methods = [*LINE["methods"], {"name": "bare", "estimate": "mean(y)"}]
     results = run(LINE, methods=methods, truth=0.5, level=[0.9, 0.95], grid={"a": [1, 2]})
     figure = results.plot(measure="coverage")
-    assert "No coverage to draw for bare" in words(figure) and "not shown: 0.9." in words(figure)
+    assert "having no coverage: bare" in words(figure) and "not shown: 0.9." in words(figure)
     assert "Of 2 scenarios" in words(results.plot("zip")) and "no curve, for bare" in words(
         results.plot("distribution")
     )
     bare = results.plot(measure="coverage", notes=False)
-    assert "bare" not in words(bare) and bare.caption == figure.caption and "for bare" in bare.caption
+    assert "bare" not in words(bare) and bare.caption == figure.caption and "coverage: bare" in bare.caption
+
+
+def test_a_test_shares_its_panel_with_the_intervals(run):
+    results = run(LINE, methods=["hc3", {"name": "F", "test": "F"}], grid={"a": [1, 2, 3]}, hypothesis=0)
+    (axes,) = (figure := results.plot(measure="rejection")).axes
+    assert len(axes.containers) == 2 and set(in_legend(figure)) == {"hc3", "F"}
 
 
 def test_a_distribution_has_every_methods_normal(nine):

@@ -102,6 +102,17 @@ def test_computed_values_are_no_finer_than_the_simulation(run):
     assert [line.split()[1:] for line in body(results.table("truth,asymptotic_coverage"))] == [["0", "0.95"]] * 2
 
 
+@pytest.mark.parametrize("unit", [1e-14, 1, 1e14])
+def test_only_rounding_prints_as_zero(unit):
+    spread, exact = np.array([1, 2, 3, 5]), np.array([0.1 + 0.2, 0.3, 0.3, 0.1 + 0.2])
+    varies, is_exact = (
+        body(coverlab.from_records({"estimate": unit * x, "se": [unit] * 4}, truth=unit * truth).table("bias,coverage"))
+        for x, truth in ((spread, 2), (exact, 0.3))
+    )
+    assert float(varies[0].split()[1]) == pytest.approx(0.75 * unit, rel=0.1, abs=0) and "0.75" in varies[0]
+    assert is_exact[0].split()[1:] == ["0", "1"]
+
+
 def test_the_stars_are_those_that_the_note_describes(wide):
     """The range is that of a binomial test's normal approximation."""
     table = wide.table("coverage", columns="measure", digits=4)

@@ -10,6 +10,8 @@ from coverlab.store.results import StoredResults
 
 _STAND_INS = (["coverage"], ["rejection"], ["bias", "empirical_se"], ["mean", "empirical_se"])
 """The measures for a method that has none of the leading ones."""
+_OFTEN = 0.25
+"""Where heavy tails upset this share of the biases, the medians lead in their place."""
 
 
 def _names(summary: pd.DataFrame, where: pd.Series) -> set[str]:
@@ -42,10 +44,16 @@ def _lacks_a_truth(summary: pd.DataFrame) -> bool:
     return not set(targets[measures == "mean"]) <= set(targets[measures == "bias"])
 
 
-def medians_wanted(summary: pd.DataFrame) -> dict[str, str]:
-    """The median that goes beside each mean, where the estimates' tails are heavy and so the means may not exist."""
+def _share_heavy(summary: pd.DataFrame) -> float:
+    """Of the biases, that heavy tails upset."""
     of_estimates = summary[summary["measure"].isin(["bias", "empirical_se", "effective_estimates"])]
-    if not heavy_tailed(of_estimates)[of_estimates["measure"] == "bias"].any():
+    marked = heavy_tailed(of_estimates)[of_estimates["measure"] == "bias"]
+    return marked.mean() if len(marked) else 0.0
+
+
+def _medians_wanted(summary: pd.DataFrame) -> dict[str, str]:
+    """The median that goes beside each mean, where the estimates' tails are heavy and so the means may not exist."""
+    if not _share_heavy(summary):
         return {}
     return {"bias": "median_bias", "rmse": "median_absolute_error", "width": "median_width"}
 
@@ -96,7 +104,7 @@ def usual_measures(results: StoredResults) -> list[str]:
         columns = _columns(tables | Table.ESTIMATES if has_point_estimators(summary) else tables)
         if _lacks_a_truth(summary):
             columns.insert(columns.index("bias"), "mean")
-        for mean, median in medians_wanted(summary).items():
+        for mean, median in _medians_wanted(summary).items():
             if mean in columns:
                 columns.insert(columns.index(mean) + 1, median)
         if main != "rejection" and _has_tests(summary):
@@ -122,7 +130,8 @@ def leading_measures(results: StoredResults) -> list[str]:
     if main == "rejection":
         leading.append("adjusted_power")
     elif main in ("bias", "mean") or (main == "coverage" and not is_a_curve and estimators_differ(summary)):
-        of_estimates = ["median_bias", "median_absolute_error"] if medians_wanted(summary) else ["bias", "empirical_se"]
+        by_medians = _share_heavy(summary) >= _OFTEN
+        of_estimates = ["median_bias", "median_absolute_error"] if by_medians else ["bias", "empirical_se"]
         leading = ["mean", "empirical_se"] if main == "mean" else of_estimates
         leading += [main] if main == "coverage" else []
     known = summary[summary["value"].notna() & (summary["method"] != CANDIDATES)]
@@ -155,6 +164,6 @@ def drawn_measures(results: StoredResults, rows: pd.DataFrame) -> list[str]:
         places["mean"] = 0.05
     if _lacks_a_truth(rows):
         places.setdefault("mean", 0.05)
-    places |= {median: places[mean] + 0.01 for mean, median in medians_wanted(rows).items() if mean in places}
+    places |= {median: places[mean] + 0.01 for mean, median in _medians_wanted(rows).items() if mean in places}
     known = _names(rows, rows["value"].notna())
     return sorted(known & places.keys(), key=places.__getitem__)

@@ -22,7 +22,9 @@ _SET_BESIDE = {one.theory: name for name, one in MEASURES.items() if one.theory}
 """For a measure that is computed: the simulated one that a reader holds it against."""
 _APART = 3
 """A number that needs so many more or fewer decimals than the rest is of another scale, and keeps its own."""
-_MOST, _ROUNDING = 15, 1e-12
+_MOST, _ROUNDING = 15, 1e-14
+_DEVIATIONS = ("bias", "median_bias", "empirical_se", "rmse", "median_absolute_error")
+"""Of the estimates, and in their unit."""
 
 
 def by_measure(digits: Digits) -> dict[str | None, int]:
@@ -47,14 +49,16 @@ def with_places(
     keys = zip(_cells(others), others["measure"].tolist(), strict=True)
     simulated = dict(zip(keys, map(Entry, others["value"].tolist(), others["mcse"].tolist()), strict=True))
     settled, cells = list(entries), _cells(rows)
-    for name, positions in rows.reset_index().groupby("measure").indices.items():
+    solved = rows["target"].where(rows["measure"] == "solution", "")  # each name has a scale of its own
+    for (name, _), positions in rows.groupby([rows["measure"], solved]).indices.items():
         measure, own = stored_measure(name), [entries[k] for k in positions]
         if measure.basis is Basis.THEORY:
             beside = [simulated.get((cells[k], _SET_BESIDE.get(name))) for k in positions]
             own = _of_computed(own, beside, asked.get(name, asked.get(None)))
         else:
-            means = [simulated.get((cells[k], "mean"), Entry(0, 0)).value for k in positions]
-            scales = [1.0 if Group.PAIRED in measure.groups else abs(mean) for mean in means]
+            scales = [1.0 if Group.PAIRED in measure.groups else 0.0] * len(own)
+            if name in _DEVIATIONS:
+                scales = [abs(simulated.get((cells[k], "mean"), Entry(0, 0)).value) for k in positions]
             own = _of_simulated(list(map(_without_rounding, own, scales)), asked.get(name, asked.get(None)))
         for k, entry in zip(positions, own, strict=True):
             settled[k] = entry
@@ -111,7 +115,7 @@ def _of_computed(entries: Sequence[Entry], beside: Sequence[Entry | None], asked
 
     def settled(entry: Entry, own: int | None) -> Entry:
         places = own if asked is None and own is not None and own > common else common
-        if places not in WRITTEN_OUT and asked is None:
+        if asked is None and (places not in WRITTEN_OUT or abs(entry.value) >= 1e12):
             return entry
         return replace(entry, places=places, shows_error=entry.shows_error and entry.mcse * 10.0**places >= 0.5)
 

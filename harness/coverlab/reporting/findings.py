@@ -12,14 +12,14 @@ from coverlab.measures import stored_measure
 from coverlab.reporting import digits, marks, notes
 from coverlab.reporting.defaults import depends_on_level, leading_measures
 from coverlab.reporting.entry import Entry, rounded
-from coverlab.reporting.labels import CANDIDATES, NO_TARGET, Labels, capitalised, in_a_list
+from coverlab.reporting.labels import CANDIDATES, Labels, capitalised, in_a_list
 from coverlab.reporting.layout import entries_of
-from coverlab.reporting.narrowing import Narrowed, at_one_level, varying
+from coverlab.reporting.narrowing import Narrowed, as_rivals, at_one_level, varying
 
 _HIGH_IS_GOOD = ("adjusted_power", "correct", "closest")
 _LOW_IS_GOOD = ("empirical_se", "median_absolute_error")
-_DOUBT = 0.001
-"""A factor is said to move a measure if chance would do as much this seldom. Many are tried."""
+_DOUBT = 0.01
+"""A factor is said to move a measure if chance would do as much this seldom."""
 _MOST_FACTORS = 4
 _ENTRY, _FAULT = "(entry)", "(fault)"
 
@@ -55,11 +55,7 @@ def findings(view: Narrowed) -> list[Finding]:
     """For each of the leading measures, at the level nearest 0.95."""
     found, summary = [], at_one_level(view.marked)
     for measure in leading_measures(view.results):
-        rows = summary[(summary["measure"] == measure) & summary["value"].notna()]
-        if (of_candidates := rows["method"] == CANDIDATES).all():
-            rows = rows.assign(method=rows["target"], target=NO_TARGET)
-        else:
-            rows = rows[~of_candidates]
+        rows = as_rivals(summary[(summary["measure"] == measure) & summary["value"].notna()])
         if measure == "selected":
             found += [_most_chosen(view, rows)] if len(rows) else []
         else:

@@ -8,10 +8,11 @@ from coverlab.measures import stored_measure
 
 CANDIDATES = "(candidates)"
 """The method under which a selection study describes each candidate."""
-NO_TARGET, NO_LEVEL = "(all)", -1
+TEST, NO_TARGET, NO_LEVEL = "(test)", "(all)", -1
 SCENARIO_NAME = "scenario_name"
 _SPEAK_FOR_THEMSELVES = ("method", "measure", "target", SCENARIO_NAME)
 _ABBREVIATIONS = {"se": "SE", "mse": "MSE", "rmse": "RMSE", "kl": "KL"}
+_SHARES = ("correct", "overfit", "underfit", "closest", "selected")
 
 
 def label(value: object) -> str:
@@ -49,6 +50,7 @@ class Labels:
 
     def measure(self, name: str) -> str:
         words = " ".join(_ABBREVIATIONS.get(word, word) for word in stored_measure(name).title.split())
+        words = f"share {words}" if name in _SHARES else words
         return self.given.get(name, words if self.in_words else name)
 
     def value(self, dimension: str, value: object) -> str:

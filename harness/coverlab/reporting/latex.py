@@ -51,8 +51,7 @@ class _Column(NamedTuple):
 def latex(table: Layout) -> str:
     cells = table.cells()
     choices = [(setting, _panels(table, cells, setting)) for setting in _SETTINGS]
-    fitting = [choice for choice in choices if len(choice[1]) == 1]
-    setting, panels = fitting[0] if fitting else min(choices, key=lambda choice: _length(*choice))
+    setting, panels = min(choices, key=lambda choice: len(choice[1]))
     tabulars = ["\n".join(lines) for panel in panels for lines in _tabulars(table, panel, setting)]
     width = min(max(_NARROWEST_NOTES, *(_width(panel) for panel in panels)), setting.font.room)
     caption = tex.escaped(" ".join(tex.wrapped(one_line(table.caption()), _NARROWEST_NOTES)))
@@ -65,11 +64,6 @@ def latex(table: Layout) -> str:
         r"\par\endgroup",
     ]
     return "\n".join(lines) + "\n"
-
-
-def _length(setting: _Setting, panels: Sequence[object]) -> int:
-    """Roughly, in copies of the rows."""
-    return len(panels) * (2 if setting.is_stacked else 1)
 
 
 def _width(columns: Sequence[_Column]) -> float:

@@ -11,7 +11,7 @@ from coverlab.reporting import digits, marks, notes
 from coverlab.reporting.defaults import depends_on_level, leading_measures, troubles, uses_levels, usual_measures
 from coverlab.reporting.digits import Digits
 from coverlab.reporting.entry import Cell, Entry, lined_up
-from coverlab.reporting.labels import CANDIDATES, NO_LEVEL, NO_TARGET, SCENARIO_NAME, Labels, in_a_list
+from coverlab.reporting.labels import CANDIDATES, NO_LEVEL, NO_TARGET, SCENARIO_NAME, TEST, Labels, in_a_list
 from coverlab.reporting.narrowing import Narrowed
 from coverlab.store.results import StoredResults
 
@@ -20,6 +20,7 @@ Key = tuple[Hashable, ...]
 """A row's or a column's value of each dimension on that side of the table."""
 _SHORT, _MOST_COLUMNS = 24, 8
 """A table with more rows is long, and a dimension with more values does not go across it unasked."""
+_FEW_COLUMNS = 3
 _LESSER = ("asymptotic_coverage", "endpoint_distance", "model_error")
 
 
@@ -56,7 +57,7 @@ class Layout:
     truth: str
     """What kind of truth the measures use, if any."""
     with_shares: bool
-    """Whether a partial entry gives its share, as it does unless the table has `failed` itself."""
+    """Whether a partial entry gives its share, as it does unless the table has `failed` itself or lacks the room."""
     with_errors: bool
     names: Labels
 
@@ -119,7 +120,8 @@ def layout(view: Narrowed, asked: Asked, purpose: Purpose) -> Layout:
         shown = _once_for_all_levels(shown)
     if len(shown) and (shown["method"] == CANDIDATES).all() and "method" not in rows + columns:
         dimensions.remove("method")
-        labels = replace(labels, given={"target": "candidate", **labels.given}) if purpose.is_read else labels
+    if purpose.is_read and results.manifest["study"] == "selection":
+        labels = replace(labels, given={"target": "candidate", **labels.given})
     if is_cut or (is_long and len(chosen) == 1):
         rows, columns = _compact_sides(shown, dimensions, results.grid, purpose)
     else:
@@ -133,7 +135,8 @@ def layout(view: Narrowed, asked: Asked, purpose: Purpose) -> Layout:
     else:
         by_row = (places.get(name, places.get(None)) for name in shown["measure"].tolist())
         entries = [replace(entry, places=own) for entry, own in zip(entries, by_row, strict=True)]
-    row_keys, column_keys, with_shares = _keys(shown, rows), _keys(shown, columns), "failed" not in chosen
+    row_keys, column_keys = _keys(shown, rows), _keys(shown, columns)
+    with_shares = "failed" not in chosen and not (purpose.is_narrow and len(set(column_keys)) > _FEW_COLUMNS)
     constant = [name for name in dimensions if name not in rows + columns]
     constant = [name for name in constant if name != "level" or uses_levels(results.summary)]
     return Layout(
@@ -261,7 +264,7 @@ def _constants(shown: pd.DataFrame, dimensions: list[str], labels: Labels) -> st
     parts = [
         f"{labels.dimension(name)} {labels.value(name, value)}"
         for name, value in values.items()
-        if (name, value) not in (("level", NO_LEVEL), ("target", NO_TARGET), ("target", "(test)"))
+        if (name, value) not in (("level", NO_LEVEL), ("target", NO_TARGET), ("target", TEST))
     ]
     return f"; {', '.join(parts)}" if parts else ""
 

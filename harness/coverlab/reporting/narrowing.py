@@ -10,7 +10,7 @@ import pandas as pd
 from coverlab.errors import InputError, unknown
 from coverlab.measures import MEASURES
 from coverlab.reporting import marks
-from coverlab.reporting.labels import SCENARIO_NAME, Labels, label
+from coverlab.reporting.labels import CANDIDATES, NO_TARGET, SCENARIO_NAME, TEST, Labels, label
 from coverlab.store.results import StoredResults
 from coverlab.text import as_decimal
 
@@ -51,6 +51,17 @@ def at_one_level(rows: pd.DataFrame) -> pd.DataFrame:
     if not len(levels := rows["level"].dropna().unique()):
         return rows
     return rows[rows["level"].isna() | (rows["level"] == min(levels, key=lambda level: abs(level - 0.95)))]
+
+
+def as_rivals(rows: pd.DataFrame) -> pd.DataFrame:
+    """One measure's rows, with whatever is to be compared as their methods.
+
+    Where only the candidates have the measure, they are. Tests join the intervals, if those have just one target.
+    """
+    if (of_candidates := rows["method"] == CANDIDATES).all():
+        return rows.assign(method=rows["target"], target=NO_TARGET)
+    targets = set(rows["target"]) - {TEST}
+    return rows[~of_candidates].assign(target=targets.pop()) if len(targets) == 1 else rows[~of_candidates]
 
 
 def conditions_of(where: Where) -> dict[str, list[object]]:

@@ -126,7 +126,12 @@ def against_grid(rows: pd.DataFrame, x: str, sides: Sides, looks: Looks) -> Canv
         for k, method in enumerate(methods):
             line = panel[panel["method"] == method]
             line = line.assign(**{_AT: line[x].map(places)}).sort_values(_AT)
-            _line(axes, line, looks.of(method), shift=_DODGE * (k - (len(methods) - 1) / 2))
+            _line(
+                axes,
+                line,
+                looks.of(method),
+                shift=min(_DODGE, 36 * inches / len(values) / len(methods)) * (k - (len(methods) - 1) / 2),
+            )
         if (guide := _guide(of_its_measure)) is not None:
             axes.axhline(guide, **GUIDE, zorder=0)
         if _spans_magnitudes(of_its_measure):
@@ -226,7 +231,7 @@ def _steps(axes: Axes, rows: pd.DataFrame, edges: np.ndarray, style: dict[str, A
 def selection_rates(rows: pd.DataFrame, sides: Sides, looks: Looks) -> Canvas:
     """A row for each candidate."""
     methods, candidates = looks.in_order(rows["method"]), list(rows["target"].unique())
-    names = [plain(looks.labels.value("target", name), 32) for name in candidates]
+    names = [plain(looks.labels.value("target", name), 42) for name in candidates]
     height = 0.4 + len(candidates) * max(0.3 if any("\n" in name for name in names) else 0.2, 0.07 * len(methods))
     figure, grid = laid_out(rows, sides, looks.labels, height, sideways=True, wide=max(map(len, names)) > 18)
     for axes, panel, _ in grid:

@@ -15,9 +15,9 @@ from coverlab.reporting.figures import measures
 from coverlab.reporting.figures.arrangement import FEW_PANELS, LINES, NESTED_LOOP, Arranged, Wishes, arranged
 from coverlab.reporting.figures.facets import count, sides_for
 from coverlab.reporting.figures.view import Picture, View
-from coverlab.reporting.labels import CANDIDATES, NO_TARGET, capitalised, in_a_list
+from coverlab.reporting.labels import CANDIDATES, capitalised, in_a_list
 from coverlab.reporting.marks import IS_HEAVY
-from coverlab.reporting.narrowing import varying
+from coverlab.reporting.narrowing import as_rivals, varying
 from coverlab.reporting.notes import aim_of
 
 _CELL = ["scenario", "method", "target"]
@@ -54,28 +54,31 @@ def leading(view: View, wishes: Wishes) -> Picture:
 
 
 def _rows_of(view: View, name: str) -> pd.DataFrame:
-    """With their theory. Where only the candidates have the measure, or they alone were asked for, each is a series."""
+    """With their theory."""
     rows = view.rows(name)
     theory = view.summary[view.summary["measure"] == stored_measure(name).theory]
-    rows = rows.join(theory.set_index(_CELL)["value"].rename(measures.THEORY), on=_CELL)
-    of_candidates = rows["method"] == CANDIDATES
-    return rows.assign(method=rows["target"], target=NO_TARGET) if of_candidates.all() else rows[~of_candidates]
+    return as_rivals(rows.join(theory.set_index(_CELL)["value"].rename(measures.THEORY), on=_CELL))
 
 
 def _left_out(view: View, rows: pd.DataFrame) -> list[str]:
     """Of one measure's rows."""
-    name, known = rows["measure"].iloc[0], rows[rows["value"].notna()]
+    name = rows["measure"].iloc[0]
     title, of_candidates = view.labels.measure(name), view.rows(name)["method"] == CANDIDATES
     if of_candidates.all():
         return []
-    notes = view.lacking([*known["method"], *rows["method"][rows["value"].isna()], CANDIDATES], title)
+    notes, absent = (
+        view.lacking([*rows["method"], CANDIDATES], title),
+        set(view.summary["method"]) - set(rows["method"]),
+    )
+    if Group.PAIRED in stored_measure(name).groups and len(absent) == 1:
+        notes = [f"The reference is {view.labels.method(*absent)}."]
     if of_candidates.any():
         notes.append(f"Each candidate's own {title} is not shown.")
     if not stored_measure(name).groups & (Group.BAND | Group.REGION | Group.EACH_CHOICE):
         stated = view.results.manifest.get("truth", {})
         targets = [one for one in view.summary["target"].unique() if one in stated and one not in set(rows["target"])]
-        if absent := [view.labels.value("target", target) for target in targets]:
-            notes.append(f"No {title} to draw for the target {in_a_list(absent)}.")
+        if without := [view.labels.value("target", target) for target in targets]:
+            notes.append(f"Not shown, having no {title}: the target {in_a_list(without)}.")
     if undefined := view.looks.in_order(rows["method"][rows["value"].isna()]):
         notes.append(f"Undefined values are left out for {view.labels.methods(undefined)}.")
     return notes

@@ -31,7 +31,9 @@ def in_magnitudes(axes: Axes) -> None:
     """A logarithmic y axis, with plain numbers."""
     axes.set_yscale("log")
     low, high = axes.get_ylim()
-    axes.yaxis.set_major_locator(LogLocator(subs=(1, 3) if high < 3000 * low else (1,)))
+    axes.yaxis.set_major_locator(
+        LogLocator(subs=(1, 2, 5) if high < 100 * low else (1, 3) if high < 3000 * low else (1,))
+    )
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter(NullFormatter())
 

@@ -56,7 +56,7 @@ class View:
     def lacking(self, methods: Sequence[object], what: str) -> list[str]:
         """A note on the methods other than these."""
         absent = self.looks.in_order(set(self.summary["method"]) - set(methods))
-        return [f"No {what} to draw for {self.labels.methods(absent)}."] if absent else []
+        return [f"Not shown, having no {what}: {self.labels.methods(absent)}."] if absent else []
 
     def narrowing(self) -> str:
         """For a caption: the values that it has been narrowed to, if any."""
