@@ -102,6 +102,14 @@ def test_ticks_stand_at_the_grids_values_and_do_not_touch(values):
     assert len(boxes) > 1 and all(left.x1 < right.x0 for left, right in itertools.pairwise(boxes))
 
 
+@pytest.mark.parametrize("length", [3, 10, 16, 60])
+def test_the_legend_fits_the_figure(nine, length):
+    figure = nine.plot(method=list(NINE)[:5], labels={name: name.ljust(length, "n") for name in NINE})
+    figure.draw_without_rendering()
+    box = figure.legends[0].get_window_extent()
+    assert 0 <= box.x0 < box.x1 <= figure.bbox.x1 and box.y0 >= figure.axes[0].bbox.y1
+
+
 def test_several_measures_have_a_scale_each(nine):
     figure = nine.plot(measure=["coverage", "width"], method=["m0", "m1"])
     assert [axes.get_ylabel() for axes in figure.axes] == ["coverage", "width"]

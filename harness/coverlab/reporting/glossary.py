@@ -62,15 +62,20 @@ INTERVALS = {
     "symmetric": "Symmetric bootstrap-t interval",
     "inverted": "The hull of the values that a bootstrap-t test with the null imposed does not reject,",
 }
-TESTS = {"wald": "Wald test", "lr": "Likelihood-ratio test", "score": "Score test, with the expected information,"}
+TESTS = {
+    "f": "F test",
+    "wald": "Wald test",
+    "lr": "Likelihood-ratio test",
+    "score": "Score test, with the expected information,",
+}
 TAILS = {"upper": "the upper tail", "lower": "the lower tail", "both": "twice the smaller tail"}
 CRITERIA = {
     "aic": "AIC, -2 loglik + 2 k",
     "aicc": "AICc, -2 loglik + 2 k + 2 k (k + 1) / (n - k - 1)",
     "bic": "BIC, -2 loglik + k log n",
-    "hq": "Hannan and Quinn's criterion, -2 loglik + 2 k log log n",
-    "tic": "Takeuchi's criterion, -2 loglik + 2 tr(J inv(H))",
-    "cp": "Mallows' Cp, RSS / s^2 - n + 2 p, with s^2 from the largest candidate",
+    "hq": "Hannan-Quinn criterion, -2 loglik + 2 k log log n",
+    "tic": "Takeuchi information criterion, -2 loglik + 2 tr(J inv(H))",
+    "cp": "Mallows Cp, RSS / s^2 - n + 2 p, with s^2 from the largest candidate",
     "loocv": "leave-one-out cross-validation loss",
     "gcv": "generalised cross-validation, n RSS / (n - p)^2",
 }

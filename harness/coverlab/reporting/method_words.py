@@ -50,6 +50,10 @@ def of_a_method(written: Options, ways: Sequence[Options], experiment: Options) 
             options["se"] = settled["se"]
         if "statistic" in written:
             options |= written
+        if str(written.get("test")).lower() == "f":
+            options["test"] = "f"
+        if isinstance(count := options.get("resamples"), str):
+            options["resamples"] = f"B (the grid's {count})"
         estimator = _estimator(written, settled, experiment)
         texts.append(_sentences(*estimator, *_inference(options, experiment), _earlier(options)))
     return " In other scenarios: ".join(dict.fromkeys(texts))
@@ -207,7 +211,7 @@ def _degrees(options: Options) -> str:
     if options.get("se") == "ewc":
         return _cosines(options)
     if "+" in str(options.get("cluster")):
-        return "the smaller G - 1"
+        return "min(G1, G2) - 1"
     return "G - 1" if options["by_cluster"] and str(options.get("se")) in glossary.STANDARD_ERRORS else "n - p"
 
 

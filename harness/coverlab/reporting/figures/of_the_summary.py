@@ -36,6 +36,7 @@ def of_measures(view: View, names: Sequence[str], wishes: Wishes) -> Picture:
         subject += f" at level {level:g}"
     bars = "Shading is 1.96 Monte Carlo errors." if drawing.kind == NESTED_LOOP else _BARS
     notes = view.level_notes() if any(map(depends_on_level, names)) else []
+    notes += _without_them(view, rows)
     notes += [note for own in rows for note in _left_out(view, own)]
     if heavy := view.looks.in_order(drawn["method"][drawn[IS_HEAVY]]):
         notes.append(f"Heavy tails: some values have not settled for {view.labels.methods(heavy)}.")
@@ -60,18 +61,26 @@ def _rows_of(view: View, name: str) -> pd.DataFrame:
     return as_rivals(rows.join(theory.set_index(_CELL)["value"].rename(measures.THEORY), on=_CELL))
 
 
+def _without_them(view: View, by_measure: Sequence[pd.DataFrame]) -> list[str]:
+    """Notes on the methods that lack some of the measures."""
+    notes, titles_by_methods = [], dict[frozenset[str], list[str]]()
+    for rows in by_measure:
+        name, absent = rows["measure"].iloc[0], set(view.summary["method"]) - set(rows["method"])
+        if Group.PAIRED in stored_measure(name).groups and len(absent) == 1:
+            notes.append(f"The reference is {view.labels.method(*absent)}.")
+        elif not (view.rows(name)["method"] == CANDIDATES).all():
+            titles_by_methods.setdefault(frozenset(rows["method"]), []).append(view.labels.measure(name))
+    for methods, titles in titles_by_methods.items():
+        notes += view.lacking([*methods], in_a_list(titles, last="or"))
+    return notes
+
+
 def _left_out(view: View, rows: pd.DataFrame) -> list[str]:
-    """Of one measure's rows."""
-    name = rows["measure"].iloc[0]
+    """Notes on what else is missing from one measure's rows."""
+    name, notes = rows["measure"].iloc[0], list[str]()
     title, of_candidates = view.labels.measure(name), view.rows(name)["method"] == CANDIDATES
     if of_candidates.all():
         return []
-    notes, absent = (
-        view.lacking([*rows["method"], CANDIDATES], title),
-        set(view.summary["method"]) - set(rows["method"]),
-    )
-    if Group.PAIRED in stored_measure(name).groups and len(absent) == 1:
-        notes = [f"The reference is {view.labels.method(*absent)}."]
     if of_candidates.any():
         notes.append(f"Each candidate's own {title} is not shown.")
     if not stored_measure(name).groups & (Group.BAND | Group.REGION | Group.EACH_CHOICE):

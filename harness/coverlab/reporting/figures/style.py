@@ -107,27 +107,25 @@ def panels(
 
 
 def legend(figure: Figure, handles: Sequence[Handle], labels: Sequence[object]) -> None:
-    """Above the panels, to be read along its rows."""
-    texts, room = [plain(text) for text in labels], figure.get_figwidth() * (CHARACTERS + 2)  # narrower than digits
-    lengths = [7 + max(map(len, text.split("\n"))) for text in texts]  # 7 for a handle
-    fitting = (k for k in range(len(texts), 0, -1) if sum(max(lengths[j::k]) for j in range(k)) <= room)
-    lines = math.ceil(len(texts) / next(fitting, 1))
-    columns = math.ceil(len(texts) / lines)
-    if sum(max(lengths[j::columns]) for j in range(columns)) > room:
-        columns = max(1, int(room / max(lengths)))
-        lines = math.ceil(len(texts) / columns)
-    order = [k for column in range(columns) for k in range(column, len(texts), columns)]
+    """Above the panels, in as few rows as fit, to be read along those."""
+    texts = [plain(text, 44 if figure.get_figwidth() > COLUMN else 36) for text in labels]
+    for columns in sorted({math.ceil(len(texts) / lines) for lines in range(1, len(texts) + 1)}, reverse=True):
+        order = [k for column in range(columns) for k in range(column, len(texts), columns)]
+        made = figure.legend(
+            [handles[k] for k in order],
+            [texts[k] for k in order],
+            loc="outside upper center",
+            ncols=columns,
+            handlelength=2.8,
+            columnspacing=1.2,
+            handler_map={tuple: HandlerTuple(ndivide=None, pad=0)},
+        )
+        box = made.get_window_extent()
+        if columns == 1 or box.width <= figure.bbox.width:
+            break
+        made.remove()
     # The figure has room for one line; more must not come out of the panels.
-    figure.set_figheight(figure.get_figheight() + 0.17 * (lines - 1 + max(text.count("\n") for text in texts)))
-    figure.legend(
-        [handles[k] for k in order],
-        [texts[k] for k in order],
-        loc="outside upper center",
-        ncols=columns,
-        handlelength=2.8,
-        columnspacing=1.2,
-        handler_map={tuple: HandlerTuple(ndivide=None, pad=0)},
-    )
+    figure.set_figheight(figure.get_figheight() + max(0, box.height / figure.dpi - 0.2))
 
 
 def save(figure: Figure, stem: Path, kinds: Sequence[str] = ("pdf", "png"), dpi: int = 200) -> None:
