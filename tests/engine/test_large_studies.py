@@ -60,8 +60,8 @@ def test_memory_does_not_grow_with_replicates_times_cells(run, monkeypatch, requ
 
 
 def test_check_reports_the_memory():
-    small, large = (coverlab.check(LINE | {"n": n}) for n in (30, 100_000))
-    assert large.memory_bytes > small.memory_bytes + 2 * 8 * 100_000 and "Memory: about" in repr(large)
+    small, large = (coverlab.check(LINE | {"n": n}) for n in (30, 1_000_000))
+    assert large.memory_bytes > small.memory_bytes + 2 * 8 * 1_000_000 and "Memory: about" in repr(large)
 
 
 def test_a_finished_study_is_not_planned_again(tmp_path, monkeypatch):

@@ -1,5 +1,7 @@
 """The gradient and information that are written out for a few columns."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -17,7 +19,8 @@ def products(width, x, scores, frequencies, curvatures):
 
     gradient, information = tape.values(p), tape.values(p, p)
     weights = None if frequencies is None else tile(frequencies)
-    add_products(tape, tile(x), tile(scores), weights, tile(curvatures), gradient, information)
+    design = SimpleNamespace(x=tile(x), p=p, starts_with_ones=bool((x[0] == 1).all()))
+    add_products(tape, design, tile(scores), weights, tile(curvatures), gradient, information)
     return np.asarray(gradient)[:, -1], np.tril(np.asarray(information)[..., -1])
 
 
@@ -26,6 +29,8 @@ def products(width, x, scores, frequencies, curvatures):
 def test_a_wide_tile_has_the_bits_of_one_lane_and_both_are_right(p, weighted, n):
     rng = np.random.default_rng(n)
     x, scores, curvatures = rng.normal(size=(p, n)), rng.normal(size=n), rng.random(n)
+    if p in (2, 4):
+        x[0] = 1
     frequencies = rng.poisson(1, n).astype(float) if weighted else None
     wide, narrow = (products(width, x, scores, frequencies, curvatures) for width in (8, 1))
     for ours, same in zip(wide, narrow, strict=True):

@@ -187,7 +187,7 @@ def test_the_entries_used_longest_ago_make_room(folder, monkeypatch):
 def test_ctrl_c_does_not_wait_for_the_compiler(folder, monkeypatch):
     release = threading.Event()
 
-    def stuck(function, kinds):
+    def stuck(*variant):
         assert threading.current_thread() is not threading.main_thread()
         _thread.interrupt_main()
         release.wait()

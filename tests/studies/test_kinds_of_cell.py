@@ -88,7 +88,7 @@ def by_hand(monkeypatch):
 
     def use(truths, sample_truth="", **of_methods):
         plan = ByHand(real.process, dict.fromkeys(METHODS, truths) | of_methods, sample_truth)
-        monkeypatch.setattr(studies, "plan", lambda *_: plan)
+        monkeypatch.setattr(studies, "planned", lambda _, scenarios: [plan] * len(scenarios))
 
     return use
 

@@ -136,7 +136,7 @@ def _costs(
 
 
 def _cost(plan: Plan, replicates: int, keep: int, shared: int, tape_bytes: Callable[[Plan, int], int]) -> _Cost:
-    batch, cells = min(batch_size(plan), replicates), len(plan.cells)
+    batch, cells = min(batch_size(plan), max(replicates, width(plan))), len(plan.cells)
     longest = min(max(batch, SPAN), replicates)
     record = 8 * plan.fields * cells
     head, returned, encoded = record * min(HEAD, replicates), longest, min(longest, keep)
