@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: study test test-long test-lowest fuzz lint bench gallery
+.PHONY: study test test-long test-lowest fuzz lint bench gallery examples
 
 study: .venv/run
 	$(BIN)/coverlab run experiments/sandwich.yaml
@@ -33,6 +33,10 @@ bench: .venv/dev
 
 gallery: .venv/run
 	$(BIN)/python docs/gallery.py
+
+# Writes what the manual's examples print into its pages.
+examples: .venv/run
+	$(BIN)/python docs/examples.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

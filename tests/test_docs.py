@@ -1,17 +1,15 @@
-"""Runs the manual's examples, a page at a time and in order. Blocks marked `text` are only shown.
+"""The manual's examples run and print what it shows, and its links and its reference are whole."""
 
-One marked `output` is what the block before it prints, but for the numbers, which follow the random streams.
-"""
-
+import inspect
 import re
-import shlex
 
 import pytest
 
 import coverlab
-from helpers import ROOT, cli
+from coverlab.api.cli import app
+from examples import PAGES, NeedsR, Output, outputs
+from helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SLOW_PAGES = ("own-code", "survival", "long-runs")
 WITH_EXAMPLES = [
     pytest.param(page, id=page.stem, marks=[pytest.mark.long] if page.stem in SLOW_PAGES else [])
@@ -20,30 +18,21 @@ WITH_EXAMPLES = [
 ]
 
 
-def without_numbers(text):
-    return re.sub(r"[-\d.*()]", "", text).split()
-
-
 @pytest.mark.parametrize("page", WITH_EXAMPLES)
-def test_examples(page, tmp_path, monkeypatch, capsys):
+def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names, printed = {}, ""
-    for number, (language, code) in enumerate(re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL)):
-        named = re.match(r"# (\S+\.(?:yaml|py))\n", code)
-        (path := tmp_path / (named[1] if named else f"example{number}")).write_text(code)
-        if language == "yaml":
-            assert coverlab.run(path, f"out{number}", replicates=50).failures.empty
-        elif language == "python" and not named:
-            capsys.readouterr()
-            exec(code, names)
-            printed = capsys.readouterr().out
-        elif language == "output":
-            assert without_numbers(code) == without_numbers(printed)
-        for line in code.splitlines() if language == "bash" else ():
-            words, _, target = line.partition(" > ")
-            done = cli(*shlex.split(words)[1:])
-            assert done.returncode == 0, (line, done.stderr)
-            (tmp_path / (target or "printed")).write_text(printed := done.stdout)
+    try:
+        for output in outputs(page.read_text()):
+            assert output.is_current, f"Run `make examples`. The page has\n{output.shown}\nand not\n{output.printed}"
+    except NeedsR as reason:
+        pytest.skip(f"it passed up to its R example: {reason}")
+
+
+def test_output_is_stale_if_more_than_a_last_digit_has_changed():
+    shown = "hc3  25  0.949 (0.002)\nTime: about 2 s\n"
+    assert Output(shown, "hc3  25  0.950 (0.002)\nTime: about 1 min\n", (0, 0)).is_current
+    for old, new in (("0.949", "0.951"), ("25", "26"), ("hc3", "hc2"), (")", ")*"), ("0.949", "-0.949")):
+        assert not Output(shown, shown.replace(old, new), (0, 0)).is_current
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -51,6 +40,23 @@ def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / (file or page.name)
         assert target.exists()
-        assert not anchor or anchor in [
-            h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", target.read_text(), re.M)
-        ]
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_leads_to_every_page():
+    assert {page.name for page in PAGES[1:]} <= set(re.findall(r"\(docs/([\w.-]+)\)", PAGES[0].read_text()))
+
+
+def test_the_reference_has_every_function_with_its_arguments_and_every_command():
+    page = (ROOT / "docs/reference.md").read_text()
+    listed = dict(re.findall(r"^\| `([\w.]+)\((.*?)\)`", page, re.M))
+    functions = {name: getattr(coverlab, name) for name in coverlab.__all__ if name.islower()}
+    for variable, kind in (("results", coverlab.Results), ("fit", coverlab.Fitted)):
+        methods = inspect.getmembers(kind, inspect.isfunction)
+        functions |= {f"{variable}.{name}": method for name, method in methods if not name.startswith("_")}
+    for name, function in functions.items():
+        wanted = [argument for argument in inspect.signature(function).parameters if argument != "self"]
+        assert re.findall(r"(?:^|, )\**(\w+)", listed[name]) == wanted, name
+    assert all(f"`{name}`" in page for name in coverlab.__all__ if name not in functions)
+    assert all(f"| `coverlab {command.callback.__name__}" in page for command in app.registered_commands)
