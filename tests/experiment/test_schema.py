@@ -13,6 +13,7 @@ from coverlab import studies
 from coverlab.api import templates
 from coverlab.api.cli import app
 from coverlab.api.key_meanings import MEANINGS
+from coverlab.experiment.description import SHARED_KEYS
 from helpers import LINE, ROOT
 
 
@@ -106,6 +107,14 @@ def test_a_slip_fails_both(validator, study):
     assert not validator.is_valid(study)
     with pytest.raises(coverlab.InputError):
         coverlab.check(study)
+
+
+def test_an_editor_is_offered_only_keys_that_the_top_level_takes(validator):
+    def offered(schema):
+        branches = [*schema.get("allOf", ()), *(schema[side] for side in ("then", "else") if side in schema)]
+        return {*schema.get("properties", ()), *(key for branch in branches for key in offered(branch))}
+
+    assert offered(validator.schema) == {*SHARED_KEYS}.union(*studies.keys_by_kind().values())
 
 
 def test_no_meaning_is_of_a_key_that_has_gone(validator):

@@ -5,7 +5,7 @@ value. It passes every file that they do, if a method's keys are in lower case; 
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from coverlab import studies
@@ -100,7 +100,7 @@ def _values() -> dict[str, Schema]:
         "data": {"type": "object", "if": _has(["python"]), "then": _mapping(GENERATOR), "else": _names_to(_SINGLE)},
         "covariates": _mapping(COVARIATES, {"sample": _word(SAMPLES)}),
         "steps": _names_to(_if_a_mapping(step, _SINGLE)),
-        "methods": _one_or_more(_if_a_mapping(_defined("a_method"), _word([*STANDARD_ERRORS, *method_lists.WORDS]))),
+        "methods": _methods([*STANDARD_ERRORS, *method_lists.WORDS]),
         "level": _one_or_more(level),
         "joint": _if_a_mapping(_mapping(JOINT, {"dispersion": _flag()}), _flag()),
         "risk": _flag(),
@@ -114,9 +114,16 @@ def _values_in(kind: str) -> dict[str, Schema]:
     if kind != "divergence":
         return {}
     return {
-        "methods": _one_or_more(_if_a_mapping(_defined("a_method"), _word(METHODS))),
+        "methods": _methods(METHODS),
         "targets": _one_or_more(_word(TARGETS)),
     }
+
+
+def _methods(words: Collection[str]) -> Schema:
+    """The keys that start a method are offered before the editor can tell that the entry is a mapping."""
+    starts = ["name", "estimate", *(kind for kind in method_lists.KINDS if kind not in (*words, method_lists.POINT))]
+    offered = {"properties": {key: {"description": MEANINGS[key]} for key in starts}}
+    return _one_or_more(_if_a_mapping(_defined("a_method"), _word(words)) | offered)
 
 
 def _method() -> Schema:
@@ -155,9 +162,9 @@ def _options() -> dict[str, Schema]:
     }
     for entry in (*SCHEMES.values(), *STANDARD_ERRORS.values()):
         words |= {key: option.words for key, option in entry.options.items() if option.words}
-    options = {key: _one_or_more(_suggested(choices)) for key, choices in words.items()}
-    options["family"] = _one_or_more(_if_a_mapping(_mapping(OWN_FAMILY), _suggested(words["family"])))
-    options["select"] = _one_or_more(_if_a_mapping(_criterion(), _suggested(CRITERIA)))
+    options = {key: _suggested(choices) for key, choices in words.items()}
+    options["family"] |= _one_or_more(_if_a_mapping(_mapping(OWN_FAMILY), {}))
+    options["select"] |= _one_or_more(_if_a_mapping(_criterion(), {}))
     return options
 
 
@@ -170,12 +177,17 @@ def _words_are_spelt_right() -> Schema:
     """Where the grid has only numbers, a word cannot be the name of an entry that stands for one of the choices."""
     numbers = _if_a_mapping(_has(RANGE.allowed), _one_or_more(_number()))
     is_a_word = {"type": "string", "pattern": r"^\w+$"}
-    fit = {"properties": {key: _one_or_more({"if": is_a_word, "then": _word(_CHOICES[key])}) for key in _CHOICES}}
-    inner = {"methods": _one_or_more(fit), "steps": {"additionalProperties": fit}}
+    fit = {key: _one_or_more({"if": is_a_word, "then": _word(choices)}) for key, choices in _CHOICES.items()}
+    inner = {"methods": _one_or_more(_unoffered(fit)), "steps": {"additionalProperties": _unoffered(fit)}}
     return {
         "if": {"properties": {"grid": _names_to(numbers)}, "not": _has(["scenarios"])},
-        "then": {"properties": fit["properties"] | inner},
+        "then": _unoffered(fit | inner),
     }
+
+
+def _unoffered(values: Mapping[str, Schema]) -> Schema:
+    """It checks these keys where they are given. As `properties`, an editor would offer them where they may not be."""
+    return {"patternProperties": {f"^{key}$": value for key, value in values.items()}}
 
 
 def _mapping(shape: Shape, values: Mapping[str, Schema] | None = None, within: str = "") -> Schema:
@@ -210,7 +222,8 @@ def _word(choices: Iterable[str]) -> Schema:
 
 
 def _suggested(choices: Iterable[str]) -> Schema:
-    return {"anyOf": [{"enum": list(dict.fromkeys(choices))}, {}]}
+    """An editor offers them, and any other value passes."""
+    return {"examples": list(dict.fromkeys(choices))}
 
 
 def _number(**limits: float) -> Schema:
