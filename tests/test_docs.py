@@ -10,7 +10,7 @@ from coverlab.api.cli import app
 from examples import PAGES, NeedsR, Output, outputs
 from helpers import ROOT
 
-SLOW_PAGES = ("own-code", "survival", "long-runs")
+SLOW_PAGES = ("own-code",)
 WITH_EXAMPLES = [
     pytest.param(page, id=page.stem, marks=[pytest.mark.long] if page.stem in SLOW_PAGES else [])
     for page in PAGES
