@@ -77,7 +77,7 @@ def draw(name: str, results: coverlab.Results) -> None:
 
 def index_entry(name: str) -> str:
     text = templates.template(name)
-    headline, point = text.splitlines()[0].removeprefix("# "), YAML(typ="safe").load(text)["description"]
+    headline, point = templates.headline(name), YAML(typ="safe").load(text)["description"]
     options = ", ".join(f"{key}={value!r}" for key, value in FIGURES.get(name, {}).items())
     links = f"[Experiment](../../experiments/{name}.yaml), [summary]({name}.csv)"
     return f"## {name}\n\n{headline} {point}\n\n![{name}]({name}.png)\n\n{links}, `results.plot({options})`\n"
