@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import coverlab
-from coverlab.engine import simulator
+from coverlab.engine import lanes
 from helpers import records, value
 
 CAUCHY = {"logpdf": "-log1p((y - m)^2) - log(pi)", "parameters": {"m": "real"}}
@@ -52,7 +52,7 @@ def test_a_lane_does_not_feel_its_neighbours_search(run, monkeypatch):
     study = {"n": 12, "replicates": 40, "data": {"y": "cauchy(0, 2)"}, "model": "y", "family": "cauchy(scale=1)"}
     study |= {"truth": 0, "methods": ["sandwich", {"bootstrap": "pairs", "resamples": 39}]}
     wide = records(run(study))
-    monkeypatch.setattr(simulator, "_LARGEST_TILES", {})
+    monkeypatch.setattr(lanes, "_LARGEST_TILES", {})
     pd.testing.assert_frame_equal(records(run(study)), wide, check_exact=True)
 
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import spatial, special, stats
 
 import coverlab
-from coverlab.engine import simulator
+from coverlab.engine import lanes
 from helpers import assert_near, records
 
 SLOPES = np.sinh(np.linspace(-10, 10, 2001))
@@ -113,7 +113,7 @@ def test_a_lane_does_not_feel_its_neighbours_search(run, monkeypatch):
     }
     study |= {"model": "y ~ x1..x2", "family": "inverse_gaussian", "methods": [{"bootstrap": "pairs", "resamples": 39}]}
     wide = records(run(study))
-    monkeypatch.setattr(simulator, "_LARGEST_TILES", {})
+    monkeypatch.setattr(lanes, "_LARGEST_TILES", {})
     pd.testing.assert_frame_equal(records(run(study)), wide, check_exact=True)
 
 

@@ -32,8 +32,8 @@ def test_a_wide_tile_has_the_bits_of_one_lane_and_both_are_right(p, weighted, n)
     if p in (2, 4):
         x[0] = 1
     frequencies = rng.poisson(1, n).astype(float) if weighted else None
-    wide, narrow = (products(width, x, scores, frequencies, curvatures) for width in (8, 1))
-    for ours, same in zip(wide, narrow, strict=True):
-        np.testing.assert_array_equal(ours, same)
+    wide, *narrower = (products(width, x, scores, frequencies, curvatures) for width in (8, 2, 1))
+    for narrow in narrower:
+        np.testing.assert_equal(narrow, wide)
     np.testing.assert_allclose(wide[0], x @ (scores * (frequencies if weighted else 1)), atol=1e-10)
     np.testing.assert_allclose(wide[1], np.tril(x * curvatures @ x.T), atol=1e-10)

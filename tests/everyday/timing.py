@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from coverlab import studies
-from coverlab.engine.simulator import Simulator, batch_size, width
+from coverlab.engine.lanes import width
+from coverlab.engine.simulator import Simulator, batch_size
 from coverlab_kernels.statistics import intervals, status
 from everyday.fits import Data, Table
 

@@ -5,7 +5,8 @@ import statsmodels.formula.api as smf
 from scipy import stats
 
 import coverlab
-from coverlab.engine import simulator
+from coverlab import studies
+from coverlab.engine import lanes, simulator
 from helpers import LINE, assert_near, records, rows, value
 
 
@@ -130,17 +131,28 @@ MIXED = {
 @pytest.mark.parametrize(
     ("setting", "value"),
     [
-        ("_LARGEST_TILES", {}),
-        pytest.param("_LARGEST_TILES", {2: 2**28}, marks=pytest.mark.long),
-        pytest.param("_LONG", 0, marks=pytest.mark.long),
+        ("lanes._LARGEST_TILES", {}),
+        pytest.param("lanes._LARGEST_TILES", {2: 2**28}, marks=pytest.mark.long),
+        pytest.param("simulator._LONG", 0, marks=pytest.mark.long),
     ],
     ids=["one lane", "two lanes", "unrolled"],
 )
 def test_other_machine_code_gives_the_same_bits(run, monkeypatch, setting, value):
     wide = records(run(MIXED))
-    monkeypatch.setattr(simulator, setting, value)
+    monkeypatch.setattr(f"coverlab.engine.{setting}", value)
     pd.testing.assert_frame_equal(records(run(MIXED)), wide, check_exact=True)
     assert {"ok", "boundary"} <= set(wide["status"])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("changes", "replicates", "width"),
+    [({}, 10**6, 2), ({}, 10, 8), ({"n": 100}, 10**8, 8), ({"methods": [{"se": "hac", "lags": 2}]}, 10**6, 8)],
+)
+def test_a_long_run_of_many_rows_is_narrow_if_it_goes_in_blocks(changes, replicates, width):
+    (plan,) = studies.plans(studies.read(LINE | {"n": 2000} | changes))
+    simulator.suit_compiling([plan], replicates)
+    assert lanes.width(plan) == width
 
 
 def test_a_method_does_not_depend_on_the_others(run):

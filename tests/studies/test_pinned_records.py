@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import coverlab
-from coverlab.engine import simulator
+from coverlab.engine import lanes
 
 ROOT = Path(__file__).parents[2]
 PINNED = Path(__file__).parent / "pinned"
@@ -53,7 +53,7 @@ def test_a_shipped_experiment_is_unchanged(name, tmp_path):
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_it_is_the_same_in_two_lanes(name, tmp_path, monkeypatch):
     wide = run(name, tmp_path / "wide").replicates()
-    monkeypatch.setattr(simulator, "_LARGEST_TILES", {2: 2**28})
+    monkeypatch.setattr(lanes, "_LARGEST_TILES", {2: 2**28})
     pd.testing.assert_frame_equal(run(name, tmp_path / "narrow").replicates(), wide, check_exact=True)
 
 

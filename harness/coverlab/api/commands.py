@@ -15,8 +15,9 @@ from coverlab.api.results import Results, load
 from coverlab.engine import footprint, memory, workers
 from coverlab.engine import run as runner
 from coverlab.engine.bar import duration, showing_compiling
+from coverlab.engine.lanes import width
 from coverlab.engine.opening import Orders
-from coverlab.engine.simulator import Simulator, batch_size, suit_compiling, width
+from coverlab.engine.simulator import Simulator, batch_size, suit_compiling
 from coverlab.errors import InputError
 from coverlab.experiment.description import Experiment, Source, folder_name
 from coverlab.experiment.document import option

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from coverlab.engine import simulator
+from coverlab.engine import lanes, simulator
 from coverlab.engine.account import Account, Range
 from coverlab.engine.chunk import Outcome
 from coverlab.store.parts import Part
@@ -34,7 +34,7 @@ class Job:
         size = simulator.chunk_size(plan, stop)
         if self.in_python:
             size = min(size, _PYTHON_CHUNK, simulator.power_of_two(stop / 32))
-        self.size = max(simulator.width(plan), size)
+        self.size = max(lanes.width(plan), size)
         self.longest = min(stop, self.size)
 
     @property

@@ -15,8 +15,9 @@ from numpy.typing import DTypeLike
 from coverlab import limits
 from coverlab.data.sample import Sample
 from coverlab.engine.agenda import HEAD_BYTES
+from coverlab.engine.lanes import width
 from coverlab.engine.schedule import tasks_in_flight
-from coverlab.engine.simulator import batch_size, chunk_size, width
+from coverlab.engine.simulator import batch_size, chunk_size
 from coverlab.errors import InputError
 from coverlab.expressions.graph import Column, walk
 from coverlab.studies.medians import room_for

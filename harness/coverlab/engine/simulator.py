@@ -7,15 +7,14 @@ import numpy as np
 
 from coverlab.data.batch import Batch
 from coverlab.data.sample import Sample
+from coverlab.engine.lanes import is_quicker_when_narrow, width
 from coverlab.studies.plan import Plan
 from coverlab_kernels.runtime import background
 from coverlab_kernels.runtime.processor import Processor
-from coverlab_kernels.runtime.tape import WIDTH, Tape
+from coverlab_kernels.runtime.tape import Tape
 from coverlab_kernels.statistics import intervals
 from coverlab_kernels.statistics.tally import SPAN
 
-_LARGEST_TILES = {WIDTH: 2**24, 2: 2**28}
-"""Bytes, by width. A tile too large for the cache is quicker in two lanes, whose blocks still fill a vector."""
 _BATCH_BYTES = 2**24
 _BATCH_NANOSECONDS = 1.6e8
 _LONG_BYTES, _LONG_NANOSECONDS = 2**26, 5e8
@@ -26,10 +25,6 @@ _LONG = 1e9
 
 def power_of_two(at_most: float) -> int:
     return 1 << max(0, int(at_most).bit_length() - 1)
-
-
-def width(plan: Plan) -> int:
-    return next((lanes for lanes, most in _LARGEST_TILES.items() if 8 * lanes * plan.doubles <= most), 1)
 
 
 def batch_size(plan: Plan) -> int:
@@ -63,11 +58,12 @@ def _tiles(plan: Plan, most: int) -> int:
 def suit_compiling(plans: Sequence[Plan], replicates: int) -> None:
     """In a brief run, the analyst's expressions would take longer to compile than they take step by step.
 
-    A long scenario repays compiling some kernels for its own sizes.
+    A long scenario repays compiling some kernels for its own sizes, and at its best width.
     """
     is_brief = replicates * sum(plan.nanoseconds for plan in plans) < _BRIEF
     for plan in plans:
         plan.unrolls = replicates * plan.nanoseconds > _LONG
+        plan.is_narrow = plan.unrolls and is_quicker_when_narrow(plan)
         if is_brief:
             plan.fuses = plan.is_plain
 

@@ -13,7 +13,7 @@ from coverlab_kernels.simd.blocks import ROWS
 
 _KERNEL = """\
 from typing import Annotated
-from coverlab_kernels.simd.blocks import ROWS
+from coverlab_kernels.simd.blocks import blocks, fold
 from coverlab_kernels.simd.jit import unrolled
 from coverlab_kernels.simd.lanes import fma, like
 from coverlab_kernels.simd.types import In, Out, Scratch
@@ -28,35 +28,49 @@ def step(
     gradient: Annotated[Out, "p"],
     information: Annotated[Out, "p, p"],
 ):
-    for r in range(ROWS):  # as in a block, every fourth row goes into one part of each sum
-        {zeros} = like(scores, 0.0)
-        for i in range(r, len(scores), ROWS):
-            {values}
-            u{p} = scores[i] if frequencies is None else scores[i] * frequencies[i]
-            {sums}
-        {kept}
-    for j in range(len(x) + 1):
-        for k in range(min(j + 1, len(x))):
-            total = (parts[j, k, 0] + parts[j, k, 1]) + (parts[j, k, 2] + parts[j, k, 3])
-            if j < len(x):
-                information[j, k] = total
-            else:
-                gradient[k] = total
+    p, sums, count = len(x), blocks(parts), len({view}(scores))
+    for j in range(p):
+        sums[p, j, 0] = like(sums, 0.0)
+        for k in range(j + 1):
+            information[j, k] = like(information, 0.0)
+    for start in range(0, count, {panel}):
+        for r in range({passes}):
+            {starts}
+            for i in range(start + r, min(count, start + {panel}), {passes}):
+                score, curvature = {view}(scores)[i], {view}(curvatures)[i]
+                {values}
+                u{p} = score if frequencies is None else score * {view}(frequencies)[i]
+                {sums}
+            {kept}
+        for j in range(p):
+            for k in range(j + 1):
+                information[j, k] += fold(sums[j, k, 0])
+    for k in range(p):
+        gradient[k] = fold(sums[p, k, 0])
 """
 
 
 @cache
-def _written_out(p: int, starts_with_ones: bool) -> str:
-    """Sum j, k is that of u_j x_k, where u_j is x_j times the curvature, and u_p is the score."""
-    cells = [(j, k) for j in range(p + 1) for k in range(min(j + 1, p))]
-    columns = ["1.0" if starts_with_ones and j == 0 else f"x[{j}, i]" for j in range(p)]  # LLVM drops a factor of 1
+def _written_out(p: int, starts_with_ones: bool, in_blocks: bool) -> str:
+    """Sum j, k is that of u_j x_k, where u_j is x_j times the curvature, and u_p is the score.
+
+    Unless it goes `in_blocks`, it makes a pass for each row of a block. As in `gram`, the information's sums start
+    afresh in each panel.
+    """
+    view, passes = ("blocks", 1) if in_blocks else ("", ROWS)
+    places = {(j, k): f"{view}(parts)[{j}, {k}, r]" for j in range(p + 1) for k in range(min(j + 1, p))}
+    columns = ["1.0" if starts_with_ones and j == 0 else f"{view}(x)[{j}, i]" for j in range(p)]  # LLVM drops a 1
+    starts = {cell: place if cell[0] == p else f"like({view}(scores), 0.0)" for cell, place in places.items()}
     return _KERNEL.format(
         p=p,
         rows=ROWS,
-        zeros=" = ".join(f"s{j}{k}" for j, k in cells),
-        values="; ".join(f"x{j} = {column}; u{j} = x{j} * curvatures[i]" for j, column in enumerate(columns)),
-        sums="; ".join(f"s{j}{k} = fma(u{j}, x{k}, s{j}{k})" for j, k in cells),
-        kept="; ".join(f"parts[{j}, {k}, r] = s{j}{k}" for j, k in cells),
+        view=view,
+        passes=passes,
+        panel=passes * (linalg.PANEL // (p + 1)),
+        starts="; ".join(f"s{j}{k} = {start}" for (j, k), start in starts.items()),
+        values="; ".join(f"x{j} = {column}; u{j} = x{j} * curvature" for j, column in enumerate(columns)),
+        sums="; ".join(f"s{j}{k} = fma(u{j}, x{k}, s{j}{k})" for j, k in places),
+        kept="; ".join(f"{place} = s{j}{k}" for (j, k), place in places.items()),
     )
 
 
@@ -70,12 +84,10 @@ def add_products(
     information: Tile,
 ) -> None:
     """Add the steps that fill the gradient [p] and the information's lower triangle [p, p]."""
-    x, p, n = design.x, design.p, len(scores)
-    is_one_pass = n <= ROWS * (linalg.PANEL // (p + 1))  # beyond that, `gram` adds in another order
-    if tape.width == WIDTH and p <= linalg.FEW_COLUMNS and is_one_pass:
+    if tape.width > 1 and design.p <= linalg.FEW_COLUMNS:
         tape.call(
-            _written_out(p, design.starts_with_ones),
-            x=x,
+            _written_out(design.p, design.starts_with_ones, in_blocks=tape.width < WIDTH),
+            x=design.x,
             scores=scores,
             frequencies=frequencies,
             curvatures=curvatures,
@@ -83,5 +95,5 @@ def add_products(
             information=information,
         )
     else:
-        tape.call(linalg.cross, columns=x, column=scores, weights=frequencies, out=gradient)
-        tape.call(linalg.gram, x, curvatures, information)
+        tape.call(linalg.cross, columns=design.x, column=scores, weights=frequencies, out=gradient)
+        tape.call(linalg.gram, design.x, curvatures, information)

@@ -134,6 +134,8 @@ class Plan(ABC):
     """The columns and numbers of the analyst's steps, by the names that `data` gives them."""
     unrolls = False
     """Whether the run is long enough to compile kernels for its sizes."""
+    is_narrow = False
+    """Whether its tiles have few lanes, although more would fit."""
     fuses = True
     """As for a `Sample`. It changes only the time."""
     BY_CELL: ClassVar[tuple[str, ...]] = ("cells", "nanoseconds", "doubles")
