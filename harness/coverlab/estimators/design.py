@@ -12,11 +12,13 @@ class Design:
     `parent`, the columns are that one's, already conditioned.
     """
 
+    starts_with_ones: bool = False
+    """The first column is known to be an intercept, which only saves multiplications."""
+
     def __init__(
         self, tape: Tape, x: Tile, rows: Rows, parent: "Design | None" = None, starts_with_ones: bool = False
     ) -> None:
-        self.starts_with_ones: bool = parent.starts_with_ones if parent else starts_with_ones
-        """The first column is known to be an intercept, which only saves multiplications."""
+        self.starts_with_ones = parent.starts_with_ones if parent else starts_with_ones
         self.tape, self.x, self.rows, self.p = tape, x, rows, len(x)
         self.gram, self.root, self.status = tape.values(self.p, self.p), tape.values(self.p, self.p), tape.values(1)
         self.basis: Tile = parent.basis if parent else tape.values(self.p, self.p)
