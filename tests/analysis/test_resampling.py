@@ -187,3 +187,17 @@ def test_new_responses_without_refits_give_the_refits_estimates(scheme):
         for weights in (None, "one")
     )
     assert_allclose(linear, refitted, rtol=1e-10)
+
+
+@pytest.mark.parametrize(("family", "far"), [("logistic", 16), ("probit", 6), ("cloglog", 2.2)])
+def test_a_refit_that_starts_far_along_a_plateau_is_separated(family, far):
+    """The last row is a certain event. A resample with no other row of its group has no estimate for z."""
+    x, y = np.linspace(-1, 1, 16), [0, 0, 0, 0, 0, 1, 0, 0, 1, 1, 0, 1, 1, 1, 1, 1]
+    table = pd.DataFrame({"x": [*x, *x, -0.5, 0.2, far], "z": [0] * 32 + [1] * 3, "y": [*y, *y, 1, 0, 1]})
+    draws = coverlab.fit("y ~ x + z", table, family=family).interval(bootstrap="pairs").draws
+    has_one_outcome = np.zeros(len(draws), bool)
+    for outcome in (0, 1):
+        has_one_outcome |= coverlab.bootstrap(f"sum(z * (y == {outcome}))", table).draws == 0
+    assert has_one_outcome.any() and np.isnan(np.asarray(draws)[has_one_outcome]).all()
+    has_both_near = coverlab.bootstrap("sum(z * (x < 0)) * sum(z * (y == 0))", table).draws > 0
+    assert np.isfinite(np.asarray(draws)[has_both_near]).mean() > 0.97  # x alone separates a few

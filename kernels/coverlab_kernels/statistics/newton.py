@@ -26,6 +26,7 @@ _PLATEAU = 1e-11  # a decrement below this that still falls slowly shows a likel
 _END = 750.0  # exp(-_END) is exactly 0, and yet 0 times _END is a number
 _QUADRATIC = 1e-4  # from here a full step is safe, and its gain may be lost in the log-likelihood's rounding
 _NEAR = 1e-8  # from a decrement below this, one more step is likely to end below `_CONVERGED`
+_STILL = 1e-6  # of a step's squared changes in the linear predictors. On a plateau even a cloglog's are larger
 
 
 @inline
@@ -54,13 +55,14 @@ def _escape(theta: In, step: In, gram: In, escape_status: Plain) -> Lanes:
 
 
 @inline
-def _ends_at_the_maximum(step: In, decrement: Lanes, previous: Lanes, gram: In) -> Lanes:
+def _ends_at_the_maximum(decrement: Lanes, previous: Lanes, length: Lanes) -> Lanes:
     """Whether a step will converge: the decrement is small, and is C times the square of the `previous` for a small C.
 
-    Far along a plateau it is small too. There the rows' curvature has vanished, so the step is long for the `gram`.
+    Far along a plateau it is small too. There the rows' curvature has vanished, so the step's squared `length` in the
+    linear predictors is large beside it.
     """
     quadratic = decrement * decrement * decrement < _CONVERGED * previous * previous
-    return (decrement < _NEAR) & quadratic & (previous < math.inf) & (diagonal_form(gram, step) < 1e4 * decrement)
+    return (decrement < _NEAR) & quadratic & (previous < math.inf) & (length < smaller(1e4 * decrement, _STILL))
 
 
 @kernel
@@ -181,8 +183,10 @@ def newton(
         resolved = better & (pivot > _RESOLVED) & (like(state, turn) >= guesses)
         converged = resolved & (decrement < tolerance)
         if theta_alone:
-            landing |= resolved & _ends_at_the_maximum(step, decrement, base_decrement, gram)
-            converged |= landing & active
+            # A refit may start so far along a plateau that only its step shows it.
+            length = diagonal_form(gram, step)
+            landing |= resolved & _ends_at_the_maximum(decrement, base_decrement, length)
+            converged = (converged & (length < _STILL)) | (landing & active)
         flat = decrement < _PLATEAU * larger(1.0, diagonal_form(information, step))
         plateau = better & ~converged & flat & (decrement > 0.05 * base_decrement) & (like(state, turn) > guesses)
         # Far along a plateau the decrement is as small as at a maximum, but a logarithm's step stays long.
