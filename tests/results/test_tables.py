@@ -47,6 +47,49 @@ def test_where_keeps_just_those_rows(wide, where):
     assert "8 scenarios" in (title := wide.table(where=where).splitlines()[0]) and "icc 0.1" in title
 
 
+@pytest.fixture(scope="module")
+def named():
+    results = made({"scenario_name": ["light", "heavy"], "n": [15, 40]})
+    error = {"light": "normal(0, 1)", "heavy": "student_t(3)"}
+    summary, scenarios = (
+        frame.assign(error=frame["scenario_name"].map(error)) for frame in (results.summary, results.scenarios)
+    )
+    return coverlab.Results(summary, scenarios, results.manifest | {"labels": {"scenario_name": "Errors"}})
+
+
+@pytest.mark.parametrize(
+    ("options", "lines"),
+    [
+        ({"columns": "n,method"}, 2),
+        ({"rows": "scenario_name,n"}, 4),
+        ({"columns": "scenario_name"}, 6),
+        ({"where": "scenario_name=heavy"}, 6),
+    ],
+)
+def test_a_scenarios_name_stands_for_what_it_sets(named, options, lines):
+    table = named.table("coverage", **options)
+    assert "student_t" not in table and "Also varying" not in table and len(body(table)) == lines
+
+
+def test_a_determined_factor_is_shown_if_asked_for_and_else_named(named):
+    assert "student_t" in named.table("coverage", rows="scenario_name,error")
+    assert "heavy" not in named.table("coverage", columns="error")
+    assert "student_t" not in named.plot(scenario_name="heavy").caption
+    results = made({"a": [1, 2], "b": [1, 2]})
+    diagonal = coverlab.Results(results.summary.query("a == b"), results.scenarios, results.manifest)
+    table = diagonal.table("coverage", columns="a")
+    assert len(body(table)) == 3 and "Also varying, with the factors shown: b." in table
+
+
+@pytest.mark.parametrize("kind", ["text", "markdown", "latex", "html"])
+def test_a_mark_touches_its_number(wide, kind):
+    options = {"where": {"scenario": 0, "method": "narrow"}, "digits": {"coverage": 2, "bias": 5}, "errors": False}
+    table = re.sub(
+        r"<[^>]+>|\\rlap|\\textsuperscript|[{}\\]", "", wide.table("coverage,bias", "measure", None, kind, **options)
+    )
+    assert f"{value(wide, 'coverage', scenario=0, method='narrow'):.2f}*" in table
+
+
 def test_where_takes_a_value_with_a_comma():
     results = made({"error": ["normal(0, 1)", "t(3)", "gamma(2, 1)"]})
     assert len(body(results.table(where="error=normal(0, 1)"))) == 3

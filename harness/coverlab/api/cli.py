@@ -110,9 +110,18 @@ def show(
     table = results.table(
         measures, rows, columns, kind, where=where, digits=digits, errors=not no_errors, labels=labels
     )
-    print(table, end="")
+    _print_table(table)
     if not results.finished and kind != "text":
         print("The run is unfinished.", file=sys.stderr)
+
+
+def _print_table(table: str) -> None:
+    """LaTeX is sent to a file, where its comment would not be seen."""
+    from coverlab.reporting.latex import TOO_LONG
+
+    print(table, end="")
+    if table.startswith(f"% {TOO_LONG}"):
+        print(TOO_LONG, file=sys.stderr)
 
 
 @command()
@@ -177,7 +186,7 @@ def summarize(
         compare_to,
         out,
     )
-    print(coverlab.from_records(table, *given).table(measures, format=kind), end="")
+    _print_table(coverlab.from_records(table, *given).table(measures, format=kind))
 
 
 @command()

@@ -22,9 +22,12 @@ from coverlab.reporting.narrowing import Narrowed
 
 def _in_fixed_width(cells: Sequence[Cell], escape: Callable[[str], str]) -> list[str]:
     """They are to be set to the right."""
-    ends = [escape((f" {cell.error}" if cell.error else "") + cell.marks) for cell in cells]
-    room = max(map(len, ends), default=0)
-    return [cell.value + " " * len(cell.padding) + end.ljust(room) for cell, end in zip(cells, ends, strict=True)]
+    ends = [
+        f"{' ' * len(cell.padding)} {cell.error}{escape(cell.marks)}" if cell.error else escape(cell.marks)
+        for cell in cells
+    ]
+    room = max([0, *(len(end) - len(cell.padding) for cell, end in zip(cells, ends, strict=True))])
+    return [cell.value + end.ljust(len(cell.padding) + room) for cell, end in zip(cells, ends, strict=True)]
 
 
 def _aligned(table: Layout, escape: Callable[[str], str]) -> list[tuple[str, ...]]:
@@ -104,7 +107,8 @@ def _html_column(cells: Sequence[Cell]) -> list[str]:
         value = f"<strong>{cell.value}</strong>" if OFF_NOMINAL in cell.marks else cell.value
         end = f'<span style="opacity:.6">{cell.error}</span>' if cell.error else ""
         end += f'<span style="font-size:.8em">{html.escape(cell.marks)}</span>' if cell.marks else ""
-        shown.append(value + _unseen(cell.padding) + (f'<span style="{style}">{end}</span>' if room else ""))
+        end, padding = f'<span style="{style}">{end}</span>' if room else "", _unseen(cell.padding)
+        shown.append(value + (padding + end if cell.error else end + padding))
     return shown
 
 

@@ -12,7 +12,7 @@ from coverlab.reporting.defaults import depends_on_level, leading_measures, trou
 from coverlab.reporting.digits import Digits
 from coverlab.reporting.entry import Cell, Entry, lined_up
 from coverlab.reporting.labels import CANDIDATES, NO_LEVEL, NO_TARGET, SCENARIO_NAME, TEST, Labels, in_a_list
-from coverlab.reporting.narrowing import Narrowed
+from coverlab.reporting.narrowing import Narrowed, determine, set_by_the_name
 from coverlab.store.results import StoredResults
 
 Names = Sequence[str] | str | None
@@ -137,7 +137,11 @@ def layout(view: Narrowed, asked: Asked, purpose: Purpose) -> Layout:
         entries = [replace(entry, places=own) for entry, own in zip(entries, by_row, strict=True)]
     row_keys, column_keys = _keys(shown, rows), _keys(shown, columns)
     with_shares = "failed" not in chosen and not (purpose.is_narrow and len(set(column_keys)) > _FEW_COLUMNS)
-    constant = [name for name in dimensions if name not in rows + columns]
+    is_named = SCENARIO_NAME in results.grid and (
+        SCENARIO_NAME in rows + columns or shown[SCENARIO_NAME].nunique() == 1
+    )
+    told = rows + columns + (set_by_the_name(view.whole.summary, results.grid) if is_named else [])
+    constant = [name for name in dimensions if name not in told]
     constant = [name for name in constant if name != "level" or uses_levels(results.summary)]
     return Layout(
         title=notes.title(results) + _constants(shown, constant, labels),
@@ -148,6 +152,7 @@ def layout(view: Narrowed, asked: Asked, purpose: Purpose) -> Layout:
         entries=dict(zip(zip(row_keys, column_keys, strict=True), entries, strict=True)),
         notes=[
             *([notes.ERRORS_NOTE] if asked.errors else []),
+            *_note_on_the_determined(shown, results.grid, rows + columns, labels),
             *notes.null_note(results, shown, labels),
             *notes.mark_notes(shown, with_shares),
             *notes.run_notes(results, labels),
@@ -215,22 +220,29 @@ def _varying(shown: pd.DataFrame, dimensions: list[str]) -> list[str]:
     return [name for name in dimensions if name == "method" or shown[name].nunique() > 1]
 
 
-def _without_those_named(shown: pd.DataFrame, varying: list[str], grid: Sequence[str]) -> list[str]:
-    """A scenario's name stands for the values that it sets."""
-    if SCENARIO_NAME not in varying:
-        return varying
-    by_name = shown.groupby(SCENARIO_NAME)
-    told_by_the_name = [name for name in grid if name != SCENARIO_NAME and by_name[name].nunique().max() <= 1]
-    return [name for name in varying if name not in told_by_the_name]
+def _without_those_determined(
+    shown: pd.DataFrame, varying: list[str], grid: Sequence[str], asked: Sequence[str] = ()
+) -> list[str]:
+    """The grid names that were asked for stand for those that they determine, and so does a scenario's name."""
+    given = [name for name in asked if name in grid]
+    kept = [name for name in varying if name in asked or name not in grid or not determine(shown, given, name)]
+    if SCENARIO_NAME not in kept:
+        return kept
+    return [name for name in kept if name in asked or name not in set_by_the_name(shown, grid)]
+
+
+def _note_on_the_determined(shown: pd.DataFrame, grid: Sequence[str], sides: list[str], labels: Labels) -> list[str]:
+    """Names what varies and is on neither side, unless it is a scenario's name or the name shown stands for it."""
+    told = [*sides, SCENARIO_NAME, *(set_by_the_name(shown, grid) if SCENARIO_NAME in sides else [])]
+    hidden = [labels.dimension(name) for name in grid if name not in told and shown[name].nunique() > 1]
+    return [f"Also varying, with the factors shown: {in_a_list(hidden)}."] if hidden else []
 
 
 def _sides(
     shown: pd.DataFrame, dimensions: list[str], grid: Sequence[str], rows: list[str], columns: list[str]
 ) -> tuple[list[str], list[str]]:
     """The dimensions of the rows and of the columns. Whatever varies and was not asked for goes on the other side."""
-    varying = _varying(shown, dimensions)
-    if not (rows or columns):
-        varying = _without_those_named(shown, varying, grid)
+    varying = _without_those_determined(shown, _varying(shown, dimensions), grid, rows + columns)
     if rows and not columns:
         columns = [name for name in varying if name not in rows]
     if not columns and "measure" not in rows:
@@ -242,7 +254,7 @@ def _compact_sides(
     shown: pd.DataFrame, dimensions: list[str], grid: Sequence[str], purpose: Purpose
 ) -> tuple[list[str], list[str]]:
     """The methods go across, or if they are many a grid name does. Each measure has a block of rows."""
-    varying = _without_those_named(shown, _varying(shown, dimensions), grid)
+    varying = _without_those_determined(shown, _varying(shown, dimensions), grid)
     few = [name for name in varying if name in ("method", *grid) and 1 < shown[name].nunique() <= _MOST_COLUMNS]
     if not purpose.is_read:
         few = ["method"] if "method" in varying and shown["method"].nunique() <= _MOST_COLUMNS else []

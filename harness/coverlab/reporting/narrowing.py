@@ -46,6 +46,17 @@ def varying(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
     return kept
 
 
+def determine(frame: pd.DataFrame, names: Sequence[str], other: str) -> bool:
+    """Whether the other has one value for each combination of theirs."""
+    return bool(names) and not frame[[*names, other]].drop_duplicates().duplicated(list(names)).any()
+
+
+def set_by_the_name(frame: pd.DataFrame, grid: Sequence[str]) -> list[str]:
+    """The grid names that differ between named scenarios, and within none."""
+    others = [name for name in grid if name != SCENARIO_NAME] if SCENARIO_NAME in grid else []
+    return [name for name in others if frame[name].nunique() > 1 and determine(frame, [SCENARIO_NAME], name)]
+
+
 def at_one_level(rows: pd.DataFrame) -> pd.DataFrame:
     """The one nearest 0.95."""
     if not len(levels := rows["level"].dropna().unique()):

@@ -8,8 +8,8 @@ import pandas as pd
 from coverlab.errors import InputError, unknown
 from coverlab.reporting.figures.canvas import Canvas, styled
 from coverlab.reporting.figures.style import Looks
-from coverlab.reporting.labels import CANDIDATES, in_a_list, label
-from coverlab.reporting.narrowing import Narrowed, at_one_level
+from coverlab.reporting.labels import CANDIDATES, SCENARIO_NAME, in_a_list, label
+from coverlab.reporting.narrowing import Narrowed, at_one_level, set_by_the_name
 
 
 @dataclass(frozen=True)
@@ -61,5 +61,7 @@ class View:
     def narrowing(self) -> str:
         """For a caption: the values that it has been narrowed to, if any."""
         dimensions = [name for name in (*self.results.grid, "target") if self.whole[name].nunique() > 1]
+        named = set_by_the_name(self.whole, self.results.grid)
         fixed = [name for name in dimensions if self.summary[name].nunique() == 1]
+        fixed = [name for name in fixed if not (SCENARIO_NAME in fixed and name in named)]
         return f", for {self.labels.place(self.summary.iloc[0], fixed)}" if fixed else ""
