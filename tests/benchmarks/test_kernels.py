@@ -39,14 +39,14 @@ def test_function(benchmark, text):
     benchmark(expression_tape(text).play, 1000)
 
 
-# Operations a replicate, of any kind. A random word takes 8, a normal draw 29, exp 20 and log 22.
+# Operations a replicate, of any kind. A random word takes 8, a uniform 3 more, a normal draw 29, exp 20 and log 22.
 OPERATIONS = {
     "ols": 500 * 29 + 100 * (27 + 15 + 11 + 20 + 20),  # draws; then a row's data, Gram, fit, leverage, sandwiches
     "logistic": 800 * 29 + 200 * (20 + 4 * 52 + 7),  # draws; a row's start, four Newton steps, sandwich
-    "subsets": 540 * 29 + 60 * (6 + 18 + 45) + 256 * 7,  # draws; a row's data, centring, Gram; the sweep
-    "bootstrap": 999 * 50 * 8 + 1024 * 55,  # half a word, an index and a sum for each drawn row; the sort
-    "bands": 499 * 50 * (8 + 28) + 998 * (875 + 150 + 175 + 25 * 24),  # weights; a resample's sums, solve, curve, tails
-    "kl": 10_000 * (29 + 8 + 14 + 36),  # a normal, a uniform, the squeeze and the log ratio
+    "subsets": 540 * 29 + 60 * (6 + 55) + 256 * 7,  # draws; a row's data and Gram; the sweep
+    "bootstrap": 999 * 50 * 6 + 1024 * 55,  # a quarter of a word, an index and a sum for each drawn row; the sort
+    "bands": 499 * 50 * (6 + 33) + 998 * (875 + 150 + 175 + 25 * 24),  # weights; a resample's sums, solve, curve, tails
+    "kl": 10_000 * (2 * 8 + 4 * 4 + 22 + 36),  # two words, a product of four uniforms, its log, and the log ratio
 }
 
 

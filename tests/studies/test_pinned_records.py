@@ -23,10 +23,13 @@ ROWS_PINNED = 150
 KEYS = ["scenario", "replicate", "method", "target", "level", "measure"]
 
 
-def some_rows(table):
+def in_order(table):
     table = table.astype({name: str for name in table if not pd.api.types.is_numeric_dtype(table[name])})
-    table = table.sort_values([key for key in KEYS if key in table], ignore_index=True)
-    return table.sample(min(ROWS_PINNED, len(table)), random_state=0).sort_index()
+    return table.sort_values([key for key in KEYS if key in table], ignore_index=True)
+
+
+def some_rows(table):
+    return in_order(table).sample(min(ROWS_PINNED, len(table)), random_state=0).sort_index()
 
 
 def run(name, folder):
@@ -52,9 +55,9 @@ def test_a_shipped_experiment_is_unchanged(name, tmp_path):
 @pytest.mark.long
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_it_is_the_same_in_two_lanes(name, tmp_path, monkeypatch):
-    wide = run(name, tmp_path / "wide").replicates()
+    wide = in_order(run(name, tmp_path / "wide").replicates())
     monkeypatch.setattr(lanes, "_LARGEST_TILES", {2: 2**28})
-    pd.testing.assert_frame_equal(run(name, tmp_path / "narrow").replicates(), wide, check_exact=True)
+    pd.testing.assert_frame_equal(in_order(run(name, tmp_path / "narrow").replicates()), wide, check_exact=True)
 
 
 def pin(name):
