@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: study test test-long test-lowest fuzz lint bench gallery examples
+.PHONY: study test test-long test-lowest fuzz lint bench gpu gallery examples
 
 study: .venv/run
 	$(BIN)/coverlab run experiments/sandwich.yaml
@@ -30,6 +30,10 @@ lint: .venv/dev
 # The two variables pin an old OpenBLAS kernel on some machines, which would slow the peers.
 bench: .venv/dev
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest -o addopts=--import-mode=importlib -W default -q tests/benchmarks --write-docs
+
+# On a machine with an NVIDIA GPU: check its results against the processor's, and time both.
+gpu: .venv/dev
+	$(BIN)/pytest -o addopts=--import-mode=importlib -v -rs tests/benchmarks/test_gpu.py
 
 gallery: .venv/run
 	$(BIN)/python docs/gallery.py

@@ -125,9 +125,9 @@ def test_kernels_of_one_name_from_elsewhere_keep_their_own_code(folder):
     ],
 )
 def test_machine_code_depends_on_the_processor_and_the_compiler(monkeypatch, name, other):
-    before = repr(native._toolchain())
+    before = repr(native.toolchain())
     monkeypatch.setattr(name, other)
-    assert repr(native._toolchain()) != before
+    assert repr(native.toolchain()) != before
 
 
 @pytest.mark.parametrize("damage", DAMAGES)

@@ -93,9 +93,9 @@ def test_threads_that_want_the_same_steps_compile_each_once(monkeypatch):
 
 
 def test_a_step_is_optimised_while_the_next_is_translated(monkeypatch):
-    meeting, emitted = threading.Barrier(2, timeout=200), machine_code._emitted
+    meeting, emitted = threading.Barrier(2, timeout=200), machine_code.emitted
     filled([])
-    monkeypatch.setattr(machine_code, "_emitted", lambda *args: (meeting.wait(), emitted(*args))[1])
+    monkeypatch.setattr(machine_code, "emitted", lambda *args: (meeting.wait(), emitted(*args))[1])
     assert filled([1, 2]) == [1, 2]
 
 
@@ -149,8 +149,8 @@ print(filled([1, 2]), set(out.ravel().tolist()))
 
 @pytest.mark.parametrize(("stop", "additions"), [("len(x)", 1), (4, 3)])
 def test_a_loop_is_unrolled_only_if_its_length_is_known(monkeypatch, stop, additions):
-    texts, emitted = [], machine_code._emitted
-    monkeypatch.setattr(machine_code, "_emitted", lambda *args: (texts.append(str(args[1])), emitted(*args))[1])
+    texts, emitted = [], machine_code.emitted
+    monkeypatch.setattr(machine_code, "emitted", lambda *args: (texts.append(str(args[1])), emitted(*args))[1])
     tape = Tape(eager=True)
     tape.call(HEAD + SUM.format(stop), tape.constant([8.0, 4.0, 2.0, 1.0]), out := tape.values(1))
     assert (out == 4).all()

@@ -22,7 +22,7 @@ IMPORTS = {module: set(imported_by(loader.source)) for module, loader in SNAPSHO
 
 def test_only_the_primitives_touch_the_compiler():
     touching = {module for module, names in IMPORTS.items() if {"numba", "llvmlite"} & {n.split(".")[0] for n in names}}
-    assert {module for module in touching if module.split(".")[1] != "simd"} == COMPILE_STEP_AND_JUMP
+    assert {module for module in touching if module.split(".")[1] not in ("simd", "gpu")} == COMPILE_STEP_AND_JUMP
 
 
 def test_no_kernel_counts_an_index_from_the_end():

@@ -67,11 +67,14 @@ def run(
     overwrite: Annotated[bool, Option("--overwrite", help="Discard the folder's earlier results.")] = False,
     redo: Annotated[list[str] | None, Option(metavar="METHOD", help="Compute a method again, after a change.")] = None,
     drop: Annotated[list[str] | None, Option(metavar="METHOD", help="Remove a method's results.")] = None,
+    device: Annotated[str, Option(help="cpu, or cuda for an NVIDIA GPU.")] = "cpu",
 ) -> None:
     """Run an experiment, or carry on with it, and print its table."""
     try:
         _import_the_engine()
-        results = coverlab.run(file, out, threads, replicates, scheduler, overwrite, True, redo or (), drop or ())
+        results = coverlab.run(
+            file, out, threads, replicates, scheduler, overwrite, True, redo or (), drop or (), device
+        )
     except KeyboardInterrupt:
         print("Stopped. What was finished is kept, and the same command carries on.", file=sys.stderr)
         raise typer.Exit(130) from None

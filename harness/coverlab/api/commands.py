@@ -40,18 +40,21 @@ def run(
     progress: bool = False,
     redo: str | Sequence[str] = (),
     drop: str | Sequence[str] = (),
+    device: str = "cpu",
 ) -> Results:
     """Run an experiment file or dict into `out` (default results/<name>), or carry on with what is there.
 
     `client` is a Dask client or a scheduler's address. `overwrite` discards the folder's earlier results.
     `redo` names methods to compute again, and `drop` methods whose results are to go.
+    `device` is "cpu", or "cuda" for an NVIDIA GPU.
     """
     described = studies.read(experiment, replicates)
     threads = None if threads is None else option(threads, "threads").integer(1, 1024)
     folder = disk.expanded(out) if out is not None else Path("results", folder_name(described.name))
     orders = Orders(overwrite, _labels(redo, "redo"), _labels(drop, "drop"))
+    on_gpu = option(device, "device").word(("cpu", "cuda")) == "cuda"
     with showing_compiling(progress), workers.few_collections():
-        runner.run(described, folder, threads, client, orders, progress)
+        runner.run(described, folder, threads, client, orders, progress, on_gpu)
         return load(folder)
 
 

@@ -33,13 +33,17 @@ class Sample:
         """`tiles` is how many one play may run. Unless it `fuses`, the user's expressions compile nothing new."""
         self.process, self.tape, self.n, self.tiles = process, tape, process.n, tiles
         self._fuses = fuses
-        self.replicate = tape.values(1, dtype=np.uint64)
+        self.replicates = tape.values(tiles, dtype=np.uint64)
+        """Their numbers. A GPU plays all the tiles at once, and the processor counts on in the first."""
+        self.replicate = self.replicates[:1]
         self.tile = np.zeros(1, np.int64)
         self.batch, self.callbacks = Batch(0, 1), Callbacks()
         """The replicates that are being played, and the steps that run Python on them."""
         self._generated: Generated | None = None
         self.suppliers: list[Callable[[Tape], Mapping[Node, Tile]]] = []
         """Each adds steps that come before the draws, and gives the columns of some inputs among the variables."""
+        self.collected: list[Tile] = []
+        """Where `collect` keeps its values."""
         self._wanted: list[tuple[Node, Tile]] = []
         self._views: dict[Clusters, Sample] = {}
         self._stream_keys: list[tuple[tuple[object, ...], np.ndarray]] = []
@@ -88,6 +92,7 @@ class Sample:
     def collect(self, values: Tile) -> Callable[[Batch], np.ndarray]:
         """Keep values [i, j] as they are at this point of the tape. The function gives them as [i, j, replicate]."""
         kept = self.tape.values(*values.shape[:2], self.tiles)
+        self.collected.append(kept)
         self.tape.call(intervals.record, values, self.tile, kept)
         return lambda batch: np.asarray(kept).reshape(*values.shape[:2], -1)[..., : batch.count]
 

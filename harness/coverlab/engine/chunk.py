@@ -48,6 +48,8 @@ class Chunk:
     """It has all the replicates that the centres are the means of, so its sums come back as a `Head`."""
     is_gathered: bool = False
     """It is a head, and its records come back as well, for the shelf to write its part."""
+    simulator: Callable[[Plan, int], Simulator] = Simulator
+    """Makes one for the plan and `longest`."""
     version: int = VERSION
 
 
@@ -119,17 +121,19 @@ def _made_ready(station: _Station, chunk: Chunk, parcels: Mapping[str, Parcels])
         plan = chunk.plan or unpack(parcels[chunk.job])
         if ready and plan.repeats(ready[0]) and chunk.longest == station.longest and not plan.user_functions:
             ready = plan, ready[1]
-            ready[1].sample.use_streams_of(plan.process)
+            ready[1].use_streams_of(plan.process)
         else:
             ready = station.ready = None  # before the next one is made
             _check_wanted(station)
-            ready = plan, Simulator(plan, chunk.longest)
+            ready = plan, chunk.simulator(plan, chunk.longest)
         station.ready, station.job, station.longest = ready, chunk.job, chunk.longest
     _check_wanted(station)
     return ready
 
 
 def _run(station: _Station, chunk: Chunk, plan: Plan, simulator: Simulator) -> Outcome:
+    if chunk.centres is not None and not (chunk.part or chunk.sums_estimates):
+        return Outcome(None, *simulator.sums(plan, chunk.start, chunk.stop, chunk.centres, chunk.head))
     records, messages = simulator.run(chunk.start, chunk.stop)
     with station.writing:
         _check_wanted(station)

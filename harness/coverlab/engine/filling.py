@@ -111,7 +111,7 @@ class Filling:
             self._entries[account]["witnesses"] = witnesses
 
     def work(self, hire: Hire, progress: bool, threads: int, processes: Callable[[Sequence[Plan]], int]) -> None:
-        """`threads` is 0 on a cluster. `processes` says how many of those there may be for some plans."""
+        """`threads` is 0 on a cluster or a GPU. `processes` says how many of those there may be for some plans."""
         wanted = self.experiment.replicates
         short = portions.are_short(self.accounts, wanted) if threads and not self.experiment.has_code else []
         count = portions.processes_for(short, wanted, threads, lambda: processes([account.plan for account in short]))

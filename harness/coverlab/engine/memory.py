@@ -22,6 +22,7 @@ from coverlab.errors import InputError
 from coverlab.expressions.graph import Column, walk
 from coverlab.studies.medians import room_for
 from coverlab.studies.plan import Plan
+from coverlab_kernels.runtime.buffers import owner_of
 from coverlab_kernels.runtime.step import Step
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics.tally import HEAD, SPAN
@@ -185,12 +186,12 @@ def _tape_bytes(plan: Plan, batch: int) -> int:
             if total > most:
                 raise MemoryError
             tile = super().values(*shape, dtype=dtype)
-            arrays[id(_owner(tile))] = tile
+            arrays[id(owner_of(tile))] = tile
             return tile
 
         def add(self, step: Step) -> None:
             nonlocal total
-            for owner in (_owner(arg) for arg in step.arguments.values() if isinstance(arg, np.ndarray)):
+            for owner in (owner_of(arg) for arg in step.arguments.values() if isinstance(arg, np.ndarray)):
                 if id(owner) not in arrays:
                     arrays[id(owner)] = owner
                     total += owner.nbytes
@@ -203,9 +204,3 @@ def _tape_bytes(plan: Plan, batch: int) -> int:
             sample.finish()
     arrays.clear()
     return total
-
-
-def _owner(array: np.ndarray) -> np.ndarray:
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array

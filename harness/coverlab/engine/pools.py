@@ -3,13 +3,14 @@
 import queue
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from typing import TypeAlias, TypeVar
 
 from coverlab.engine.chunk import Chunk, Outcome, end, run_chunks
+from coverlab.engine.job import Job
 from coverlab.engine.parcels import pack
 from coverlab_kernels.runtime import background
 
@@ -36,6 +37,11 @@ class Workers(ABC):
 
     @abstractmethod
     def submit(self, function: Callable[..., T], *args: object) -> Future[T]: ...
+
+    def expect(self, jobs: Sequence[Job]) -> None:
+        """They are told of the jobs before any chunk is cut."""
+        for job in jobs:
+            job.threads = self.local_threads
 
     def start(self, chunks: list[Chunk]) -> Task | None:
         """None leaves the chunks to the caller."""

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from coverlab import studies
 from coverlab.engine import lost_manifest, memory, planning, portions, workers
@@ -29,6 +29,9 @@ from coverlab.text import decode
 from coverlab.threads import allowing
 from coverlab_kernels.statistics.tally import HEAD
 
+if TYPE_CHECKING:
+    from coverlab.engine.gpu import Gpu
+
 _SCENARIOS_A_PROCESS = 4
 
 
@@ -36,9 +39,18 @@ class StoppedError(OSError):
     """The run could not go on. What it had finished is safe."""
 
 
-def run(experiment: Experiment, folder: Path, threads: int | None, client: Any, orders: Orders, progress: bool) -> None:
+def run(
+    experiment: Experiment,
+    folder: Path,
+    threads: int | None,
+    client: Any,
+    orders: Orders,
+    progress: bool,
+    on_gpu: bool = False,
+) -> None:
+    gpu = _gpu(client) if on_gpu else None
     try:
-        fill = partial(_run, folder=folder, threads=threads, client=client, progress=progress)
+        fill = partial(_run, folder=folder, threads=threads, client=client, gpu=gpu, progress=progress)
         asked = request.asked(experiment, orders.drop)
         try:
             fill(experiment, asked, orders)
@@ -61,6 +73,14 @@ def run(experiment: Experiment, folder: Path, threads: int | None, client: Any, 
         ) from error
 
 
+def _gpu(client: Any) -> "Gpu":
+    if client is not None:
+        raise InputError("a run is either on a GPU or on a cluster: leave out the device or the scheduler")
+    from coverlab.engine.gpu import Gpu
+
+    return Gpu()
+
+
 def _as_it_was(experiment: Experiment, folder: Path, manifest: files.Manifest) -> Experiment | None:
     """A finished folder's own experiment, with no more replicates than it has. None if its code is not at hand."""
     old = manifest["request"]
@@ -78,7 +98,14 @@ def _as_it_was(experiment: Experiment, folder: Path, manifest: files.Manifest) -
 
 
 def _run(
-    experiment: Experiment, asked: str, orders: Orders, folder: Path, threads: int | None, client: Any, progress: bool
+    experiment: Experiment,
+    asked: str,
+    orders: Orders,
+    folder: Path,
+    threads: int | None,
+    client: Any,
+    gpu: "Gpu | None",
+    progress: bool,
 ) -> None:
     started = time.monotonic()
     plans, is_new = None, not files.holds_results(folder)
@@ -92,10 +119,14 @@ def _run(
 
     def plan(experiment: Experiment, frozen: Mapping[str, Frozen]) -> list[Plan]:
         with allowing(local_threads):
-            return planning.plans(experiment, frozen, processes)
+            made = planning.plans(experiment, frozen, processes)
+        if gpu:
+            gpu.require(made)
+        return made
 
     if is_new:  # it is checked before its folder is made
-        portions.start_early(len(experiment.scenarios), processes)
+        if not gpu:
+            portions.start_early(len(experiment.scenarios), processes)
         studies.foresee(experiment)
         experiment = solved(experiment, {})
         plans = _checked(experiment, plan(experiment, {}), folder) if is_solved(experiment) else None
@@ -121,6 +152,8 @@ def _run(
             return workers.local(budget.admit(local_threads), in_python)
 
         def hire_for_trials(plans: Sequence[Plan]) -> AbstractContextManager[workers.Workers]:
+            if gpu:  # trials stay on the processor, since each would be compiled anew. The run is refused before them
+                gpu.refuse_code(plans)
             suit_compiling(plans, experiment.replicates.most)
             return hire_within(memory.Budget(() if cluster else plans, HEAD, keep=0), plans)
 
@@ -144,7 +177,9 @@ def _run(
         suit_compiling(opening.plans, most)
         budget = memory.Budget(() if cluster else opening.plans, most, experiment.keep)
         budget.admit(1)
-        hire = partial(hire_within, budget)
+        hire: workers.Hire = partial(hire_within, budget)
+        if gpu:
+            hire = partial(gpu.hire, budget.admit(local_threads), experiment.keep)
         filling, earlier = Filling(experiment, folder, ledger, opening, started), opening.earlier
         is_healing = earlier is not None and not orders.discards and is_same_run(earlier, experiment, asked)
         if not is_healing:
@@ -157,7 +192,7 @@ def _run(
             if earlier is None:
                 filling.discard(manifest)
         filling.begin(is_healing, discarded_by(orders, experiment.replicates))
-        filling.work(hire, progress, local_threads, partial(processes, replicates=most))
+        filling.work(hire, progress, 0 if gpu else local_threads, partial(processes, replicates=most))
         if not is_healing and (folder / files.TRIALS).exists():
             disk.remove(folder / files.TRIALS)
 

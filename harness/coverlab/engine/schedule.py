@@ -50,6 +50,15 @@ def _heads_first(jobs: Sequence[Job]) -> Iterator[tuple[Job, Range] | None]:
         yield from ((job, range_) for range_ in ranges)
 
 
+def _each_head_first(jobs: Sequence[Job]) -> Iterator[tuple[Job, Range] | None]:
+    """Likewise for a GPU, which stays with one job while the next is compiled."""
+    for job in jobs:
+        yield from _heads_first([job])
+
+
+_ORDERS = {"dask": _heads_first, "cuda": _each_head_first}
+
+
 def _chunk(job: Job, start: int, stop: int, workers: Workers, shelf: Shelf) -> Chunk:
     part, is_a_head, is_remote = job.part(start, stop), job.is_a_head(start, stop), workers.kind == "dask"
     waits_for_centres = workers.kind == "threads" and job.centres is None and not is_a_head
@@ -75,9 +84,10 @@ def _chunk(job: Job, start: int, stop: int, workers: Workers, shelf: Shelf) -> C
 def _tasks(jobs: Sequence[Job], workers: Workers, shelf: Shelf) -> Iterator[list[tuple[Job, Chunk]]]:
     """Runs of chunks that are worth sending. An empty one says to take back an outcome first.
 
-    Small heads go together in any case, since they are summed together.
+    Small heads go together, since they are summed together. On a GPU no chunk does, so that a fault loses only one.
     """
-    due, nanoseconds = (_heads_first(jobs), _DASK_TASK) if workers.kind == "dask" else (_in_turn(jobs), 0)
+    due = _ORDERS.get(workers.kind, _in_turn)(jobs)
+    nanoseconds = _DASK_TASK if workers.kind == "dask" else 0
     task: list[tuple[Job, Chunk]] = []
     spent = 0.0
     for one in due:
@@ -85,7 +95,7 @@ def _tasks(jobs: Sequence[Job], workers: Workers, shelf: Shelf) -> Iterator[list
             job, chunk = one[0], _chunk(one[0], *one[1], workers, shelf)
             task.append((job, chunk))
             spent += _nanoseconds(job, chunk) + _SET_UP
-        if not one or _is_full(job, chunk, spent, nanoseconds):
+        if not one or workers.kind == "cuda" or _is_full(job, chunk, spent, nanoseconds):
             yield task
             task, spent = [], 0.0
     if task:
@@ -114,8 +124,7 @@ def tasks_in_flight(workers: int) -> int:
 def carry_out(jobs: Sequence[Job], workers: Workers, shelf: Shelf, report: Callable[[Done], None]) -> None:
     """A few tasks a worker are in flight, so memory does not grow with the run."""
     flying: deque[tuple[list[tuple[Job, Chunk]], Task | None]] = deque()
-    for job in jobs:
-        job.threads = workers.local_threads
+    workers.expect(jobs)
     tasks = _tasks(jobs, workers, shelf)
     counted, depth = -math.inf, 0
     while True:

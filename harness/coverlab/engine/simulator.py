@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from coverlab.data.batch import Batch
+from coverlab.data.process import Process
 from coverlab.data.sample import Sample
 from coverlab.engine.lanes import is_quicker_when_narrow, width
 from coverlab.studies.plan import Plan
@@ -68,18 +69,34 @@ def suit_compiling(plans: Sequence[Plan], replicates: int) -> None:
             plan.fuses = plan.is_plain
 
 
-class Simulator:
-    def __init__(self, plan: Plan, most: int, kind: type[Tape] = Tape) -> None:
-        """`most` is the longest range that it will be asked for."""
-        tape = kind(width(plan), back_end=Processor(plan.unrolls))
-        self.sample = Sample(plan.process, tape, _tiles(plan, most), plan.fuses)
-        records = tape.values(plan.fields, len(plan.cells), self.sample.tiles)
+class Recording:
+    """A plan's steps, with room for the records of so many tiles."""
+
+    def __init__(self, plan: Plan, tape: Tape, tiles: int) -> None:
+        self.sample = Sample(plan.process, tape, tiles, plan.fuses)
+        records = tape.values(plan.fields, len(plan.cells), tiles)
         records[intervals.STATUS + 1 :] = np.nan
         self.finishes = plan.attach(self.sample, records)
         self.tape = self.sample.finish()
-        self.tape.bind()  # now, so that `halt` has nothing to compile
         self.records = np.asarray(records).reshape(*records.shape[:2], -1)
-        self._slow = tape.width * plan.nanoseconds > _BATCH_NANOSECONDS
+
+    def finished(self, batch: Batch) -> np.ndarray:
+        """The batch's records, once the tape has played it."""
+        records = self.records[..., : batch.count]
+        for finish in self.finishes:
+            finish(batch, records)
+        for replicate, code in batch.broken.items():
+            records[..., replicate] = np.nan
+            records[intervals.STATUS, :, replicate] = code
+        return records
+
+
+class Simulator(Recording):
+    def __init__(self, plan: Plan, most: int, kind: type[Tape] = Tape) -> None:
+        """`most` is the longest range that it will be asked for."""
+        super().__init__(plan, kind(width(plan), back_end=Processor(plan.unrolls)), _tiles(plan, most))
+        self.tape.bind()  # now, so that `halt` has nothing to compile
+        self._slow = self.tape.width * plan.nanoseconds > _BATCH_NANOSECONDS
         self._halted = False
         self._gathered = np.empty((0, 0, 0))
 
@@ -87,6 +104,14 @@ class Simulator:
         """From another thread: make `run` raise InterruptedError soon, even in the middle of a tile."""
         self._halted = True
         self.tape.halt()
+
+    def use_streams_of(self, process: Process) -> None:
+        self.sample.use_streams_of(process)
+
+    def sums(self, plan: Plan, start: int, stop: int, centres: np.ndarray, head: int) -> tuple[np.ndarray, list[str]]:
+        """As `run`, with `Plan.tally` in place of the records."""
+        records, messages = self.run(start, stop)
+        return plan.tally(records, centres, head), messages
 
     def run(self, start: int, stop: int) -> tuple[np.ndarray, list[str]]:
         """Records [field, cell, replicate], which the next call may overwrite, and the text of any extra statuses."""
@@ -112,10 +137,4 @@ class Simulator:
             self.sample.play(self.tape, batch)
         if self._halted:
             raise InterruptedError
-        records = self.records[..., : batch.count]
-        for finish in self.finishes:
-            finish(batch, records)
-        for replicate, code in batch.broken.items():
-            records[..., replicate] = np.nan
-            records[intervals.STATUS, :, replicate] = code
-        return records
+        return self.finished(batch)

@@ -31,10 +31,10 @@ def may_start_processes() -> bool:
 
 def local(threads: int, in_python: bool) -> AbstractContextManager[Workers]:
     if not in_python:
-        return _closing(Threads(threads))
+        return closing(Threads(threads))
     if threads == 1 or not may_start_processes():
-        return _closing(Alone(1))
-    return _closing(Processes(threads))
+        return closing(Alone(1))
+    return closing(Processes(threads))
 
 
 def cluster(client: object) -> AbstractContextManager[Workers]:
@@ -43,11 +43,11 @@ def cluster(client: object) -> AbstractContextManager[Workers]:
         from coverlab.engine.dask_cluster import Dask
     except ImportError:
         raise InputError("a cluster needs Dask: install coverlab with its 'dask' extra") from None
-    return _closing(Dask(client))
+    return closing(Dask(client))
 
 
 @contextmanager
-def _closing(workers: Workers) -> Iterator[Workers]:
+def closing(workers: Workers) -> Iterator[Workers]:
     finished = False
     try:
         yield workers

@@ -32,6 +32,7 @@ from coverlab.studies.summary import Measures
 from coverlab.studies.truths import Truths
 from coverlab.truth.estimand import Estimand, InSample, LimitOf, NoTruth, OwnLimit, Supplied, Truth
 from coverlab.truth.theory import Theory
+from coverlab_kernels.runtime.step import BackEnd
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.simd import rows
 from coverlab_kernels.statistics import intervals
@@ -227,6 +228,9 @@ class CoveragePlan(IntervalPlan):
             records, observations = records[:EXTRA].copy(), records[EXTRA]
             records[[intervals.ESTIMATE, intervals.LOWER, intervals.UPPER]] -= observations
         return super().tally(records, centres, head)
+
+    def tally_on(self, back_end: BackEnd, records: np.ndarray, centres: np.ndarray, head: int) -> np.ndarray | None:
+        return super().tally_on(back_end, records, centres, head) if self.spec.new_response is None else None
 
     @property
     def kind_of_sums(self) -> Hashable:

@@ -32,6 +32,7 @@ from coverlab.studies.running_sums import (
     SUM_NAMES,
     Standards,
     joined_standards,
+    kernels_can_sum,
     median_sums,
     named_sums,
     ranked_values,
@@ -42,6 +43,7 @@ from coverlab.studies.running_sums import (
 from coverlab.studies.sample_truths import TRUTH, scored_estimates
 from coverlab.studies.summary import Measures, interval_rows, measure_rows, own_measures, with_paired
 from coverlab.truth.estimand import Estimand, Truth
+from coverlab_kernels.runtime.step import BackEnd
 from coverlab_kernels.runtime.tape import Tile
 from coverlab_kernels.statistics import intervals, status
 from coverlab_kernels.statistics.hypotheses import P_VALUE
@@ -252,6 +254,11 @@ class IntervalPlan(Plan):
         records = with_ties_settled(records, self._standards.truth, self._standards.hypothesis)
         sums = running_sums(records, centres, head, self._standards)
         return np.concatenate([sums, counted(self._evidence(records))], axis=2) if self.counts_evidence else sums
+
+    def tally_on(self, back_end: BackEnd, records: np.ndarray, centres: np.ndarray, head: int) -> np.ndarray | None:
+        if self.counts_evidence or not kernels_can_sum(back_end, records, self._standards):
+            return None
+        return running_sums(records, centres, head, self._standards, back_end)
 
     def evidence(self, label: str, records: np.ndarray, hypothesis: np.ndarray) -> np.ndarray:
         """As `Inference.evidence`, of a method's records."""

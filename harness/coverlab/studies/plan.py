@@ -23,6 +23,7 @@ from coverlab.expressions.graph import ONE, Node
 from coverlab.measures.definition import Measure
 from coverlab.studies.medians import Medians
 from coverlab.truth import LIMITS_BY_SAMPLING
+from coverlab_kernels.runtime.step import BackEnd
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import intervals, status, tally
 
@@ -283,6 +284,10 @@ class Plan(ABC):
     @abstractmethod
     def tally(self, records: np.ndarray, centres: np.ndarray, head: int) -> np.ndarray:
         """Sums [span, cell, k], for each `tally.SPAN` of replicates. The centres are means of `head` replicates."""
+
+    def tally_on(self, back_end: BackEnd, records: np.ndarray, centres: np.ndarray, head: int) -> np.ndarray | None:
+        """`tally` of whole spans that only the back end's kernels can read. None if NumPy must work on them too."""
+        return None
 
     @property
     def kind_of_sums(self) -> Hashable:

@@ -11,7 +11,9 @@ from coverlab.studies.medians import Medians
 from coverlab.studies.p_values import as_limits, has_p_value
 from coverlab.studies.plan import STATUS_SUMS
 from coverlab.studies.sample_truths import TRUTH, differences, offsets
+from coverlab_kernels.runtime.processor import PROCESSOR
 from coverlab_kernels.runtime.signature import Kernel
+from coverlab_kernels.runtime.step import BackEnd
 from coverlab_kernels.runtime.tape import WIDTH, Tape
 from coverlab_kernels.statistics import confidence_sets, intervals, medians, tally
 
@@ -79,8 +81,8 @@ def whole_tiles(records: np.ndarray) -> np.ndarray:
 class _Spans:
     """Calls kernels on records [field, cell, replicate]."""
 
-    def __init__(self, records: np.ndarray) -> None:
-        self.records, self.tape = records, Tape(eager=True)
+    def __init__(self, records: np.ndarray, back_end: BackEnd = PROCESSOR) -> None:
+        self.records, self.tape = records, Tape(eager=True, back_end=back_end)
         self.tiles = self.tape.tiles(whole_tiles(records))
         self.shape = -(-records.shape[2] // tally.SPAN), records.shape[1]
 
@@ -91,9 +93,21 @@ class _Spans:
         return np.einsum("...l->...", np.asarray(by_lane))
 
 
-def running_sums(records: np.ndarray, centres: np.ndarray, head: int, standards: Standards) -> np.ndarray:
-    """[span, cell, SUM_NAMES] of records [field, cell, replicate]. The centres are means of `head` replicates."""
-    spans = as_recorded = _Spans(records)
+def kernels_can_sum(back_end: BackEnd, records: np.ndarray, standards: Standards) -> bool:
+    """Whether they are summed as they stand. NumPy takes off sample truths, reads p-values and settles points' ties."""
+    if standards.has_sample_truth is not None or standards.sizes is not None:
+        return False
+    return not _Spans(records, back_end).summed(tally.points, 1).any()
+
+
+def running_sums(
+    records: np.ndarray, centres: np.ndarray, head: int, standards: Standards, back_end: BackEnd = PROCESSOR
+) -> np.ndarray:
+    """[span, cell, SUM_NAMES] of records [field, cell, replicate]. The centres are means of `head` replicates.
+
+    Another back end has the records' values to itself, so it serves only where `kernels_can_sum`.
+    """
+    spans = as_recorded = _Spans(records, back_end)
     if standards.has_sample_truth is not None:
         truths = offsets(records, standards.has_sample_truth)
         spans = _Spans(differences(records, standards.has_sample_truth))
@@ -125,7 +139,7 @@ def running_sums(records: np.ndarray, centres: np.ndarray, head: int, standards:
     steps *= np.sqrt(np.minimum(tally.SPAN, records.shape[2] - tally.SPAN * np.arange(len(sums))) / head)[:, None]
     add(tally.sets, tally.SETS, hypothesis=standards.hypothesis, steps=steps, **rounding)
     of("near step")[:] = steps * of("has set")
-    if spans.records[intervals.STATUS].any():
+    if back_end is not PROCESSOR or spans.records[intervals.STATUS].any():
         add(tally.statuses, STATUS_SUMS)
     add_at_each_truth(tally.covering, tally.COVERING)
     if (reference := standards.reference) is not None:

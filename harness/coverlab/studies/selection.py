@@ -29,6 +29,7 @@ from coverlab.studies.summary import Measures, cell_by_cell, failure_rows, measu
 from coverlab.studies.user_criterion import UserCriterion
 from coverlab.truth.projections import Projections, projections
 from coverlab.truth.risk import Losses
+from coverlab_kernels.runtime.step import BackEnd
 from coverlab_kernels.runtime.tape import Tape, Tile
 from coverlab_kernels.statistics import intervals, selection, status
 from coverlab_kernels.statistics.selection import CHOSEN, STATE, VALUE
@@ -150,6 +151,9 @@ class SelectionPlan(Plan):
 
     def tally(self, records: np.ndarray, centres: np.ndarray, head: int) -> np.ndarray:
         return selection_sums.running_sums(records, len(self.candidates), self.published_cells)
+
+    def tally_on(self, back_end: BackEnd, records: np.ndarray, centres: np.ndarray, head: int) -> np.ndarray:
+        return selection_sums.running_sums(records, len(self.candidates), self.published_cells, back_end)
 
     @property
     def sum_names(self) -> tuple[str, ...]:

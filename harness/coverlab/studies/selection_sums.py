@@ -8,6 +8,8 @@ from coverlab.measures.monte_carlo import Pairs, Terms
 from coverlab.measures.sums import CandidateSums, ChoiceSums
 from coverlab.studies.plan import STATUS_SUMS
 from coverlab.studies.running_sums import whole_tiles
+from coverlab_kernels.runtime.processor import PROCESSOR
+from coverlab_kernels.runtime.step import BackEnd
 from coverlab_kernels.runtime.tape import Tape
 from coverlab_kernels.statistics import status, tally
 from coverlab_kernels.statistics.selection import BARRED, CHOICE, CHOSEN, SEPARATIONS, VALUE
@@ -37,9 +39,11 @@ def sum_names(candidates: int) -> tuple[str, ...]:
     return *_names(_PAIRS), *STATUS_SUMS, *(f"chose {number}" for number in range(candidates))
 
 
-def running_sums(records: np.ndarray, candidates: int, choosing_cells: Iterable[int]) -> np.ndarray:
+def running_sums(
+    records: np.ndarray, candidates: int, choosing_cells: Iterable[int], back_end: BackEnd = PROCESSOR
+) -> np.ndarray:
     """[span, cell, sum] of records [field, cell, replicate]."""
-    tape, (fields, cells, count) = Tape(eager=True), records.shape
+    tape, (fields, cells, count) = Tape(eager=True, back_end=back_end), records.shape
     tiles, per_span, spans = tape.tiles(whole_tiles(records)), tally.SPAN // tape.width, -(-count // tally.SPAN)
     by_lane = tape.values(spans, cells, _STATUSES.stop)
     pairs = np.array(_PAIRS if fields > LOSS else _OF_CHOICES)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 class Tile(np.ndarray):
@@ -22,6 +22,13 @@ class Tile(np.ndarray):
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Tile:
     """Zeros that start on a cache line."""
-    raw = np.zeros(math.prod(shape) + _CACHE_LINE // 8, dtype)
+    raw = np.zeros(math.prod(shape) + CACHE_LINE // 8, dtype)
     start = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # quicker than `raw.ctypes.data`
-    return Tile(shape, dtype, raw, -start % _CACHE_LINE)
+    return Tile(shape, dtype, raw, -start % CACHE_LINE)
+
+
+def owner_of(array: np.ndarray) -> np.ndarray:
+    """The array that it is a view of, or itself."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array

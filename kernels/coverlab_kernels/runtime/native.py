@@ -59,7 +59,7 @@ def _tasks_for(variants: Iterable[Variant]) -> dict[Hashable, Callable[[], None]
 
 
 def _load_from_cache(variant: Variant) -> bool:
-    if (name := _name_in_cache(*variant)) and (code := cache.find(*name)):
+    if (name := name_in_cache(*variant)) and (code := cache.find(*name)):
         _addresses[variant] = _load(code)
     return variant in _addresses
 
@@ -67,24 +67,24 @@ def _load_from_cache(variant: Variant) -> bool:
 def _compile_and_keep(variant: Variant) -> None:
     if variant not in _addresses:  # another caller's task may have just ended
         code = _compile(*variant)
-        if name := _name_in_cache(*variant):
+        if name := name_in_cache(*variant):
             cache.keep(*name, code)
         _addresses[variant] = _load(code)
 
 
-def _name_in_cache(function: Kernel, kinds: tuple[Kind, ...], lengths: Lengths) -> tuple[str, object] | None:
+def name_in_cache(function: Kernel, kinds: tuple[Kind, ...], lengths: Lengths) -> tuple[str, object] | None:
     """A label and a key. None for a kernel from elsewhere, which the package's hash does not describe."""
     if isinstance(function, str):
-        return "generated", (function, kinds, lengths, _toolchain())
+        return "generated", (function, kinds, lengths, toolchain())
     if function.__module__ in SNAPSHOT.modules:
         # By its name in the module, since kernels from one factory share their own.
         for name, value in vars(sys.modules[function.__module__]).items():
             if value is function:
-                return name, (function.__module__, name, kinds, lengths, _toolchain())
+                return name, (function.__module__, name, kinds, lengths, toolchain())
     return None
 
 
-def _toolchain() -> tuple[object, ...]:
+def toolchain() -> tuple[object, ...]:
     """All that machine code depends on, besides the kernel's name and types."""
     processor = TARGET.target_context.codegen().magic_tuple()
     versions = numba.__version__, llvmlite.__version__, llvm.llvm_version_info, np.__version__, sys.version_info[:2]
@@ -103,14 +103,14 @@ def _load(code: bytes) -> int:
     return int(engine.get_function_address(ENTRY))
 
 
-def _numba_type(kind: Kind) -> Any:
+def numba_type(kind: Kind, vector: type[Vector] = Vector) -> Any:
     if not isinstance(kind, tuple):
         return {"int": types.int64, "real": types.float64, None: types.none}[kind]
     dtype, dimensions, width = kind
     scalar = numba.from_dtype(dtype)
-    return array_of(Vector(scalar, width), dimensions) if width else types.Array(scalar, dimensions, "C")
+    return array_of(vector(scalar, width), dimensions) if width else types.Array(scalar, dimensions, "C")
 
 
 def _compile(function: Kernel, kinds: tuple[Kind, ...], lengths: Lengths) -> bytes:
     kernel = defined_by(function) if isinstance(function, str) else function
-    return object_file(kernel, tuple(_numba_type(kind) for kind in kinds), lengths)
+    return object_file(kernel, tuple(numba_type(kind) for kind in kinds), lengths)

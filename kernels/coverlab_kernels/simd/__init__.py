@@ -1,4 +1,4 @@
 """Vectors of lanes, and blocks of rows: the primitives that all kernels are written in.
 
-This is the only arithmetic that depends on the target. Another back end would give its own versions of these.
+This is the only arithmetic that depends on the target. `gpu/warp.py` has a GPU's versions of them.
 """

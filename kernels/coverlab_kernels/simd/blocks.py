@@ -8,14 +8,13 @@ vectorised, with the same bits at any width. Every kernel that writes a column l
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.np.arrayobj import make_array, populate_array
 
 from coverlab_kernels.simd.jit import inline
-from coverlab_kernels.simd.lanes import MASK, Vector, larger, like, shuffle, widen
+from coverlab_kernels.simd.lanes import MASK, Vector, larger, like, widen
 from coverlab_kernels.simd.types import In, InOut, Lanes
 
 ROWS = 4
@@ -28,7 +27,7 @@ def array_of(vector: Vector, dimensions: int) -> Any:
 
 
 def _blocks(typing: Any, array: Any) -> Any:
-    block = Vector(array.dtype.scalar, ROWS * array.dtype.count)
+    block = array.dtype.but(count=ROWS * array.dtype.count)
     result = array_of(block, array.ndim)
 
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
@@ -49,35 +48,33 @@ def _blocks(typing: Any, array: Any) -> Any:
 
 
 def _split(typing: Any, block: Any) -> Any:
-    width = block.count // ROWS
-    result = types.UniTuple(Vector(block.scalar, width), ROWS)
+    row = block.but(count=block.count // ROWS)
+    result = types.UniTuple(row, ROWS)
 
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        rows = [shuffle(builder, args[0], args[0], range(r * width, (r + 1) * width)) for r in range(ROWS)]
+        rows = [row.part(builder, args[0], r * row.count) for r in range(ROWS)]
         return context.make_tuple(builder, result, rows)
 
     return result(block), lower
 
 
 def _join(typing: Any, first: Any, second: Any) -> Any:
-    result = Vector(first.scalar, 2 * first.count)
-    return result(first, second), lambda context, builder, sig, args: shuffle(
-        builder, args[0], args[1], range(result.count)
-    )
+    result = first.but(count=2 * first.count)
+    return result(first, second), lambda context, builder, sig, args: result.joined(builder, *args)
 
 
 def _in_sample(typing: Any, column: Any, i: Any) -> Any:
     width = column.dtype.count
+    block = column.dtype.but(types.int64, ROWS * width)
 
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         n = cgutils.unpack_tuple(builder, make_array(column)(context, builder, args[0]).shape)[-1]
         left = builder.sub(n, builder.mul(context.cast(builder, args[1], i, types.int64), n.type(ROWS)))
-        rows = ir.VectorType(n.type, ROWS * width)([k // width for k in range(ROWS * width)])
-        return builder.icmp_signed(
-            "<", rows, widen(context, builder, left, types.int64, Vector(types.int64, ROWS * width))
-        )
+        positions = block.positions(builder)
+        rows = builder.udiv(positions, positions.type(width))
+        return builder.icmp_signed("<", rows, widen(context, builder, left, types.int64, block))
 
-    return Vector(MASK, ROWS * width)(column, i), lower
+    return block.but(MASK)(column, i), lower
 
 
 blocks: Callable[[A], A] = intrinsic(_blocks)

@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 from numba.np.arrayobj import make_array
 
 from coverlab_kernels.simd.jit import inline, kernel
-from coverlab_kernels.simd.lanes import REAL, Vector, smaller, to_integer
+from coverlab_kernels.simd.lanes import REAL, smaller, to_integer
 from coverlab_kernels.simd.types import In, Lanes, Out, Plain
 
 _INDEX = ir.IntType(32)
@@ -23,6 +23,8 @@ def _start(context: Any, builder: Any, array: Any, value: Any) -> Any:
 
 def _elements(builder: Any, vector: Any) -> list[Any]:
     """Through memory: loads are much cheaper than the shuffles that LLVM would otherwise use."""
+    if vector.type.count == 1:
+        return [builder.extract_element(vector, _INDEX(0))]
     slot = cgutils.alloca_once(builder, vector.type)
     builder.store(vector, slot)
     first = builder.bitcast(slot, vector.type.element.as_pointer())
@@ -30,7 +32,7 @@ def _elements(builder: Any, vector: Any) -> list[Any]:
 
 
 def _gather(typing: Any, array: Any, index: Any) -> Any:
-    result = Vector(REAL, index.count)
+    result = index.but(REAL)
 
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         start, values = _start(context, builder, array, args[0]), context.get_value_type(result)(ir.Undefined)
@@ -46,7 +48,7 @@ def _scattering(add: bool) -> Any:
         start = _start(context, builder, sig.args[0], args[0])
         for offset, value in zip(_elements(builder, args[1]), _elements(builder, args[2]), strict=True):
             cell = builder.gep(start, [offset])
-            builder.store(builder.fadd(builder.load(cell), value) if add else value, cell)
+            sig.args[1].store_number(builder, builder.fadd(builder.load(cell), value) if add else value, cell)
 
     return intrinsic(lambda typing, array, index, values: (types.void(array, index, values), lower))
 
@@ -55,10 +57,8 @@ def _offsets(typing: Any, index: Any, array: Any) -> Any:
     width = array.dtype.count
 
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        vector = args[0].type
-        return builder.add(
-            builder.mul(args[0], vector([width] * index.count)), vector([k % width for k in range(index.count)])
-        )
+        stride = args[0].type(width)
+        return builder.add(builder.mul(args[0], stride), builder.urem(index.positions(builder), stride))
 
     return index(index, array), lower
 
@@ -68,7 +68,7 @@ offsets: Callable[[Lanes, In], Lanes] = intrinsic(_offsets)
 gather: Callable[[In | Plain, Lanes], Lanes] = intrinsic(_gather)
 """gather(array, offsets): the doubles at those offsets."""
 scatter: Callable[[Out, Lanes, Lanes], None] = _scattering(add=False)
-"""scatter(array, offsets, values) writes the values there, and `scatter_add` adds them."""
+"""scatter(array, offsets, values) writes the values there, and `scatter_add` adds them. No two offsets may be equal."""
 scatter_add: Callable[[Out, Lanes, Lanes], None] = _scattering(add=True)
 
 

@@ -15,7 +15,7 @@ from coverlab_kernels.simd.lanes import any_lane, larger, like, smaller, where
 from coverlab_kernels.simd.one_by_one import count_values
 from coverlab_kernels.simd.types import In, InOut, Lanes, Plain, PlainOut
 from coverlab_kernels.statistics.confidence_sets import ConfidenceSet, confidence_set, holds
-from coverlab_kernels.statistics.intervals import ESTIMATE, FIELDS, SE, STATUS, Records
+from coverlab_kernels.statistics.intervals import ESTIMATE, FIELDS, LOWER, SE, STATUS, UPPER, Records
 
 SPAN = 1024
 HEAD = 65536
@@ -162,6 +162,14 @@ def statuses(records: Records, per_span: int, out: Annotated[InOut, "span, cell,
             if any_lane(status > 0.0):
                 for code in range(1, out.shape[2]):
                     out[i // per_span, cell, code] += _one(smaller(out.shape[2] - 1.0, status) == float(code))
+
+
+@kernel
+def points(records: Records, per_span: int, out: Annotated[InOut, "span, cell, 1"]) -> None:
+    """out [span, cell, 1] counts the sets whose limits are equal."""
+    for cell in range(records.shape[1]):
+        for i in range(records.shape[2]):
+            out[i // per_span, cell, 0] += _one(records[LOWER, cell, i] == records[UPPER, cell, i])
 
 
 @inline

@@ -30,13 +30,13 @@ def object_file(kernel: Any, arguments: tuple[Any, ...], lengths: Lengths) -> by
             machine = _idle_machines.pop() if _idle_machines else _new_machine()
             owned.callback(_idle_machines.append, machine)
             context = owned.enter_context(llvm.create_context())
-            module = _linked([owned.enter_context(llvm.parse_assembly(text, context)) for text in texts])
+            module = linked([owned.enter_context(llvm.parse_assembly(text, context)) for text in texts], ENTRY)
             tuning = llvm.create_pipeline_tuning_options(int(config.OPT))
             tuning.loop_vectorization, tuning.slp_vectorization = config.LOOP_VECTORIZE, config.SLP_VECTORIZE
             builder = owned.enter_context(llvm.create_pass_builder(machine, tuning))
             passes = owned.enter_context(builder.getModulePassManager())
-        ffi.lib.LLVMPY_RunNewModulePassManager._cfn(passes, module, builder)  # passes.run, without llvmlite's lock
-        return _emitted(machine, module)
+        run_unlocked(passes, module, builder)
+        return emitted(machine, module)
 
 
 def _new_machine() -> llvm.TargetMachine:
@@ -46,22 +46,27 @@ def _new_machine() -> llvm.TargetMachine:
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(**options)
 
 
-def _linked(modules: Sequence[llvm.ModuleRef]) -> llvm.ModuleRef:
+def linked(modules: Sequence[llvm.ModuleRef], entry: str) -> llvm.ModuleRef:
     """Callers come after what they call. Only the entry stays visible, so a routine that is inlined leaves no copy."""
     whole, *callees = reversed(modules)
     for module in callees:
         whole.link_in(module)
     for function in whole.functions:
-        if not function.is_declaration and function.name != ENTRY:
+        if not function.is_declaration and function.name != entry:
             function.linkage = "internal"
     whole.verify()
     return whole
 
 
-def _emitted(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
-    """`machine.emit_object`, without llvmlite's lock."""
+def run_unlocked(passes: llvm.ModulePassManager, module: llvm.ModuleRef, builder: llvm.PassBuilder) -> None:
+    """`passes.run`, without llvmlite's lock."""
+    ffi.lib.LLVMPY_RunNewModulePassManager._cfn(passes, module, builder)
+
+
+def emitted(machine: llvm.TargetMachine, module: llvm.ModuleRef, as_text: bool = False) -> bytes:
+    """`machine.emit_object` or `emit_assembly`, likewise."""
     with ffi.OutputString() as error:
-        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)
+        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, int(not as_text), error)
         if not buffer:
             raise RuntimeError(str(error))
     try:

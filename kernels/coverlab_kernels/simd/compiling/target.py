@@ -7,7 +7,7 @@ expressions. Nothing here changes how Numba compiles a user's function.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -101,6 +101,13 @@ class _Context(CPUContext):
     def get_arg_packer(self, kinds: Any) -> ArgPacker:
         return ArgPacker(WholeArrays(self.data_model_manager), kinds)
 
+    def pack_value(self, builder: Any, kind: Any, value: Any, pointer: Any, align: int | None = None) -> None:
+        """Numba lets a data model say how it is loaded from an array, but not how it is stored."""
+        if store := getattr(self.data_model_manager[kind], "store_to_data_pointer", None):
+            store(builder, value, pointer)
+        else:
+            super().pack_value(builder, kind, value, pointer, align)
+
     def get_constant_generic(self, builder: Any, kind: Any, value: Any) -> Any:
         """A routine is called by name. Once a user's function has loaded Numba's library, it would be an address."""
         if isinstance(kind, types.Dispatcher):
@@ -166,6 +173,20 @@ class Routine(CPUDispatcher):
 
     def __call__(self, *args: object, **named: object) -> None:
         raise TypeError(f"{self.__name__} runs only on a tape, or in a kernel")
+
+    @cached_property
+    def versions(self) -> dict[type, "Routine"]:
+        """Routines that are called in its place where the first argument, or its entries, have that class of type."""
+        return {}
+
+    def _version_for(self, arguments: Sequence[Any]) -> "Routine":
+        return self.versions.get(type(getattr(arguments[0], "dtype", arguments[0])), self) if arguments else self
+
+    def get_call_template(self, arguments: Sequence[Any], named: Any) -> Any:
+        return CPUDispatcher.get_call_template(self._version_for(arguments), arguments, named)
+
+    def get_overload(self, arguments: Sequence[Any]) -> Any:
+        return CPUDispatcher.get_overload(self._version_for(arguments), arguments)
 
     def add_overload(self, compiled: Any) -> None:
         self.overloads[tuple(compiled.signature.args)] = compiled
