@@ -11,8 +11,8 @@ import pytest
 import coverlab
 from coverlab.reporting import findings
 from coverlab.reporting.narrowing import Narrowed
-from helpers import ROOT, rows
-from papers import made
+from helpers import LINE, ROOT, rows
+from papers import made, words
 
 RATIOS = {"right": 1, "slips": lambda a, b, idle: 1 - a / 10 - b / 50}
 GRID = {"a": [0, 2, 4], "b": [0, 5], "idle": [1, 2]}
@@ -82,3 +82,51 @@ def test_released_results_have_findings(name, tmp_path):
 def test_a_method_that_always_fails_is_reported(tmp_path):
     frame = pd.DataFrame({"estimate": [1.0, 2, None, None], "method": ["works", "works", "never", "never"]})
     assert "never: all failed." in text_of(coverlab.from_records(frame, truth=0), tmp_path)
+
+
+def test_only_the_marks_that_appear_are_explained(slipping, tmp_path):
+    """The partial cell is neither a method's best nor its worst."""
+    summary = slipping.summary.copy()
+    summary.loc[rows(slipping, "coverage", method="slips", a=2, b=0, idle=1).index, "used"] = 1900
+    text = text_of(coverlab.Results(summary, slipping.scenarios, slipping.manifest), tmp_path)
+    opening, rest = text.split("Aims")
+    assert "* Outside" in opening and "\N{DAGGER}" not in opening and "\N{DAGGER} Rests" in rest
+
+
+@pytest.fixture(scope="module")
+def of_tests(tmp_path_factory):
+    method = {"name": "z", "statistic": "mean(h) * sqrt(n)", "reference": "normal(0, 1)", "tails": "both"}
+    study = {"n": 20, "replicates": 200, "grid": {"b": [0, 1]}, "null_when": {"b": 0}, "level": [0.9, 0.95]}
+    return coverlab.run(study | {"data": {"h": "normal(b, 1)"}, "methods": [method]}, tmp_path_factory.mktemp("tests"))
+
+
+def test_a_study_of_tests_is_described_as_one(of_tests, tmp_path):
+    text = text_of(of_tests, tmp_path)
+    for phrase in ("To measure the size and power of tests.", "It is true where b = 0", "Size, at the 5% level"):
+        assert phrase in text
+    assert re.search(r"significance level +10%, 5%", text)
+    assert not re.search("Estimands|intervals behave|leverage|number of c|level 0.9", text)
+
+
+def test_a_tests_level_is_one_of_significance(of_tests, slipping):
+    figure = of_tests.plot(measure="rejection")
+    assert "at the 5% level" in figure.caption and "not shown: 10%" in figure.caption
+    assert "; 10% level" in of_tests.table(where="level=0.9") and "| 10% " in of_tests.table(format="markdown")
+    assert r"raggedright Rejection at the 10\% level; 2 scen" in of_tests.table(
+        "rejection", columns="method", format="latex", where="level=0.9"
+    )
+    assert ",0.9," in of_tests.table(format="csv")
+    wanted = "\nCoverage at level 0.95, for a = 2, target estimate; 4 scenarios"
+    assert wanted in slipping.table("coverage", columns="method", format="markdown", where="a=2")
+
+
+def test_figures_say_what_their_shading_and_curves_are(of_tests, slipping):
+    assert "95% range for an exact test" in words(of_tests.plot("p_values"))
+    assert "a normal centred on the truth" in words(slipping.plot("distribution"))
+
+
+def test_the_design_has_what_the_study_has(run, tmp_path):
+    text = text_of(run(LINE), tmp_path / "line")
+    assert "how estimates, standard errors and intervals behave against a known truth" in text and "Estimands" in text
+    assert "h is a row's leverage" in text and not re.search("G is|k is|Null hypothesis", text)
+    assert "To measure how estimates behave." in text_of(coverlab.from_records({"estimate": [1, 2]}), tmp_path / "bare")

@@ -100,3 +100,16 @@ def test_every_word_is_in_the_glossary():
     assert glossary.SCHEMES.keys() == SCHEMES.keys() and glossary.INTERVALS.keys() == {*INTERVALS, "inverted"}
     assert {*glossary.DEGREES, "normal", "t"} == REFERENCES.keys() and glossary.CRITERIA.keys() == CRITERIA.keys()
     assert glossary.WHOLE_METHODS.keys() > METHODS.keys()
+
+
+@pytest.mark.parametrize(
+    ("method", "bread"),
+    [
+        ({"family": "poisson"}, "observed information"),
+        ({"estimate": "cov(y, x) / var(x)"}, "influence function"),
+        ({"model": "root", "estimate": "b"}, "influence function"),
+    ],
+)
+def test_only_a_likelihood_has_an_information(method, bread):
+    words = described(method | {"se": "sandwich"}, steps={"root": {"parameters": ["b"], "equations": ["y - b"]}})
+    assert bread in words and ("information" in words) == ("information" in bread)

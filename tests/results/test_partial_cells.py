@@ -1,13 +1,14 @@
 """A cell that rests on a part of its replicates says so, in every table and figure."""
 
 import io
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import coverlab
-from coverlab.reporting.marks import PARTIAL
+from coverlab.reporting.marks import PARTIAL, percent
 from helpers import LINE, ROOT, rows, value
 from papers import words
 
@@ -75,3 +76,20 @@ def test_an_infinite_width_is_shown(separated):
     assert f"inf{PARTIAL}" in results.table("width")
     for kind in ("measure", "lollipop", "nested_loop"):
         assert "infinite" in words(results.plot(kind, measure="width", target="x"))
+
+
+@pytest.mark.parametrize(
+    ("failures", "beside", "note"),
+    [((3, 0), [], "(at least 99.7%)"), ((3, 200), ["80%"], "(the share shown, or else at least 99.7%)")],
+)
+def test_a_few_failures_are_counted_in_the_note(failures, beside, note):
+    estimates = np.random.default_rng(1).normal(size=(2, 1000))
+    estimates[np.arange(1000) < np.array(failures)[:, None]] = np.nan
+    records = {"estimate": estimates.ravel(), "method": np.repeat(["a", "b"], 1000)}
+    table = coverlab.from_records(records, truth=0).table("bias")
+    assert re.findall(rf"{PARTIAL}(\S+)", table) == beside and note in table
+
+
+def test_a_share_never_reads_as_all_or_none():
+    shares = (0, 0.0003, 0.001, 0.01, 0.875, 0.99, 0.997, 0.999, 0.99997)
+    assert " ".join(map(percent, shares)) == "0% 0.03% 0.1% 1% 88% 99% 99.7% 99.9% 99.997%"

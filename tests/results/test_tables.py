@@ -225,3 +225,17 @@ def test_the_command_has_the_options(wide):
     options = ["--where", "clusters=8", "--digits", "2", "--no-errors", "--label", "wide=Wide"]
     expected = wide.table(where={"clusters": 8}, digits=2, errors=False, labels={"wide": "Wide"})
     assert cli("show", wide.path, *options).stdout == expected
+
+
+@pytest.mark.parametrize(
+    ("option", "name"),
+    [
+        ({"where": "Errors=Normal"}, "scenario_name"),
+        ({"where": "scenario_name=Normal"}, "light"),
+        ({"columns": "errors"}, "scenario_name"),
+    ],
+)
+def test_a_label_in_place_of_a_name_leads_to_the_name(named, option, name):
+    for show in (named.table, named.plot):
+        with pytest.raises(InputError, match=f"It is the label of '{name}'"):
+            show(labels={"light": "Normal"}, **option)

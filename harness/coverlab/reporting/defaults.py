@@ -1,5 +1,7 @@
 """Which measures tables and figures show when none are asked for."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 
 from coverlab.measures import MEASURES, stored_measure
@@ -10,6 +12,8 @@ from coverlab.store.results import StoredResults
 
 _STAND_INS = (["coverage"], ["rejection"], ["bias", "empirical_se"], ["mean", "empirical_se"])
 """The measures for a method that has none of the leading ones."""
+_AT_ANY_LEVEL = ("failed", "boundary", "failed_resamples", "solution")
+"""These go with tests and with intervals alike."""
 _OFTEN = 0.25
 """Where heavy tails upset this share of the biases, the medians lead in their place."""
 
@@ -30,6 +34,12 @@ def uses_levels(summary: pd.DataFrame) -> bool:
 
 def depends_on_level(measure: str) -> bool:
     return not stored_measure(measure).groups & (Group.ESTIMATES | Group.SPREAD | Group.ERRORS)
+
+
+def are_of_tests(measures: Iterable[str]) -> bool:
+    """Whether their level is that of tests, and of no interval."""
+    levelled = {name for name in measures if depends_on_level(name) and name not in _AT_ANY_LEVEL}
+    return bool(levelled) and levelled <= {"rejection", "rejection_difference", "adjusted_power"}
 
 
 def has_point_estimators(summary: pd.DataFrame) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from coverlab.reporting.marks import HEAVY, OFF_NOMINAL, PARTIAL, percent
+from coverlab.reporting.marks import HEAVY, NEARLY_ALL, OFF_NOMINAL, PARTIAL, percent
 
 WRITTEN_OUT = range(-5, 10)
 """With other decimals a number has an exponent."""
@@ -52,7 +52,7 @@ class Entry:
     def marks(self, with_share: bool = False) -> str:
         signs = {OFF_NOMINAL: self.off_nominal, HEAVY: self.heavy_tailed, PARTIAL: self.share < 1}
         shown = "".join(sign for sign, applies in signs.items() if applies)
-        return shown + percent(self.share) if with_share and self.share < 1 else shown
+        return shown + percent(self.share) if with_share and self.share <= NEARLY_ALL else shown
 
     def __str__(self) -> str:
         value, error = self.numbers()

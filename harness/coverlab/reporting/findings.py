@@ -1,6 +1,6 @@
 """What a study found, in words: where each method is best and worst, and which factors move the measure."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,9 +10,9 @@ from scipy.special import chdtrc
 
 from coverlab.measures import stored_measure
 from coverlab.reporting import digits, marks, notes
-from coverlab.reporting.defaults import depends_on_level, leading_measures
+from coverlab.reporting.defaults import are_of_tests, depends_on_level, leading_measures
 from coverlab.reporting.entry import Entry, rounded
-from coverlab.reporting.labels import CANDIDATES, Labels, capitalised, in_a_list
+from coverlab.reporting.labels import CANDIDATES, Labels, at_level, capitalised, in_a_list
 from coverlab.reporting.layout import entries_of
 from coverlab.reporting.narrowing import Narrowed, as_rivals, at_one_level, varying
 
@@ -27,6 +27,8 @@ _ENTRY, _FAULT = "(entry)", "(fault)"
 class Extreme(NamedTuple):
     entry: Entry
     place: str
+    row: Hashable
+    """Its index in the summary."""
 
 
 class OfAMethod(NamedTuple):
@@ -103,7 +105,7 @@ def _finding(view: Narrowed, question: _Question) -> Finding:
     methods = []
     for method, own in rows.groupby("method", sort=False):
         best, worst = (own.loc[place] for place in (own[_FAULT].idxmin(), own[_FAULT].idxmax()))
-        extremes = [Extreme(row[_ENTRY], labels.place(row, factors)) for row in (best, worst)]
+        extremes = [Extreme(row[_ENTRY], labels.place(row, factors), row.name) for row in (best, worst)]
         nominal = f"{(~own[marks.IS_OFF]).sum():,} of {len(own):,}" if own[marks.NOMINAL].notna().all() else ""
         methods.append(
             OfAMethod(labels.method(method), extremes[0], extremes[1], nominal, _movers(own, factors, labels))
@@ -111,7 +113,7 @@ def _finding(view: Narrowed, question: _Question) -> Finding:
     level = rows["level"].iloc[0]
     has_a_level = depends_on_level(rows["measure"].iloc[0]) and not np.isnan(level)
     return Finding(
-        title=capitalised(name) + (f", at level {level:g}" if has_a_level else ""),
+        title=capitalised(name) + (f", {at_level(level, are_of_tests(rows['measure']))}" if has_a_level else ""),
         lead=" ".join([_lead(rows, question, bool(factors), labels), _oversized(view, name)]).strip(),
         extremes=("highest", "lowest") if fault is None else ("best", "worst"),
         methods=methods,
@@ -126,7 +128,7 @@ def _most_chosen(view: Narrowed, rows: pd.DataFrame) -> Finding:
     factors = ["target", *varying(most, view.results.grid)]
     for method, own in most.groupby("method", sort=False):
         highest, lowest = (own.loc[place] for place in (own["value"].idxmax(), own["value"].idxmin()))
-        extremes = [Extreme(row[_ENTRY], view.labels.place(row, factors)) for row in (highest, lowest)]
+        extremes = [Extreme(row[_ENTRY], view.labels.place(row, factors), row.name) for row in (highest, lowest)]
         methods.append(OfAMethod(view.labels.method(method), extremes[0], extremes[1], "", []))
     return Finding("The share that choose the most chosen candidate", "", ("highest", "lowest"), methods, False)
 
@@ -268,6 +270,7 @@ def _unsettled(view: Narrowed, rows: pd.DataFrame) -> str:
     return in_a_list([view.labels.measure(name) for name in rows["measure"].unique()], 8) + _in_scenarios(view, rows)
 
 
-def marks_explained(view: Narrowed) -> list[str]:
-    rows = at_one_level(view.marked)
-    return notes.mark_notes(rows[rows["measure"].isin(leading_measures(view.results))], with_shares=False)
+def marks_explained(view: Narrowed, found: Sequence[Finding]) -> list[str]:
+    """Those that their entries have."""
+    shown = [extreme.row for finding in found for one in finding.methods for extreme in (one.best, one.worst)]
+    return notes.mark_notes(view.marked[view.marked.index.isin(shown)], with_shares=False)

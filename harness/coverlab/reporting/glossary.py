@@ -34,6 +34,9 @@ STANDARD_ERRORS = {
     "hac": "kernel (HAC) standard error, with no prewhitening and no small-sample factor",
     "ewc": "equal-weighted cosine standard error",
 }
+SANDWICH_WITHOUT_A_LIKELIHOOD = (
+    "sandwich standard error, from the estimate's influence function, with no small-sample correction"
+)
 KERNELS = {"bartlett": "Bartlett", "parzen": "Parzen", "qs": "quadratic spectral"}
 DEGREES = {
     "bell_mccaffrey": "Bell and McCaffrey's",
@@ -88,7 +91,10 @@ WHOLE_METHODS = {
     ),
     "quadratic": "The approximation d' I d / 2, with the Fisher information at p. It uses no draws.",
 }
-SYMBOLS = (
-    "n is the number of rows that are used, G the number of clusters, p the number of coefficients, h a row's "
-    "leverage, and k the number of parameters with any dispersion."
-)
+SYMBOLS = {
+    "n": "the number of rows that are used",
+    "G": "the number of clusters",
+    "p": "the number of coefficients",
+    "h": "a row's leverage",
+    "k": "the number of parameters with any dispersion",
+}

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from coverlab.errors import InputError, unknown
 from coverlab.measures import stored_measure
 
 CANDIDATES = "(candidates)"
@@ -31,7 +32,17 @@ def one_line(text: str) -> str:
 
 
 def capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    """A Greek letter would become another symbol."""
+    return text[:1].upper() + text[1:] if text[:1] < "\N{GREEK CAPITAL LETTER ALPHA}" else text
+
+
+def significance(level: float) -> str:
+    """That of the tests which go with intervals at this level."""
+    return f"{100 * (1 - level):.6g}%"
+
+
+def at_level(level: float, of_tests: bool) -> str:
+    return f"at the {significance(level)} level" if of_tests else f"at level {label(level)}"
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,15 @@ class Labels:
     """Otherwise a name stays as it is typed: `empirical_se`, and not "empirical SE"."""
     solved: Sequence[str] = ()
     """The dimensions whose values were searched for, and so have more digits than mean anything."""
+    of_tests: bool = False
+    """A level in words is then one of significance."""
+
+    def unknown(self, what: str, word: str, known: Iterable[str]) -> InputError:
+        """For an option, which takes names and not their labels."""
+        known = list(known)
+        if meant := [name for name in known if self.given.get(name, "").casefold() == word.casefold() != ""]:
+            return InputError(f"unknown {what} '{word}'. It is the label of '{meant[0]}': give that name")
+        return unknown(what, word, known)
 
     def dimension(self, name: str) -> str:
         return self.given.get(name, "scenario" if name == SCENARIO_NAME and self.in_words else name)
@@ -58,6 +78,8 @@ class Labels:
             return self.measure(str(value))
         if (dimension, value) == ("level", NO_LEVEL):
             return ""
+        if dimension == "level" and self.of_tests and self.in_words and isinstance(value, float):
+            return significance(value)
         if dimension in self.solved and isinstance(value, float) and not value.is_integer():
             return f"{value:#.4g}" if abs(value) < 1000 else f"{value:.0f}"
         return self.given.get(value, value) if isinstance(value, str) else label(value)

@@ -14,6 +14,7 @@ from coverlab.reporting import tex
 from coverlab.reporting.entry import Cell
 from coverlab.reporting.labels import one_line
 from coverlab.reporting.layout import Layout
+from coverlab.reporting.marks import HEAVY, OFF_NOMINAL, PARTIAL
 
 
 class _Font(NamedTuple):
@@ -79,6 +80,8 @@ def latex(table: Layout) -> str:
     room = math.inf if fits else (_PAGE - _CAPTION - 2 * _RULES) / font.line
     tabulars = ["\n".join(lines) for panel in chosen.panels for lines in _tabulars(table, panel, room, width)]
     caption = tex.escaped(" ".join(tex.wrapped(one_line(table.caption()), _NARROWEST_NOTES)))
+    for mark in map(tex.escaped, (OFF_NOMINAL, PARTIAL, HEAVY)):  # no line ends between a mark and its note
+        caption = caption.replace(f". {mark} ", f". {mark}~")
     lines = [
         *([] if fits else [f"% {TOO_LONG}"]),
         r"% Needs \usepackage{booktabs}",

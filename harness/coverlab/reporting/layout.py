@@ -2,16 +2,34 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from coverlab.errors import InputError, unknown
+from coverlab.errors import InputError
 from coverlab.reporting import digits, marks, notes
-from coverlab.reporting.defaults import depends_on_level, leading_measures, troubles, uses_levels, usual_measures
+from coverlab.reporting.defaults import (
+    are_of_tests,
+    depends_on_level,
+    leading_measures,
+    troubles,
+    uses_levels,
+    usual_measures,
+)
 from coverlab.reporting.digits import Digits
 from coverlab.reporting.entry import Cell, Entry, lined_up
-from coverlab.reporting.labels import CANDIDATES, NO_LEVEL, NO_TARGET, SCENARIO_NAME, TEST, Labels, in_a_list
+from coverlab.reporting.labels import (
+    CANDIDATES,
+    NO_LEVEL,
+    NO_TARGET,
+    SCENARIO_NAME,
+    TEST,
+    Labels,
+    at_level,
+    capitalised,
+    in_a_list,
+    significance,
+)
 from coverlab.reporting.narrowing import Narrowed, determine, set_by_the_name
 from coverlab.store.results import StoredResults
 
@@ -102,9 +120,9 @@ def names(given: Names) -> list[str]:
 def layout(view: Narrowed, asked: Asked, purpose: Purpose) -> Layout:
     results, rows, columns = view.results, names(asked.rows), names(asked.columns)
     labels = replace(view.labels, in_words=purpose.is_printed, solved=view.labels.solved if purpose.is_read else ())
-    places, chosen = digits.by_measure(asked.digits), _chosen_measures(results, names(asked.measures))
+    places, chosen = digits.by_measure(asked.digits), _chosen_measures(results, names(asked.measures), labels)
     dimensions = [*results.grid, "target", "level", "method", "measure"]
-    _check_sides(rows + columns, [*dimensions, *results.solved])
+    _check_sides(rows + columns, [*dimensions, *results.solved], labels)
     shown, on_the_rest = view.marked.fillna({"level": NO_LEVEL}), []
     if not (asked.measures or rows or columns):
         of_candidates = shown["method"] == CANDIDATES
@@ -116,6 +134,7 @@ def layout(view: Narrowed, asked: Asked, purpose: Purpose) -> Layout:
     elif purpose.is_narrow and not asked.measures:
         chosen, on_the_rest = _for_a_page(view, chosen)
     shown = shown[shown["measure"].isin(chosen)]
+    labels = replace(labels, of_tests=are_of_tests(shown["measure"].unique()))
     if is_cut and purpose.is_read and shown["level"].nunique() > 1:
         shown = _once_for_all_levels(shown)
     if len(shown) and (shown["method"] == CANDIDATES).all() and "method" not in rows + columns:
@@ -144,7 +163,7 @@ def layout(view: Narrowed, asked: Asked, purpose: Purpose) -> Layout:
     constant = [name for name in dimensions if name not in told]
     constant = [name for name in constant if name != "level" or uses_levels(results.summary)]
     return Layout(
-        title=notes.title(results) + _constants(shown, constant, labels),
+        title=(_title_in_words if purpose.is_printed else _title)(results, _constants(shown, constant), labels),
         row_names=rows,
         column_names=columns,
         rows=_in_order(row_keys, rows, shown, chosen),
@@ -165,13 +184,13 @@ def layout(view: Narrowed, asked: Asked, purpose: Purpose) -> Layout:
     )
 
 
-def _chosen_measures(results: StoredResults, asked: list[str]) -> list[str]:
+def _chosen_measures(results: StoredResults, asked: list[str], labels: Labels) -> list[str]:
     available = list(results.summary["measure"].unique())
     if asked == ["all"]:
         return available
     for name in asked:
         if available and name not in (*available, "all"):
-            raise unknown("measure", name, available)
+            raise labels.unknown("measure", name, available)
     return asked or usual_measures(results)
 
 
@@ -186,10 +205,10 @@ def _once_for_all_levels(shown: pd.DataFrame) -> pd.DataFrame:
     return shown.assign(level=levels).drop_duplicates(["scenario", "method", "target", "level", "measure"])
 
 
-def _check_sides(asked: list[str], dimensions: list[str]) -> None:
+def _check_sides(asked: list[str], dimensions: list[str], labels: Labels) -> None:
     for name in asked:
         if name not in dimensions:
-            raise unknown("row or column", name, dimensions)
+            raise labels.unknown("row or column", name, dimensions)
         if asked.count(name) > 1:
             raise InputError(f"'{name}' can be a row or a column, once")
 
@@ -270,15 +289,34 @@ def _with_solved(results: StoredResults, rows: list[str], columns: list[str]) ->
     return [*rows[:place], *(name for name in results.solved if name not in rows), *rows[place:]]
 
 
-def _constants(shown: pd.DataFrame, dimensions: list[str], labels: Labels) -> str:
-    """The end of a title: the one value that each of these has."""
+def _constants(shown: pd.DataFrame, dimensions: list[str]) -> dict[str, Any]:
+    """The one value that each of these has."""
     values = {name: shown[name].iloc[0] for name in dimensions if shown[name].nunique() == 1}
+    nothing = (("level", NO_LEVEL), ("target", NO_TARGET), ("target", TEST))
+    return {name: value for name, value in values.items() if (name, value) not in nothing}
+
+
+def _title(results: StoredResults, constants: dict[str, Any], labels: Labels) -> str:
     parts = [
-        f"{labels.dimension(name)} {labels.value(name, value)}"
-        for name, value in values.items()
-        if (name, value) not in (("level", NO_LEVEL), ("target", NO_TARGET), ("target", TEST))
+        f"{significance(value)} level"
+        if name == "level" and labels.of_tests
+        else f"{labels.dimension(name)} {labels.value(name, value)}"
+        for name, value in constants.items()
     ]
-    return f"; {', '.join(parts)}" if parts else ""
+    return notes.title(results) + (f"; {', '.join(parts)}" if parts else "")
+
+
+def _title_in_words(results: StoredResults, constants: dict[str, Any], labels: Labels) -> str:
+    """As in "Coverage at level 0.95, for n = 50; 3 scenarios of 2,000 replicates". A paper has no use for its name."""
+    subject = labels.measure(constants["measure"]) if "measure" in constants else "results"
+    if "level" in constants:
+        subject += f" {at_level(constants['level'], labels.of_tests)}"
+    settings = [
+        f"target {labels.value(name, value)}" if name == "target" else labels.setting(name, value)
+        for name, value in constants.items()
+        if name not in ("measure", "level")
+    ]
+    return capitalised(subject) + (f", for {', '.join(settings)}" if settings else "") + f"; {notes.size(results)}"
 
 
 def _keys(shown: pd.DataFrame, side: list[str]) -> list[Key]:

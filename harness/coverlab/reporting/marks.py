@@ -17,6 +17,8 @@ SHARE, IS_HEAVY, IS_OFF, NULL, NOMINAL, REACH = (
     f"({name})" for name in ("share used", "heavy tails", "off nominal", "null holds", "nominal", "reach")
 )
 """The columns of `of`, with names that no grid name can have."""
+NEARLY_ALL = 0.99
+"""A greater share is not written beside its dagger."""
 _CELL = ["scenario", "method", "target", "level"]
 _OF_COVERAGE = [name for name, measure in MEASURES.items() if measure.is_nominal]
 _FROM_THEORY = [name for name, measure in MEASURES.items() if measure.basis is Basis.THEORY]
@@ -106,7 +108,8 @@ def heavy_tailed(summary: pd.DataFrame) -> pd.Series:
 
 
 def percent(share: float) -> str:
-    """A share below 1, which never reads as all or none unless it is."""
-    if share > 0.99:
-        return ">99%"
-    return "<1%" if 0 < share < 0.01 else f"{math.floor(100 * share + 0.5)}%"
+    """It has the decimals that keep it from reading as all or none, unless it is."""
+    nearer = min(share, 1 - share)
+    if not 0 < nearer < 0.01 - 1e-12:
+        return f"{math.floor(100 * share + 0.5)}%"
+    return f"{100 * share:.{-math.floor(math.log10(100 * nearer) + 1e-9)}f}%"

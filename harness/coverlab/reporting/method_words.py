@@ -54,6 +54,8 @@ def of_a_method(written: Options, ways: Sequence[Options], experiment: Options) 
             options["test"] = "f"
         if isinstance(count := options.get("resamples"), str):
             options["resamples"] = f"B (the grid's {count})"
+        step = (experiment.get("steps") or {}).get(str(written.get("model", experiment.get("model"))))
+        options["has_equations"] = isinstance(step, dict) and "equations" in step
         estimator = _estimator(written, settled, experiment)
         texts.append(_sentences(*estimator, *_inference(options, experiment), _earlier(options)))
     return " In other scenarios: ".join(dict.fromkeys(texts))
@@ -166,7 +168,10 @@ def _error(options: Options, start: str) -> str:
         return f"{start} standard error {_for_each(se)}"
     if se == "fisher" and not options["is_a_model"]:
         return f"{start} usual standard error of a mean, with the divisor n - 1"
-    return f"{start} {glossary.STANDARD_ERRORS[se]}{_of_the_error(se, options)}"
+    words = glossary.STANDARD_ERRORS[se]
+    if se == "sandwich" and (options["has_equations"] or not options["is_a_model"]):
+        words = glossary.SANDWICH_WITHOUT_A_LIKELIHOOD
+    return f"{start} {words}{_of_the_error(se, options)}"
 
 
 def _of_the_error(se: str, options: Options) -> str:

@@ -25,7 +25,7 @@ class Narrowed:
         self.whole = self.results = whole
         self.labels = Labels(whole.manifest.get("labels", {}) | _labels(whole, labels), solved=whole.solved)
         if conditions := conditions_of(where):
-            summary = _matching(whole, conditions)
+            summary = _matching(whole, conditions, self.labels)
             scenarios = whole.scenarios[whole.scenarios["scenario"].isin(summary["scenario"])]
             self.results = replace(whole, summary=summary, scenarios=scenarios)
 
@@ -90,20 +90,20 @@ def conditions_of(where: Where) -> dict[str, list[object]]:
     return conditions
 
 
-def _matching(results: StoredResults, conditions: Mapping[str, Sequence[object]]) -> pd.DataFrame:
+def _matching(results: StoredResults, conditions: Mapping[str, Sequence[object]], labels: Labels) -> pd.DataFrame:
     summary, dimensions = results.summary, [*results.grid, *results.solved, "scenario", "method", "target", "level"]
     for name, wanted in conditions.items():
         if name not in dimensions:
-            raise unknown("choice", name, dimensions)
+            raise labels.unknown("choice", name, dimensions)
         known = results.summary[name].dropna().unique().tolist()
-        is_wanted = summary[name].isin([value for one in wanted for value in _values_meant(name, one, known)])
+        is_wanted = summary[name].isin([value for one in wanted for value in _values_meant(name, one, known, labels)])
         summary = summary[is_wanted | summary[name].isna()]
     if summary.empty:
         raise InputError(f"there are no results with those values of {' and '.join(conditions)} together")
     return summary
 
 
-def _values_meant(name: str, wanted: object, known: Sequence[object]) -> list[object]:
+def _values_meant(name: str, wanted: object, known: Sequence[object], labels: Labels) -> list[object]:
     """Text is one value if it can be, as in "normal(0, 1)", and otherwise several with commas between them."""
     text = label(wanted).strip()
     if same := [value for value in known if label(value) == text]:
@@ -115,8 +115,8 @@ def _values_meant(name: str, wanted: object, known: Sequence[object]) -> list[ob
     elif "," in text and text.count("(") == text.count(")"):
         parts = _outside_brackets(text)
         if len(parts) > 1:
-            return [value for part in parts for value in _values_meant(name, part, known)]
-    raise unknown(f"value of {name}", text, map(label, known))
+            return [value for part in parts for value in _values_meant(name, part, known, labels)]
+    raise labels.unknown(f"value of {name}", text, map(label, known))
 
 
 def _outside_brackets(text: str) -> list[str]:

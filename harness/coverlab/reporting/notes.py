@@ -122,12 +122,16 @@ def null_note(results: StoredResults, rows: pd.DataFrame, labels: Labels) -> lis
         return [f"The null is false, so {rejection} is the power."]
     if len(sizes) == len(rows):
         return [f"The null is true, so {rejection} is the size."]
-    where = "the truth is the hypothesis"
-    if names := results.manifest.get("null_when", {}).get("names"):
-        places = sizes[names].drop_duplicates().to_dict("records")
-        where = in_a_list([labels.place(place, names) for place in places], 4, "or")
-        where = f"the scenario is {where}" if names == ["scenario_name"] else where
-    return [f"Where {where}, {rejection} is the size; elsewhere it is the power."]
+    return [f"Where {where_null(results, sizes, labels)}, {rejection} is the size; elsewhere it is the power."]
+
+
+def where_null(results: StoredResults, sizes: pd.DataFrame, labels: Labels) -> str:
+    """What these rows, at which the null holds, have in common."""
+    if not (names := results.manifest.get("null_when", {}).get("names")):
+        return "the truth is the hypothesis"
+    places = sizes[names].drop_duplicates().to_dict("records")
+    where = in_a_list([labels.place(place, names) for place in places], 4, "or")
+    return f"the scenario is {where}" if names == ["scenario_name"] else where
 
 
 def mark_notes(rows: pd.DataFrame, with_shares: bool) -> list[str]:
@@ -135,8 +139,10 @@ def mark_notes(rows: pd.DataFrame, with_shares: bool) -> list[str]:
     notes = []
     if rows[marks.IS_OFF].any():
         notes.append(_off_nominal_note(rows[rows[marks.REACH].notna()]))
-    if (least := rows[marks.SHARE].min()) < 1:
-        how_many = "the share shown" if with_shares else f"{percent(least)} at the least"
+    if len(shares := rows[marks.SHARE][rows[marks.SHARE] < 1]):
+        unwritten = shares[shares > marks.NEARLY_ALL] if with_shares else shares
+        ways = ["the share shown"] if len(unwritten) < len(shares) else []
+        how_many = ", or else ".join(ways + ([f"at least {percent(unwritten.min())}"] if len(unwritten) else []))
         notes.append(f"{PARTIAL} Rests on part of the replicates ({how_many}): the others failed to give it.")
     if rows[marks.IS_HEAVY].any():
         notes.append(

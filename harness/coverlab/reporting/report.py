@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jinja2
 
 from coverlab.measures import stored_measure
-from coverlab.reporting import findings, formats, glossary, notes
+from coverlab.reporting import findings, formats, notes
 from coverlab.reporting.defaults import leading_measures, usual_measures
 from coverlab.reporting.design import design_of
 from coverlab.reporting.figures import style
@@ -55,6 +55,7 @@ def _render(results: StoredResults, folder: Path) -> None:
         (folder / "tables" / f"summary.{suffix}").write_text(formats.render(view, Asked(), kind), encoding="utf-8")
     measures = list(dict.fromkeys([*usual_measures(results), *leading_measures(results)]))
     glance, full = layout(view, Asked(), Purpose()), layout(view, Asked(columns="measure"), Purpose())
+    found = findings.findings(view)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -63,10 +64,9 @@ def _render(results: StoredResults, folder: Path) -> None:
         size=notes.size(results),
         solved=findings.solved(view),
         cautions=findings.cautions(view, measures),
-        marks=findings.marks_explained(view),
-        findings=findings.findings(view),
+        marks=findings.marks_explained(view, found),
+        findings=found,
         design=design_of(results, labels),
-        symbols=glossary.SYMBOLS,
         truth=notes.truth_note(results, labels),
         measures=[(labels.measure(name), stored_measure(name).meaning) for name in measures],
         figures=figures,

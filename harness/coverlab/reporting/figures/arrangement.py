@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from coverlab.errors import InputError, unknown
+from coverlab.errors import InputError
 from coverlab.reporting.figures import measures
 from coverlab.reporting.figures.canvas import Canvas
 from coverlab.reporting.figures.facets import PART, Sides, count, sides_for
@@ -40,10 +40,10 @@ def arranged(rows: pd.DataFrame, grid: list[str], looks: Looks, wishes: Wishes) 
     kind, x, sides = wishes
     on_sides = [*sides.down, *sides.across]
     if x is not None and x not in grid:
-        raise unknown("grid name", x, grid)
+        raise looks.labels.unknown("grid name", x, grid)
     for name in on_sides:
         if name not in (*grid, "target", "measure"):
-            raise unknown("row or column", name, [*grid, "target", "measure"])
+            raise looks.labels.unknown("row or column", name, [*grid, "target", "measure"])
         if on_sides.count(name) > 1 or name == x:
             raise InputError(f"'{name}' can be along x, in rows or in columns, once")
     factors, of_measures = varying(rows, [*on_sides, *grid, "target"]), rows["measure"].nunique()

@@ -57,7 +57,7 @@ def figure(results: StoredResults, kind: str | None, choices: Mapping[str, Any])
     dimensions = [*results.grid, *results.solved, "scenario", "method", "target", "level"]
     options = {name: value for name, value in choices.items() if name in ("measure", "x") or name not in dimensions}
     for name in options.keys() - {"measure", "x", *_OPTIONS}:
-        raise unknown("choice", name, ["measure", "x", *_OPTIONS, *dimensions])
+        raise Narrowed(results).labels.unknown("choice", name, ["measure", "x", *_OPTIONS, *dimensions])
     if kind is not None and kind not in KINDS:
         raise unknown("figure", kind, KINDS)
     where = conditions_of(options.get("where")) | {name: choices[name] for name in choices if name not in options}

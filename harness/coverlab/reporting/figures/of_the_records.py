@@ -100,7 +100,8 @@ def distribution(view: View, wishes: Wishes) -> Picture:
     methods = [method for estimator in estimators for method in estimator.methods]
     caption, notes = f"Estimates of {name}{focus.in_a_caption}", [*focus.notes(), *focus.lacking(methods, "estimate")]
     if with_errors := {method for estimator in estimators for method in estimator.errors}:
-        caption += ", against the normals that the methods' standard errors imply"
+        centre = "the median estimate" if math.isnan(truth) else "the truth"
+        notes.insert(0, f"Each curve is a normal centred on {centre}, with that method's typical standard error.")
         if without := [method for method in methods if method not in with_errors]:
             notes.append(f"No standard error, and so no curve, for {view.labels.methods(without)}.")
     if (beyond := records.share_out_of_view(estimators, truth)) >= 0.01:

@@ -10,12 +10,12 @@ import pandas as pd
 from coverlab.errors import InputError
 from coverlab.measures import stored_measure
 from coverlab.measures.definition import Group
-from coverlab.reporting.defaults import depends_on_level, leading_measures, main_measure
+from coverlab.reporting.defaults import are_of_tests, depends_on_level, leading_measures, main_measure
 from coverlab.reporting.figures import measures
 from coverlab.reporting.figures.arrangement import FEW_PANELS, LINES, NESTED_LOOP, Arranged, Wishes, arranged
 from coverlab.reporting.figures.facets import count, sides_for
 from coverlab.reporting.figures.view import Picture, View
-from coverlab.reporting.labels import CANDIDATES, capitalised, in_a_list
+from coverlab.reporting.labels import CANDIDATES, at_level, capitalised, in_a_list
 from coverlab.reporting.marks import IS_HEAVY
 from coverlab.reporting.narrowing import as_rivals, varying
 from coverlab.reporting.notes import aim_of
@@ -33,9 +33,9 @@ def of_measures(view: View, names: Sequence[str], wishes: Wishes) -> Picture:
     subject = in_a_list([measures.axis_name(own, view.labels) for own in rows])
     level = drawn["level"].max()
     if any(map(depends_on_level, names)) and not math.isnan(level):
-        subject += f" at level {level:g}"
+        subject += f" {at_level(level, are_of_tests(names))}"
     bars = "Shading is 1.96 Monte Carlo errors." if drawing.kind == NESTED_LOOP else _BARS
-    notes = view.level_notes() if any(map(depends_on_level, names)) else []
+    notes = view.level_notes(are_of_tests(names)) if any(map(depends_on_level, names)) else []
     notes += _without_them(view, rows)
     notes += [note for own in rows for note in _left_out(view, own)]
     if heavy := view.looks.in_order(drawn["method"][drawn[IS_HEAVY]]):

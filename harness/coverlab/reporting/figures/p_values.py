@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from coverlab.reporting.figures.canvas import Canvas
 from coverlab.reporting.figures.facets import Sides, laid_out
@@ -12,6 +13,7 @@ from coverlab.reporting.figures.style import GUIDE, Looks, legend
 from coverlab.reporting.marks import PARTIAL, percent
 
 _TICKS = (0.001, 0.01, 0.05, 0.2, 1)
+_SHADE = "#E0E0E0"
 
 
 def p_value_plot(rows: pd.DataFrame, records: Mapping[int, pd.DataFrame], sides: Sides, looks: Looks) -> Canvas:
@@ -27,7 +29,7 @@ def p_value_plot(rows: pd.DataFrame, records: Mapping[int, pd.DataFrame], sides:
             axes.plot(nominal, np.where(rejected > 0, rejected, np.nan), **looks.of(method, marked=False))
             least = min(least, len(p_values) / len(own))
         reach = 1.96 * np.sqrt(nominal * (1 - nominal) / kept["replicate"].nunique())
-        axes.fill_between(nominal, np.maximum(nominal - reach, 1e-9), nominal + reach, color="#E0E0E0", linewidth=0)
+        axes.fill_between(nominal, np.maximum(nominal - reach, 1e-9), nominal + reach, color=_SHADE, linewidth=0)
         axes.plot(nominal, nominal, **GUIDE)
         axes.set(xscale="log", yscale="log", xlim=(_TICKS[0], 1), ylim=(_TICKS[0] / 2, 1.1))
         for axis in (axes.xaxis, axes.yaxis):
@@ -35,8 +37,8 @@ def p_value_plot(rows: pd.DataFrame, records: Mapping[int, pd.DataFrame], sides:
         axes.minorticks_off()
     methods = looks.in_order(rows["method"])
     handles = [Line2D([], [], **looks.of(method, marked=False)) for method in methods]
-    legend(figure, handles, [looks.labels.method(method) for method in methods])
-    partial = f"\n{PARTIAL} {percent(least)} of the replicates have a p-value, at the least" if least < 1 else ""
+    legend(figure, [*handles, Patch(color=_SHADE)], [*map(looks.labels.method, methods), "95% range for an exact test"])
+    partial = f"\n{PARTIAL} At least {percent(least)} of the replicates have a p-value" if least < 1 else ""
     figure.supxlabel(f"nominal level{partial}")
     figure.supylabel("share of p-values at or below it")
     return figure

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from coverlab.errors import InputError, unknown
+from coverlab.errors import InputError
 from coverlab.reporting.figures.canvas import Canvas, styled
 from coverlab.reporting.figures.style import Looks
-from coverlab.reporting.labels import CANDIDATES, SCENARIO_NAME, in_a_list, label
+from coverlab.reporting.labels import CANDIDATES, SCENARIO_NAME, at_level, capitalised, in_a_list, label, significance
 from coverlab.reporting.narrowing import Narrowed, at_one_level, set_by_the_name
 
 
@@ -45,13 +45,13 @@ class View:
 
     def rows(self, measure: str) -> pd.DataFrame:
         if measure not in set(self.summary["measure"]):
-            raise unknown("measure", measure, self.summary["measure"].unique())
+            raise self.labels.unknown("measure", measure, self.summary["measure"].unique())
         return self.summary[self.summary["measure"] == measure]
 
-    def level_notes(self) -> list[str]:
-        drawn = self.summary["level"].dropna().unique()
-        others = [label(level) for level in self.results.summary["level"].dropna().unique() if level not in drawn]
-        return [f"At the level {label(drawn[0])}; not shown: {in_a_list(others)}."] if others else []
+    def level_notes(self, of_tests: bool = False) -> list[str]:
+        drawn, in_words = self.summary["level"].dropna().unique(), significance if of_tests else label
+        others = [in_words(level) for level in self.results.summary["level"].dropna().unique() if level not in drawn]
+        return [f"{capitalised(at_level(drawn[0], of_tests))}; not shown: {in_a_list(others)}."] if others else []
 
     def lacking(self, methods: Sequence[object], what: str) -> list[str]:
         """A note on the methods other than these."""
