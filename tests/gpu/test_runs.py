@@ -15,7 +15,7 @@ from coverlab.engine import agenda, gpu
 from coverlab.errors import InputError
 from coverlab_kernels.gpu import ptx
 from coverlab_kernels.statistics.tally import HEAD, SPAN
-from devices import assert_same, assert_same_on_both
+from devices import STUDIES, assert_same, assert_same_on_both
 from helpers import ROOT, cli
 
 LINE = {
@@ -130,6 +130,13 @@ def test_a_small_card_is_given_fewer_warps_and_shorter_chunks(new_card, tmp_path
     found = coverlab.run(study, tmp_path / "cuda", threads=1, replicates=SPAN + 9, device="cuda")
     assert_same(found, coverlab.run(study, tmp_path / "cpu", replicates=SPAN + 9))
     assert [launch["turns"] for launch in card.launches] == [SPAN // 8, 2] and card.launches[0]["warps"] < 4
+
+
+def test_the_fits_that_come_back_count_towards_a_chunks_memory(new_card, tmp_path):
+    card, held = new_card(memory=2**22), []
+    card.after_launch = lambda arguments: held.extend(len(card.bytes_at(one)) for one in arguments[RESULTS:])
+    assert_same_on_both(STUDIES["prediction"] | {"methods": ["plug_in"]}, tmp_path, 20)
+    assert len(card.launches) == 1 < len(held) and sum(held) <= card.memory / 12
 
 
 def own_method(data):

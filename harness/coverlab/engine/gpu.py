@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from coverlab.engine import workers
 from coverlab.engine.chunk import Chunk
-from coverlab.engine.gpu_simulator import GpuSimulator, compile_for
+from coverlab.engine.gpu_simulator import GpuSimulator, collected_bytes, compile_for
 from coverlab.engine.job import Job
 from coverlab.engine.pools import Task, Threads
 from coverlab.engine.simulator import power_of_two, width
@@ -52,7 +52,8 @@ class Gpu:
     def size(self, plan: Plan) -> int:
         """The longest chunk. It is compiled in, so it does not depend on how many replicates are wanted."""
         in_time = self.card.multiprocessors * max(_NANOSECONDS / plan.nanoseconds, _LEAST_TURNS * WIDTH)
-        return max(SPAN, power_of_two(min(in_time, min(_RECORD_BYTES, self.budget) / _record_bytes(plan))))
+        in_memory = min(_RECORD_BYTES, self.budget) / (_record_bytes(plan) + collected_bytes(plan))
+        return max(SPAN, power_of_two(min(in_time, in_memory)))
 
     def hire(self, threads: int, keep: int, plans: Sequence[Plan]) -> AbstractContextManager[workers.Workers]:
         return workers.closing(_Feeders(self, threads, keep))

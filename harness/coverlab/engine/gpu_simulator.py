@@ -23,6 +23,11 @@ def _sliding(recording: Recording) -> list[np.ndarray]:
     return [recording.sample.replicates, recording.records, *recording.sample.collected]
 
 
+def collected_bytes(plan: Plan) -> int:
+    """What comes back of a replicate besides its records, such as the fit from which `plug_in` takes its limits."""
+    return sum(array.nbytes for array in Recording(plan, Tape(WIDTH), 1).sample.collected) // WIDTH
+
+
 def compile_for(card: Card, plan: Plan, size: int) -> None:
     """So that a `GpuSimulator` need not."""
     recording = Recording(plan, Tape(WIDTH), size // WIDTH)
