@@ -1,6 +1,7 @@
 """A cell that rests on a part of its replicates says so, in every table and figure."""
 
 import io
+import math
 import re
 
 import numpy as np
@@ -93,3 +94,11 @@ def test_a_few_failures_are_counted_in_the_note(failures, beside, note):
 def test_a_share_never_reads_as_all_or_none():
     shares = (0, 0.0003, 0.001, 0.01, 0.875, 0.99, 0.997, 0.999, 0.99997)
     assert " ".join(map(percent, shares)) == "0% 0.03% 0.1% 1% 88% 99% 99.7% 99.9% 99.997%"
+
+
+@pytest.mark.parametrize(
+    ("share", "least", "most"),
+    [(0.948, "94%", "95%"), (0.29, "29%", "29%"), (0.99765, "99.7%", "99.8%"), (1 - 0.997, "0.3%", "0.3%")],
+)
+def test_a_bound_on_a_share_is_rounded_outwards(share, least, most):
+    assert (percent(share, math.floor), percent(share, math.ceil)) == (least, most)

@@ -86,7 +86,7 @@ def median_width(sums: IntervalSums) -> Measured:
 
 @measure(
     Group.CONFIDENCE_SETS | Group.TESTS,
-    "the share of intervals that leave out the hypothesis, or of p-values at most 1 - level",
+    "the share of replicates in which the hypothesis is rejected, by its p-value or else by its interval",
     counts_events=True,
     ideal=lambda level: 1 - level,
     tables=Table.TESTS,

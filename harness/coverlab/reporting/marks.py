@@ -1,7 +1,7 @@
 """What a reader must know about a row of a summary before trusting it. Tables and figures share these."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -107,9 +107,8 @@ def heavy_tailed(summary: pd.DataFrame) -> pd.Series:
     return pd.Series(np.array(rest_on_few(map(Reported, comparisons.tolist(), *columns)), bool), summary.index)
 
 
-def percent(share: float) -> str:
-    """It has the decimals that keep it from reading as all or none, unless it is."""
+def percent(share: float, rounding: Callable[[float], int] = lambda x: math.floor(x + 0.5)) -> str:
+    """It has the decimals that keep it from reading as all or none, unless it is. A bound is to be rounded outwards."""
     nearer = min(share, 1 - share)
-    if not 0 < nearer < 0.01 - 1e-12:
-        return f"{math.floor(100 * share + 0.5)}%"
-    return f"{100 * share:.{-math.floor(math.log10(100 * nearer) + 1e-9)}f}%"
+    decimals = -math.floor(math.log10(100 * nearer) + 1e-9) if 0 < nearer < 0.01 - 1e-12 else 0
+    return f"{rounding(round(100 * share * 10**decimals, 6)) / 10**decimals:.{decimals}f}%"

@@ -1,5 +1,6 @@
 """The words around a table: its title, and what its reader must be told."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -142,7 +143,9 @@ def mark_notes(rows: pd.DataFrame, with_shares: bool) -> list[str]:
     if len(shares := rows[marks.SHARE][rows[marks.SHARE] < 1]):
         unwritten = shares[shares > marks.NEARLY_ALL] if with_shares else shares
         ways = ["the share shown"] if len(unwritten) < len(shares) else []
-        how_many = ", or else ".join(ways + ([f"at least {percent(unwritten.min())}"] if len(unwritten) else []))
+        if len(unwritten):
+            ways.append(f"at least {percent(unwritten.min(), math.floor)}")
+        how_many = ", or else ".join(ways)
         notes.append(f"{PARTIAL} Rests on part of the replicates ({how_many}): the others failed to give it.")
     if rows[marks.IS_HEAVY].any():
         notes.append(

@@ -82,7 +82,7 @@ def _arrow(sideways: bool) -> dict[str, Any]:
 def _legend(figure: Canvas, rows: pd.DataFrame, entries: list[tuple[str, Handle]], sideways: bool = False) -> None:
     """With an entry for each of `_mark`'s marks that the rows have."""
     if (least := rows[SHARE][np.isfinite(rows["value"])].min()) < 1:
-        text = f"hollow: {'up to ' if least <= 0.99 else ''}{percent(1 - least)} failed"
+        text = f"hollow: {'up to ' if least <= 0.99 else ''}{percent(1 - least, math.ceil)} failed"
         entries = [*entries, (text, Line2D([], [], color=GREY, marker="o", **_HOLLOW))]
     if (rows["value"] == np.inf).any():
         entries = [*entries, ("infinite", Line2D([], [], color=GREY, **_arrow(sideways)))]

@@ -158,7 +158,7 @@ def p_values(view: View, wishes: Wishes) -> Picture:
     rows, notes = view.rows("rejection"), []
     if 0 < (rows[NULL] == 1).sum() < len(rows):
         rows = rows[rows[NULL] == 1]
-        notes.append("Only where the null holds.")
+        notes.append("Scenarios where the null hypothesis is false are left out.")
     if len(scenarios := rows["scenario"].unique()) > FEW_PANELS:
         notes.append(f"The first {FEW_PANELS} of {len(scenarios):,} scenarios.")
     kept, has_them = {}, set()
@@ -172,6 +172,9 @@ def p_values(view: View, wishes: Wishes) -> Picture:
     if rows.empty:
         raise InputError("this figure needs replicates' records, and none with a p-value were kept")
     sides = sides_for(rows, varying(rows, [*view.results.grid, "target"]), wishes.sides, most_across=4)
-    caption = "The share of p-values at or below each nominal level. An exact test of a true null stays in the shade."
+    caption = (
+        "The share of p-values at or below each nominal level. At any one level, uniform p-values fall in the shade in"
+        " 95% of runs. Those of a discrete test lie below it."
+    )
     notes += view.lacking(list(rows["method"]), "p-value")
     return Picture("p_values", caption, partial(p_value_plot, rows, kept, sides, view.looks), notes)
