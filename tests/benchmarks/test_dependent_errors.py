@@ -14,6 +14,7 @@ import coverlab
 from coverlab.api.bench import runner
 
 NEWEY_WEST = {
+    "replicates": 2_000_000,
     "n": 200,
     "data": {"x": "0.5 * lag(x, start=0) + normal(0, 1)", "e": "0.5 * lag(e, start=0) + normal(0, 1)", "y": "x + e"},
     "model": "y ~ x",
@@ -39,12 +40,14 @@ ON_A_TABLE = {
 
 
 def test_beside_r(table):
+    """The run also samples a long series once, for the asymptotic measures."""
     if not shutil.which("Rscript"):
         pytest.skip("it needs R, with the sandwich package")
     theirs = float(subprocess.run(["Rscript", "-e", R_LOOP], capture_output=True, text=True, check=True).stdout)
     ours = runner.seconds_a_replicate(NEWEY_WEST, threads=1)
     words = f"{1e6 * ours:.2f} microseconds, against {1e6 * theirs:,.0f}: {theirs / ours:.0f} times"
-    table("dependent-errors", case="Newey-West, n = 200, on one core, beside lm and NeweyWest in R", measured=words)
+    case = "Newey-West, n = 200, 2 million replicates on one core, beside lm and NeweyWest in R"
+    table("dependent-errors", case=case, measured=words)
     assert theirs / ours >= 500
 
 
